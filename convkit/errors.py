@@ -1,0 +1,29 @@
+"""The errors that convkit reports to its user. Anything else that is raised is a fault in convkit."""
+
+
+class ConvkitError(Exception):
+    """Something stopped the work, and the message says what. The command line exits with 1."""
+
+
+class UsageError(ConvkitError):
+    """An argument makes no sense for this model. The command line exits with 2."""
+
+
+class RuleError(ConvkitError):
+    """A rule pack has mistakes."""
+
+
+class ModelError(ConvkitError):
+    """A model, a converted file or a data file cannot be read."""
+
+
+class UnsupportedError(ConvkitError):
+    """The rules cannot convert part of the model."""
+
+
+class ExecutionError(ConvkitError):
+    """An op refuses its operands, as it would in the real runtime."""
+
+
+class ValidationError(ConvkitError):
+    """The converted model differs from its source, or could not be compared with it."""

@@ -1,0 +1,132 @@
+"""The one graph type that every stage from lowering on reads and returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
+from .sizes import Dim, Shape
+
+
+class Origin(NamedTuple):
+    """Where an op came from: its ONNX node, and each rule that had a hand in it as `file:line`."""
+
+    node: str = ""
+    rules: tuple[str, ...] = ()
+
+
+class Source(NamedTuple):
+    """The ONNX tensor that a tensor holds, transposed by `order` if there is one."""
+
+    name: str
+    order: tuple[int, ...] | None = None
+
+
+class Quantization(NamedTuple):
+    """real = scale * (stored - zero_point), with one pair in all or one per index of `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+
+
+class Deferred(NamedTuple):
+    """A large constant, computed each time it is read so that it is never held in memory."""
+
+    compute: Callable[[], Array]
+    depth: int
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Tensor:
+    dtype: str
+    shape: Shape
+    content: Array | Deferred | None = None
+    producer: Op | None = None
+    sizes: Array | None = None  # its elements as sizes, if they are known and some are symbolic
+    bounds: tuple[int, int] | None = None  # of an integer tensor's elements, if tighter than its type's
+    source: Source | None = None
+    quantization: Quantization | None = None
+    packed: tuple[Tensor, ...] = ()  # of a constant that was stored small: codes, then scale and zero point
+    is_variable: bool = False
+
+    @classmethod
+    def of(cls, array: Array) -> Tensor:
+        return cls(TYPE_NAMES[array.dtype], array.shape, array)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.content is not None
+
+    @property
+    def data(self) -> Array:
+        """The elements of a constant; possibly a read-only, strided view of a mapped file."""
+        assert self.content is not None
+        return self.content.compute() if isinstance(self.content, Deferred) else self.content
+
+    @property
+    def count(self) -> Dim:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.count) * NUMPY_TYPES[self.dtype].itemsize
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Op:
+    """`inputs` follow the op table's operands, with None for an absent one. An option may be a Graph."""
+
+    kind: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: dict[str, Any]
+    origin: Origin = Origin()
+
+    def __post_init__(self) -> None:
+        for output in self.outputs:
+            output.producer = self
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [option for option in self.options.values() if isinstance(option, Graph)]
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(map(repr, self.inputs))}) -> {', '.join(map(repr, self.outputs))}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Graph:
+    """Ops in running order. A subgraph shares only constants with its parent, and has no names."""
+
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    input_names: list[str] = field(default_factory=list)
+    output_names: list[str] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and every graph nested in it, parents first."""
+        yield self
+        for op in self.ops:
+            for subgraph in op.subgraphs:
+                yield from subgraph.walk()
+
+    def all_ops(self) -> list[Op]:
+        return [op for graph in self.walk() for op in graph.ops]
+
+    def prune(self) -> None:
+        """Drops the ops that no output needs."""
+        needed: set[Tensor | None] = set(self.outputs)
+        kept = []
+        for op in reversed(self.ops):
+            if not needed.isdisjoint(op.outputs):
+                needed.update(op.inputs)
+                kept.append(op)
+        self.ops = kept[::-1]

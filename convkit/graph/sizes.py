@@ -1,0 +1,300 @@
+"""Sizes: an integer, or a polynomial over symbols, floor divisions, minima and maxima.
+
+Expressions are normalised and interned, so `==` means "provably the same". An undecided comparison is
+itself a size, worth 0 or 1, and asking for its truth raises `Undecided`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+LARGEST_SIZE = 2**31 - 1
+_MOST_CASE_SPLITS = 3
+_serials = itertools.count()
+
+
+class Undecided(Exception):
+    """The answer depends on sizes that are known only at run time."""
+
+
+@dataclass(eq=False)
+class Atom:
+    """A symbol, or a function of sizes that a polynomial cannot spell."""
+
+    kind: str  # symbol, floordiv, min, max or broadcast
+    arguments: tuple[Dim, ...]
+    low: int
+    high: int
+    name: str = ""
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    def __str__(self) -> str:
+        if self.kind == "floordiv":
+            return "(({}) // ({}))".format(*self.arguments)
+        return self.name or f"{self.kind}({', '.join(map(str, self.arguments))})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Monomial, int]
+
+
+class Size:
+    """A size that is not a plain integer. Make one with `symbol` and arithmetic."""
+
+    __slots__ = ("__weakref__", "high", "low", "serial", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.serial = terms, next(_serials)
+        self.low, self.high = _bounds_of_terms(terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this size consists of, if it is nothing more."""
+        (monomial, factor), *others = self.terms.items()
+        return monomial[0] if not others and factor == 1 and len(monomial) == 1 else None
+
+    def __add__(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _from_terms(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        terms: Terms = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.serial))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        rest = self - other * (self // other)
+        if isinstance(rest, Size) and isinstance(other, int) and other > 0:
+            rest.low, rest.high = max(rest.low, 0), min(rest.high, other - 1)
+        return rest
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __abs__(self) -> Dim:
+        return maximum(self, -self)
+
+    def __bool__(self) -> bool:
+        if self.low > 0 or self.high < 0:
+            return True
+        raise Undecided(f"the answer depends on {', '.join(map(str, symbols_in([self])))}")
+
+    def __index__(self) -> int:
+        raise Undecided(f"{self} is known only at run time")
+
+    def __repr__(self) -> str:
+        def term(monomial: Monomial, factor: int) -> str:
+            return "*".join(map(str, monomial if factor == 1 and monomial else (factor, *monomial)))
+
+        return " + ".join(itertools.starmap(term, self.terms.items())).replace("+ -", "- ")
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+_sizes: WeakValueDictionary[object, Size] = WeakValueDictionary()
+_atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
+
+
+def symbol(name: str = "?", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
+    """A new unknown. Two symbols differ even if they share a name."""
+    return low if low == high else from_atom(Atom("symbol", (), low, high, name))
+
+
+def from_atom(atom: Atom) -> Dim:
+    return _from_terms({(atom,): 1})
+
+
+def bounds(size: Dim) -> tuple[int, int]:
+    return (size.low, size.high) if isinstance(size, Size) else (size, size)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return a if high <= 0 else b
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return _apply("min", _in_order([a, b]), min(a_low, b_low), min(a_high, b_high))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return b if high <= 0 else a
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return _apply("max", _in_order([a, b]), max(a_low, b_low), max(a_high, b_high))
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size of two axes broadcast together, given that they can be."""
+    if a == b or b == 1 or (isinstance(a, int) and a != 1):
+        return a
+    if isinstance(b, int) or isinstance(a, int):
+        return b
+    parts = [p for s in (a, b) for p in (s.atom.arguments if s.atom and s.atom.kind == "broadcast" else [s])]
+    return _apply("broadcast", _in_order(parts), 0, LARGEST_SIZE)
+
+
+def less(a: Dim, b: Dim) -> Dim:
+    """1 if a < b, and 0 otherwise."""
+    return minimum(maximum(b - a, 0), 1)
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    """1 if a == b, and 0 otherwise."""
+    low, high = bounds(a - b)
+    return 0 if low > 0 or high < 0 else 1 - minimum(abs(a - b), 1)
+
+
+def symbols_in(sizes: Iterable[Dim]) -> list[Atom]:
+    """The symbols that `sizes` mention, oldest first."""
+    seen: set[Atom] = set()
+    pending = list(sizes)
+    while pending:
+        for atom in itertools.chain.from_iterable(_terms(pending.pop())):
+            if atom not in seen:
+                seen.add(atom)
+                pending += atom.arguments
+    return sorted((atom for atom in seen if atom.kind == "symbol"), key=lambda atom: atom.serial)
+
+
+def evaluate(size: Dim, known: dict[Atom, int], default: int | None = None) -> int:
+    """The value of `size`. `known` gives the symbols, and collects the atoms worked out on the way."""
+    if not isinstance(size, Size):
+        return size
+    for atom in itertools.chain.from_iterable(size.terms):
+        if atom in known:
+            continue
+        if atom.kind != "symbol":
+            known[atom] = _FUNCTIONS[atom.kind](*(evaluate(a, known, default) for a in atom.arguments))
+        elif default is None:
+            raise Undecided(f"{atom} has no value")
+        else:
+            known[atom] = default
+    return sum(factor * math.prod(known[a] for a in monomial) for monomial, factor in size.terms.items())
+
+
+_FUNCTIONS: Mapping[str, Callable[..., int]] = {
+    "floordiv": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+    "broadcast": lambda *sizes: max(sizes) if all(sizes) else 0,
+}
+
+
+def _terms(size: Dim) -> Terms:
+    if isinstance(size, Size):
+        return size.terms
+    if isinstance(size, float):
+        raise Undecided("a size known only at run time meets a fraction; make it a tensor first")
+    return {(): int(size)} if size else {}
+
+
+def _degree_order(monomial: Monomial) -> tuple[int, list[int]]:
+    return -len(monomial), [atom.serial for atom in monomial]
+
+
+def _from_terms(terms: Terms) -> Dim:
+    key = tuple((m, terms[m]) for m in sorted(terms, key=_degree_order) if terms[m])
+    if not key or not key[0][0]:
+        return terms.get((), 0)
+    size = _sizes.get(key)
+    if size is None:
+        size = _sizes[key] = Size(dict(key))
+    return size
+
+
+def _in_order(sizes: Iterable[Dim]) -> tuple[Dim, ...]:
+    return tuple(sorted(set(sizes), key=lambda size: size.serial if isinstance(size, Size) else -1))
+
+
+def _apply(kind: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
+    if low == high:
+        return low
+    atom = _atoms.get((kind, arguments))
+    if atom is None:
+        atom = _atoms[kind, arguments] = Atom(kind, arguments, low, high)
+    return from_atom(atom)
+
+
+def _bounds_of_terms(terms: Terms) -> tuple[int, int]:
+    low = high = 0
+    for monomial, factor in terms.items():
+        ends = [factor]
+        for atom in monomial:
+            ends = [end * limit for end in (min(ends), max(ends)) for limit in (atom.low, atom.high)]
+        low, high = low + min(ends), high + max(ends)
+    # Intervals alone cannot see that n - min(n, 5) is never negative; trying each argument can.
+    choices = [m for m in terms if len(m) == 1 and m[0].kind in ("min", "max")]
+    if 0 < len(choices) <= _MOST_CASE_SPLITS and sum(map(bool, terms)) > 1:
+        (atom,), factor = choices[-1], terms[choices[-1]]
+        rest = _from_terms({**terms, (atom,): 0})
+        lows, highs = zip(*(bounds(rest + factor * argument) for argument in atom.arguments), strict=True)
+        pick = min if (atom.kind == "min") == (factor > 0) else max
+        low, high = max(low, pick(lows)), min(high, pick(highs))
+    return low, high
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Size):
+        quotient = _exact_quotient(a, b)
+        if quotient is not None:
+            return quotient
+        low, high = bounds(a)
+        reach = max(-low, high)
+        return _apply("floordiv", (a, b), 0 if low >= 0 and b.low >= 0 else -reach, reach)
+    if b < 0:
+        return -a // -b
+    whole = _from_terms({m: f // b for m, f in _terms(a).items() if f % b == 0 or not m})
+    rest = a - whole * b
+    common = math.gcd(b, *(f for m, f in _terms(rest).items() if m))
+    rest, b = _from_terms({m: f // common for m, f in _terms(rest).items()}), b // common
+    offset = _terms(rest).get((), 0)
+    inner = rest - offset
+    if isinstance(inner, Size) and inner.atom and inner.atom.kind == "floordiv":
+        numerator, divisor = inner.atom.arguments
+        if isinstance(divisor, int):
+            return whole + (numerator + offset * divisor) // (divisor * b)
+    low, high = bounds(rest)
+    return whole + _apply("floordiv", (rest, b), low // b, high // b)
+
+
+def _exact_quotient(a: Dim, b: Size) -> Dim | None:
+    """Long division of polynomials; None if something is left over."""
+    divisor, divisor_factor = next(iter(b.terms.items()))
+    quotient: Dim = 0
+    while a != 0:
+        leading, factor = next(iter(_terms(a).items()))
+        if factor % divisor_factor or any(leading.count(x) < divisor.count(x) for x in divisor):
+            return None
+        rest = list(leading)
+        for atom in divisor:
+            rest.remove(atom)
+        step = _from_terms({tuple(rest): factor // divisor_factor})
+        quotient, a = quotient + step, a - step * b
+    return quotient

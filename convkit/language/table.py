@@ -1,0 +1,78 @@
+"""The op table: what each target op is, as its entry and its traits declare it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ..graph import Op, Tensor
+
+_MERGED_BY_KEY = ("options", "fields", "defaults")
+
+
+@dataclass(eq=False)
+class OpSpec:
+    name: str
+    entry: dict[str, Any]  # the op's YAML mapping, with its traits' fields merged in
+
+    @classmethod
+    def build(cls, name: str, own: Mapping[str, Any], traits: Mapping[str, Mapping[str, Any]]) -> "OpSpec":
+        entry: dict[str, Any] = {key: {} for key in _MERGED_BY_KEY}
+        for layer in [*(traits.get(trait, {}) for trait in own.get("traits", [])), own]:
+            entry |= {key: entry[key] | v if key in _MERGED_BY_KEY else v for key, v in layer.items()}
+        return cls(name, entry)
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return frozenset(self.entry.get("traits", ()))
+
+    @cached_property
+    def operands(self) -> dict[str, str]:
+        """Name to type: T, index, state, any, or an element type."""
+        return {name: kind.removesuffix("...") for name, kind in self.entry.get("operands", {}).items()}
+
+    @cached_property
+    def variadic(self) -> str | None:
+        """The last operand, if it takes any number of tensors."""
+        return next((name for name, kind in self.entry.get("operands", {}).items() if "..." in kind), None)
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """Name to default; None marks an option that must be given."""
+        return dict(self.entry["options"])
+
+    @cached_property
+    def layout(self) -> dict[str, Any]:
+        """The layout rule; empty for an op that runs only in the order in which it was written."""
+        rule = self.entry.get("layout")
+        return rule if isinstance(rule, dict) else {}
+
+    def operand_names(self, count: int) -> list[str]:
+        """The operand that each of an op's `count` inputs belongs to."""
+        names = list(self.operands)
+        return (names + names[-1:] * count)[:count]
+
+    def data_inputs(self, op: Op) -> list[Tensor]:
+        """The inputs of type T."""
+        named = zip(self.operand_names(len(op.inputs)), op.inputs, strict=True)
+        return [tensor for name, tensor in named if tensor is not None and self.operands[name] == "T"]
+
+    def lacks_type(self, op: Op) -> str | None:
+        """The op's data type, if the runtime has no kernel for it."""
+        data = self.data_inputs(op)
+        return data[0].dtype if data and data[0].dtype not in self.entry.get("types", [data[0].dtype]) else None
+
+    def exceeds_rank(self, op: Op) -> bool:
+        limit = self.entry.get("max_rank")
+        return limit is not None and any(len(t.shape) > limit for t in (*op.inputs, *op.outputs) if t)
+
+    def objection(self, op: Op) -> str | None:
+        """Why the runtime would refuse `op`, if it would."""
+        if dtype := self.lacks_type(op):
+            return f"{self.name} has no kernel for {dtype}"
+        if self.exceeds_rank(op):
+            return f"{self.name} takes at most {self.entry['max_rank']} axes"
+        return None
+
+
+OpTable: TypeAlias = Mapping[str, OpSpec]

@@ -1,0 +1,129 @@
+# Builtins that work element by element. `types` are those that all of LiteRT's kernel sets accept.
+ops:
+  ADD:
+    traits: [broadcasts, commutative, fuses_activation]
+    types: [f32, i32, i64]
+    table: AddOptions
+    on_sizes: x + y
+    version: 4 if T == 'i64' else 1
+  SUB:
+    traits: [broadcasts, fuses_activation]
+    types: [f32, i32, i64]
+    table: SubOptions
+    on_sizes: x - y
+    version: 4 if T == 'i64' else 3 if rank(result) > 4 and shape(x) != shape(y) else 1
+  MUL:
+    traits: [broadcasts, commutative, fuses_activation]
+    types: [f32, i32, i64]
+    table: MulOptions
+    on_sizes: x * y
+    version: 5 if T == 'i64' else 1
+  DIV:  # integers are rounded toward zero
+    traits: [broadcasts, fuses_activation, ordered]
+    types: [f32, i32]
+    table: DivOptions
+    on_sizes: x // y if (x >= 0) == (y >= 0) else -(-x // y)
+    version: 2 if rank(result) > 4 else 1
+  FLOOR_DIV:  # fails on a zero divisor, in float too
+    traits: [broadcasts, ordered, jumps]
+    types: [f32, i32]
+    on_sizes: x // y
+    version: 2 if T == 'f32' else 1
+  FLOOR_MOD:  # takes the sign of the divisor
+    traits: [broadcasts, ordered, jumps]
+    types: [f32, i32, i64]
+    on_sizes: x % y
+    bounds: "[min(bounds(y)[0] + 1, 0), max(bounds(y)[1] - 1, 0)]"
+  POW: {traits: [broadcasts], types: [f32, i32]}
+  MAXIMUM:
+    traits: [broadcasts, commutative, ordered]
+    types: [f32, i32, i64]
+    on_sizes: max(x, y)
+    version: 3 if rank(result) > 4 else 1
+  MINIMUM:
+    traits: [broadcasts, commutative, ordered]
+    types: [f32, i32, i64]
+    on_sizes: min(x, y)
+    version: 3 if rank(result) > 4 else 1
+  SQUARED_DIFFERENCE: {traits: [broadcasts, commutative], types: [f32, i32]}
+  PRELU:  # y, the slope, must broadcast to the shape of x
+    traits: [broadcasts]
+    types: [f32]
+    shape: shape(x)
+    max_rank: 4
+  ATAN2:  # the angle of the point (y, x); nothing is broadcast
+    operands: {x: T, y: T}
+    types: [f32]
+    shape: "[same(a, b) for a, b in zip(shape(x), shape(y))]"
+    layout: {follows: [x, y]}
+
+  EQUAL: {traits: [broadcasts, compares, commutative, jumps], types: [f32, i32, i64, bool], on_sizes: x == y}
+  NOT_EQUAL: {traits: [broadcasts, compares, commutative, jumps], types: [f32, i32, i64, bool], on_sizes: x != y}
+  LESS: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x < y}
+  LESS_EQUAL: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x <= y}
+  GREATER: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x > y}
+  GREATER_EQUAL: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x >= y}
+  LOGICAL_AND: {traits: [broadcasts, commutative], types: [bool], on_sizes: "min(x, y)"}
+  LOGICAL_OR: {traits: [broadcasts, commutative], types: [bool], on_sizes: "max(x, y)"}
+  LOGICAL_NOT: {traits: [unary], types: [bool], on_sizes: 1 - x}
+  BITWISE_XOR: {traits: [broadcasts, commutative], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
+  RIGHT_SHIFT: {traits: [broadcasts], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
+  SELECT_V2:
+    operands: {condition: bool, x: T, y: T}
+    types: [f32, i32, i64, bool, i8, u8, i16]
+    shape: broadcast(shape(condition), shape(x), shape(y))
+    layout: {follows: [condition, x, y]}
+    max_rank: 5
+    on_sizes: x if condition else y
+
+  ABS: {traits: [unary], types: [f32, i32], on_sizes: abs(x), version: 5 if T == 'i32' else 1}
+  NEG: {traits: [unary], types: [f32, i32, i64], on_sizes: -x}
+  SIGN: {traits: [unary, jumps], types: [f32, i32], version: 2 if T == 'i32' else 1}
+  SQUARE: {traits: [unary], types: [f32]}
+  SQRT: {traits: [unary], types: [f32]}
+  RSQRT: {traits: [unary], types: [f32]}
+  EXP: {traits: [unary], types: [f32]}
+  LOG: {traits: [unary], types: [f32]}
+  SIN: {traits: [unary], types: [f32]}
+  COS: {traits: [unary], types: [f32]}
+  FLOOR: {traits: [unary, jumps], types: [f32]}
+  CEIL: {traits: [unary, jumps], types: [f32]}
+  ROUND: {traits: [unary, jumps], types: [f32]}  # ties go to even
+
+  RELU: {traits: [unary], types: [f32]}
+  RELU6: {traits: [unary], types: [f32]}
+  RELU_N1_TO_1: {traits: [unary], types: [f32]}
+  RELU_0_TO_1: {traits: [unary], types: [f32]}
+  LEAKY_RELU: {traits: [unary], types: [f32], options: {alpha: null}, table: LeakyReluOptions}
+  ELU: {traits: [unary], types: [f32]}
+  HARD_SWISH: {traits: [unary], types: [f32]}
+  GELU: {traits: [unary], types: [f32], options: {approximate: false}, table: GeluOptions}
+  LOGISTIC: {traits: [unary], types: [f32]}
+  TANH: {traits: [unary], types: [f32]}
+
+  CAST:  # floats are truncated and saturate; integers wrap
+    traits: [unary, jumps]
+    options: {to: null}
+    fields: {to: result}
+    types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, bool]
+    dtype: to
+    on_sizes: x != 0 if to == 'bool' else x
+    version: |
+      5 if any([t in ['f16', 'f64'] for t in [T, to]]) else 4 if 'u16' in [T, to] else
+      3 if 'i8' in [T, to] else 2 if 'u32' in [T, to] else 1
+  BITCAST:  # a narrower type adds a last axis, and a wider one takes it away
+    operands: {x: T}
+    options: {to: null}
+    fields: {to: result}
+    types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, u64]
+    dtype: to
+    shape: |
+      shape(x) if bits(T) == bits(to) else
+      shape(x)[:-1] if bits(T) < bits(to) else [*shape(x), bits(T) // bits(to)]
+  DEQUANTIZE:
+    traits: [unary]
+    types: [f16, i8, u8]
+    dtype: "'f32'"
+    version: 5 if per_channel(x) else 3 if T == 'f16' else 2 if T == 'i8' else 1
+  REAL: {traits: [unary], types: [c64], dtype: "'f32'"}
+  IMAG: {traits: [unary], types: [c64], dtype: "'f32'"}

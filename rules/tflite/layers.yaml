@@ -1,0 +1,101 @@
+# Builtins with weights or windows. Activations are channels-last.
+ops:
+  CONV_2D:  # filter is [out, height, width, in / groups]; the shapes imply the groups
+    traits: [windowed, weighted, fuses_activation]
+    operands: {x: T, filter: T, bias: T}
+    defaults: {bias: "FILL(shape(filter)[:1], 0.0)"}
+    options: {dilation: [1, 1]}
+    table: Conv2DOptions
+    fields: {dilation: [dilation_h_factor, dilation_w_factor]}
+    requires: [rank(x) == 4, rank(filter) == 4, "shape(x)[3] % shape(filter)[3] == 0"]
+    shape: "[shape(x)[0], *windows(x, shape(filter)[1:3], stride, dilation, padding), shape(filter)[0]]"
+    version: 6 if surely(shape(x)[3] != shape(filter)[3]) else 1
+  DEPTHWISE_CONV_2D:  # filter is [1, height, width, in * depth_multiplier]
+    traits: [windowed, weighted, fuses_activation]
+    operands: {x: T, filter: T, bias: T}
+    defaults: {bias: "FILL(shape(filter)[3:], 0.0)"}
+    options: {dilation: [1, 1], depth_multiplier: 1}
+    table: DepthwiseConv2DOptions
+    fields: {dilation: [dilation_h_factor, dilation_w_factor]}
+    requires: [rank(x) == 4, "shape(x)[3] * depth_multiplier == shape(filter)[3]"]
+    shape: "[shape(x)[0], *windows(x, shape(filter)[1:3], stride, dilation, padding), shape(filter)[3]]"
+    version: 1 if dilation == [1, 1] else 2
+  TRANSPOSE_CONV:  # filter is [out, height, width, in]; no groups and no dilation
+    traits: [windowed, weighted, fuses_activation]
+    operands: {target: i32, filter: T, x: T, bias: T}
+    defaults: {bias: None}
+    table: TransposeConvOptions
+    requires: [rank(x) == 4, "shape(x)[3] == shape(filter)[3]"]
+    shape: values(target)
+    version: 4 if activation != 'NONE' else 1 if bias is None else 3
+  CONV_3D:  # filter is [depth, height, width, in, out]; no groups
+    traits: [weighted, fuses_activation]
+    operands: {x: T, filter: T, bias: T}
+    defaults: {bias: None}
+    options: {padding: VALID, stride: [1, 1, 1], dilation: [1, 1, 1]}
+    types: [f32]
+    table: Conv3DOptions
+    fields:
+      stride: [stride_d, stride_h, stride_w]
+      dilation: [dilation_d_factor, dilation_h_factor, dilation_w_factor]
+    requires: [rank(x) == 5, "shape(x)[4] == shape(filter)[3]"]
+    shape: "[shape(x)[0], *windows(x, shape(filter)[:3], stride, dilation, padding), shape(filter)[4]]"
+    layout: fixed
+  FULLY_CONNECTED:  # filter is [out, in]
+    traits: [weighted, fuses_activation]
+    operands: {x: T, filter: T, bias: T}
+    defaults: {bias: None}
+    options: {keep_num_dims: true}
+    types: [f32]
+    table: FullyConnectedOptions
+    requires: [rank(filter) == 2, "not keep_num_dims or shape(x)[-1] == shape(filter)[1]"]
+    shape: "[*(shape(x)[:-1] if keep_num_dims else [count(x) // shape(filter)[1]]), shape(filter)[0]]"
+    layout: {follows: [x], keeps_last: 1, when: keep_num_dims}
+    max_rank: 6
+    version: 6 if bias is None else 5 if keep_num_dims else 1
+  BATCH_MATMUL:
+    operands: {x: T, y: T}
+    options: {adj_x: false, adj_y: false}
+    types: [f32]
+    table: BatchMatMulOptions
+    requires: [rank(x) >= 2, rank(y) >= 2, "shape(x)[-2 if adj_x else -1] == shape(y)[-1 if adj_y else -2]"]
+    shape: |
+      [*broadcast(shape(x)[:-2], shape(y)[:-2]), shape(x)[-1 if adj_x else -2], shape(y)[-2 if adj_y else -1]]
+    layout: {follows: [x, y], keeps_last: 2}
+    max_rank: 5
+
+  MAX_POOL_2D: {traits: [windowed, pools, fuses_activation]}
+  AVERAGE_POOL_2D: {traits: [windowed, pools, fuses_activation]}  # SAME padding is left out of the divisor
+  RESIZE_BILINEAR:
+    traits: [resizes]
+    types: [f32]
+    table: ResizeBilinearOptions
+    version: 3 if half_pixel_centers else 1
+  RESIZE_NEAREST_NEIGHBOR:
+    traits: [resizes]
+    types: [f32]
+    table: ResizeNearestNeighborOptions
+    version: 3 if half_pixel_centers or align_corners else 1
+
+  BIDIRECTIONAL_SEQUENCE_RNN:  # gives the forward and the backward sequence
+    operands:
+      x: T
+      forward_weights: T
+      forward_recurrence: T
+      forward_bias: T
+      forward_state: state
+      backward_weights: T
+      backward_recurrence: T
+      backward_bias: T
+      backward_state: state
+      auxiliary: T
+      forward_auxiliary_weights: T
+      backward_auxiliary_weights: T
+    defaults: {auxiliary: None, forward_auxiliary_weights: None, backward_auxiliary_weights: None}
+    options: {time_major: true, activation: TANH}
+    types: [f32]
+    table: BidirectionalSequenceRNNOptions
+    fields: {activation: fused_activation_function}
+    requires: rank(x) == 3
+    shapes: "[[*shape(x)[:2], shape(weights)[0]] for weights in [forward_weights, backward_weights]]"
+    layout: barrier

@@ -1,0 +1,60 @@
+# Builtins that combine, rank or transform the elements along an axis.
+ops:
+  SUM: {traits: [reduces], types: [f32, i32, i64]}
+  MEAN: {traits: [reduces], types: [f32, i32, i64]}  # integers are rounded toward zero
+  REDUCE_PROD: {traits: [reduces], types: [f32, i32, i64]}
+  REDUCE_MAX: {traits: [reduces, ordered], types: [f32, i32, i64]}
+  REDUCE_MIN: {traits: [reduces, ordered], types: [f32, i32, i64]}
+  REDUCE_ANY: {traits: [reduces], types: [bool]}
+  REDUCE_ALL: {traits: [reduces], types: [bool]}
+  ARG_MAX: {traits: [finds_index, ordered, jumps], table: ArgMaxOptions}
+  ARG_MIN: {traits: [finds_index, ordered, jumps], table: ArgMinOptions}
+  CUMSUM:
+    operands: {x: T, axis: i32}
+    options: {exclusive: false, reverse: false}
+    types: [f32, i32, i64]
+    table: CumsumOptions
+    shape: shape(x)
+    layout: {follows: [x], axis: axis}
+  TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
+    traits: [ordered, jumps]
+    operands: {x: T, k: i32}
+    types: [f32, i32, i64]
+    shapes: "[[*shape(x)[:-1], flat(k)[0]]] * 2"
+    dtype: "[T, 'i32']"
+    layout: {follows: [x], keeps_last: 1}
+  UNSORTED_SEGMENT_SUM: {traits: [segments]}
+  UNSORTED_SEGMENT_PROD: {traits: [segments]}
+  UNSORTED_SEGMENT_MAX: {traits: [segments, ordered]}
+  UNSORTED_SEGMENT_MIN: {traits: [segments, ordered]}
+
+  SOFTMAX: {traits: [along_last_axis], options: {beta: 1.0}, table: SoftmaxOptions}
+  LOG_SOFTMAX: {traits: [along_last_axis]}
+  L2_NORMALIZATION: {traits: [along_last_axis], table: L2NormOptions, max_rank: 4}  # the norm is at least 1e-6
+  RFFT2D:  # over the last two axes, cropped or padded to lengths that are powers of two
+    operands: {x: T, lengths: i32}
+    types: [f32]
+    dtype: "'c64'"
+    shape: "[*shape(x)[:-2], values(lengths)[0], values(lengths)[1] // 2 + 1]"
+  NON_MAX_SUPPRESSION_V4:  # gives `limit` indices, padded with zeros, and how many of them count
+    traits: [jumps]
+    operands: {boxes: T, scores: T, limit: i32, iou_threshold: T, score_threshold: T}
+    types: [f32]
+    shapes: "[flat(limit), []]"
+    dtype: "['i32', 'i32']"
+
+traits:
+  finds_index:
+    about: Gives the first index of an extreme along one axis, and drops that axis.
+    operands: {x: T, axis: i32}
+    options: {output_type: i64}
+    types: [f32, i32]
+    dtype: output_type
+    shape: without(shape(x), flat(axis))
+    bounds: "[0, bounds(shape(x)[flat(axis)[0]])[1]]"
+  segments:
+    about: Combines the rows of `x` that share an index. A negative index drops its row.
+    operands: {x: T, indices: i32, segment_count: i32}
+    types: [f32, i32]
+    shape: "[*flat(segment_count), *shape(x)[rank(indices):]]"
+    index_limit: flat(segment_count)[0]

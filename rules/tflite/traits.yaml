@@ -1,0 +1,103 @@
+# What ops have in common. An op takes the fields of each of its traits, and its own fields win.
+traits:
+  unary:
+    about: Works on each element of one tensor.
+    operands: {x: T}
+    shape: shape(x)
+    layout: {follows: [x]}
+  broadcasts:
+    about: Works on each pair of elements of two tensors, which broadcast as in numpy.
+    operands: {x: T, y: T}
+    shape: broadcast(shape(x), shape(y))
+    layout: {follows: [x, y]}
+    max_rank: 6
+  commutative:
+    about: Its two operands can be swapped, so a pattern matches them either way round.
+  compares:
+    about: Compares two tensors. Validation feeds it values near the constants that it compares with.
+    dtype: "'bool'"
+  ordered:
+    about: Depends on the order of values, so unsigned 64-bit data cannot simply be read as signed.
+  reduces:
+    about: Combines the elements along some axes. With no axes it changes nothing.
+    operands: {x: T, axes: i32}
+    options: {keep_dims: false}
+    table: ReducerOptions
+    shape: reduced_shape(x, axes, keep_dims)
+    layout: {follows: [x], axis: axes, when: keep_dims and rank(x) > 0}
+    max_rank: 6
+  moves_data:
+    about: Only copies elements of its T operands, so it carries sizes, bounds and stored forms along.
+    types: [f32, i32, i64, bool, i8, u8, i16]
+  repeats:
+    about: Can make a large tensor from a small one, so a large result is not folded.
+  cheap:
+    about: Costs next to nothing, so a pattern may look through it although other ops use its result.
+  fuses_activation:
+    about: Can clamp its result for free, to RELU, RELU6 or RELU_N1_TO_1.
+    options: {activation: NONE}
+    fields: {activation: fused_activation_function}
+  windowed:
+    about: Slides a window over the height and width of an NHWC tensor.
+    options: {padding: VALID, stride: [1, 1]}
+    fields: {stride: [stride_h, stride_w]}
+    types: [f32]
+    layout: fixed
+  weighted:
+    about: A linear map of `x` by `filter`, plus `bias`, with channels on the last axis.
+  pools:
+    about: Reduces each window of each channel to one value.
+    operands: {x: T}
+    options: {window: null}
+    fields: {window: [filter_height, filter_width]}
+    table: Pool2DOptions
+    requires: rank(x) == 4
+    shape: "[shape(x)[0], *windows(x, window, stride, [1, 1], padding), shape(x)[3]]"
+  resizes:
+    about: Resamples the height and width of an NHWC tensor.
+    operands: {x: T, size: i32}
+    options: {align_corners: false, half_pixel_centers: false}
+    requires: [rank(x) == 4, not (align_corners and half_pixel_centers)]
+    shape: "[shape(x)[0], *values(size), shape(x)[3]]"
+    layout: fixed
+  along_last_axis:
+    about: Works on each row along the last axis.
+    operands: {x: T}
+    types: [f32]
+    shape: shape(x)
+    layout: {follows: [x], keeps_last: 1}
+    max_rank: 6
+  jumps:
+    about: A rounding error in a float operand can change its result by a whole step.
+  random:
+    about: Gives another result each time, so it is never folded or merged, nor compared by value.
+
+macros:
+  reduced_shape(x, axes, keep_dims):
+    let:
+      gone: "[axis % max(rank(x), 1) for axis in flat(axes)]"
+    cases:
+      - when: known(axes)
+        emit: "[1 if i in gone else size for i, size in enumerate(shape(x)) if keep_dims or i not in gone]"
+      - emit: "[unknown() for i in range(rank(x) - (0 if keep_dims else count(axes)))]"
+
+  # How many windows fit along each spatial axis of a channels-last tensor.
+  windows(x, window, stride, dilation, padding): |
+    [ceil_div(size if padding == 'SAME' else size - (k - 1) * d, s)
+     for size, k, s, d in zip(shape(x)[1:-1], window, stride, dilation)]
+
+  strided_length(size, begin, end, step, from_start, to_end):
+    let:
+      low, high: "[0, size] if step > 0 else [-1, size - 1]"
+      first: (low if step > 0 else high) if from_start else clamp(wrapped(begin, size), low, high)
+      stop: (high if step > 0 else low) if to_end else clamp(wrapped(end, size), low, high)
+    emit: max(ceil_div(stop - first, step), 0)
+
+  reshaped(x, target):
+    let:
+      given: prod([size for size in target if not surely(size == -1)])
+      sizes: "[count(x) // given if surely(size == -1) else size for size in target]"
+    cases:
+      - when: all([surely(size >= 0) or surely(size == -1) for size in target])
+        emit: sizes if same(prod(sizes), count(x)) is not None else None
+      - emit: "[size if surely(size >= 0) else unknown() for size in target]"
