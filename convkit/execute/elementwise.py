@@ -1,0 +1,221 @@
+"""Kernels that work element by element."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..graph import NUMPY_TYPES, Array, Quantization
+from .registry import CACHED_ELEMENTS, KERNELS, Kernel, kernel, require
+
+_CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+
+# erfc(z) = t * exp(P(t) - z * z) with t = 1 / (1 + z / 2), to 1.2e-7 of its value for every z >= 0.
+_ERFC_EXPONENT = (
+    0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807,
+    -0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223,
+)  # fmt: skip
+_GELU_IS_RELU_BEYOND = 12
+
+
+def activate(fresh: Array, activation: str) -> Array:
+    """Applies a fused activation in place, so `fresh` must be the caller's own."""
+    if activation == "NONE":
+        return fresh
+    require(activation in _CLAMPS, f"the runtime cannot fuse the activation {activation}")
+    fresh = np.asarray(fresh)
+    return fresh.clip(*_CLAMPS[activation], out=fresh)
+
+
+def _fusing(function: Callable[[Array, Array], Array]) -> Kernel:
+    return lambda x, y, activation="NONE": activate(function(x, y), activation)
+
+
+def _in_blocks(function: Kernel) -> Kernel:
+    """Feeds `function` flat pieces of its operand, so that its many temporaries stay in the cache."""
+
+    @wraps(function)
+    def run(x: Array, **options: Any) -> Array:
+        flat = x.reshape(-1)
+        result = np.empty(x.size, x.dtype)
+        for start in range(0, x.size, CACHED_ELEMENTS):
+            piece = slice(start, start + CACHED_ELEMENTS)
+            result[piece] = function(flat[piece], **options)
+        return result.reshape(x.shape)
+
+    return run
+
+
+def divide(x: Array, y: Array) -> Any:
+    """Integers are rounded toward zero."""
+    if x.dtype.kind not in "iu":
+        return np.divide(x, y)
+    require(y.all(), "division by zero")
+    return np.floor_divide(x - np.fmod(x, y), y)
+
+
+@kernel
+def floor_div(x: Array, y: Array) -> Any:
+    require(y.all(), "division by zero")
+    if x.dtype.kind == "f":
+        return np.floor(np.divide(x, y, dtype=np.float64)).astype(x.dtype)
+    return np.floor_divide(x, y)
+
+
+@kernel
+def floor_mod(x: Array, y: Array) -> Any:
+    require(y.dtype.kind == "f" or y.all(), "division by zero")
+    return np.mod(x, y)
+
+
+@kernel
+def right_shift(x: Array, y: Array) -> Any:
+    return np.right_shift(x, y.clip(0, 8 * x.itemsize - 1))
+
+
+@kernel
+def prelu(x: Array, y: Array) -> Any:
+    slope = np.broadcast_to(y, x.shape)
+    return x.clip(None, 0) * slope + x.clip(0, None)
+
+
+@kernel
+def atan2(x: Array, y: Array) -> Any:
+    require(x.shape == y.shape, f"the shapes {x.shape} and {y.shape} differ, and nothing is broadcast")
+    return np.arctan2(x, y)
+
+
+@kernel
+@_in_blocks
+def leaky_relu(x: Array, *, alpha: float) -> Any:
+    return x.clip(None, 0) * alpha + x.clip(0, None)
+
+
+@kernel
+@_in_blocks
+def elu(x: Array) -> Any:
+    return np.expm1(x.clip(None, 0)) + x.clip(0, None)
+
+
+@kernel
+@_in_blocks
+def hard_swish(x: Array) -> Any:
+    gate = x * (1 / 6)
+    gate += 0.5
+    gate.clip(0, 1, out=gate)
+    return np.multiply(gate, x, out=gate)
+
+
+@kernel
+@_in_blocks
+def logistic(x: Array) -> Any:
+    divisor = np.negative(x)
+    np.exp(divisor, out=divisor)
+    divisor += 1
+    return np.divide(1, divisor, out=divisor)
+
+
+@kernel
+@_in_blocks
+def gelu(x: Array, *, approximate: bool = False) -> Any:
+    if approximate:
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+    # gelu(x) = relu(x) - |x| * erfc(|x| / sqrt(2)) / 2, which keeps its precision in the negative tail.
+    size = np.abs(x).clip(0, _GELU_IS_RELU_BEYOND)
+    t = math.sqrt(8) / (size + math.sqrt(8))
+    tail = t * _ERFC_EXPONENT[0]
+    for coefficient in _ERFC_EXPONENT[1:-1]:
+        tail += coefficient
+        tail *= t
+    tail += _ERFC_EXPONENT[-1] - math.log(2)
+    tail -= 0.5 * size * size
+    np.exp(tail, out=tail)
+    tail *= t
+    tail *= size
+    return np.subtract(x.clip(0, None), tail, out=tail)
+
+
+@kernel
+def cast(x: Array, *, to: str) -> Any:
+    dtype = NUMPY_TYPES[to]
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype, copy=False)
+    # Floats saturate, and NaN gives the maximum. The bounds are powers of two, which float64 holds exactly.
+    limits = np.iinfo(dtype)
+    fits = x < np.float64(limits.max + 1)
+    raised = np.maximum(x, np.float64(limits.min))
+    return np.where(fits, raised.astype(dtype), dtype.type(limits.max))
+
+
+@kernel
+def bitcast(x: Array, *, to: str) -> Array:
+    dtype = NUMPY_TYPES[to]
+    shape = x.shape
+    if dtype.itemsize < x.itemsize:
+        shape = (*shape, x.itemsize // dtype.itemsize)
+    elif dtype.itemsize > x.itemsize:
+        parts = dtype.itemsize // x.itemsize
+        require(shape[-1:] == (parts,), f"the last axis must hold the {parts} parts of one {to}")
+        shape = shape[:-1]
+    return x.ravel().view(dtype).reshape(shape)
+
+
+@kernel
+def dequantize(x: Array, *, quantization: Quantization | None = None) -> Array:
+    if quantization is None:
+        require(x.dtype.kind == "f", "an integer operand needs a scale and a zero point")
+        return x.astype(np.float32)
+    scale, zero_point = np.asarray(quantization.scale, np.float32), np.asarray(quantization.zero_point)
+    along_axis = [-1 if scale.size > 1 and axis == quantization.axis % x.ndim else 1 for axis in range(x.ndim)]
+    result = x.astype(np.float32)
+    result -= zero_point.astype(np.float32).reshape(along_axis)
+    result *= scale.reshape(along_axis)
+    return result
+
+
+KERNELS.update(
+    ADD=_fusing(np.add),
+    SUB=_fusing(np.subtract),
+    MUL=_fusing(np.multiply),
+    DIV=_fusing(divide),
+    POW=np.power,
+    # Where either operand is NaN, the runtime gives the second.
+    MAXIMUM=lambda x, y: np.maximum(np.fmax(x, y), y),
+    MINIMUM=lambda x, y: np.minimum(np.fmin(x, y), y),
+    SQUARED_DIFFERENCE=lambda x, y: (x - y) ** 2,
+    EQUAL=np.equal,
+    NOT_EQUAL=np.not_equal,
+    LESS=np.less,
+    LESS_EQUAL=np.less_equal,
+    GREATER=np.greater,
+    GREATER_EQUAL=np.greater_equal,
+    LOGICAL_AND=np.logical_and,
+    LOGICAL_OR=np.logical_or,
+    LOGICAL_NOT=np.logical_not,
+    BITWISE_XOR=np.bitwise_xor,
+    SELECT_V2=np.where,
+    ABS=np.abs,
+    NEG=np.negative,
+    SIGN=np.sign,
+    SQUARE=np.square,
+    SQRT=np.sqrt,
+    RSQRT=lambda x: 1 / np.sqrt(x),
+    EXP=np.exp,
+    LOG=np.log,
+    SIN=np.sin,
+    COS=np.cos,
+    TANH=np.tanh,
+    FLOOR=np.floor,
+    CEIL=np.ceil,
+    ROUND=np.round,
+    RELU=lambda x: x.clip(0, None),
+    RELU6=lambda x: x.clip(0, 6),
+    RELU_N1_TO_1=lambda x: x.clip(-1, 1),
+    RELU_0_TO_1=lambda x: x.clip(0, 1),
+    REAL=np.real,
+    IMAG=np.imag,
+)

@@ -1,0 +1,245 @@
+"""Kernels with weights or windows. Activations are channels-last."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..graph import Array
+from .elementwise import activate
+from .movement import padded
+from .reductions import extremes
+from .registry import CACHED_ELEMENTS, blocks, integers, kernel, require
+
+_PATCH_ELEMENTS = 1 << 20  # how much of a convolution's input is unfolded at a time
+
+
+def _placement(size: int, reach: int, stride: int, padding: str) -> tuple[int, tuple[int, int]]:
+    """How many windows fit along an axis, and the padding before and after it that they need."""
+    require(stride > 0 and reach > 0, "strides, dilations and windows must be positive")
+    count = -(-(size if padding == "SAME" else size - reach + 1) // stride)
+    require(count >= 0, f"a window of {reach} does not fit into an axis of {size}")
+    missing = max((count - 1) * stride + reach - size, 0)
+    return count, (missing // 2, missing - missing // 2)
+
+
+def _windows(
+    x: Array, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int], padding: str, fill: float = 0
+) -> Array:
+    """A view of `x` as [batch, *positions, *window, channels]."""
+    require(x.ndim == len(window) + 2, f"the operand must have {len(window) + 2} axes")
+    placements = [
+        _placement(size, (taps - 1) * gap + 1, step, padding)
+        for size, taps, step, gap in zip(x.shape[1:-1], window, stride, dilation, strict=True)
+    ]
+    x = np.ascontiguousarray(padded(x, [(0, 0), *(pads for _, pads in placements), (0, 0)], fill))
+    steps = np.array(x.strides[1:-1])
+    shape = (len(x), *(count for count, _ in placements), *window, x.shape[-1])
+    return as_strided(x, shape, (x.strides[0], *steps * stride, *steps * dilation, x.itemsize), writeable=False)
+
+
+def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
+    if bias is not None:
+        require(bias.size == fresh.shape[-1], f"a bias of {bias.size} does not match {fresh.shape[-1]} channels")
+        fresh += bias.reshape(-1)
+    return activate(fresh, activation)
+
+
+@kernel
+def conv_2d(
+    x: Array,
+    filter: Array,
+    bias: Array | None = None,
+    *,
+    padding: str = "VALID",
+    stride: Sequence[int] = (1, 1),
+    dilation: Sequence[int] = (1, 1),
+    activation: str = "NONE",
+) -> Array:
+    """Convolves over any number of spatial axes, with a filter of [out, *window, in / groups]."""
+    outputs, *window, inputs = filter.shape
+    groups = x.shape[-1] // max(inputs, 1)
+    require(
+        groups and groups * inputs == x.shape[-1] and outputs % groups == 0,
+        f"a filter of {filter.shape} does not match {x.shape[-1]} channels",
+    )
+    windows = _windows(x, window, stride, dilation, padding)
+    positions, depth = windows.shape[: x.ndim - 1], math.prod(window) * inputs
+    patches = np.moveaxis(windows.reshape(*windows.shape[:-1], groups, inputs), -2, len(positions))
+    weights = np.ascontiguousarray(filter).reshape(groups, outputs // groups, depth).swapaxes(1, 2)
+    result = np.empty((*positions, outputs), x.dtype)
+    for block in blocks(positions, _PATCH_ELEMENTS // (groups * depth)):
+        rows = np.ascontiguousarray(patches[block]).reshape(-1, groups, depth)
+        products = result[block].reshape(len(rows), groups, outputs // groups)
+        np.matmul(rows.swapaxes(0, 1), weights, out=products.swapaxes(0, 1))
+        _finish(result[block], bias, activation)
+    return result
+
+
+@kernel
+def conv_3d(x: Array, filter: Array, bias: Array | None = None, **options: Any) -> Array:
+    require(filter.shape[3:4] == x.shape[4:], f"a filter of {filter.shape} does not match {x.shape}")
+    return conv_2d(x, np.moveaxis(filter, -1, 0), bias, **{"stride": (1, 1, 1), "dilation": (1, 1, 1)} | options)
+
+
+@kernel
+def depthwise_conv_2d(
+    x: Array,
+    filter: Array,
+    bias: Array | None = None,
+    *,
+    padding: str = "VALID",
+    stride: Sequence[int] = (1, 1),
+    dilation: Sequence[int] = (1, 1),
+    depth_multiplier: int = 1,
+    activation: str = "NONE",
+) -> Array:
+    one, *window, channels = filter.shape
+    require(
+        one == 1 and channels == x.shape[-1] * depth_multiplier,
+        f"a filter of {filter.shape} does not match {x.shape[-1]} channels times {depth_multiplier}",
+    )
+    if depth_multiplier > 1:
+        x = x.repeat(depth_multiplier, -1)
+    windows = _windows(x, window, stride, dilation, padding)
+    result = np.empty((*windows.shape[:3], channels), x.dtype)
+    weights = np.ascontiguousarray(filter[0])
+    for block in blocks(result.shape[:3], CACHED_ELEMENTS // max(channels, 1)):
+        np.einsum("nhwijc,ijc->nhwc", windows[block], weights, out=result[block])
+        _finish(result[block], bias, activation)
+    return result
+
+
+@kernel
+def transpose_conv(
+    target: Array,
+    filter: Array,
+    x: Array,
+    bias: Array | None = None,
+    *,
+    padding: str = "VALID",
+    stride: Sequence[int] = (1, 1),
+    activation: str = "NONE",
+) -> Array:
+    batch, height, width, channels = shape = integers(target)
+    _, *window, inputs = filter.shape
+    (rows, (top, bottom)), (columns, (left, right)) = (
+        _placement(size, taps, step, padding) for size, taps, step in zip((height, width), window, stride, strict=True)
+    )
+    require(
+        x.shape == (batch, rows, columns, inputs) and channels == len(filter),
+        f"convolving {shape} with a filter of {filter.shape} does not lead back to {x.shape}",
+    )
+    canvas = np.zeros((batch, top + height + bottom, left + width + right, channels), x.dtype)
+    pixels = np.ascontiguousarray(x).reshape(batch * rows * columns, inputs)
+    for i, j in np.ndindex(*window):
+        products = pixels @ np.ascontiguousarray(filter[:, i, j]).T
+        canvas[:, i :: stride[0], j :: stride[1]][:, :rows, :columns] += products.reshape(*x.shape[:3], channels)
+    return _finish(canvas[:, top : top + height, left : left + width], bias, activation)
+
+
+@kernel
+def fully_connected(
+    x: Array, filter: Array, bias: Array | None = None, *, keep_num_dims: bool = True, activation: str = "NONE"
+) -> Array:
+    outputs, inputs = filter.shape
+    require(not keep_num_dims or x.shape[-1] == inputs, f"a filter of {filter.shape} does not match {x.shape}")
+    leading = x.shape[:-1] if keep_num_dims else (x.size // max(inputs, 1),)
+    rows = np.ascontiguousarray(x).reshape(math.prod(leading), inputs)
+    return _finish(rows @ filter.T, bias, activation).reshape(*leading, outputs)
+
+
+@kernel
+def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Any:
+    require(min(x.ndim, y.ndim) >= 2, "each operand needs at least two axes")
+    x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)  # other strides can keep numpy from using BLAS
+    return (x.mT if adj_x else x) @ (y.mT if adj_y else y)
+
+
+def _pool(
+    combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float
+) -> Array:
+    """Combines down the height first, and then along the width of what is left."""
+    for taps, steps in (((window[0], 1), (stride[0], 1)), ((1, window[1]), (1, stride[1]))):
+        windows = _windows(x, taps, steps, (1, 1), padding, fill)
+        first, *others = (windows[:, :, :, i, j] for i, j in np.ndindex(*taps))
+        x = first.copy()
+        for tap in others:
+            combine(x, tap, out=x)
+    return x
+
+
+@kernel
+def max_pool_2d(
+    x: Array, *, window: Sequence[int], padding: str = "VALID", stride: Sequence[int] = (1, 1), activation: str = "NONE"
+) -> Array:
+    return activate(_pool(np.maximum, x, window, stride, padding, extremes(x.dtype)[0]), activation)
+
+
+@kernel
+def average_pool_2d(
+    x: Array, *, window: Sequence[int], padding: str = "VALID", stride: Sequence[int] = (1, 1), activation: str = "NONE"
+) -> Array:
+    sums = _pool(np.add, x, window, stride, padding, 0)
+    sums /= _pool(np.add, np.ones((1, *x.shape[1:3], 1), x.dtype), window, stride, padding, 0)
+    return activate(sums, activation)
+
+
+def _source_positions(x: Array, size: Array, axis: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """Where each output pixel lies in `x`. The runtime works in float32, and its rounding picks the pixels."""
+    require(x.ndim == 4 and size.shape == (2,), "it needs an operand of 4 axes and a size of 2 values")
+    old, new = x.shape[axis], int(size[axis - 1])
+    require(new > 0, f"the size {integers(size)} is not positive")
+    corners = align_corners and new > 1
+    scale = np.float32(old - corners) / np.float32(new - corners)
+    return (np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)) * scale
+
+
+@kernel
+def resize_bilinear(x: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Array:
+    require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
+    for axis in (2, 1):
+        position = _source_positions(x, size, axis, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
+        below = np.floor(position)
+        share = (position - below).reshape(-1, *[1] * (3 - axis))
+        lower, upper = (x.take(index.astype(np.intp), axis, mode="clip") for index in (below, np.ceil(position)))
+        lower *= 1 - share
+        upper *= share
+        x = np.add(lower, upper, out=lower)
+    return x
+
+
+@kernel
+def resize_nearest_neighbor(
+    x: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Array:
+    for axis in (2, 1):
+        position = _source_positions(x, size, axis, align_corners, half_pixel_centers).astype(np.float64)
+        x = x.take((position + 0.5 * align_corners).astype(np.intp), axis, mode="clip")
+    return x
+
+
+def _recur(steps: Array, weights: Array, recurrence: Array, bias: Array, state: Array, activation: str) -> Array:
+    require(state.shape == (steps.shape[1], len(weights)), f"a state of {state.shape} is not [batch, units]")
+    sequence = fully_connected(steps, weights, bias)
+    for current in sequence:
+        current += state @ recurrence.T
+        state = np.tanh(current, out=current) if activation == "TANH" else activate(current, activation)
+    return sequence
+
+
+@kernel
+def bidirectional_sequence_rnn(
+    x: Array, *operands: Any, time_major: bool = True, activation: str = "TANH"
+) -> list[Array]:
+    forward, backward, auxiliary = operands[:4], operands[4:8], operands[8:]
+    require(x.ndim == 3, "the operand must have 3 axes")
+    require(all(operand is None for operand in auxiliary), "the executor takes no auxiliary input")
+    steps = x if time_major else x.swapaxes(0, 1)
+    sequences = [
+        _recur(steps[::order], weights, recurrence, bias, state, activation)[::order]
+        for order, (weights, recurrence, bias, state) in ((1, forward), (-1, backward))
+    ]
+    return [sequence if time_major else sequence.swapaxes(0, 1) for sequence in sequences]

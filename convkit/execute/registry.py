@@ -1,0 +1,53 @@
+"""The table of kernels, and the few things that every family of them needs.
+
+A kernel takes its operands in the op table's order and its options by keyword. It never writes to an
+operand, which may be read-only, strided or unaligned. It refuses by raising ValueError or IndexError.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias, TypeVar
+
+from ..graph import Array
+
+Kernel: TypeAlias = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Kernel)
+
+KERNELS: dict[str, Kernel] = {}
+CACHED_ELEMENTS = 1 << 16  # a few float32 arrays of this size fit in a core's own cache
+
+
+def kernel(function: _Function) -> _Function:
+    """Registers `function` for the op of the same name in upper case, less any trailing underscore."""
+    KERNELS[function.__name__.rstrip("_").upper()] = function
+    return function
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
+
+
+def integers(operand: Array) -> list[int]:
+    values: list[int] = operand.ravel().tolist()
+    return values
+
+
+def axis_of(axis: int | Array, rank: int) -> int:
+    """An axis counted from the front, given as an option or as an operand of one element."""
+    number: int = axis if isinstance(axis, int) else axis.item()
+    require(-rank <= number < rank, f"axis {number} is out of range for {rank} axes")
+    return number % rank
+
+
+def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice | EllipsisType, ...]]:
+    """Cuts `shape` into runs, in C order, of at most `limit` elements and at least one."""
+    if math.prod(shape) <= max(limit, 1):
+        yield (...,)
+        return
+    cut = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= max(limit, 1))
+    step = max(limit // math.prod(shape[cut + 1 :]), 1)
+    for *outer, start in itertools.product(*map(range, shape[:cut]), range(0, shape[cut], step)):
+        yield (*(slice(i, i + 1) for i in outer), slice(start, start + step))

@@ -1,0 +1,139 @@
+"""Runs one op or a whole graph, and holds each op to the op table and to its declared results."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
+from ..language.table import OpSpec, OpTable
+from .registry import KERNELS
+
+Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
+
+
+def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
+    """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
+    with np.errstate(all="ignore"):
+        return _Run(None, None).op(op, arrays)
+
+
+def execute(graph: Graph, inputs: list[Array], table: OpTable, watch: Watch | None = None) -> list[Array]:
+    """Runs `graph`. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
+    with np.errstate(all="ignore"):
+        return _Run(table, watch).graph(graph, [np.asarray(array) for array in inputs])
+
+
+class _Run:
+    def __init__(self, table: OpTable | None, watch: Watch | None) -> None:
+        self.table, self.watch = table, watch
+        self.plans: dict[Graph, list[list[Tensor]]] = {}  # so that a loop's body is checked only once
+
+    def graph(self, graph: Graph, inputs: list[Array]) -> list[Array]:
+        if complaint := _mismatch("input", graph.inputs, inputs):
+            raise ExecutionError(f"the graph cannot run: {complaint}")
+        if graph not in self.plans:
+            self.check(graph)
+            self.plans[graph] = _last_uses(graph)
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for op, finished in zip(graph.ops, self.plans[graph], strict=True):
+            results = self.op(op, [tensor and _read(tensor, values) for tensor in op.inputs])
+            if complaint := _mismatch("result", op.outputs, results):
+                raise _refusal(op, complaint)
+            values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
+            for tensor in finished:
+                values.pop(tensor, None)
+        return [_read(tensor, values) for tensor in graph.outputs]
+
+    def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
+        if op.kind not in KERNELS:
+            raise _refusal(op, "the executor has no kernel for this op")
+        options = {
+            name: partial(self.graph, value) if isinstance(value, Graph) else value
+            for name, value in op.options.items()
+        }
+        if op.kind == "DEQUANTIZE" and op.inputs[0]:
+            options["quantization"] = op.inputs[0].quantization
+        try:
+            results = KERNELS[op.kind](*arrays, **options)
+        except (ValueError, IndexError, OverflowError, MemoryError) as error:
+            raise _refusal(op, str(error).strip()) from error
+        return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+
+    def check(self, graph: Graph) -> None:
+        """Refuses what the runtime refuses before it runs anything, so in branches not taken as well."""
+        if self.table is None:
+            return
+        for op in graph.all_ops():
+            spec = self.table.get(op.kind)
+            if spec is None:
+                raise _refusal(op, "the op table does not list this op")
+            if complaint := _wrong_operand(spec, op) or spec.objection(op):
+                raise _refusal(op, complaint)
+
+
+def _refusal(op: Op, cause: str) -> ExecutionError:
+    node = f" (from node {op.origin.node})" if op.origin.node else ""
+    return ExecutionError(f"{op.kind}{node}: {cause}")
+
+
+def _read(tensor: Tensor, values: dict[Tensor, Array]) -> Array:
+    if tensor in values:
+        return values[tensor]
+    if tensor.is_constant:
+        return tensor.data
+    if tensor.is_variable:
+        return np.zeros([int(size) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
+    raise ExecutionError(f"the graph cannot run: a tensor {tensor} is read before any op writes it")
+
+
+def _last_uses(graph: Graph) -> list[list[Tensor]]:
+    """For each op, the tensors that nothing needs once it has run."""
+    last = {tensor: step for step, op in enumerate(graph.ops) for tensor in (*op.inputs, *op.outputs) if tensor}
+    kept = set(graph.outputs)
+    finished: list[list[Tensor]] = [[] for _ in graph.ops]
+    for tensor, step in last.items():
+        if tensor not in kept:
+            finished[step].append(tensor)
+    return finished
+
+
+def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
+    if not spec.variadic and len(op.inputs) > len(spec.operands):
+        return f"it takes {len(spec.operands)} operands, not {len(op.inputs)}"
+    data_type = [tensor.dtype for tensor in spec.data_inputs(op)[:1]]
+    allowed_types = {"T": data_type, "state": data_type, "index": ["i32", "i64"]}
+    missing = [None] * (len(spec.operands) - bool(spec.variadic) - len(op.inputs))
+    inputs = [*op.inputs, *missing]
+    for name, tensor in zip(spec.operand_names(len(inputs)), inputs, strict=True):
+        kind = spec.operands[name]
+        allowed = allowed_types.get(kind, [kind])
+        if tensor is None:
+            if str(spec.entry["defaults"].get(name, "")) != "None":
+                return f"operand {name} is missing"
+        elif kind != "any" and tensor.dtype not in allowed:
+            return f"operand {name} must be {' or '.join(allowed)}, not {tensor.dtype}"
+        elif kind == "state" and not tensor.is_variable:
+            return f"operand {name} must be a variable tensor"
+    return None
+
+
+def _mismatch(role: str, tensors: list[Tensor], arrays: list[Array]) -> str | None:
+    if len(tensors) != len(arrays):
+        return f"there are {len(arrays)} {role}s where {len(tensors)} are declared"
+    for position, (tensor, array) in enumerate(zip(tensors, arrays, strict=True)):
+        if array.dtype != NUMPY_TYPES[tensor.dtype] or not _fits(array, tensor):
+            found = f"{TYPE_NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
+            return f"{role} {position} is {found} where {tensor} is declared"
+    return None
+
+
+def _fits(array: Array, tensor: Tensor) -> bool:
+    return array.shape == tensor.shape or (
+        array.ndim == len(tensor.shape)
+        and all(
+            size == found or not isinstance(size, int) for size, found in zip(tensor.shape, array.shape, strict=True)
+        )
+    )
