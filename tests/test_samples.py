@@ -1,0 +1,166 @@
+import errno
+import io
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from convkit.errors import ConvkitError, ModelError
+from convkit.formats.atomic import staged
+from convkit.formats.samples import read_samples, write_arrays
+from convkit.graph import sizes
+
+F32, U8 = np.dtype("f4"), np.dtype("u1")
+BATCH = sizes.symbol("batch")
+INPUTS = {"pixels": (F32, (BATCH, 2)), "ids": (U8, (BATCH,))}
+OUTPUTS = {"scores": 1, "count": None}
+GOOD = {"pixels": np.ones((3, 2)), "ids": np.arange(3)}
+
+
+def read(path, inputs=INPUTS):
+    return list(read_samples(path, inputs, OUTPUTS))
+
+
+def test_one_sample_is_cast_and_has_its_expected_results(tmp_path):
+    np.savez(tmp_path / "a.npz", **GOOD, scores=np.array([0.5], ">f8"))
+    [(feeds, expected)] = read(tmp_path / "a.npz")
+    assert [(name, array.dtype) for name, array in feeds.items()] == [("pixels", F32), ("ids", U8)]
+    assert feeds["ids"].tolist() == [0, 1, 2]
+    assert list(expected) == ["scores"] and expected["scores"].dtype.isnative and expected["scores"] == 0.5
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_stacked_samples(tmp_path, order):
+    pixels = np.arange(24, dtype=F32).reshape(4, 3, 2).copy(order)
+    np.savez_compressed(tmp_path / "a.npz", pixels=pixels, ids=np.ones((4, 3), U8), count=np.arange(4))
+    samples = read(tmp_path / "a.npz")
+    np.testing.assert_array_equal([sample.feeds["pixels"] for sample in samples], pixels)
+    assert [sample.expected["count"].tolist() for sample in samples] == [0, 1, 2, 3]
+
+
+def test_a_folder_is_read_lazily_in_sorted_order(tmp_path):
+    np.save(tmp_path / "b.npy", [2.0, 3.0])
+    np.savez(tmp_path / "a.npz", x=1.0)
+    np.save(tmp_path / "c.npy", [4.0, 5.0])
+    (tmp_path / "c.npy").write_bytes((tmp_path / "c.npy").read_bytes()[:-1])
+    (tmp_path / "README.txt").touch()
+    samples = read_samples(tmp_path, {"x": (F32, ())}, {})
+    assert [next(samples).feeds["x"].tolist() for _ in range(4)] == [1, 2, 3, 4]
+    with pytest.raises(ModelError, match=r"c\.npy is damaged.*ends early"):
+        next(samples)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"pixel": 0, "ids": 0}, "named pixel; did you mean pixels"),
+        (GOOD | {"labels": 0}, "the inputs are pixels, ids"),
+        ({"ids": [0]}, "no array for the input pixels"),
+        (GOOD | {"pixels": np.ones((3, 5))}, r"shape \[3, 5\], but the model has \[batch, 2\]"),
+        (GOOD | {"pixels": np.ones(2)}, r"pixels has the shape \[2\]"),
+        (GOOD | {"scores": 1.0}, r"scores has the shape \[\]"),
+        (GOOD | {"ids": [1]}, "batch is 3 in pixels, but 1 in ids"),
+        (GOOD | {"pixels": np.ones((4, 3, 2))}, "pixels has 4, ids is not stacked"),
+        ({"pixels": np.ones((4, 1, 2)), "ids": [[1]]}, "pixels has 4, ids has 1"),
+        ({"pixels": np.ones((0, 1, 2)), "ids": np.ones((0, 1))}, "no samples"),
+        (GOOD | {"ids": np.ones(3)}, "float64, but the model takes uint8"),
+        (GOOD | {"ids": [0, -1, 2]}, "-1, which does not fit uint8"),
+        (GOOD | {"pixels": np.full((3, 2), 1e300)}, "does not fit float32"),
+        (GOOD | {"ids": ["a", "b", "c"]}, "not numbers"),
+        (GOOD | {"ids": np.array([{}, {}, {}])}, "pickled"),
+    ],
+)
+def test_wrong_arrays_are_refused(tmp_path, arrays, cause):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(ModelError, match=rf"a\.npz: .*{cause}"):
+        read(tmp_path / "a.npz")
+
+
+def test_wrong_paths_are_refused(tmp_path):
+    (tmp_path / "a.csv").touch()
+    for name, cause in [("", "holds no"), ("a.csv", "must be an .npz"), ("gone", "No such file")]:
+        with pytest.raises(ModelError, match=cause):
+            read(tmp_path / name)
+    np.save(tmp_path / "a.npy", 1)
+    with pytest.raises(ModelError, match="has 2 inputs"):
+        read(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.png"])
+def test_damage_gives_a_model_error_or_goes_unnoticed(tmp_path, name):
+    image, path = np.ones((2, 2), U8), tmp_path / name
+    np.savez_compressed(tmp_path / "a.npz", x=image)
+    np.save(tmp_path / "a.npy", image)
+    Image.fromarray(image).save(tmp_path / "a.png")
+    content, refused = path.read_bytes(), 0
+    for place in range(len(content)):
+        for damaged in (content[:place], content[:place] + b"\xff" + content[place + 1 :]):
+            path.write_bytes(damaged)
+            try:
+                read(path, {"x": (U8, (2, 2))})
+            except ModelError as error:
+                refused += name in str(error)
+    assert refused > len(content)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "result", "pixel"),
+    [
+        (F32, (1, 3, 4, 5), (1, 3, 4, 5), [1, 0, 0.2]),
+        (U8, (2, 4, 5, 3), (2, 4, 5, 3), [255, 0, 51]),
+        (U8, (BATCH, 3, sizes.symbol(), 5), (1, 3, 6, 5), [255, 0, 51]),
+        (U8, (1, 4, 5), (1, 4, 5), [82]),
+    ],
+)
+def test_images_take_the_form_of_the_input(tmp_path, dtype, shape, result, pixel):
+    Image.new("RGB", (8, 6), (255, 0, 51)).save(tmp_path / "a.PNG")
+    [(feeds, _)] = read(tmp_path, {"x": (dtype, shape)})
+    assert (feeds["x"].dtype, feeds["x"].shape) == (dtype, result)
+    channels_last = feeds["x"] if shape[-1] == 3 else np.moveaxis(feeds["x"], -3, -1)
+    assert np.allclose(channels_last, pixel)
+
+
+def test_images_need_an_image_input_and_pillow(tmp_path, monkeypatch):
+    Image.new("L", (2, 2)).save(tmp_path / "a.png")
+    with pytest.raises(ModelError, match="does not fit the input x"):
+        read(tmp_path, {"x": (F32, (1, 7, 8, 9))})
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    with pytest.raises(ModelError, match=r"convkit\[images\]"):
+        read(tmp_path, {"x": (F32, (2, 2))})
+
+
+def test_arrays_of_any_name_are_written():
+    arrays = {name: np.arange(6).reshape(2, 3).T + len(name) for name in ["file", "allow_pickle", "/a/b:0", "é"]}
+    file = io.BytesIO()
+    write_arrays(file, arrays)
+    np.testing.assert_equal(dict(np.load(io.BytesIO(file.getvalue()))), arrays)
+
+
+def test_a_staged_file_appears_on_success_with_normal_permissions(tmp_path):
+    path, plain = tmp_path / "model.tflite", tmp_path / "plain"
+    plain.touch()
+    with staged(path) as temporary:
+        temporary.write_text("new")
+        assert temporary.suffix == path.suffix and not path.exists()
+    assert path.read_text() == "new" and path.stat().st_mode == plain.stat().st_mode
+    assert sorted(tmp_path.iterdir()) == [path, plain]
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "full"), ConvkitError)]
+)
+def test_a_failure_leaves_the_older_file_alone(tmp_path, failure, raised):
+    path = tmp_path / "model.tflite"
+    path.write_text("old")
+    with pytest.raises(raised), staged(path) as temporary:
+        temporary.write_text("new")
+        raise failure
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+@pytest.mark.parametrize(("name", "cause"), [("", "Is a directory"), ("gone/model.tflite", "gone does not exist")])
+def test_an_impossible_path_is_refused_before_the_work(tmp_path, name, cause):
+    with pytest.raises(ConvkitError, match=cause), staged(tmp_path / name):
+        pytest.fail("the block ran")
