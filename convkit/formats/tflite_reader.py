@@ -205,7 +205,8 @@ def _check_order(graph: Graph) -> None:
         if tensor.count != 0:
             raise ModelError(f"{user} reads {_name(tensor)}, which has no data and which no op computes")
         # The format cannot tell an empty constant from a tensor without data.
-        tensor.content = np.empty([int(size) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
+        tensor.content = np.empty([sizes.evaluate(size, {}, 1) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
+        tensor.shape = tensor.content.shape
 
     for op in graph.ops:
         for operand in op.inputs:

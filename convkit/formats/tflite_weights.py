@@ -70,7 +70,7 @@ def _digest(array: Array) -> bytes:
 def _chunks(array: Array) -> Iterator[memoryview]:
     """The array's bytes in C order, a bounded number at a time."""
     if array.nbytes <= CHUNK_BYTES:
-        yield _contiguous(array).reshape(-1).view(np.uint8).data
+        yield _contiguous(array.squeeze()).reshape(-1).view(np.uint8).data
         return
     rows = CHUNK_BYTES // (array.nbytes // len(array))
     for part in (array[start : start + rows] for start in range(0, len(array), rows)) if rows else array:
