@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..graph import NUMPY_TYPES, Array, Quantization
-from .registry import CACHED_ELEMENTS, KERNELS, Kernel, kernel, require
+from .registry import CACHED_ELEMENTS, KERNELS, Kernel, extremes, kernel, require
 
-_CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+_CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
 # erfc(z) = t * exp(P(t) - z * z) with t = 1 / (1 + z / 2), to 1.2e-7 of its value for every z >= 0.
 _ERFC_EXPONENT = (
@@ -20,13 +20,30 @@ _ERFC_EXPONENT = (
 _GELU_IS_RELU_BEYOND = 12
 
 
+def _clamp(x: Array, low: float, high: float, out: Array | None = None) -> Array:
+    # With both bounds given, `clip` is three times as fast as `maximum`.
+    if x.dtype.kind != "f":
+        lowest, highest = extremes(x.dtype)
+        low, high = max(low, lowest), min(high, highest)
+    return x.clip(low, high, out)
+
+
+def _negative_part(x: Array) -> Array:
+    return _clamp(x, -math.inf, 0)
+
+
+@kernel
+def relu(x: Array) -> Array:
+    return _clamp(x, 0, math.inf)
+
+
 def activate(fresh: Array, activation: str) -> Array:
     """Applies a fused activation in place, so `fresh` must be the caller's own."""
     if activation == "NONE":
         return fresh
     require(activation in _CLAMPS, f"the runtime cannot fuse the activation {activation}")
     fresh = np.asarray(fresh)
-    return fresh.clip(*_CLAMPS[activation], out=fresh)
+    return _clamp(fresh, *_CLAMPS[activation], out=fresh)
 
 
 def _fusing(function: Callable[[Array, Array], Array]) -> Kernel:
@@ -71,6 +88,20 @@ def floor_mod(x: Array, y: Array) -> Any:
 
 
 @kernel
+def pow_(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "f":
+        return np.power(x, y)
+    # numpy is a hundred times slower on a negative base, so the sign is put back afterwards.
+    result = np.asarray(np.power(np.abs(x), y))
+    odd, fractional = np.abs(np.fmod(y, 2)) == 1, np.floor(y) != y
+    if odd.any():
+        np.copysign(result, x, out=result, where=odd)
+    if fractional.any():
+        np.copyto(result, np.nan, where=fractional & (x < 0) & (x > -np.inf))
+    return result
+
+
+@kernel
 def right_shift(x: Array, y: Array) -> Any:
     return np.right_shift(x, y.clip(0, 8 * x.itemsize - 1))
 
@@ -78,7 +109,7 @@ def right_shift(x: Array, y: Array) -> Any:
 @kernel
 def prelu(x: Array, y: Array) -> Any:
     slope = np.broadcast_to(y, x.shape)
-    return x.clip(None, 0) * slope + x.clip(0, None)
+    return _negative_part(x) * slope + relu(x)
 
 
 @kernel
@@ -90,13 +121,13 @@ def atan2(x: Array, y: Array) -> Any:
 @kernel
 @_in_blocks
 def leaky_relu(x: Array, *, alpha: float) -> Any:
-    return x.clip(None, 0) * alpha + x.clip(0, None)
+    return _negative_part(x) * alpha + relu(x)
 
 
 @kernel
 @_in_blocks
 def elu(x: Array) -> Any:
-    return np.expm1(x.clip(None, 0)) + x.clip(0, None)
+    return np.expm1(_negative_part(x)) + relu(x)
 
 
 @kernel
@@ -134,7 +165,7 @@ def gelu(x: Array, *, approximate: bool = False) -> Any:
     np.exp(tail, out=tail)
     tail *= t
     tail *= size
-    return np.subtract(x.clip(0, None), tail, out=tail)
+    return np.subtract(relu(x), tail, out=tail)
 
 
 @kernel
@@ -182,7 +213,6 @@ KERNELS.update(
     SUB=_fusing(np.subtract),
     MUL=_fusing(np.multiply),
     DIV=_fusing(divide),
-    POW=np.power,
     # Where either operand is NaN, the runtime gives the second.
     MAXIMUM=lambda x, y: np.maximum(np.fmax(x, y), y),
     MINIMUM=lambda x, y: np.minimum(np.fmin(x, y), y),
@@ -212,10 +242,9 @@ KERNELS.update(
     FLOOR=np.floor,
     CEIL=np.ceil,
     ROUND=np.round,
-    RELU=lambda x: x.clip(0, None),
-    RELU6=lambda x: x.clip(0, 6),
-    RELU_N1_TO_1=lambda x: x.clip(-1, 1),
-    RELU_0_TO_1=lambda x: x.clip(0, 1),
+    RELU6=lambda x: _clamp(x, 0, 6),
+    RELU_N1_TO_1=lambda x: _clamp(x, -1, 1),
+    RELU_0_TO_1=lambda x: _clamp(x, 0, 1),
     REAL=np.real,
     IMAG=np.imag,
 )

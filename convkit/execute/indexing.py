@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..graph import NUMPY_TYPES, Array
-from .reductions import extremes
-from .registry import KERNELS, axis_of, integers, kernel, require
+from .registry import KERNELS, axis_of, extremes, integers, kernel, require
 
 
 def _checked(indices: Array, size: int) -> Array:
@@ -32,8 +31,8 @@ def gather(x: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0) -> A
     require(0 <= batch_dims <= axis and x.shape[:batch_dims] == batch, "the batch axes of the operands differ")
     rows = _checked(indices, x.shape[axis]).reshape(*batch, math.prod(picked))
     # Unlike `take`, indexing does not first copy a strided or unaligned table.
-    leading = [grid[..., None] for grid in np.indices(batch, sparse=True)]
-    found = np.moveaxis(x, axis, batch_dims)[(*leading, rows)]
+    leading = np.indices((*batch, 1), np.intp, sparse=True)[:-1]
+    found: Array = np.moveaxis(x, axis, batch_dims)[(*leading, rows)]
     return np.moveaxis(found, batch_dims, axis).reshape(x.shape[:axis] + picked + x.shape[axis + 1 :])
 
 
@@ -74,6 +73,7 @@ KERNELS.update(
 @kernel
 def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int = -1) -> Array:
     require(depth.item() >= 0, "the depth is negative")
+    require(axis >= -1, f"axis {axis} is negative, which only -1 may be")
     hot = np.moveaxis(indices[..., None] == np.arange(depth.item()), -1, axis)
     return np.where(hot, on_value.reshape(()), off_value.reshape(()))
 
@@ -127,7 +127,8 @@ def non_max_suppression_v4(
     waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
     selected, count = np.zeros(limit.item(), np.int32), 0
     while count < len(selected) and len(waiting):
-        best, waiting = waiting[:1], waiting[1:]
+        # As in the runtime, a box leaves only by overlapping itself, so one of no area is selected again and again.
+        best = waiting[:1]
         selected[count] = best[0]
         count += 1
         sides = np.minimum(high[:, best], high[:, waiting]) - np.maximum(low[:, best], low[:, waiting])

@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 from ..graph import Array
 from .elementwise import activate
 from .movement import padded
-from .reductions import extremes
-from .registry import CACHED_ELEMENTS, blocks, integers, kernel, require
+from .registry import blocks, extremes, integers, kernel, require
 
 _PATCH_ELEMENTS = 1 << 20  # how much of a convolution's input is unfolded at a time
+_CACHED_TAPS = 1 << 18  # how many products a depthwise convolution forms at a time
 
 
 def _placement(size: int, reach: int, stride: int, padding: str) -> tuple[int, tuple[int, int]]:
@@ -81,7 +81,8 @@ def conv_2d(
 @kernel
 def conv_3d(x: Array, filter: Array, bias: Array | None = None, **options: Any) -> Array:
     require(filter.shape[3:4] == x.shape[4:], f"a filter of {filter.shape} does not match {x.shape}")
-    return conv_2d(x, np.moveaxis(filter, -1, 0), bias, **{"stride": (1, 1, 1), "dilation": (1, 1, 1)} | options)
+    options = {"stride": (1, 1, 1), "dilation": (1, 1, 1)} | options
+    return conv_2d(x, np.moveaxis(filter, -1, 0), bias, **options)
 
 
 @kernel
@@ -105,10 +106,15 @@ def depthwise_conv_2d(
         x = x.repeat(depth_multiplier, -1)
     windows = _windows(x, window, stride, dilation, padding)
     result = np.empty((*windows.shape[:3], channels), x.dtype)
-    weights = np.ascontiguousarray(filter[0])
-    for block in blocks(result.shape[:3], CACHED_ELEMENTS // max(channels, 1)):
-        np.einsum("nhwijc,ijc->nhwc", windows[block], weights, out=result[block])
-        _finish(result[block], bias, activation)
+    # einsum is fast only along a long axis, so a row's pixels and channels are merged into one.
+    pixels = max(_CACHED_TAPS // max(filter.size, 1), 1)
+    weights = np.tile(filter[0], min(pixels, result.shape[2]))
+    for block in blocks(result.shape[:3], pixels):
+        part = result[block]
+        batch, rows, length = *part.shape[:2], part.shape[2] * channels
+        taps = windows[block].transpose(0, 1, 3, 4, 2, 5).reshape(batch, rows, *window, length)
+        np.einsum("nhijx,ijx->nhx", taps, weights[..., :length], out=part.reshape(batch, rows, length))
+        _finish(part, bias, activation)
     return result
 
 

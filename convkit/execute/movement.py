@@ -14,6 +14,10 @@ def _per_axis(x: Array, *operands: Array) -> list[tuple[int, ...]]:
     return list(zip(x.shape, *map(integers, operands), strict=True))
 
 
+def _part(x: Array, spans: list[slice]) -> Array:
+    return x[tuple(spans)] if spans else x  # an empty index would turn an array of no axes into its element
+
+
 def _pad_pairs(x: Array, pads: Array) -> list[list[int]]:
     require(pads.size == 2 * x.ndim, f"it needs two pads for each of {x.ndim} axes")
     pairs: list[list[int]] = pads.reshape(-1, 2).tolist()
@@ -72,7 +76,7 @@ def slice_(x: Array, begin: Array, size: Array) -> Array:
         stop = whole if length == -1 else first + length
         require(0 <= first <= stop <= whole, f"{length} elements from {first} on overrun an axis of {whole}")
         spans.append(slice(first, stop))
-    return x[(*spans, ...)]
+    return _part(x, spans)
 
 
 @kernel
@@ -83,7 +87,7 @@ def strided_slice(
         slice(None if begin_mask >> axis & 1 else first, None if end_mask >> axis & 1 else stop, step)
         for axis, (_, first, stop, step) in enumerate(_per_axis(x, begin, end, strides))
     ]
-    return x[(*spans, ...)]
+    return _part(x, spans)
 
 
 @kernel
@@ -125,7 +129,7 @@ def fill(target: Array, value: Array) -> Array:
 
 @kernel
 def reverse_v2(x: Array, axes: Array) -> Array:
-    return np.flip(x, [axis_of(axis, x.ndim) for axis in integers(axes)])
+    return np.flip(x, tuple(axis_of(axis, x.ndim) for axis in integers(axes)))
 
 
 @kernel
@@ -164,7 +168,7 @@ def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
         first = min(max(start, 0), whole - length)
         spans.append(slice(first, first + length))
     result = x.copy()
-    result[(*spans, ...)] = update
+    _part(result, spans)[...] = update
     return result
 
 

@@ -7,19 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, TYPE_NAMES, Array
+from ..graph import NUMPY_TYPES, Array
 from .elementwise import divide
-from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, integers, kernel, require
+from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, extremes, integers, kernel, require
 
 _SMALLEST_NORM = 1e-6
-
-
-def extremes(dtype: np.dtype[Any], finite: bool = False) -> tuple[float, float]:
-    """The lowest and the highest value of a type."""
-    if dtype.kind != "f":
-        return INTEGER_LIMITS[TYPE_NAMES[dtype]]
-    highest = float(np.finfo(dtype).max) if finite else math.inf
-    return -highest, highest
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
@@ -32,8 +24,8 @@ def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False
 
 def _wide_sum(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Any:
     # numpy sums pairwise only along the last axis; along the others, float32 would drift.
-    wide = {"f": np.float64, "u": np.uint64}.get(x.dtype.kind, np.int64)
-    return np.add.reduce(x, axes, wide, keepdims=keep_dims)
+    wide = {"f": "float64", "u": "uint64"}.get(x.dtype.kind, "int64")
+    return x.sum(axes, wide, keepdims=keep_dims)
 
 
 @kernel

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias, TypeVar
 
-from ..graph import Array
+import numpy as np
+
+from ..graph import INTEGER_LIMITS, TYPE_NAMES, Array
 
 Kernel: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Kernel)
@@ -40,6 +42,14 @@ def axis_of(axis: int | Array, rank: int) -> int:
     number: int = axis if isinstance(axis, int) else axis.item()
     require(-rank <= number < rank, f"axis {number} is out of range for {rank} axes")
     return number % rank
+
+
+def extremes(dtype: np.dtype[Any], finite: bool = False) -> tuple[float, float]:
+    """The lowest and the highest value of a type."""
+    if dtype.kind != "f":
+        return INTEGER_LIMITS[TYPE_NAMES[dtype]]
+    highest = float(np.finfo(dtype).max) if finite else math.inf
+    return -highest, highest
 
 
 def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice | EllipsisType, ...]]:

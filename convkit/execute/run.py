@@ -39,7 +39,7 @@ class _Run:
             self.plans[graph] = _last_uses(graph)
         values = dict(zip(graph.inputs, inputs, strict=True))
         for op, finished in zip(graph.ops, self.plans[graph], strict=True):
-            results = self.op(op, [tensor and _read(tensor, values) for tensor in op.inputs])
+            results = self.op(op, [_read(tensor, values) if tensor else None for tensor in op.inputs])
             if complaint := _mismatch("result", op.outputs, results):
                 raise _refusal(op, complaint)
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
