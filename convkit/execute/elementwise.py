@@ -17,7 +17,6 @@ _ERFC_EXPONENT = (
     0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807,
     -0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223,
 )  # fmt: skip
-_GELU_IS_RELU_BEYOND = 12
 
 
 def _clamp(x: Array, low: float, high: float, out: Array | None = None) -> Array:
@@ -153,19 +152,17 @@ def logistic(x: Array) -> Any:
 def gelu(x: Array, *, approximate: bool = False) -> Any:
     if approximate:
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-    # gelu(x) = relu(x) - |x| * erfc(|x| / sqrt(2)) / 2, which keeps its precision in the negative tail.
-    size = np.abs(x).clip(0, _GELU_IS_RELU_BEYOND)
-    t = math.sqrt(8) / (size + math.sqrt(8))
+    # The normal distribution's tail, erfc(|x| / sqrt(2)) / 2, keeps its precision where 1 + erf would not.
+    t = math.sqrt(8) / (np.abs(x) + math.sqrt(8))
     tail = t * _ERFC_EXPONENT[0]
     for coefficient in _ERFC_EXPONENT[1:-1]:
         tail += coefficient
         tail *= t
     tail += _ERFC_EXPONENT[-1] - math.log(2)
-    tail -= 0.5 * size * size
+    tail -= 0.5 * x * x
     np.exp(tail, out=tail)
     tail *= t
-    tail *= size
-    return np.subtract(relu(x), tail, out=tail)
+    return np.abs((x > 0) - tail, out=tail) * x
 
 
 @kernel

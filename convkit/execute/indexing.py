@@ -110,8 +110,9 @@ def range_(start: Array, limit: Array, delta: Array) -> Array:
 def topk_v2(x: Array, k: Array) -> list[Array]:
     size = x.shape[-1]
     require(0 <= k.item() <= size, f"k is {k.item()} for an axis of {size}")
+    keys = np.fmax(x, -np.inf) if x.dtype.kind == "f" else x  # the runtime ranks NaN last
     # Sorting the reversed row needs no negation, which would wrap integers.
-    order = size - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., : k.item()]
+    order = size - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1][..., : k.item()]
     return [np.take_along_axis(x, order, -1), order.astype(np.int32)]
 
 
@@ -124,9 +125,11 @@ def non_max_suppression_v4(
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]).T, np.maximum(boxes[:, :2], boxes[:, 2:]).T
     areas = (high - low).prod(axis=0)
     waiting = np.flatnonzero(scores > score_threshold)
+    # The runtime takes equal scores in the order of its C++ library's heap, which is not imitated here.
     waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
     selected, count = np.zeros(limit.item(), np.int32), 0
-    while count < len(selected) and len(waiting):
+    most = min(len(selected), len(waiting))
+    while count < most and len(waiting):
         # As in the runtime, a box leaves only by overlapping itself, so one of no area is selected again and again.
         best = waiting[:1]
         selected[count] = best[0]

@@ -98,9 +98,10 @@ def depthwise_conv_2d(
     activation: str = "NONE",
 ) -> Array:
     one, *window, channels = filter.shape
+    depth_multiplier = channels // max(x.shape[-1], 1)  # the runtime goes by the shapes, whatever the option says
     require(
         one == 1 and channels == x.shape[-1] * depth_multiplier,
-        f"a filter of {filter.shape} does not match {x.shape[-1]} channels times {depth_multiplier}",
+        f"a filter of {filter.shape} does not match {x.shape[-1]} channels",
     )
     if depth_multiplier > 1:
         x = x.repeat(depth_multiplier, -1)

@@ -1,5 +1,6 @@
 """Kernels that copy and arrange elements. They never compute on them, so elements may be any objects."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,6 +41,8 @@ def padded(x: Array, pairs: Sequence[Sequence[int]], value: Array | float) -> Ar
 def reshape(x: Array, target: Array) -> Array:
     sizes = integers(target)
     require(min(sizes, default=0) >= -1, f"the shape {sizes} has a size below -1")
+    if 0 in sizes and -1 in sizes:  # the runtime works out the free size from the sizes that are not zero
+        sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // abs(math.prod(filter(None, sizes)))
     return x.reshape(sizes)
 
 

@@ -1,7 +1,6 @@
 """Kernels that combine or transform the elements along an axis."""
 
 import math
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -18,8 +17,8 @@ def _axes(x: Array, axes: Array) -> tuple[int, ...]:
     return tuple({axis_of(axis, x.ndim) for axis in integers(axes)}) if x.ndim else ()
 
 
-def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
-    return combine.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims)
+def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False, **start: Any) -> Any:
+    return combine.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims, **start)
 
 
 def _wide_sum(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Any:
@@ -38,17 +37,17 @@ def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
     gone = _axes(x, axes)
     total = _wide_sum(x, gone, keep_dims)
     count = math.prod(x.shape[axis] for axis in gone)
-    return divide(total, np.array(max(count, 1), total.dtype)).astype(x.dtype)
+    return divide(total, np.array(count if x.dtype.kind == "f" else max(count, 1), total.dtype)).astype(x.dtype)
 
 
 @kernel
 def reduce_max(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
-    return x.max(_axes(x, axes), keepdims=keep_dims, initial=extremes(x.dtype)[0])
+    return _reduce(np.fmax, x, axes, keep_dims=keep_dims, initial=extremes(x.dtype)[0])
 
 
 @kernel
 def reduce_min(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
-    return x.min(_axes(x, axes), keepdims=keep_dims, initial=extremes(x.dtype)[1])
+    return _reduce(np.fmin, x, axes, keep_dims=keep_dims, initial=extremes(x.dtype)[1])
 
 
 def _find(search: Callable[[Array, int], Any], x: Array, axis: Array, *, output_type: str = "i64") -> Any:

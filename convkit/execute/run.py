@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import ExecutionError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
 from ..language.table import OpSpec, OpTable
+from .quirks import QUIRKS
 from .registry import KERNELS
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
@@ -57,6 +58,8 @@ class _Run:
         if op.kind == "DEQUANTIZE" and op.inputs[0]:
             options["quantization"] = op.inputs[0].quantization
         try:
+            if self.table is not None and op.kind in QUIRKS:
+                QUIRKS[op.kind](op, *arrays)
             results = KERNELS[op.kind](*arrays, **options)
         except (ValueError, IndexError, OverflowError, MemoryError) as error:
             raise _refusal(op, str(error).strip()) from error
