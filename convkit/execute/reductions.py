@@ -1,6 +1,7 @@
 """Kernels that combine or transform the elements along an axis."""
 
 import math
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
