@@ -54,11 +54,11 @@ def _in_blocks(function: Kernel) -> Kernel:
 
     @wraps(function)
     def run(x: Array, **options: Any) -> Array:
-        flat = x.reshape(-1)
+        flat, working_type = x.reshape(-1), np.promote_types(x.dtype, np.float32)
         result = np.empty(x.size, x.dtype)
         for start in range(0, x.size, CACHED_ELEMENTS):
             piece = slice(start, start + CACHED_ELEMENTS)
-            result[piece] = function(flat[piece], **options)
+            result[piece] = function(flat[piece].astype(working_type, copy=False), **options)
         return result.reshape(x.shape)
 
     return run

@@ -61,7 +61,7 @@ class _Run:
             if self.table is not None and op.kind in QUIRKS:
                 QUIRKS[op.kind](op, *arrays)
             results = KERNELS[op.kind](*arrays, **options)
-        except (ValueError, IndexError, OverflowError, MemoryError) as error:
+        except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
             raise _refusal(op, str(error).strip()) from error
         return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
 
