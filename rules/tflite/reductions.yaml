@@ -37,6 +37,8 @@ ops:
     dtype: "'c64'"
     shape: "[*shape(x)[:-2], values(lengths)[0], values(lengths)[1] // 2 + 1]"
   NON_MAX_SUPPRESSION_V4:  # gives `limit` indices, padded with zeros, and how many of them count
+    # Equal scores come in no set order. A box that does not suppress itself, because it has no area or
+    # the threshold is above 1, is selected over and over.
     traits: [jumps]
     operands: {boxes: T, scores: T, limit: i32, iou_threshold: T, score_threshold: T}
     types: [f32]
