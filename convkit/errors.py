@@ -1,5 +1,15 @@
 """The errors that convkit reports to its user. Anything else that is raised is a fault in convkit."""
 
+import difflib
+from collections.abc import Iterable
+
+
+def nearest(word: str, candidates: Iterable[str]) -> str:
+    """The end of a message that suggests the likely mend for a misspelt word."""
+    spellings = {candidate.lower(): candidate for candidate in candidates}
+    matches = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.55)
+    return f"; did you mean `{spellings[matches[0]]}`?" if matches else ""
+
 
 class ConvkitError(Exception):
     """Something stopped the work, and the message says what. The command line exits with 1."""

@@ -51,6 +51,7 @@ class Tensor:
     source: Source | None = None
     quantization: Quantization | None = None
     packed: tuple[Tensor, ...] = ()  # of a constant that was stored small: codes, then scale and zero point
+    declared: str | None = None  # its type in the ONNX model, where `dtype` stands in for that
     is_variable: bool = False
 
     @classmethod
@@ -87,7 +88,7 @@ class Op:
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     options: dict[str, Any]
-    origin: Origin = Origin()
+    origin: Origin = field(default=Origin())
 
     def __post_init__(self) -> None:
         for output in self.outputs:

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
 _serials = itertools.count()
+symbols_made = 0  # lets a caller tell whether a computation made up new unknowns
 
 
 class Undecided(Exception):
@@ -123,6 +124,8 @@ _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 
 def symbol(name: str = "?", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
     """A new unknown. Two symbols differ even if they share a name."""
+    global symbols_made
+    symbols_made += 1
     return low if low == high else from_atom(Atom("symbol", (), low, high, name))
 
 

@@ -1,0 +1,7 @@
+"""The rule language: loading, checking and evaluating rule packs."""
+
+from .loading import load_rules
+from .rules import Rules
+from .table import OpSpec, OpTable
+
+__all__ = ["OpSpec", "OpTable", "Rules", "load_rules"]

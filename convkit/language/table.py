@@ -1,6 +1,6 @@
 """The op table: what each target op is, as its entry and its traits declare it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -47,19 +47,22 @@ class OpSpec:
         rule = self.entry.get("layout")
         return rule if isinstance(rule, dict) else {}
 
+    def without_limits(self) -> "OpSpec":
+        return OpSpec(self.name, {key: value for key, value in self.entry.items() if key not in ("types", "max_rank")})
+
     def operand_names(self, count: int) -> list[str]:
         """The operand that each of an op's `count` inputs belongs to."""
         names = list(self.operands)
         return (names + names[-1:] * count)[:count]
 
-    def data_inputs(self, op: Op) -> list[Tensor]:
+    def data_inputs(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         """The inputs of type T."""
-        named = zip(self.operand_names(len(op.inputs)), op.inputs, strict=True)
+        named = zip(self.operand_names(len(inputs)), inputs, strict=True)
         return [tensor for name, tensor in named if tensor is not None and self.operands[name] == "T"]
 
     def lacks_type(self, op: Op) -> str | None:
         """The op's data type, if the runtime has no kernel for it."""
-        data = self.data_inputs(op)
+        data = self.data_inputs(op.inputs)
         return data[0].dtype if data and data[0].dtype not in self.entry.get("types", [data[0].dtype]) else None
 
     def exceeds_rank(self, op: Op) -> bool:

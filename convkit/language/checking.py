@@ -1,0 +1,112 @@
+"""Reads rule packs and reports all their mistakes in one run."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+from ..errors import RuleError, nearest
+from .documents import Entries, Problem, read_document
+from .lint import Linter
+from .rules import Document, Rules
+
+_SECTIONS = ("converters", "rewrites", "macros", "ops", "traits", "operators", "targets")
+
+
+def checked_packs(packs: list[list[Path]], builtin: list[Path], schema_file: Path) -> list[list[Document]]:
+    problems: list[Problem] = []
+    validator = jsonschema.Draft202012Validator(json.loads(schema_file.read_bytes()))
+    unreadable = []
+
+    def read(files: list[Path], root: Path | None = None) -> list[Document]:
+        documents = []
+        for path in files:
+            file = str(path.relative_to(root) if root else path)
+            document = read_document(path, file, problems)
+            if document is not None and _conform(document, file, validator, problems):
+                documents.append(_located(document, file))
+            else:
+                unreadable.append(file)
+        return documents
+
+    root = schema_file.parent.parent
+    loaded = [read(files, root if files == builtin else None) for files in packs]
+    if any("extends" in document for document in loaded[0]) and packs[0] != builtin:
+        loaded.insert(0, read(builtin, root))
+    for pack in loaded:
+        problems += _duplicates(pack)
+    if not unreadable:  # or else every name that such a file defines would be reported too
+        problems += Linter(Rules(loaded)).problems()
+    if problems:
+        problems = sorted(set(problems))
+        heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
+        raise RuleError("\n  ".join([heading, *map(str, problems)]))
+    return loaded
+
+
+def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) -> bool:
+    """Reports what the schema forbids and takes it out, so that the rest can still be checked."""
+    broken = set()
+    for error in list(validator.iter_errors(document)):
+        owners = [document]
+        for step in error.absolute_path:
+            owners.append(owners[-1][step])
+        line = next((owner.line for owner in reversed(owners) if hasattr(owner, "line")), 1)
+        if error.validator == "additionalProperties":
+            allowed = error.schema["properties"]
+            for key in [key for key in error.instance if key not in allowed]:
+                problems.append(Problem(file, key.line, f"unknown key `{key}`{nearest(key, allowed)}"))
+        else:
+            problems.append(Problem(file, line, _explain(error)))
+            broken.add(tuple(error.absolute_path)[:2])
+    if any(len(path) < 2 for path in broken):
+        return False
+    for section, key in sorted(broken, reverse=True):
+        del document[section][key]
+    return True
+
+
+def _explain(error: Any) -> str:
+    key = next((f"`{step}`" for step in reversed(error.absolute_path) if isinstance(step, str)), "the file")
+    if error.validator == "oneOf":
+        return "a body needs either `emit` or `cases`"
+    if error.validator == "enum":
+        options = [str(option) for option in error.validator_value]
+        return f"{key} cannot be `{error.instance}`" + (nearest(str(error.instance), options) or f"; use {options}")
+    if error.validator == "type":
+        kinds = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number"}
+        wanted = [error.validator_value] if isinstance(error.validator_value, str) else error.validator_value
+        return f"{key} must be {' or '.join(kinds.get(kind, kind) for kind in wanted)}"
+    return f"in {key}: {error.message[:200]}"
+
+
+def _located(document: Document, file: str) -> Document:
+    """Gives each rule and each case its `at`, since plain data has no lines."""
+
+    def locate(body: Any) -> None:
+        if isinstance(body, Entries):
+            body["at"] = f"{file}:{body.line}"
+            for inner in [*body.get("cases", []), *body.get("let", {}).values()]:
+                locate(inner)
+
+    for body in [*document.get("converters", []), *document.get("rewrites", []), *document.get("macros", {}).values()]:
+        locate(body)
+    document["file"] = file
+    return document
+
+
+def _duplicates(pack: list[Document]) -> Iterator[Problem]:
+    first: dict[tuple[str, str], str] = {}
+    for document in pack:
+        for section in _SECTIONS:
+            for entry in document.get(section, []):
+                if section == "converters":
+                    name = f"{entry['op']}` since opset `{entry.get('since', 1)}"
+                else:
+                    name = entry["name"] if section == "rewrites" else entry.partition("(")[0].strip()
+                if (section, name) in first:
+                    message = f"`{name}` is already among this pack's {section}, at {first[section, name]}"
+                    yield Problem(document["file"], entry.line, message)
+                first.setdefault((section, name), f"{document['file']}:{entry.line}")

@@ -1,0 +1,149 @@
+"""Converters: binds an ONNX op's inputs and attributes to names, and runs the case that fits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..graph import Size, Tensor
+from . import signatures
+from .bodies import Body, describe_failures, evaluate
+from .scope import Context, Scope
+from .signatures import Signature
+from .values import Refusal
+
+OUTPUT_COUNT = "output_count"
+SCALARS = (int, float, Size)
+_SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
+
+
+class Choice(NamedTuple):
+    converter: Converter
+    case: Body
+    scope: Scope
+
+    def outputs(self, wanted: Sequence[bool]) -> list[Any]:
+        """The value of each wanted output. The others are None, and cost nothing if `emit` names them."""
+        emit, formals = self.case.entry["emit"], self.converter.newest.outputs
+        names = [formals[min(i, len(formals) - 1)].name for i in range(len(wanted))]
+        if isinstance(emit, dict):
+            given = [evaluate(emit.get(n), self.scope) if w else None for n, w in zip(names, wanted, strict=True)]
+        else:
+            value = evaluate(emit, self.scope)
+            is_several = isinstance(value, list) and (len(formals) > 1 or formals[0].is_variadic)
+            given = [*(value if is_several else [value]), *[None] * len(wanted)][: len(wanted)]
+        for name, is_wanted, value in zip(names, wanted, given, strict=True):
+            if is_wanted and value is None and len(formals) > 1:
+                raise Refusal(f"{self.case.at} does not emit the output `{name}`")
+        return given
+
+
+@dataclass(eq=False)
+class Converter:
+    entry: dict[str, Any]
+    until: int  # the last opset before its pack's next converter for this op
+
+    @property
+    def since(self) -> int:
+        return int(self.entry.get("since", 1))
+
+    @cached_property
+    def body(self) -> Body:
+        return Body(self.entry)
+
+    @cached_property
+    def versions(self) -> list[Signature]:
+        if "inputs" in self.entry:
+            return [signatures.declared(self.entry)]
+        return signatures.versions(self.entry["op"], self.since, self.until)
+
+    @property
+    def newest(self) -> Signature:
+        return self.versions[0]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Every name that the body may read, with the value that it has if the node lacks it."""
+        names: dict[str, Any] = {OUTPUT_COUNT: 1}
+        for version in reversed(self.versions):
+            names |= {self._renamed.get(name.lower(), name): None for name in version.attributes}
+        return names | self.newest.attributes | {p.name: [] if p.is_variadic else None for p in self.newest.inputs}
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        """The inputs that were attributes once, by their name in lower case."""
+        return {p.name.lower(): p.name for p in self.newest.inputs if p.name not in self.newest.attributes}
+
+    def choose(
+        self, context: Context, opset: int, inputs: Sequence[Any], attributes: dict[str, Any], output_count: int
+    ) -> Choice:
+        version = next((version for version in self.versions if version.since <= opset), self.versions[-1])
+        given = self._bind_inputs(version, inputs)
+        names = self.defaults | {OUTPUT_COUNT: output_count}
+        for name, value in (version.attributes | attributes).items():
+            if value is None:
+                continue
+            is_set = value != version.attributes.get(name)
+            if name not in self.newest.attributes and name.lower() in self._renamed:
+                name = self._renamed[name.lower()]
+            (given if is_set else names)[name] = value
+        names |= given
+        self._make_tensors(context, names)
+
+        failed: list[tuple[Body, Any]] = []
+        chosen = self.body.choose(Scope(context, names), failed)
+        if chosen is None:
+            raise Refusal(describe_failures(failed))
+        if unread := [name for name in given if name not in chosen[0].mentioned]:
+            listed = ", ".join(f"`{name}`" for name in unread)
+            unread_note = f"{chosen[0].at} never reads {listed}: handle it, or list it under `ignores`"
+            raise Refusal("; ".join(filter(None, [describe_failures(failed), unread_note])))
+        return Choice(self, *chosen)
+
+    def _bind_inputs(self, version: Signature, inputs: Sequence[Any]) -> dict[str, Any]:
+        formals, newest = version.inputs, self.newest.inputs
+        if formals and formals[-1].is_variadic:
+            rest = list(inputs[len(formals) - 1 :])
+            inputs = [*inputs[: len(formals) - 1], *([rest] if rest else [])]
+        if len(inputs) > len(formals):
+            raise Refusal(f"it has {len(inputs)} inputs, and the op takes at most {len(formals)}")
+        # An input that a later opset renamed goes by its newest name.
+        names = [p.name if p.name in self.defaults else newest[i].name for i, p in enumerate(formals)]
+        return {name: value for name, value in zip(names, inputs, strict=False) if value is not None}
+
+    def _make_tensors(self, context: Context, names: dict[str, Any]) -> None:
+        """Numbers given for an input become a tensor, of the type that the schema ties it to."""
+        formals = self.newest.inputs
+        for formal in formals:
+            value = names[formal.name]
+            if type(value) is Tensor or value is None or any("seq(" in spelling for spelling in formal.types):
+                continue
+            peers = [names[p.name] for p in formals if p.type_variable == formal.type_variable]
+            peers = [x for peer in peers for x in (peer if isinstance(peer, list) else [peer])]
+            only = _SPELLED_TYPES.get(formal.types[0]) if len(formal.types) == 1 else None
+            dtype = only or next((peer.dtype for peer in peers if type(peer) is Tensor), None)
+            items = value if formal.is_variadic else [value]
+            items = [context.tensor(x, dtype) if isinstance(x, (*SCALARS, list)) else x for x in items]
+            names[formal.name] = items if formal.is_variadic else items[0]
+
+
+def choose(
+    converters: Sequence[Converter],
+    context: Context,
+    opset: int,
+    inputs: Sequence[Any],
+    attributes: dict[str, Any],
+    output_count: int,
+) -> Choice:
+    """The first converter, latest pack first, that takes the node."""
+    reasons = []
+    for converter in converters:
+        try:
+            return converter.choose(context, opset, inputs, attributes, output_count)
+        except Refusal as refusal:
+            if len(converters) == 1:
+                raise
+            reasons.append(str(refusal))
+    raise Refusal("; ".join(reasons))

@@ -1,0 +1,112 @@
+"""Reads a YAML file into plain data that remembers its lines."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+MOST_VALUES = 200_000
+DEEPEST_NESTING = 50
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf": 1e999, "-.inf": -1e999}
+_INTEGER = re.compile(r"[-+]?\d{1,30}")
+_FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_PLAIN_TAGS = re.compile(r"tag:yaml.org,2002:(str|seq|map|int|float|bool|null)")
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+
+class Text(str):
+    line: int
+
+
+class Items(list[Any]):
+    line: int
+
+
+class Entries(dict[str, Any]):
+    line: int
+
+
+class _Unreadable(Exception):
+    pass
+
+
+class _Reader:
+    def __init__(self, file: str, problems: list[Problem]) -> None:
+        self.file, self.problems, self.values_left = file, problems, MOST_VALUES
+
+    def read(self, node: yaml.Node, depth: int) -> Any:
+        line = node.start_mark.line + 1
+        self.values_left -= 1
+        if self.values_left < 0 or depth > DEEPEST_NESTING:
+            limit = f"{MOST_VALUES:,} values, {DEEPEST_NESTING} deep"
+            raise _Unreadable(Problem(self.file, line, f"with its aliases expanded, the file exceeds {limit}"))
+        if node.tag and not _PLAIN_TAGS.fullmatch(node.tag):
+            raise _Unreadable(Problem(self.file, line, f"the tag `{node.tag}` is not allowed in a rule file"))
+        value: Text | Items | Entries
+        if isinstance(node, yaml.MappingNode):
+            value = self._mapping(node, depth)
+        elif isinstance(node, yaml.SequenceNode):
+            value = Items(self.read(item, depth + 1) for item in _rejoined(node))
+        elif not node.style and node.value.lower() in _WORDS:  # type: ignore[attr-defined]
+            return _WORDS[node.value.lower()]
+        elif not node.style and (_INTEGER.fullmatch(node.value) or _FLOAT.fullmatch(node.value)):  # type: ignore[attr-defined]
+            return int(node.value) if _INTEGER.fullmatch(node.value) else float(node.value)
+        else:
+            value = Text(node.value)
+            line += node.style in ("|", ">")  # type: ignore[attr-defined]
+        value.line = line
+        return value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> Entries:
+        entries = Entries()
+        for key_node, value_node in node.value:
+            key = Text(key_node.value)
+            key.line = key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise _Unreadable(Problem(self.file, key.line, "a key must be text; put it in quotes"))
+            if key in entries:
+                self.problems.append(Problem(self.file, key.line, f"duplicate key `{key}`; remove or rename one"))
+            entries[key] = self.read(value_node, depth + 1)
+        return entries
+
+
+def _rejoined(sequence: yaml.SequenceNode) -> list[yaml.Node]:
+    """In `[max(a, b) > 1]` YAML sees two items, and the author one."""
+    items: list[yaml.Node] = []
+    for item in sequence.value:
+        last = items[-1] if items and sequence.flow_style else None
+        is_open = isinstance(last, yaml.ScalarNode) and last.value.count("(") > last.value.count(")")
+        if last and is_open and isinstance(item, yaml.ScalarNode):
+            text = repr(item.value) if item.style else item.value
+            items[-1] = yaml.ScalarNode(last.tag, f"{last.value}, {text}", last.start_mark)
+        else:
+            items.append(item)
+    return items
+
+
+def read_document(path: Path, file: str, problems: list[Problem]) -> Any:
+    """The file's data, with YAML 1.2's scalars: `1e-5` is a number, and `no` is text. None if it is unreadable."""
+    try:
+        # The C loader would overflow its stack on deep nesting, where this one raises.
+        root = yaml.compose(path.read_bytes(), Loader=yaml.BaseLoader)
+        return Entries() if root is None else _Reader(file, problems).read(root, 0)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "an expression with `: `, or that starts with `[`, `*` or a quote, needs quotes or `|`"
+        problems.append(Problem(file, line, f"this is not valid YAML: {error.problem} ({hint})"))
+    except yaml.YAMLError as error:
+        problems.append(Problem(file, 1, f"this is not UTF-8 text: {' '.join(str(error).split())}"))
+    except RecursionError:
+        problems.append(Problem(file, 1, f"the file nests more than {DEEPEST_NESTING} deep"))
+    except _Unreadable as error:
+        problems.append(error.args[0])
+    return None

@@ -1,0 +1,238 @@
+"""Checks every expression of a rule set: its syntax, its names, and the arguments of its calls."""
+
+import ast
+import inspect
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from ..errors import nearest
+from ..graph import NUMPY_TYPES
+from . import signatures, syntax
+from .bodies import as_list, bound_by, is_heading
+from .converters import OUTPUT_COUNT, Converter
+from .documents import Problem
+from .functions import FUNCTIONS
+from .rules import Rules
+from .scope import CONSTANTS
+from .table import OpSpec
+
+_OP_EXPRESSIONS = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds")
+_OP_EXPRESSIONS_AFTER = ("version", "index_limit", "means")
+_CONTROL_FUNCTIONS = {"branch": ["condition", "then", "otherwise"], "loop": ["condition", "body", "state"]}
+
+
+class Parameters(NamedTuple):
+    positional: list[str]
+    required: list[str]
+    keywords: Collection[str] = ()
+    takes_more: bool = False
+
+
+class Linter:
+    def __init__(self, rules: Rules) -> None:
+        self.rules, self.file, self.line = rules, "", 1
+        self.found: list[Problem] = []
+        self.callables = {name: _of_function(function) for name, function in FUNCTIONS.items()}
+        self.callables |= {name: Parameters(names, names) for name, names in _CONTROL_FUNCTIONS.items()}
+        self.callables |= {name: _of_op(spec) for name, spec in rules.ops.items()}
+        for op, (converter, *_) in rules.converters.items():
+            if converter.versions:
+                self.callables[op if "." in op else f"onnx.{op}"] = _of_converter(converter)
+
+    def problems(self) -> list[Problem]:
+        documents = [document for pack in self.rules.packs for document in pack]
+        for document in documents:
+            self.file = document["file"]
+            for heading in document.get("macros", {}):
+                if parsed := self._heading(heading):
+                    self.callables[parsed[0]] = _of_heading(parsed[1])
+        converters = {id(c.entry): c for by_op in self.rules.converters.values() for c in by_op}
+        for document in documents:
+            self.file = document["file"]
+            for heading, definition in document.get("macros", {}).items():
+                self._function(heading, definition, set())
+            for entry in document.get("converters", []):
+                self._converter(converters[id(entry)])
+            for entry in document.get("rewrites", []):
+                self._rewrite(entry)
+            for name, entry in document.get("ops", {}).items():
+                self._op(name, entry)
+        return self.found
+
+    def _report(self, where: Any, message: str, lines_down: int = 0) -> None:
+        self.found.append(Problem(self.file, getattr(where, "line", self.line) + lines_down, message))
+
+    def _among(self, words: Iterable[Any], allowed: Collection[str], what: str) -> None:
+        for word in words:
+            if word not in allowed:
+                self._report(word, f"unknown {what} `{word}`{nearest(str(word), allowed)}")
+
+    def _converter(self, converter: Converter) -> None:
+        entry = converter.entry
+        if not converter.versions:
+            hint = nearest(entry["op"], signatures.known_ops()) or "; a private op declares its `inputs` and `outputs`"
+            self._report(entry["op"], f"unknown op `{entry['op']}`{hint}")
+            return
+        self._body(entry, set(converter.defaults), [output.name for output in converter.newest.outputs])
+
+    def _rewrite(self, entry: dict[str, Any]) -> None:
+        bound = []
+        for pattern in as_list(entry["match"]):
+            if tree := self._parsed(pattern):
+                names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+                called = {syntax.dotted_name(node.func) or "" for node in ast.walk(tree) if isinstance(node, ast.Call)}
+                self.line = pattern.line
+                self._among(called, [*self.rules.ops, *self.rules.traits], "op or trait")
+                for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+                    if (name := syntax.dotted_name(call.func)) in self.rules.ops:
+                        self._arguments(call, name or "", pattern)
+                bound.append(names - set(self.rules.ops))
+        if bound:
+            self._body(entry, set.union(*bound) | {"result"})
+
+    def _op(self, name: Any, own: dict[str, Any]) -> None:
+        spec, self.line = self.rules.ops[name], name.line
+        self._among(own.get("traits", []), self.rules.traits, "trait")
+        self._among(own.get("types", []), NUMPY_TYPES, "type")
+        self._among(spec.operands.values(), [*NUMPY_TYPES, "T", "index", "state", "any"], "operand type")
+        names = {*spec.operands, *spec.options, "T"}
+        self._among(own.get("defaults", {}), spec.operands, "operand")
+        self._among(own.get("fields", {}), spec.options, "option")
+        for role in ("follows", "axis", "per_axis", "regroups", "permutes"):
+            self._among(as_list(spec.layout.get(role)), names, "operand or option")
+        if not {"shape", "shapes", "means"} & set(spec.entry):
+            self._report(name, f"`{name}` needs a `shape`, or a trait or `means` that gives it one")
+        inherited = [key for key in spec.entry if key not in own]
+        for key in (*_OP_EXPRESSIONS, *_OP_EXPRESSIONS_AFTER):
+            for value in as_list(spec.entry.get(key)) if key == "requires" else [spec.entry.get(key)]:
+                # What a trait gives is reported at the op, which is in this file.
+                text = str(syntax.source_of(value)) if key in inherited else value
+                self._expression(text, names | {"result"} if key in _OP_EXPRESSIONS_AFTER else names)
+        for value in [*spec.entry["defaults"].values(), spec.layout.get("when")]:
+            self._expression(value, names)
+
+    def _body(self, entry: dict[str, Any], outer: set[str], outputs: Collection[str] = ()) -> None:
+        self.line = getattr(entry, "line", self.line)
+        names = set(outer)
+        lets = {}
+        for key, value in entry.get("let", {}).items():
+            try:
+                names.update(bound_by(key))
+                lets[key] = value
+            except syntax.BadSyntax as error:
+                self._report(key, str(error))
+        for key, value in lets.items():
+            if is_heading(key):
+                self._function(key, value, names)
+            else:
+                self._definition(value, names - set(bound_by(key)))
+        self._among(as_list(entry.get("ignores")), outer, "input or attribute")
+        emit = entry.get("emit")
+        if isinstance(emit, dict):
+            self._among(emit, outputs, "output")
+        emitted = emit.values() if isinstance(emit, dict) else [emit]
+        for value in [*as_list(entry.get("when")), *as_list(entry.get("requires")), *emitted]:
+            self._expression(value, names)
+        for case in entry.get("cases", []):
+            self._body(case, names, outputs)
+
+    def _definition(self, definition: Any, names: set[str]) -> None:
+        if isinstance(definition, dict):
+            self._body(definition, names)
+        else:
+            self._expression(definition, names)
+
+    def _heading(self, heading: str) -> tuple[str, ast.arguments] | None:
+        try:
+            parsed = syntax.parse_heading(heading)
+            syntax.check(parsed[1])
+        except syntax.BadSyntax as error:
+            self._report(heading, str(error))
+            return None
+        return parsed
+
+    def _function(self, heading: str, definition: Any, outer: set[str]) -> None:
+        if parsed := self._heading(heading):
+            self._definition(definition, outer | _parameter_names(parsed[1]))
+
+    def _parsed(self, value: Any) -> ast.expr | None:
+        try:
+            tree = syntax.parse(syntax.source_of(value))
+            syntax.check(tree)
+        except syntax.BadSyntax as error:
+            self._report(value, str(error))
+            return None
+        return tree
+
+    def _expression(self, value: Any, names: set[str]) -> None:
+        if tree := self._parsed(value):
+            try:
+                self._names(tree, names, value)
+            except syntax.BadSyntax as error:
+                self._report(value, str(error))
+
+    def _names(self, node: ast.AST, names: set[str], where: Any) -> None:
+        children = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.Name(id=name) if name not in {*names, *CONSTANTS, *self.rules.macros, *self.rules.ops}:
+                self._report(where, f"unknown name `{name}`{nearest(name, names)}", node.lineno - 1)
+            case ast.Lambda(args=parameters):
+                names = names | _parameter_names(parameters)
+            case ast.ListComp(elt=element, generators=loops) | ast.GeneratorExp(elt=element, generators=loops):
+                for loop in loops:
+                    self._names(loop.iter, names, where)
+                    names = names | set(syntax.target_names(loop.target))
+                children = [element, *(test for loop in loops for test in loop.ifs)]
+            case ast.Call():
+                children.remove(node.func)
+                name = syntax.dotted_name(node.func) or ""
+                if name not in names and name not in self.callables:
+                    hint = nearest(name, self.callables)
+                    self._report(where, f"unknown function, macro or op `{name}`{hint}", node.lineno - 1)
+                elif name not in names:
+                    self._arguments(node, name, where)
+        for child in children:
+            self._names(child, names, where)
+
+    def _arguments(self, call: ast.Call, name: str, where: Any) -> None:
+        wanted = self.callables[name]
+        usage = f"{name}({', '.join([*wanted.positional, *['...'] * wanted.takes_more])})"
+        allowed = [*wanted.positional, *wanted.keywords]
+        keywords = [keyword.arg for keyword in call.keywords]
+        count = sum(not isinstance(argument, ast.Starred) for argument in call.args)
+        messages = [f"`{name}` has no `{k}`{nearest(k, allowed)}" for k in keywords if k and k not in allowed]
+        if count > len(wanted.positional) and not wanted.takes_more:
+            messages.append(f"too many arguments: `{usage}` takes {len(wanted.positional)}, not {count}")
+        if count == len(call.args) and None not in keywords and not messages:
+            given = [*wanted.positional[:count], *keywords]
+            messages += [f"`{usage}` needs `{missing}`" for missing in wanted.required if missing not in given]
+        for message in messages:
+            self._report(where, message, call.lineno - 1)
+
+
+def _parameter_names(parameters: ast.arguments) -> set[str]:
+    return {parameter.arg for parameter in (*parameters.args, parameters.vararg) if parameter}
+
+
+def _of_heading(parameters: ast.arguments) -> Parameters:
+    names = [parameter.arg for parameter in parameters.args]
+    return Parameters(names, names[: len(names) - len(parameters.defaults)], (), parameters.vararg is not None)
+
+
+def _of_function(function: Any) -> Parameters:
+    _, *parameters = inspect.signature(function).parameters.values()
+    plain = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
+    return Parameters([p.name for p in plain], [p.name for p in plain if p.default is p.empty], (), plain != parameters)
+
+
+def _of_op(spec: OpSpec) -> Parameters:
+    required = [name for name in spec.operands if name not in spec.entry["defaults"] and name != spec.variadic]
+    required += [name for name, default in spec.options.items() if default is None]
+    return Parameters(list(spec.operands), required, spec.options, spec.variadic is not None)
+
+
+def _of_converter(converter: Converter) -> Parameters:
+    inputs = converter.newest.inputs
+    required = [formal.name for formal in inputs if not formal.is_optional and not formal.is_variadic]
+    keywords = [*converter.newest.attributes, OUTPUT_COUNT]
+    return Parameters([formal.name for formal in inputs], required, keywords, any(p.is_variadic for p in inputs))

@@ -1,0 +1,80 @@
+"""A set of rules: the checked documents of some packs, layered in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from .bodies import Body
+from .converters import Converter
+from .signatures import NEWEST
+from .table import OpSpec
+
+Document = dict[str, Any]
+
+
+class Rules:
+    def __init__(self, packs: list[list[Document]]) -> None:
+        self.packs = packs
+        self._by_opset: dict[tuple[str, int], list[Converter]] = {}
+
+    def _documents(self) -> Iterator[Document]:
+        return (document for pack in self.packs for document in pack)
+
+    def _merged(self, section: str) -> dict[str, Any]:
+        """A later pack's fields replace those of an earlier entry with the same name."""
+        merged: dict[str, Any] = {}
+        for document in self._documents():
+            for name, entry in document.get(section, {}).items():
+                merged[name] = merged.get(name, {}) | entry
+        return merged
+
+    @cached_property
+    def traits(self) -> dict[str, dict[str, Any]]:
+        return self._merged("traits")
+
+    @cached_property
+    def ops(self) -> dict[str, OpSpec]:
+        return {name: OpSpec.build(name, entry, self.traits) for name, entry in self._merged("ops").items()}
+
+    @cached_property
+    def operators(self) -> dict[str, dict[str, str]]:
+        return self._merged("operators")
+
+    @cached_property
+    def targets(self) -> dict[str, dict[str, Any]]:
+        return self._merged("targets")
+
+    @cached_property
+    def macros(self) -> dict[str, tuple[str, Any]]:
+        """Name to heading and definition."""
+        entries = (entry for document in self._documents() for entry in document.get("macros", {}).items())
+        return {heading.partition("(")[0].strip(): (heading, definition) for heading, definition in entries}
+
+    @cached_property
+    def rewrites(self) -> list[Body]:
+        """In the order in which they are tried: latest pack first, then as written."""
+        named: dict[str, dict[str, Any]] = {}
+        for pack in reversed(self.packs):
+            for entry in (entry for document in pack for entry in document.get("rewrites", [])):
+                named.setdefault(entry["name"], entry)
+        return [Body(entry) for entry in named.values()]
+
+    @cached_property
+    def converters(self) -> dict[str, list[Converter]]:
+        """By op, latest pack first."""
+        converters: dict[str, list[Converter]] = {}
+        for pack in reversed(self.packs):
+            entries = [entry for document in pack for entry in document.get("converters", [])]
+            until: dict[str, int] = {}
+            for entry in sorted(entries, key=lambda entry: -entry.get("since", 1)):
+                converter = Converter(entry, until.get(entry["op"], NEWEST))
+                converters.setdefault(entry["op"], []).append(converter)
+                until[entry["op"]] = converter.since - 1
+        return converters
+
+    def converters_for(self, op: str, opset: int = NEWEST) -> list[Converter]:
+        if (op, opset) not in self._by_opset:
+            self._by_opset[op, opset] = [c for c in self.converters.get(op, []) if c.since <= opset <= c.until]
+        return self._by_opset[op, opset]

@@ -1,0 +1,87 @@
+"""Parses expressions, and refuses all of Python's syntax that the rule language does not have."""
+
+import ast
+from functools import cache
+from typing import Any
+
+SYMBOLS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=",
+    ast.Gt: ">", ast.GtE: ">=", ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not",
+}  # fmt: skip
+_ALLOWED = {
+    *SYMBOLS, ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Starred, ast.BinOp, ast.UnaryOp, ast.USub, ast.Not,
+    ast.Invert, ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.IfExp, ast.Call, ast.keyword, ast.Attribute,
+    ast.Subscript, ast.Slice, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.Lambda, ast.arguments, ast.arg,
+    ast.Load, ast.Store,
+}  # fmt: skip
+LONGEST_EXPRESSION = 10_000
+DEEPEST_NESTING = 100
+
+
+class BadSyntax(Exception):
+    pass
+
+
+def source_of(value: Any) -> str:
+    """The expression that a YAML value spells: YAML may have taken it for a number or a list."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(source_of, value))}]"
+    return value.strip() if isinstance(value, str) else repr(value)
+
+
+@cache
+def parse(text: str) -> ast.expr:
+    if len(text) > LONGEST_EXPRESSION:
+        raise BadSyntax(f"an expression may have at most {LONGEST_EXPRESSION} characters")
+    try:
+        # The brackets let an expression run over several lines.
+        return ast.parse(f"({text}\n)", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise BadSyntax(f"this is not an expression: {getattr(error, 'msg', error)}") from None
+
+
+@cache
+def parse_heading(text: str) -> tuple[str, ast.arguments]:
+    """The name and the parameters of a heading like `pad(x, before, after=0)`."""
+    name, _, rest = text.partition("(")
+    function = parse(f"lambda {rest.rstrip().removesuffix(')')}: 0")
+    if not (name.strip().isidentifier() and rest.rstrip().endswith(")") and isinstance(function, ast.Lambda)):
+        raise BadSyntax("a heading looks like `name(x, y)`")
+    return name.strip(), function.args
+
+
+def dotted_name(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Attribute):
+        owner = dotted_name(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def target_names(node: ast.expr) -> list[str]:
+    """The names that `a` or `a, (b, c)` binds."""
+    if isinstance(node, ast.Tuple | ast.List):
+        return [name for element in node.elts for name in target_names(element)]
+    if not isinstance(node, ast.Name):
+        raise BadSyntax(f"`{ast.unparse(node)}` is not a name")
+    return [node.id]
+
+
+def check(node: ast.AST, depth: int = 0) -> None:
+    """Raises BadSyntax unless all of `node` is on the whitelist."""
+    if depth > DEEPEST_NESTING:
+        raise BadSyntax(f"an expression may nest at most {DEEPEST_NESTING} deep")
+    match node:
+        case _ if type(node) not in _ALLOWED:
+            raise BadSyntax(f"Python's {type(node).__name__} syntax is not part of the rule language")
+        case ast.Constant(value=value) if not isinstance(value, int | float | str | None):
+            raise BadSyntax(f"`{ast.unparse(node)}` is not a value of the rule language")
+        case ast.Attribute():
+            raise BadSyntax(f"`{ast.unparse(node)}` is not allowed: a dot only names an op, as in `onnx.Add(a, b)`")
+        case ast.Call(func=function) if dotted_name(function) is None:
+            raise BadSyntax(f"`{ast.unparse(function)}` cannot be called: only functions, macros and ops can")
+        case ast.arguments() if node.kwonlyargs or node.kwarg or node.posonlyargs:
+            raise BadSyntax("parameters are plain names, names with defaults, and one `*rest`")
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(node, ast.Call) and child is node.func):
+            check(child, depth + 1)
