@@ -1,19 +1,18 @@
 """Reads the samples that `--data` names, one at a time, and writes arrays as .npz."""
 
 import contextlib
-import difflib
 import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from ..errors import ModelError
+from ..errors import ModelError, nearest
 from ..graph import Array, Shape, Size
 
 Inputs: TypeAlias = Mapping[str, tuple[np.dtype[Any], Shape]]
@@ -29,6 +28,7 @@ _DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError,
 class Sample(NamedTuple):
     feeds: dict[str, Array]
     expected: dict[str, Array]
+    is_given: bool = False  # the user stated expected results
 
 
 def read_samples(path: Path, inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
@@ -37,9 +37,22 @@ def read_samples(path: Path, inputs: Inputs, outputs: Outputs) -> Iterator[Sampl
         files = _files_in(path) if path.is_dir() else [path]
     for file in files:
         with _blaming(file):
-            for feeds, expected in _read_file(file, inputs, outputs):
-                _check_shapes(feeds, inputs)
-                yield Sample({name: _cast(name, feeds[name], dtype) for name, (dtype, _) in inputs.items()}, expected)
+            yield from (_checked(sample, inputs) for sample in _read_file(file, inputs, outputs))
+
+
+def checked_samples(samples: Iterable[Mapping[str, Any]], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
+    """Samples that are given in memory, each as arrays by name."""
+    for arrays in samples:
+        _check_names(list(arrays), inputs, outputs)
+        expected = {name: np.asarray(array) for name, array in arrays.items() if name not in inputs}
+        yield _checked(Sample({name: np.asarray(arrays[name]) for name in inputs}, expected), inputs)
+
+
+def _checked(sample: Sample, inputs: Inputs) -> Sample:
+    _check_shapes(sample.feeds, inputs)
+    return Sample(
+        {name: _cast(name, sample.feeds[name], dtype) for name, (dtype, _) in inputs.items()}, sample.expected
+    )
 
 
 def write_arrays(file: Path | IO[bytes], arrays: Mapping[str, Array]) -> None:
@@ -126,9 +139,8 @@ def _check_names(names: list[str], inputs: Inputs, outputs: Outputs) -> None:
     choices = f"the inputs are {', '.join(inputs) or 'none'} and the outputs are {', '.join(outputs)}"
     for name in names:
         if name not in inputs and name not in outputs:
-            nearest = difflib.get_close_matches(name, [other for other in (*inputs, *outputs) if other not in names])
-            hint = f"did you mean {nearest[0]}?" if nearest else choices
-            raise ModelError(f"the model has no input or output named {name}; {hint}")
+            hint = nearest(name, [other for other in (*inputs, *outputs) if other not in names]) or f"; {choices}"
+            raise ModelError(f"the model has no input or output named {name}{hint}")
     if missing := [name for name in inputs if name not in names]:
         raise ModelError(f"it has no array for the input {', '.join(missing)}")
 

@@ -107,6 +107,7 @@ ops:
     fields: {to: result}
     types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, bool]
     dtype: to
+    unchanged_when: T == to
     on_sizes: x != 0 if to == 'bool' else x
     version: |
       5 if any([t in ['f16', 'f64'] for t in [T, to]]) else 4 if 'u16' in [T, to] else
@@ -121,7 +122,7 @@ ops:
       shape(x) if bits(T) == bits(to) else
       shape(x)[:-1] if bits(T) < bits(to) else [*shape(x), bits(T) // bits(to)]
   DEQUANTIZE:
-    traits: [unary]
+    traits: [unary, unpacks]
     types: [f16, i8, u8]
     dtype: "'f32'"
     version: 5 if per_channel(x) else 3 if T == 'f16' else 2 if T == 'i8' else 1

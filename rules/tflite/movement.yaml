@@ -5,6 +5,7 @@ ops:
     operands: {x: T, target: i32}
     types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, u64, bool]
     shape: reshaped(x, flat(target))
+    unchanged_when: known(target) and reshaped(x, flat(target)) == shape(x)
     layout: {regroups: target, when: known(target)}
   EXPAND_DIMS:
     traits: [moves_data, cheap]
@@ -21,6 +22,7 @@ ops:
     operands: {x: T, perm: i32}
     requires: sorted(flat(perm)) == range(rank(x))
     shape: pick(shape(x), flat(perm))
+    unchanged_when: flat(perm) == range(rank(x))
     layout: {permutes: perm}
     max_rank: 6
     version: 6 if rank(x) > 5 else 5 if T == 'i16' else 4 if rank(x) > 4 else by_type(T, bool=3, i8=2)
@@ -33,6 +35,7 @@ ops:
     shape: |
       [sum(sizes) if i == axis % rank(parts[0]) else same(*sizes)
        for i, sizes in enumerate(zip(*[shape(part) for part in parts]))]
+    unchanged_when: len(parts) == 1
     layout: {follows: [parts], axis: axis}
     max_rank: 6
     version: by_type(T, i16=3, i8=2)
@@ -52,6 +55,7 @@ ops:
     shape: |
       [whole - first if surely(length == -1) else length
        for whole, first, length in zip(shape(x), values(begin), values(size))]
+    unchanged_when: values(size) == shape(x)
     layout: {follows: [x], per_axis: [begin, size]}
     max_rank: 5
     version: 5 if rank(x) > 4 else by_type(T, i16=4, i8=2)
@@ -71,6 +75,7 @@ ops:
     operands: {x: T, pads: i32}
     types: [f32, i32, i64]
     shape: padded_shape(x, pads)
+    unchanged_when: not any(flat(pads))
     bounds: "[min(bounds(x)[0], 0), max(bounds(x)[1], 0)]"
     layout: {follows: [x], per_axis: [pads]}
     max_rank: 5
@@ -80,6 +85,7 @@ ops:
     operands: {x: T, pads: i32, value: T}
     types: [f32, i32, i64]
     shape: padded_shape(x, pads)
+    unchanged_when: not any(flat(pads))
     layout: {follows: [x], per_axis: [pads]}
     max_rank: 5
     version: 4 if rank(x) > 4 else 1
@@ -90,17 +96,20 @@ ops:
     types: [f32, i32, i64]
     table: MirrorPadOptions
     shape: padded_shape(x, pads)
+    unchanged_when: not any(flat(pads))
     layout: {follows: [x], per_axis: [pads]}
   TILE:
     traits: [moves_data, repeats]
     operands: {x: T, multiples: i32}
     types: [f32, i32, i64, bool]
     shape: "[size * times for size, times in zip(shape(x), values(multiples))]"
+    unchanged_when: values(multiples) == [1] * rank(x)
     layout: {follows: [x], per_axis: [multiples]}
   BROADCAST_TO:
     traits: [moves_data, repeats]
     operands: {x: T, target: i32}
     shape: values(target)
+    unchanged_when: values(target) == shape(x)
     layout: {follows: [x], per_axis: [target]}
     max_rank: 8
     version: 3 if T in ['i8', 'i16'] else 2

@@ -3,8 +3,8 @@ ops:
   SUM: {traits: [reduces], types: [f32, i32, i64]}
   MEAN: {traits: [reduces], types: [f32, i32, i64]}  # integers are rounded toward zero
   REDUCE_PROD: {traits: [reduces], types: [f32, i32, i64]}
-  REDUCE_MAX: {traits: [reduces, ordered], types: [f32, i32, i64]}
-  REDUCE_MIN: {traits: [reduces, ordered], types: [f32, i32, i64]}
+  REDUCE_MAX: {traits: [reduces, selects, ordered], types: [f32, i32, i64]}
+  REDUCE_MIN: {traits: [reduces, selects, ordered], types: [f32, i32, i64]}
   REDUCE_ANY: {traits: [reduces], types: [bool]}
   REDUCE_ALL: {traits: [reduces], types: [bool]}
   ARG_MAX: {traits: [finds_index, ordered, jumps], table: ArgMaxOptions}
@@ -17,7 +17,7 @@ ops:
     shape: shape(x)
     layout: {follows: [x], axis: axis}
   TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
-    traits: [ordered, jumps]
+    traits: [selects, ordered, jumps]
     operands: {x: T, k: i32}
     types: [f32, i32, i64]
     shapes: "[[*shape(x)[:-1], flat(k)[0]]] * 2"

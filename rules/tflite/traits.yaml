@@ -24,11 +24,16 @@ traits:
     options: {keep_dims: false}
     table: ReducerOptions
     shape: reduced_shape(x, axes, keep_dims)
+    unchanged_when: count(axes) == 0
     layout: {follows: [x], axis: axes, when: keep_dims and rank(x) > 0}
     max_rank: 6
   moves_data:
     about: Only copies elements of its T operands, so it carries sizes, bounds and stored forms along.
     types: [f32, i32, i64, bool, i8, u8, i16]
+  selects:
+    about: Its first result holds only values of its T operands.
+  unpacks:
+    about: Expands what was stored small, so it is never folded.
   repeats:
     about: Can make a large tensor from a small one, so a large result is not folded.
   cheap:

@@ -1,0 +1,182 @@
+"""Reads ONNX models. Large weights stay in their files, which are mapped."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ..errors import ModelError
+from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Deferred, Tensor
+
+_MAPPED_FROM = 2**14  # bytes
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
+_NARROW_INTEGERS = {"INT4": "i8", "UINT4": "u8", "INT2": "i8", "UINT2": "u8"}
+
+
+def type_name(element_type: int) -> str:
+    """An ONNX element type under convkit's name, or under its own in lower case if convkit has none."""
+    if element_type not in onnx.TensorProto.DataType.values() or element_type == onnx.TensorProto.UNDEFINED:
+        raise ModelError(f"the model uses the unknown element type {element_type}")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    return TYPE_NAMES.get(dtype) or onnx.TensorProto.DataType.Name(element_type).lower()
+
+
+def working_type(declared: str) -> str:
+    """The type that values of an ONNX type are computed in. Every kind of float is float32."""
+    if declared in ("string", "c64", "complex128"):
+        raise ModelError(f"tensors of type {declared} are not supported")
+    if "float" in declared or declared[0] == "f":
+        return "f32"
+    return _NARROW_INTEGERS.get(declared.upper(), declared)
+
+
+@dataclass(eq=False)
+class Model:
+    proto: onnx.ModelProto
+    folder: Path | None = None  # where the locations of external data start
+    own_file: Path | None = None
+    _maps: dict[str, mmap.mmap] = field(default_factory=dict)
+
+    def array(self, proto: onnx.TensorProto) -> Array:
+        """The tensor's elements, in the type that it declares."""
+        try:
+            if proto.data_location != onnx.TensorProto.EXTERNAL:
+                return onnx.numpy_helper.to_array(proto)
+            place = {entry.key: entry.value for entry in proto.external_data}
+            file, offset = self._mapped(place.get("location", "")), int(place.get("offset", 0))
+            raw = memoryview(file)[offset : offset + int(place.get("length", len(file)))]
+            dtype = NUMPY_TYPES.get(type_name(proto.data_type))
+            if dtype is None:
+                inline = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(raw))
+                return onnx.numpy_helper.to_array(inline)
+            count = math.prod(proto.dims)
+            if len(raw) < count * dtype.itemsize or offset < 0:
+                raise ValueError(f"it has only {len(raw)} bytes")
+            return np.frombuffer(file, dtype, count, offset).reshape(proto.dims)
+        except (ValueError, TypeError) as error:
+            shape = list(proto.dims)
+            raise ModelError(f"the data of `{proto.name}` does not fit its shape {shape}: {error}") from None
+
+    def tensor(self, proto: onnx.TensorProto) -> Tensor:
+        declared = type_name(proto.data_type)
+        dtype, array = working_type(declared), self.array(proto)
+        if dtype == declared:
+            return Tensor.of(array)
+
+        def widened() -> Array:
+            with np.errstate(over="ignore"):
+                return array.astype(NUMPY_TYPES[dtype])
+
+        if array.nbytes < _MAPPED_FROM // 8:
+            return Tensor(dtype, array.shape, widened(), declared=declared)
+        packed = (Tensor.of(array),) if declared == "f16" else ()
+        return Tensor(dtype, array.shape, Deferred(widened, 1), declared=declared, packed=packed)
+
+    def sparse_tensor(self, proto: onnx.SparseTensorProto) -> Tensor:
+        values, indices = self.tensor(proto.values).data, self.array(proto.indices)
+        try:
+            dense = np.zeros(proto.dims, values.dtype)
+            dense[np.unravel_index(indices, proto.dims) if indices.ndim == 1 else tuple(indices.T)] = values
+        except (ValueError, IndexError, MemoryError) as error:
+            raise ModelError(f"the sparse tensor `{proto.values.name}` cannot be read: {error}") from None
+        return Tensor.of(dense)
+
+    def _mapped(self, location: str) -> mmap.mmap:
+        if location not in self._maps:
+            if self.folder is None:
+                raise ModelError(f"the weights are in {location}; pass the model's path, so that they can be found")
+            path = self.folder / location
+            # A model hub's cache links both the model and its data into one other folder.
+            homes = [self.folder.resolve(), *([self.own_file.resolve().parent] if self.own_file else [])]
+            if not any(path.resolve().is_relative_to(home) for home in homes):
+                raise ModelError(f"the external data {location} lies outside the model's folder")
+            self._maps[location] = _map(path, "the model's external data")
+        return self._maps[location]
+
+
+def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+    if isinstance(source, onnx.ModelProto):
+        model, name = Model(source), "the model"
+    else:
+        path = Path(source)
+        file, name = _map(path, "the model"), str(path)
+        if file[:24] == b"version https://git-lfs.":
+            raise ModelError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
+        if file[4:8] == b"TFL3" or file[:4] == b"PK\3\4":
+            raise ModelError(f"{path} is {'a TFLite file' if file[0] != 80 else 'a zip archive'}, not an ONNX model")
+        try:
+            model = Model(_parse_without_weights(file, path.name), path.parent, path, {path.name: file})
+        except (DecodeError, IndexError):
+            raise ModelError(f"{path} is cut short, or is not an ONNX model") from None
+    if not model.proto.graph.output or not model.proto.opset_import:
+        raise ModelError(f"{name} has no {'opset' if model.proto.graph.output else 'graph with outputs'}")
+    return model
+
+
+def _map(path: Path, what: str) -> mmap.mmap:
+    try:
+        with path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ModelError(f"{what} {path} cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise ModelError(f"{what} {path} is empty") from None
+
+
+def _parse_without_weights(file: mmap.mmap, name: str) -> onnx.ModelProto:
+    """Parses the model, but turns each large initializer into external data that points back into its own file."""
+    model = onnx.ModelProto()
+    for number, start, content, end in _fields(file, 0, len(file)):
+        if number != _GRAPH:
+            model.MergeFromString(file[start:end])
+            continue
+        parsed_to = content
+        for number, start, content, stop in _fields(file, parsed_to, end):
+            if number != _INITIALIZER or stop - content < _MAPPED_FROM:
+                continue
+            for number, raw_start, raw, raw_end in _fields(file, content, stop):
+                if number == _RAW_DATA:
+                    model.graph.MergeFromString(file[parsed_to:start])
+                    tensor = model.graph.initializer.add()
+                    tensor.MergeFromString(file[content:raw_start] + file[raw_end:stop])
+                    tensor.data_location = onnx.TensorProto.EXTERNAL
+                    del tensor.external_data[:]
+                    for key, value in {"location": name, "offset": raw, "length": raw_end - raw}.items():
+                        tensor.external_data.add(key=key, value=str(value))
+                    parsed_to = stop
+                    break
+        model.graph.MergeFromString(file[parsed_to:end])
+    return model
+
+
+def _fields(file: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each protobuf field's number, where it starts, where its content starts, and where it ends."""
+    while position < end:
+        tag, content = _varint(file, position)
+        if tag & 7 == 2:
+            length, content = _varint(file, content)
+            stop = content + length
+        else:
+            stop = _varint(file, content)[1] if tag & 7 == 0 else content + {1: 8, 5: 4}.get(tag & 7, end)
+        if stop > end:
+            raise DecodeError
+        yield tag >> 3 if tag & 7 == 2 else 0, position, content, stop
+        position = stop
+
+
+def _varint(file: mmap.mmap, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = file[position]
+        value, position = value | (byte & 127) << shift, position + 1
+        if byte < 128:
+            return value, position
+    raise DecodeError

@@ -1,0 +1,131 @@
+"""Works out an op at conversion time, when its operands are constants or sizes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..execute import KERNELS, run_op
+from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Deferred, Op, Size, Tensor, Undecided
+from ..language import OpSpec
+from ..language.bodies import evaluate
+from ..language.scope import Scope
+from ..language.values import Refusal
+from .inference import Inferred, Inputs, op_scope
+from .workspace import SMALL
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+# In elements. A result may always be as large as its operands together.
+LARGEST_REPETITION = 2**18
+LARGEST_RESULT = 2**22
+LARGEST_KEPT = 2**16  # above this a constant is recomputed when read, so weights are not held twice
+_DEEPEST_DEFERRAL = 12
+_LARGEST_FACTOR = 2**24  # sizes are computed in 32 bits at run time
+_SIZE_TYPES = ("i32", "i64", "bool")
+
+
+def fold(
+    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+) -> list[Tensor] | None:
+    if "value" in spec.entry and not builder.size_tensors.is_building:
+        value = evaluate(spec.entry["value"], op_scope(builder, spec, inputs, options))
+        return [builder.tensor(value, inferred.types[0][0])]
+    is_constant = True
+    for tensor in inputs:
+        if tensor is not None and tensor.content is None:
+            if tensor.sizes is None:
+                return None
+            is_constant = False
+    if spec.name not in KERNELS or spec.traits & {"random", "unpacks"} or "any" in spec.operands.values():
+        return None
+    try:
+        if is_constant:
+            return _fold_constants(builder, spec, inputs, options, inferred)
+        return None if builder.size_tensors.is_building else _fold_sizes(builder, spec, inputs, options, inferred)
+    except (ExecutionError, Undecided):
+        return None  # the op stays, and fails only if it is really run, as in the source
+
+
+def _fold_constants(
+    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+) -> list[Tensor] | None:
+    op = Op(spec.name, list(inputs), [], options, builder.workspace.origin)
+
+    def compute() -> list[Array]:
+        return run_op(op, [None if tensor is None else tensor.data for tensor in inputs])
+
+    largest = max((math.prod(shape) for _, shape in inferred.types), key=lambda n: n if isinstance(n, int) else 0)
+    given = sum(int(tensor.count) for tensor in inputs if tensor)
+    allowed = LARGEST_REPETITION if "repeats" in spec.traits else LARGEST_RESULT
+    if isinstance(largest, int) and largest > max(allowed, 2 * given):
+        return None
+    depth = 1 + max((x.content.depth for x in inputs if x and isinstance(x.content, Deferred)), default=0)
+    depth += sum(x is not None and isinstance(x.content, Deferred) for x in inputs) // 2 * 2  # forks multiply the work
+    if isinstance(largest, int) and largest > LARGEST_KEPT and depth <= _DEEPEST_DEFERRAL:
+        outputs = [
+            Tensor(dtype, shape, Deferred(lambda i=i: compute()[i], depth))  # type: ignore[misc]
+            for i, (dtype, shape) in enumerate(inferred.types)
+        ]
+    else:
+        outputs = [builder.workspace.constant(array) for array in compute()]
+    data = spec.data_inputs(inputs)
+    if (
+        "moves_data" in spec.traits
+        and len(data) == 1
+        and data[0].packed
+        and len(outputs) == 1
+        and "bounds" not in spec.entry
+    ):
+        moved = [builder.emit(spec, [part if x is data[0] else x for x in inputs], options) for part in data[0].packed]
+        if all(part.is_constant for part in moved):
+            return [Tensor(outputs[0].dtype, outputs[0].shape, outputs[0].content, packed=tuple(moved))]
+    return outputs
+
+
+def _fold_sizes(
+    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+) -> list[Tensor] | None:
+    if not all(can_carry_sizes(dtype, shape) for dtype, shape in inferred.types):
+        return None
+    if "moves_data" in spec.traits:
+        arrays = moved_elements(spec, inputs, options, known_elements)
+    elif "on_sizes" in spec.entry and all(x is not None and x.dtype in INTEGER_LIMITS for x in inputs):
+        scope = op_scope(builder, spec, inputs, options)
+
+        def element(*operands: Any) -> Any:
+            names = dict(zip(spec.operands, operands, strict=True))
+            return evaluate(spec.entry["on_sizes"], Scope(builder, names, scope))
+
+        try:
+            columns = np.broadcast_arrays(*(known_elements(x) for x in inputs if x))
+            elements = [element(*operands) for operands in zip(*(column.flat for column in columns), strict=True)]
+        except Refusal:
+            return None
+        if any(abs(factor) > _LARGEST_FACTOR for x in elements if isinstance(x, Size) for factor in x.terms.values()):
+            return None
+        arrays = [np.array(elements, object).reshape(columns[0].shape)]
+    else:
+        return None
+    return [builder.tensor(a, t) for a, (t, _) in zip(arrays, inferred.types, strict=True)] if arrays else None
+
+
+def can_carry_sizes(dtype: str, shape: tuple[Any, ...]) -> bool:
+    return dtype in _SIZE_TYPES and all(isinstance(size, int) for size in shape) and math.prod(shape) <= SMALL
+
+
+def known_elements(tensor: Tensor) -> Array:
+    return tensor.sizes if tensor.sizes is not None else tensor.data.astype(NUMPY_TYPES["i64"]).astype(object)
+
+
+def moved_elements(spec: OpSpec, inputs: Inputs, options: dict[str, Any], elements_of: Any) -> list[Array] | None:
+    """Runs an op that only moves data on its operands' elements as sizes."""
+    data = spec.data_inputs(inputs)
+    if not all(x is None or x in data or x.is_constant for x in inputs):
+        return None
+    arrays = [None if x is None else elements_of(x) if x in data else x.data for x in inputs]
+    return run_op(Op(spec.name, list(inputs), [], options), arrays)

@@ -1,0 +1,134 @@
+"""Evaluates the op table's expressions for one op: its types, shapes, bounds and version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from ..graph import INTEGER_LIMITS, Graph, Op, Shape, Size, Tensor, Undecided, sizes
+from ..language import OpSpec
+from ..language.bodies import evaluate, holds, require
+from ..language.functions import bounds_of
+from ..language.scope import Scope
+from ..language.values import Invalid, Refusal
+from .workspace import SMALL
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+Answer = TypeVar("Answer")
+Inputs = Sequence[Tensor | None]
+
+
+class Inferred(NamedTuple):
+    types: list[tuple[str, Shape]]
+    bounds: tuple[int, int] | None
+    is_unchanged: bool
+
+
+def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Scope:
+    names: dict[str, Any] = dict(zip(spec.operands, inputs, strict=False))
+    if spec.variadic:
+        names[spec.variadic] = list(inputs[len(spec.operands) - 1 :])
+    data = spec.data_inputs(inputs)
+    return Scope(builder, names | options | {"T": data[0].dtype if data else None})
+
+
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if type(value) is list else value
+
+
+def remembered(
+    builder: Builder, question: str, spec: OpSpec, inputs: Inputs, options: dict[str, Any], ask: Callable[[], Answer]
+) -> Answer:
+    """Networks repeat their layers, so most ops get the answer that an earlier one got."""
+    workspace = builder.workspace
+    key = (question, spec, *map(_likeness, inputs), *map(frozen, options.values()))
+    if key in workspace.memo:
+        return workspace.memo[key]  # type: ignore[no-any-return]
+    before = workspace.uncacheable_reads, sizes.symbols_made
+    answer = ask()
+    if before == (workspace.uncacheable_reads, sizes.symbols_made) and Graph not in map(type, options.values()):
+        workspace.memo[key] = answer
+    return answer
+
+
+def _likeness(tensor: Tensor | None) -> object:
+    if tensor is None:
+        return None
+    if tensor.dtype not in INTEGER_LIMITS:
+        return tensor.dtype, tensor.shape, tensor.content is None
+    if tensor.content is not None or tensor.quantization:
+        return tensor
+    return tensor.dtype, tensor.shape, tensor.bounds, tensor.sizes is not None and tuple(tensor.sizes.flat)
+
+
+def is_captured_by_likeness(tensor: Tensor) -> bool:
+    """Whether an answer that read this tensor's elements holds for every op that `remembered` takes as alike."""
+    return tensor.dtype in INTEGER_LIMITS and (tensor.is_constant or tensor.sizes is not None)
+
+
+def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
+    """An expression of the op's entry that may read the op's `result`."""
+    spec = builder.workspace.rules.ops[op.kind]
+    if field not in spec.entry:
+        return default
+
+    def ask() -> Any:
+        builder.budget.renew()
+        scope = op_scope(builder, spec, op.inputs, op.options)
+        scope.names["result"] = op.outputs[0]
+        return evaluate(spec.entry[field], scope)
+
+    return remembered(builder, field, spec, op.inputs, op.options, ask)
+
+
+def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Inferred:
+    def ask() -> Inferred:
+        entry, scope = spec.entry, op_scope(builder, spec, inputs, options)
+        require(entry.get("requires"), scope, lambda: f"{spec.name}({', '.join(map(repr, inputs))})")
+        if not {"shape", "shapes"} & entry.keys():
+            meaning = evaluate(entry["means"], scope)
+            results = meaning if isinstance(meaning, list) else [meaning]
+            return Inferred([(result.dtype, result.shape) for result in results], None, False)
+        shapes = evaluate(entry["shapes"], scope) if "shapes" in entry else [evaluate(entry["shape"], scope)]
+        dtypes = evaluate(entry.get("dtype", "T"), scope)
+        dtypes = dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)
+        types = [(dtype, _checked(spec, shape)) for dtype, shape in zip(dtypes, shapes, strict=True)]
+        is_unchanged = "unchanged_when" in entry and holds(entry["unchanged_when"], scope)
+        return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)
+
+    return remembered(builder, "types", spec, inputs, options, ask)
+
+
+def _checked(spec: OpSpec, shape: Any) -> Shape:
+    if not isinstance(shape, list) or not all(isinstance(size, int | Size) for size in shape):
+        raise Refusal(f"{spec.name} would have the shape {shape}")
+    if any(sizes.bounds(size)[1] < 0 for size in shape):
+        raise Invalid(f"{spec.name} would have the shape {shape}")
+    return tuple(size if isinstance(size, Size) else int(size) for size in shape)
+
+
+def _bounds(spec: OpSpec, inputs: Inputs, scope: Scope, dtype: str) -> tuple[int, int] | None:
+    if dtype not in INTEGER_LIMITS or dtype == "bool":
+        return None
+    data = spec.data_inputs(inputs)
+    if "bounds" in spec.entry:
+        low, high = evaluate(spec.entry["bounds"], scope)
+    elif not data or not all(x.dtype in INTEGER_LIMITS and not (x.is_constant and x.count > SMALL**3) for x in data):  # type: ignore[operator]
+        return None
+    elif spec.traits & {"moves_data", "selects"}:
+        lows, highs = zip(*map(bounds_of, data), strict=True)
+        low, high = min(lows), max(highs)
+    elif "on_sizes" in spec.entry:
+        made = sizes.symbols_made
+        anything = {name: sizes.symbol("", *bounds_of(x)) for name, x in zip(spec.operands, inputs, strict=True) if x}
+        sizes.symbols_made = made  # these do not outlive the question
+        try:
+            low, high = sizes.bounds(evaluate(spec.entry["on_sizes"], Scope(scope.context, anything, scope)))
+        except (Refusal, Undecided):
+            return None
+    else:
+        return None
+    least, most = INTEGER_LIMITS[dtype]
+    return (int(low), int(high)) if least <= low and high <= most else None

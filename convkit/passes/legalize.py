@@ -1,0 +1,134 @@
+"""Meets the runtime's limits once, for all ops: by a `legalize` rewrite, by widening a type, or by merging axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..errors import UnsupportedError
+from ..graph import INTEGER_LIMITS, Graph, Op, Tensor, Undecided
+from ..language import OpSpec
+from ..language.bodies import as_list
+from ..language.functions import bounds_of
+from .rewrite import Rewriter
+from .workspace import Workspace
+
+_EXACT_IN_FLOAT = (-(2**24), 2**24)
+
+
+def legalize(graph: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
+    table = workspace.rules.ops
+    if any(table[op.kind].objection(op) for op in graph.ops):
+        _Legalizer(graph, workspace, target).sweep()
+    refused = {f"  {op.origin.node}: {reason}": None for op in graph.ops if (reason := table[op.kind].objection(op))}
+    if refused:
+        raise UnsupportedError("\n".join(["the runtime cannot compute these nodes exactly:", *refused]))
+
+
+class _Legalizer(Rewriter):
+    def __init__(self, graph: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
+        super().__init__(graph, workspace, "legalize")
+        self.wider: dict[str, list[str]] = target.get("widen", {})
+
+    def replacement(self, op: Op) -> list[Tensor] | None:
+        spec = self.workspace.rules.ops[op.kind]
+        if not spec.objection(op):
+            return None
+        # Sizes are already being computed at run time here, and must not fold back into what they came from.
+        self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
+        try:
+            general = self._widened(spec, op) if spec.lacks_type(op) else self._merged(spec, op)
+        except Undecided:
+            general = None
+        results = general or super().replacement(op)
+        return results and [self.builder.local(result) for result in results]
+
+    def _emit(self, spec: OpSpec, operands: list[Any], options: dict[str, Any]) -> list[Tensor]:
+        return as_list(self.builder.emit(spec, operands, options))
+
+    def _widened(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+        data = spec.data_inputs(op.inputs)
+        narrow = data[0].dtype
+        for wide in self.wider.get(narrow, []):
+            tensors = [*data, *(x for x in op.outputs if x.dtype == narrow and "dtype" not in spec.entry)]
+            if wide in spec.entry["types"] and _computes_exactly(spec, tensors, wide):
+                names = spec.operand_names(len(op.inputs))
+                operands = [
+                    x and self.builder.tensor(x, wide if spec.operands[name] == "T" else None)
+                    for name, x in zip(names, op.inputs, strict=True)
+                ]
+                results = self._emit(spec, operands, op.options)
+                return [self.builder.tensor(new, old.dtype) for old, new in zip(op.outputs, results, strict=True)]
+        return None
+
+    def _merged(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+        """Runs the op on fewer axes, by joining neighbours that it treats alike."""
+        rule, names = spec.layout, spec.operand_names(len(op.inputs))
+        if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
+            return None
+        rank, follows = len(op.outputs[0].shape), as_list(rule["follows"])
+        arguments = dict(zip(names, op.inputs, strict=True)) | op.options
+        shapes = [_padded(x, rank) for name, x in zip(names, op.inputs, strict=True) if x and name in follows]
+        shapes += [x.shape for x in op.outputs]
+        apart = {
+            axis % rank for name in as_list(rule.get("axis")) for axis in self.builder.call("flat", arguments[name])
+        }
+        apart |= set(range(rank - rule.get("keeps_last", 0), rank))
+        if "per_axis" in rule:
+            apart |= {axis for axis in range(rank) if len({shape[axis] for shape in shapes}) > 1}
+            for name in as_list(rule["per_axis"]):  # a reversed axis keeps its size too
+                entries = enumerate(self.builder.values(arguments[name]))
+                apart |= {a for a, entry in entries if entry not in (0, 1, [0, 0], shapes[0][a])}
+        groups = _groups(shapes, apart, spec.entry["max_rank"])
+        if groups is None:
+            return None
+
+        def merged(name: str, value: Any) -> Any:
+            if name in follows:
+                shape = _padded(value, rank)
+                return self.builder.call("with_shape", value, [math.prod(shape[a] for a in g) for g in groups])
+            if name in as_list(rule.get("axis")):
+                place = np.array([i for i, group in enumerate(groups) for _ in group])
+                return place[self.builder.values(value)].tolist()
+            if name in as_list(rule.get("per_axis")):
+                entries = self.builder.values(value)
+                return [
+                    entries[g[0]] if isinstance(entries[0], list) else math.prod(entries[a] for a in g) for g in groups
+                ]
+            return value
+
+        operands = [x and merged(name, x) for name, x in zip(names, op.inputs, strict=True)]
+        results = self._emit(spec, operands, {name: merged(name, value) for name, value in op.options.items()})
+        return [
+            self.builder.call("with_shape", new, list(old.shape)) for old, new in zip(op.outputs, results, strict=True)
+        ]
+
+
+def _computes_exactly(spec: OpSpec, tensors: list[Tensor], wide: str) -> bool:
+    low, high = INTEGER_LIMITS.get(wide, _EXACT_IN_FLOAT)
+    if all(low <= bounds_of(x)[0] and bounds_of(x)[1] <= high for x in tensors):
+        return True
+    # Signed and unsigned integers of one width differ only in their order.
+    return wide[0] == "i" and wide[1:] == tensors[0].dtype[1:] and "ordered" not in spec.traits
+
+
+def _padded(tensor: Tensor, rank: int) -> tuple[Any, ...]:
+    return (1,) * (rank - len(tensor.shape)) + tensor.shape
+
+
+def _groups(shapes: list[tuple[Any, ...]], apart: set[int], most: int) -> list[list[int]] | None:
+    """Runs of axes along which the same tensors are broadcast."""
+    groups: list[list[int]] = []
+    last: object = None
+    excess = len(shapes[0]) - most
+    for axis in range(len(shapes[0])):
+        column = [shape[axis] for shape in shapes]
+        kind = axis if axis in apart else tuple(size == 1 for size in column)
+        is_void = axis not in apart and all(size == 1 for size in column)
+        if excess > 0 and isinstance(last, tuple) and axis not in apart and (is_void or all(last) or kind == last):
+            groups[-1].append(axis)
+            excess, last = excess - 1, last if is_void else kind
+        else:
+            groups.append([axis])
+            last = kind
+    return groups if excess <= 0 else None

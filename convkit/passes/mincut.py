@@ -1,0 +1,62 @@
+"""A minimum cut, by Dinic's maximum flow."""
+
+from collections import deque
+
+SOURCE, SINK = 0, 1
+
+
+class Network:
+    def __init__(self) -> None:
+        self._edges: list[list[int]] = [[], []]
+        self._heads: list[int] = []  # edge e runs to _heads[e], and e ^ 1 is its reverse
+        self._room: list[float] = []
+
+    def add_node(self) -> int:
+        self._edges.append([])
+        return len(self._edges) - 1
+
+    def add_edge(self, tail: int, head: int, capacity: float) -> None:
+        for start, end, room in ((tail, head, capacity), (head, tail, 0)):
+            self._edges[start].append(len(self._heads))
+            self._heads.append(end)
+            self._room.append(room)
+
+    def source_side(self) -> set[int]:
+        """The smallest side of a minimum cut that holds the source."""
+        while SINK in (levels := self._levels()):
+            self._saturate(levels)
+        return set(levels)
+
+    def _levels(self) -> dict[int, int]:
+        levels, queue = {SOURCE: 0}, deque([SOURCE])
+        while queue:
+            node = queue.popleft()
+            for edge in self._edges[node] if node != SINK else ():
+                if self._room[edge] > 0 and self._heads[edge] not in levels:
+                    levels[self._heads[edge]] = levels[node] + 1
+                    queue.append(self._heads[edge])
+        return levels
+
+    def _saturate(self, levels: dict[int, int]) -> None:
+        """Pushes flow along rising paths of any length, so that a deep graph needs few rounds."""
+        untried = {node: self._edges[node][::-1] for node in levels}
+        path: list[int] = []
+        while True:
+            node = self._heads[path[-1]] if path else SOURCE
+            if node == SINK:
+                flow = min(self._room[edge] for edge in path)
+                for edge in path:
+                    self._room[edge] -= flow
+                    self._room[edge ^ 1] += flow
+                del path[next(i for i, edge in enumerate(path) if self._room[edge] == 0) :]
+            elif untried[node]:
+                edge = untried[node][-1]
+                head = self._heads[edge]
+                if self._room[edge] > 0 and (head == SINK or levels.get(head) == levels[node] + 1):
+                    path.append(edge)
+                else:
+                    untried[node].pop()
+            elif path:
+                untried[self._heads[path.pop() ^ 1]].pop()
+            else:
+                return

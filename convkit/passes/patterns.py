@@ -1,0 +1,136 @@
+"""Compiles a rewrite's `match` into a matcher over the lowered graph."""
+
+import ast
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from ..graph import Op, Tensor
+from ..language import OpSpec, Rules, syntax
+from ..language.expressions import expression
+from ..language.scope import Context, Scope
+
+_ROUNDING = 2e-6  # how far, relatively, a constant may be from the number in a pattern
+
+
+class Match(NamedTuple):
+    names: dict[str, Any]
+    ops: tuple[Op, ...]
+
+
+Matcher: TypeAlias = Callable[[Tensor | None, Match], Iterator[Match]]
+
+
+class Pattern(NamedTuple):
+    kinds: list[str]  # of the root
+    needs: list[frozenset[str]]  # for a quick no: the root must read an op of each of these sets
+    matcher: Matcher
+
+
+class Patterns:
+    def __init__(self, rules: Rules, context: Context) -> None:
+        self.rules, self.context = rules, context
+        self._by_trait = {t: [name for name, op in rules.ops.items() if t in op.traits] for t in rules.traits}
+
+    def compile(self, text: str) -> Pattern:
+        name, operands, _ = self._parts(tree := syntax.parse(text.strip()))
+        needs = [frozenset(self._kinds(inner)) for x in operands if (inner := self._parts(x)[0])]
+        return Pattern(self._kinds(name), needs, self._matcher(tree))
+
+    def _kinds(self, name: str) -> list[str]:
+        return [name] if name in self.rules.ops else self._by_trait.get(name, [])
+
+    def _parts(self, node: ast.expr) -> tuple[str, list[ast.expr], list[ast.keyword]]:
+        """The op or trait that a piece of a pattern asks for, if any, with its operands and options."""
+        if _is_literal(node):
+            return "", [], []
+        match node:
+            case ast.Call(func=ast.Name(id=name)):
+                return name, node.args, node.keywords
+            case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
+                return self.rules.operators.get(syntax.SYMBOLS[type(op)], {}).get("match", ""), [left, right], []
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return self.rules.operators.get("negative", {}).get("match", ""), [operand], []
+        return "", [], []
+
+    def _matcher(self, node: ast.expr) -> Matcher:
+        if isinstance(node, ast.Name):
+            return lambda tensor, match: _bound(match, node.id, tensor)
+        if _is_literal(node):
+            wanted = self._literal(node)
+            return lambda tensor, match: iter([match] if _holds_constant(tensor, wanted) else [])
+        name, operands, keywords = self._parts(node)
+        kinds = set(self._kinds(name))
+        rest = operands[-1].value.id if operands and isinstance(operands[-1], ast.Starred) else None  # type: ignore[attr-defined]
+        matchers = [self._matcher(operand) for operand in (operands[:-1] if rest else operands)]
+        options = self._options(keywords)
+
+        def match_op(tensor: Tensor | None, match: Match) -> Iterator[Match]:
+            op = tensor.producer if tensor else None
+            if op is None or op.kind not in kinds or len(op.outputs) > 1:
+                return
+            spec, extra = self.rules.ops[op.kind], op.inputs[len(matchers) :]
+            if len(op.inputs) < len(matchers) or (not rest and any(extra)):
+                return
+            names = match.names | ({rest: extra} if rest else {})
+            if name != op.kind:  # the name of a trait calls the op that had it
+                names[name] = self.context.functions[op.kind]
+            for settled in options(spec, op, Match(names, (*match.ops, op))):
+                yield from _in_turn(matchers, op.inputs, settled)
+                if "commutative" in spec.traits and op.inputs[0] is not op.inputs[1]:
+                    yield from _in_turn(matchers, op.inputs[::-1], settled)
+
+        return match_op
+
+    def _options(self, keywords: list[ast.keyword]) -> Callable[[OpSpec, Op, Match], Iterator[Match]]:
+        """An option is bound to a name, equals a literal, goes to `**others`, or else must have its default."""
+        bound = {k.arg: k.value.id for k in keywords if isinstance(k.value, ast.Name)}
+        literals = {k.arg: self._literal(k.value) for k in keywords if k.arg not in bound}
+
+        def match_options(spec: OpSpec, op: Op, match: Match) -> Iterator[Match]:
+            others = {}
+            for key, value in op.options.items():
+                if key in bound:
+                    if match.names.setdefault(bound[key], value) != value:
+                        return
+                elif key not in literals and None in bound:
+                    others[key] = value
+                elif value != literals.get(key, spec.options[key]):
+                    return
+            yield from _bound(match, bound[None], others) if None in bound else (match,)
+
+        return match_options
+
+    def _literal(self, node: ast.expr) -> Any:
+        return expression(ast.unparse(node))(Scope(self.context, {}))
+
+
+def _is_literal(node: ast.expr) -> bool:
+    return not any(isinstance(inner, ast.Name) for inner in ast.walk(node))
+
+
+def _bound(match: Match, name: str, value: Any) -> Iterator[Match]:
+    if name not in match.names:
+        yield Match(match.names | {name: value}, match.ops)
+    elif match.names[name] is value or (not isinstance(value, Tensor) and match.names[name] == value):
+        yield match
+
+
+def _in_turn(matchers: list[Matcher], inputs: list[Tensor | None], match: Match) -> Iterator[Match]:
+    if not matchers:
+        yield match
+        return
+    for partial in matchers[0](inputs[0], match):
+        yield from _in_turn(matchers[1:], inputs[1:], partial)
+
+
+def _holds_constant(tensor: Tensor | None, wanted: Any) -> bool:
+    if tensor is None or not tensor.is_constant:
+        return tensor is None and wanted is None
+    if isinstance(wanted, list):
+        return tensor.shape[:1] == (len(wanted),) and tensor.data.tolist() == wanted
+    if wanted is None or tensor.count != 1:
+        return False
+    # Exact numbers must match exactly, or else `x * 1` would swallow a small scale.
+    tolerance = 0 if wanted * 2 == int(wanted * 2) else _ROUNDING
+    return math.isclose(tensor.data.item(), wanted, rel_tol=tolerance)

@@ -1,0 +1,172 @@
+"""Applies the rewrites of one stage until none fits. The matcher, not the rule, sees to safety."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ..errors import RuleError
+from ..graph import Graph, Op, Origin, Size, Tensor, Undecided
+from ..language.bodies import Body, as_list, evaluate
+from ..language.scope import Scope
+from ..language.values import Refusal
+from .builder import Builder
+from .patterns import Match, Pattern, Patterns
+from .workspace import Workspace
+
+_DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
+_MOST_SWEEPS = 8
+_MOST_RULES_IN_ORIGIN = 8
+
+
+class Rewrite(NamedTuple):
+    name: str
+    pattern: Pattern
+    body: Body
+
+
+def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite]]:
+    if ("rewrites", stage) not in workspace.memo:
+        patterns, index = Patterns(workspace.rules, Builder(workspace)), dict[str, list[Rewrite]]()
+        for body in (body for body in workspace.rules.rewrites if body.entry.get("stage", "simplify") == stage):
+            for pattern in map(patterns.compile, as_list(body.entry["match"])):
+                for kind in pattern.kinds:
+                    index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body))
+        workspace.memo["rewrites", stage] = index
+    return workspace.memo["rewrites", stage]  # type: ignore[no-any-return]
+
+
+def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
+    """Whether anything changed."""
+    revisit = None
+    for sweep in range(_MOST_SWEEPS):
+        rewriter = Rewriter(graph, workspace, stage)
+        rewriter.sweep(revisit)
+        revisit = rewriter.revisit()
+        if not revisit:
+            return sweep > 0 or rewriter.has_changed
+    return True
+
+
+class Rewriter:
+    """One sweep from the inputs on. What a rewrite emits is matched in turn, before the sweep goes on."""
+
+    def __init__(self, graph: Graph, workspace: Workspace, stage: str) -> None:
+        self.graph, self.workspace, self.stage = graph, workspace, stage
+        self.builder = Builder(workspace, inputs=graph.inputs)
+        self.index = rewrites_by_root(workspace, stage)
+        self.uses = Counter([*graph.outputs, *(x for op in graph.ops for x in op.inputs)])
+        self.has_changed = False
+        self._replaced: dict[Tensor | None, Tensor] = {}
+        self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}
+        self._kept: list[Op] = []
+
+    def sweep(self, only: set[Op] | None = None) -> None:
+        for op in self.graph.ops:
+            self.builder.budget.renew()
+            self._visit(op, 0, only is None or op in only)
+        self.graph.outputs = [self._current(tensor) for tensor in self.graph.outputs]
+        self.graph.ops = self._kept
+        self.graph.prune()
+
+    def revisit(self) -> set[Op]:
+        """The ops whose match failed only on a result's other uses, of which some have since gone."""
+        return {op for op, blocks in self._blocked_by.items() if any(self.uses[x] < uses for x, uses in blocks)}
+
+    def replacement(self, op: Op) -> list[Tensor] | None:
+        producers = {x.producer.kind for x in op.inputs if x is not None and x.producer is not None}
+        for rule in self.index.get(op.kind, ()):
+            if any(producers.isdisjoint(kinds) for kinds in rule.pattern.needs):
+                continue
+            for match in rule.pattern.matcher(op.outputs[0], Match({}, ())):
+                if self._frees_inner_ops(rule, op, match) and (result := self._apply(rule, op, match)):
+                    return [result]
+        return None
+
+    def _current(self, tensor: Any) -> Any:
+        while tensor in self._replaced:
+            tensor = self._replaced[tensor]
+        return tensor
+
+    def _visit(self, op: Op, depth: int, is_due: bool = True) -> None:
+        if self._replaced and not self._replaced.keys().isdisjoint(op.inputs):
+            op.inputs, is_due = [self._current(x) for x in op.inputs], True
+        if depth > _DEEPEST_CASCADE:
+            raise RuleError(f"these rewrites undo each other without end: {', '.join(op.origin.rules[1:])}")
+        self.workspace.origin = op.origin
+        results = self.replacement(op) if is_due and op.outputs else None
+        emitted, self.builder.ops = self.builder.ops, []
+        for old, new in zip(op.outputs, results or (), strict=False):
+            self._hand_over(old, self._current(new))
+        for new_op in emitted:
+            self.uses.update(new_op.inputs)
+        if results:
+            self.has_changed = True
+            self._release(op)
+        # Ops that a refused rewrite left behind stay too, unused, since the builder may hand them out again.
+        for new_op in emitted:
+            self._visit(new_op, depth + 1, results is not None)
+        if not results:
+            self._kept.append(op)
+            for output in op.outputs:
+                self.builder.size_tensors.note(output)
+
+    def _hand_over(self, old: Tensor, new: Tensor) -> None:
+        self._replaced[old] = new
+        self.uses[new] += self.uses.pop(old, 0)
+        if new.producer and self.uses[new] and new.source is None:
+            new.source = old.source
+        if new.producer and new.sizes is None:
+            new.shape = tuple(a if type(b) is Size else b for a, b in zip(old.shape, new.shape, strict=True))
+
+    def _release(self, op: Op) -> None:
+        pending = [op]
+        while pending:
+            for tensor in pending.pop().inputs:
+                self.uses[tensor] -= 1
+                if tensor and tensor.producer and not any(self.uses[x] > 0 for x in tensor.producer.outputs):
+                    pending += [tensor.producer] if self.uses[tensor] == 0 else []
+
+    def _frees_inner_ops(self, rule: Rewrite, root: Op, match: Match) -> bool:
+        """Whether nothing outside the match needs its inner results, which would then be computed twice."""
+        if rule.body.entry.get("shared"):
+            return True
+        ops = set(match.ops)
+        for op in ops - {root}:
+            result = op.outputs[0]
+            inside = sum(other.inputs.count(result) for other in ops)
+            if self.uses[result] > inside and "cheap" not in self.workspace.rules.ops[op.kind].traits:
+                self._blocked_by.setdefault(root, []).append((result, self.uses[result]))
+                return False
+        return True
+
+    def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
+        old, builder = op.outputs[0], self.builder
+        if old.sizes is not None and self.stage != "legalize":
+            return None
+        rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
+        origin = self.workspace.origin
+        self.workspace.origin = Origin(
+            origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at)
+        )
+        start = len(builder.ops)
+        try:
+            chosen = rule.body.choose(Scope(builder, match.names | {"result": old}), [])
+            if chosen is None:
+                return None
+            new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))
+        except Undecided:
+            return None
+        except Refusal as refusal:
+            raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {refusal}") from None
+        finally:
+            self.workspace.origin = origin
+        table = self.workspace.rules.ops
+        if self.stage == "finish" and any(table[x.kind].objection(x) for x in builder.ops[start:]):
+            return None
+        # A constant in the pattern may have broadcast the result to more axes than the replacement has.
+        fits = len(new.shape) == len(old.shape) and all(
+            a == b or type(a) is Size or type(b) is Size for a, b in zip(new.shape, old.shape, strict=True)
+        )
+        if not fits or new.dtype != old.dtype or self._current(new) is old:
+            return None
+        self.workspace.rules_used[rule.body.at] = None
+        return new

@@ -1,0 +1,115 @@
+"""Carries sizes between the two worlds: reads run-time integers as symbols, and computes sizes at run time."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..graph import INTEGER_LIMITS, Array, Dim, Size, Tensor, Undecided, sizes
+from ..language.functions import bounds_of
+from .folding import can_carry_sizes, known_elements, moved_elements
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+_REACH = 2**30  # a run-time integer read as a size is clamped to this, so that sums of two still fit 32 bits
+_DEEPEST_TRACE = 16
+
+
+class SizeTensors:
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.is_building = builder, False
+        self._readers: dict[Size, tuple[str, Tensor, int]] = {}  # the macro, tensor and position that give a size
+        self._built: dict[object, Tensor] = {}
+        self._elements: dict[Tensor, Array] = {}
+
+    def note(self, tensor: Tensor) -> None:
+        """Learns which sizes can be read from a tensor of this graph."""
+        for axis, size in enumerate(tensor.shape):
+            if type(size) is Size and size not in self._readers:
+                self._readers[size] = ("size_of", tensor, axis)
+        if tensor.sizes is not None:
+            self._built.setdefault(_key(tensor.dtype, tensor.sizes), tensor)
+
+    def elements(self, tensor: Tensor, depth: int = 0) -> Array:
+        """An integer tensor's elements as sizes. Those that only the run can tell become symbols."""
+        if tensor.is_constant or tensor.sizes is not None:
+            return known_elements(tensor)
+        if tensor.dtype not in INTEGER_LIMITS or not can_carry_sizes("i64", tensor.shape):
+            raise Undecided(f"the values of a tensor {tensor} are known only at run time")
+        if tensor not in self._elements:
+            traced = self._traced(tensor, depth) if depth < _DEEPEST_TRACE else None
+            self._elements[tensor] = self._symbols(tensor) if traced is None else traced
+        return self._elements[tensor]
+
+    def _traced(self, tensor: Tensor, depth: int) -> Array | None:
+        """Keeps the known part of a tensor that was put together from known and unknown ones."""
+        op = tensor.producer
+        if op is None or "moves_data" not in (spec := self.builder.workspace.rules.ops[op.kind]).traits:
+            return None
+        try:
+            arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.elements(x, depth + 1))
+        except (ExecutionError, Undecided):
+            return None
+        return arrays[op.outputs.index(tensor)] if arrays else None
+
+    def _symbols(self, tensor: Tensor) -> Array:
+        low, high = (min(max(limit, -_REACH), _REACH) for limit in bounds_of(tensor))
+        name = tensor.source.name if tensor.source else "value"
+        symbols = [sizes.symbol(f"{name}[{i}]", low, high) for i in range(int(tensor.count))]
+        self._readers |= {s: ("size_in", tensor, i) for i, s in enumerate(symbols) if isinstance(s, Size)}
+        return np.array(symbols, object).reshape(tensor.shape)
+
+    def build(self, dtype: str, elements: Array) -> Tensor:
+        """A tensor of this graph that holds these sizes at run time."""
+        key = _key(dtype, elements)
+        if key not in self._built:
+            was_building, self.is_building = self.is_building, True
+            try:
+                if key[:2] == ("i32", (1,)):
+                    tensor = self._compute(elements[0])
+                else:
+                    parts = [self._scalar(size) if isinstance(size, Size) else size for size in elements.flat]
+                    tensor = self.builder.call("size_list", parts, list(elements.shape), dtype)
+            finally:
+                self.is_building = was_building
+            tensor.sizes, self._built[key] = elements, tensor
+        return self._built[key]
+
+    def _scalar(self, size: Dim) -> Tensor:
+        if isinstance(size, Size):
+            return self.build("i32", np.array([size], object))
+        return self.builder.tensor([min(max(size, -sizes.LARGEST_SIZE), sizes.LARGEST_SIZE)], "i32")
+
+    def _is_at_hand(self, size: Size) -> bool:
+        outer = self.builder.parent
+        is_here = size in self._readers or _key("i32", np.array([size], object)) in self._built
+        return is_here or (outer is not None and outer.size_tensors._is_at_hand(size))
+
+    def _compute(self, size: Size) -> Any:
+        # Arithmetic on the symbols is preferred, since reading an inner tensor's shape would pin its layout.
+        is_symbol = size.atom is not None and size.atom.kind == "symbol"
+        if is_symbol or not all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size])):  # type: ignore[arg-type]
+            if size in self._readers:
+                return self.builder.call(*self._readers[size])
+            if self.builder.parent and self._is_at_hand(size):
+                return self.builder.capture(self.builder.parent.size_tensors._scalar(size))
+            if is_symbol:
+                raise Undecided(f"no tensor here has the size {size}")
+        if size.atom:
+            return self._combine(size.atom.kind, [self._scalar(argument) for argument in size.atom.arguments])
+        terms = []
+        for monomial, factor in size.terms.items():
+            factors = [*map(sizes.from_atom, monomial), *([factor] if factor != 1 or not monomial else [])]
+            terms.append(self._combine("product", [self._scalar(x) for x in factors]))
+        return self._combine("sum", terms)
+
+    def _combine(self, kind: str, parts: list[Tensor]) -> Tensor:
+        return reduce(lambda a, b: self.builder.call("size_step", kind, a, b), parts)
+
+
+def _key(dtype: str, elements: Array) -> tuple[Any, ...]:
+    return dtype, elements.shape, *elements.flat

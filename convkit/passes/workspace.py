@@ -1,0 +1,83 @@
+"""What all the graphs of one conversion share: the callable rules, small constants, and what was learnt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from ..graph import Array, Origin, Size, Tensor
+from ..language import OpSpec, Rules, converters
+from ..language.bodies import function_of
+from ..language.functions import FUNCTIONS
+from ..language.scope import Function
+from ..language.signatures import NEWEST
+from ..language.values import Budget, Refusal
+from . import control
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+SMALL = 64  # elements: up to here, equal constants are one tensor, and integer tensors may carry sizes
+
+
+class Workspace:
+    def __init__(self, rules: Rules) -> None:
+        self.rules, self.budget, self.origin = rules, Budget(), Origin()
+        self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
+        self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
+        self.notes: dict[str, None] = {}
+        self.memo: dict[object, Any] = {}
+        self.uncacheable_reads = 0
+        self._constants: dict[object, Tensor] = {}
+        self.functions: dict[str, Function] = {**FUNCTIONS, "branch": control.branch, "loop": control.loop}
+        self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
+        self.functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
+        self.functions |= {name: _macro(*macro) for name, macro in rules.macros.items()}
+
+    def constant(self, array: Array) -> Tensor:
+        if array.size > SMALL:
+            return Tensor.of(array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = Tensor.of(array)
+        return self._constants[key]
+
+    @contextmanager
+    def applying(self, rule: str) -> Iterator[None]:
+        """Adds a rule to the origin of the ops that are emitted meanwhile."""
+        outer = self.origin
+        self.origin, self.rules_used[rule] = Origin(outer.node, (*outer.rules, rule)), None
+        try:
+            yield
+        finally:
+            self.origin = outer
+
+
+def _macro(heading: str, definition: Any) -> Function:
+    compiled = cache(lambda: function_of(heading, definition)(None))
+    return lambda context, /, *arguments, **keywords: compiled()(context, *arguments, **keywords)
+
+
+def _emit(spec: OpSpec, builder: Builder, /, *operands: Any, **options: Any) -> Any:
+    return builder.emit(spec, operands, options)
+
+
+def _convert(op: str, builder: Builder, /, *operands: Any, **keywords: Any) -> Any:
+    """`onnx.X(...)`: gives the op's required outputs, or the first `output_count`."""
+    candidates = builder.workspace.rules.converters_for(op)
+    signature = candidates[0].newest
+    required = sum(not output.is_optional for output in signature.outputs)
+    count = keywords.pop(converters.OUTPUT_COUNT, required or len(signature.outputs))
+    builder.budget.spend(10 + count)
+    inputs = [*operands, *(keywords.pop(formal.name, None) for formal in signature.inputs[len(operands) :])]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        choice = converters.choose(candidates, builder, NEWEST, inputs, keywords, count)
+    except Refusal as refusal:
+        raise type(refusal)(f"through {op}: {refusal}") from None
+    with builder.workspace.applying(choice.case.at):
+        outputs = choice.outputs([True] * count)
+    return outputs[0] if count == 1 and not signature.outputs[-1].is_variadic else outputs

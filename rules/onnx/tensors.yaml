@@ -1,0 +1,80 @@
+# Steps that converters of every family use.
+macros:
+  channels_last(x): TRANSPOSE(x, [0, *range(2, rank(x)), 1])
+  channels_first(x): TRANSPOSE(x, [0, rank(x) - 1, *range(1, rank(x) - 1)])
+  moved_axis(x, source, target): |
+    TRANSPOSE(x, inserted(without(range(rank(x)), [source]), target % rank(x), source % rank(x)))
+  swapped_last(x): moved_axis(x, -1, -2)
+  # Applies an op that works on the last axis to another one.
+  along(axis, function, x): moved_axis(function(moved_axis(x, axis, -1)), -1, axis)
+  unsqueezed(x, axis): RESHAPE(x, inserted(shape(x), axis % (rank(x) + 1), 1))
+  squeezed(x, axis): RESHAPE(x, without(shape(x), [axis]))
+  # A vector, shaped to broadcast along `axis` of a tensor with `total` axes.
+  on_axis(vector, axis, total): RESHAPE(vector, [count(vector), *[1] * (total - 1 - axis % total)])
+  like(value, x): tensor(value, dtype(x))
+  zeros(sizes, type='f32'): FILL(sizes, tensor(0, type))
+  iota(length, type='i32'): tensor(RANGE(0, length, 1), type)
+  scalar(x): flat(x)[0]
+
+  # Python's slicing on some axes. Starts and stops may be sizes that only the run can tell.
+  sliced(x, axes, starts, stops, steps):
+    let:
+      places: "[axis % rank(x) for axis in axes]"
+      spread(items, default): "[items[index(places, i)] if i in places else default for i in range(rank(x))]"
+      strides: spread(steps, 1)
+      limits: zip(shape(x), spread(starts, 0), spread(stops, 2 ** 62), strides)
+      first: "[clamp(wrapped(start, size), 0, size if step > 0 else size - 1) for size, start, stop, step in limits]"
+      last: "[clamp(wrapped(stop, size), 0 if step > 0 else -1, size) for size, start, stop, step in limits]"
+      lengths: "[max(ceil_div(b - a, step), 0) for a, b, step in zip(first, last, strides)]"
+      # Counted from the end, a stop of -1 lies before the first element.
+      ends: "[b if step > 0 else b - size if b < 0 else b for b, step, size in zip(last, strides, shape(x))]"
+    cases:
+      - {when: "0 in lengths", emit: "zeros(lengths, dtype(x))"}
+      - {when: "strides == [1] * rank(x)", emit: "SLICE(x, first, lengths)"}
+      - emit: STRIDED_SLICE(x, first, ends, strides)
+  part(x, axis, start, length): |
+    SLICE(x, replaced([0] * rank(x), axis, start), replaced(shape(x), axis, length))
+  pieces(x, axis, lengths):
+    cases:
+      - when: [1 < len(lengths) <= 4, "lengths == [lengths[0]] * len(lengths)", fixed(lengths), "lengths[0] > 0"]
+        emit: SPLIT(axis % rank(x), x, num_splits=len(lengths))
+      - emit: "[part(x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]"
+  joined(parts, axis):
+    let:
+      filled: "[x for x in parts if not surely(count(x) == 0)] or parts"
+    emit: CONCATENATION(filled, axis=axis % rank(filled[0]))
+  stacked(parts, axis=0): joined([unsqueezed(x, axis) for x in parts], axis)
+
+  # Negative indices count from the end, and the runtime refuses them.
+  from_start(indices, size): |
+    indices if bounds(indices)[0] >= 0 else FLOOR_MOD(indices, like(max(size, 1), indices))
+
+  # Runs `step(state, row, *extra)` on each row of `rows`, and gives the last state and all the states.
+  # A state that is a list is carried whole, and only its first tensor is collected.
+  scan(step, state, rows, *extra):
+    let:
+      length: shape(rows)[0]
+      shown(now): now[0] if is_list(now) else now
+      as_state(items): items if is_list(state) else items[0]
+      advance(states, i): "[*states, step(states[-1], rows[i], *extra)]"
+      states: fold(advance, [state], range(length))
+      unfinished(i, collected, *now): i < length
+      iteration(i, collected, *now):
+        let:
+          after: step(as_state(now), GATHER(rows, i), *extra)
+          place: joined([RESHAPE(i, [1]), tensor([0] * rank(shown(after)), 'i32')], 0)
+        emit: |
+          [i + 1, DYNAMIC_UPDATE_SLICE(collected, unsqueezed(shown(after), 0), place),
+           *(after if is_list(after) else [after])]
+      blank: zeros([length, *shape(shown(state))], dtype(shown(state)))
+      final: loop(unfinished, iteration, [tensor(0, 'i32'), blank, *(state if is_list(state) else [state])])
+    cases:
+      - when: [fixed(length), 0 < length <= 16]
+        emit: "[states[-1], stacked([shown(now) for now in states[1:]])]"
+      - emit: "[as_state(final[2:]), final[1]]"
+
+  # What ONNX's number for a type is computed in. Every kind of float is f32.
+  onnx_type(number): |
+    ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', '', 'bool', 'f32', 'f32', 'u32', 'u64', '', '', 'f32',
+     'f32', 'f32', 'f32', 'f32', 'u8', 'i8', 'f32', 'f32', 'u8', 'i8'][number]
+    or refuse('strings and complex numbers are not supported')

@@ -1,0 +1,13 @@
+targets:
+  tflite:
+    about: Stock LiteRT on a CPU.
+    widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
+      bool: [i8, i32]
+      i8: [i32, i64]
+      u8: [i32, i64]
+      i16: [i32, i64]
+      u16: [i32, i64]
+      i32: [i64, f32]
+      u32: [i64, i32]
+      i64: [i32, f32]
+      u64: [i64]

@@ -1,0 +1,78 @@
+# The engine knows no op. Where it needs one, it calls these macros by name.
+operators:
+  "+": {emit: onnx.Add, match: ADD}
+  "-": {emit: onnx.Sub, match: SUB}
+  "*": {emit: onnx.Mul, match: MUL}
+  "/": {emit: onnx.Div, match: DIV}
+  "//": {emit: FLOOR_DIV, match: FLOOR_DIV}
+  "%": {emit: FLOOR_MOD, match: FLOOR_MOD}
+  "**": {emit: onnx.Pow, match: POW}
+  "@": {emit: onnx.MatMul, match: BATCH_MATMUL}
+  "==": {emit: EQUAL, match: EQUAL}
+  "!=": {emit: NOT_EQUAL, match: NOT_EQUAL}
+  "<": {emit: LESS, match: LESS}
+  "<=": {emit: LESS_EQUAL, match: LESS_EQUAL}
+  ">": {emit: GREATER, match: GREATER}
+  ">=": {emit: GREATER_EQUAL, match: GREATER_EQUAL}
+  "&": {emit: LOGICAL_AND, match: LOGICAL_AND}
+  "|": {emit: LOGICAL_OR, match: LOGICAL_OR}
+  "~": {emit: LOGICAL_NOT}
+  negative: {emit: NEG, match: NEG}
+
+macros:
+  transposed(x, order): TRANSPOSE(x, order)
+  with_shape(x, sizes): RESHAPE(x, sizes)
+  copied(x): ADD(x, 0)
+  unpacked(x): DEQUANTIZE(x)
+  converted(x, to):  # CAST does not know u64
+    cases:
+      - {when: "fixed(x) or 'u64' not in [dtype(x), to] or dtype(x) == to", emit: "CAST(x, to=to)"}
+      - {when: to == 'u64', emit: "BITCAST(CAST(x, to='i64'), to=to)"}
+      - when: to[0] == 'f'
+        let: {signed: "BITCAST(x, to='i64')"}
+        emit: CAST(CAST(signed, to='f32') + CAST(signed < 0, to='f32') * 2.0 ** 64, to=to)
+      - emit: CAST(BITCAST(x, to='i64'), to=to)
+
+  # x[1], x[:, 2:5], x[None, ::-1] or x[indices]. A slice arrives as [start, stop, step].
+  subscript(x, keys):
+    let:
+      real: "[key for key in keys if key is not None]"
+      ranges: "[key if is_list(key) else [None] * 3 if is_tensor(key) else single(key) for key in real]"
+      single(i): "[i, None if surely(i == -1) else i + 1, 1]"
+      steps: "[given(step, 1) for start, stop, step in ranges]"
+      starts: "[given(start, 0 if step > 0 else -1) for (start, stop, _), step in zip(ranges, steps)]"
+      stops: "[given(stop, 2 ** 62 * step) for (start, stop, _), step in zip(ranges, steps)]"
+      part: sliced(x, range(len(real)), starts, stops, steps)
+      place(i): len([key for key in keys[:i] if key is not None])
+      kept: |
+        [1 if key is None else shape(part)[place(i)] for i, key in enumerate(keys) if key is None or is_list(key)]
+    cases:
+      - when: is_tensor(keys[-1]) and all([key == [None] * 3 for key in keys[:-1]])
+        emit: onnx.Gather(x, keys[-1], axis=len(keys) - 1)
+      - when: not any([is_tensor(key) for key in keys])
+        emit: RESHAPE(part, [*kept, *shape(x)[len(real):]])
+
+  # Sizes at run time, each as an i32[1].
+  size_of(x, axis): SLICE(SHAPE(x), [axis], [1])
+  size_in(x, position):
+    let:
+      element: SLICE(RESHAPE(x, [count(x)]), [position], [1])
+      wide: element if dtype(x) in ['i32', 'i64'] else converted(element, 'i64')
+    emit: CAST(MINIMUM(MAXIMUM(wide, -2 ** 30), 2 ** 30), to='i32')
+  size_step(kind, a, b):
+    cases:
+      - {when: kind == 'sum', emit: "ADD(a, b)"}
+      - {when: kind == 'product', emit: "MUL(a, b)"}
+      - {when: kind == 'min', emit: "MINIMUM(a, b)"}
+      - {when: kind == 'max', emit: "MAXIMUM(a, b)"}
+      - {when: kind == 'broadcast', emit: "MUL(MAXIMUM(a, b), MINIMUM(MINIMUM(a, b), 1))"}
+      - {when: kind == 'floordiv', emit: "FLOOR_DIV(a, b)"}
+  size_list(parts, sizes, to): |
+    RESHAPE(CONCATENATION([CAST(part, to=to) if is_tensor(part) else tensor([part], to) for part in parts]), sizes)
+
+  run_branch(condition, arguments, then_graph, else_graph): |
+    IF(RESHAPE(condition, []), arguments, then_graph=then_graph, else_graph=else_graph)
+  run_loop(state, condition_graph, body_graph): WHILE(state, condition_graph=condition_graph, body_graph=body_graph)
+  # x, but the invoke fails unless `flag` is as wanted: the index is out of range then.
+  asserted(x, flag, wanted): |
+    GATHER(RESHAPE(x, [1, *shape(x)]), CAST(RESHAPE(~flag if wanted else flag, []), to='i32'))
