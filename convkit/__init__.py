@@ -1,0 +1,19 @@
+"""Converts ONNX models to TFLite by YAML rules, and validates every result."""
+
+from .api import Conversion, convert, run_program
+from .errors import ConvkitError, ExecutionError, ModelError, RuleError, UnsupportedError, UsageError, ValidationError
+from .language import load_rules
+
+__all__ = [
+    "Conversion",
+    "ConvkitError",
+    "ExecutionError",
+    "ModelError",
+    "RuleError",
+    "UnsupportedError",
+    "UsageError",
+    "ValidationError",
+    "convert",
+    "load_rules",
+    "run_program",
+]

@@ -5,6 +5,11 @@ import os
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from convkit.formats.onnx_reader import Model
+from convkit.formats.samples import Sample
+from convkit.validate import Oracle
+from convkit.validate.compare import ONE_STEP, compare
+
 KERNEL_SETS = {
     "reference": OpResolverType.BUILTIN_REF,
     "optimized": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
@@ -32,3 +37,24 @@ def run_litert(model, inputs, kernels="xnnpack"):
         else np.empty(details["shape"], details["dtype"])
         for details in interpreter.get_output_details()
     ]
+
+
+def assert_litert_agrees(content, model, data):
+    """Runs a converted file twice by its signature, as users do, and compares it with the ONNX model."""
+    names = [output.name for output in model.graph.output]
+    feeds = {name: array for name, array in data.items() if name not in names}
+    want = data if set(names) <= set(data) else Oracle(Model(model)).completed(Sample(feeds, {})).expected
+    is_random = any(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in model.graph.node)
+    for kernels in ("xnnpack", "reference"):
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=KERNEL_SETS[kernels])
+        runner = interpreter.get_signature_runner()
+        for _ in range(2):
+            got = runner(**feeds)
+            assert sorted(got) == sorted(names)
+            for name in names:
+                # The reference kernels clamp float arithmetic to the largest finite value.
+                if is_random or (kernels == "reference" and not np.isfinite(want[name]).all()):
+                    assert got[name].shape == want[name].shape
+                else:
+                    difference = compare(got[name], want[name], ONE_STEP)
+                    assert not difference.share_outside, f"`{name}` under {kernels} on {feeds}: {difference}"

@@ -421,7 +421,7 @@ def test_every_op_has_a_kernel_and_cases_for_each_type_and_its_highest_rank():
     assert set(KERNELS) == set(TABLE)
     for kind in set(TABLE) - TESTED_ON_THEIR_OWN:
         spec, ops = TABLE[kind], [op_of(case) for case in cases_of(kind)]
-        assert {spec.data_inputs(op)[0].dtype for op in ops} == set(spec.entry["types"]), kind
+        assert {spec.data_inputs(op.inputs)[0].dtype for op in ops} == set(spec.entry["types"]), kind
         ranks = {len(tensor.shape) for op in ops for tensor in op.inputs if tensor}
         ranks |= {case.operands[1].size for case in cases_of(kind) if kind == "BROADCAST_TO"}
         assert spec.entry.get("max_rank", max(ranks)) == max(ranks), kind
@@ -434,7 +434,7 @@ def test_kernel_agrees_with_litert(kind):
 
 
 def check_refusal(case, complaint):
-    data = TABLE[case.kind].data_inputs(op_of(case))[0]
+    data = TABLE[case.kind].data_inputs(op_of(case).inputs)[0]
     dtypes = {"TOPK_V2": ["f32", "i32"], "RFFT2D": ["c64"], "SPLIT": ["f32"] * 2}.get(case.kind, [data.dtype])
     graph, inputs = graph_of(case, [Tensor(dtype, data.shape) for dtype in dtypes])
     with pytest.raises(ExecutionError, match=rf"^{case.kind} \(from node the_node\): .*{complaint}"):
@@ -489,7 +489,7 @@ def test_operands_may_be_views_of_a_mapped_file():
 def test_data_is_moved_whatever_its_elements(dtype):
     for case in CASES:
         spec, op = TABLE[case.kind], op_of(case)
-        if "moves_data" in spec.traits and spec.data_inputs(op)[0].dtype == "i32":
+        if "moves_data" in spec.traits and spec.data_inputs(op.inputs)[0].dtype == "i32":
             pairs = zip(spec.operand_names(len(op.inputs)), case.operands, strict=True)
             results = run_op(op, [x.astype(dtype) if spec.operands[name] == "T" else x for name, x in pairs])
             assert_same(results, [x.astype(dtype) for x in run_op(op, case.operands)], repr(op))
@@ -515,7 +515,7 @@ def test_folding_keeps_types_that_the_runtime_lacks(dtype):
     model = "f32" if dtype[0] == "f" else "i32"
     for case in table_cases():
         spec, op = TABLE[case.kind], op_of(case)
-        if spec.data_inputs(op)[0].dtype == model and "dtype" not in spec.entry:
+        if spec.data_inputs(op.inputs)[0].dtype == model and "dtype" not in spec.entry:
             pairs = zip(spec.operand_names(len(op.inputs)), case.operands, strict=True)
             operands = [
                 abs(x).astype(NUMPY_TYPES[dtype]) if x is not None and spec.operands[name] == "T" else x

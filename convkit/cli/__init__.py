@@ -1,0 +1,20 @@
+"""The command line."""
+
+import sys
+from collections.abc import Sequence
+
+from ..errors import ConvkitError, UsageError
+from .arguments import parse_arguments
+from .terminal import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 0 on success, 1 if the work was refused or failed validation, and 2 on wrong usage."""
+    arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+    try:
+        return int(arguments.command(arguments))
+    except ConvkitError as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -106,7 +106,7 @@ def _last_uses(graph: Graph) -> list[list[Tensor]]:
 def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
     if not spec.variadic and len(op.inputs) > len(spec.operands):
         return f"it takes {len(spec.operands)} operands, not {len(op.inputs)}"
-    data_type = [tensor.dtype for tensor in spec.data_inputs(op)[:1]]
+    data_type = [tensor.dtype for tensor in spec.data_inputs(op.inputs)[:1]]
     allowed_types = {"T": data_type, "state": data_type, "index": ["i32", "i64"]}
     missing = [None] * (len(spec.operands) - bool(spec.variadic) - len(op.inputs))
     inputs = [*op.inputs, *missing]

@@ -1,0 +1,67 @@
+"""What the command line shows: progress, and the summary of a run."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..api import Conversion
+from ..formats.onnx_graphs import Port
+
+_QUIET_SECONDS = 1.0
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Shows the current stage on a terminal, once a run has lasted long enough to need it."""
+    stages, done = [""], threading.Event()
+
+    def show() -> None:
+        if done.wait(_QUIET_SECONDS):
+            return
+        from rich.console import Console
+
+        with Console(stderr=True).status(stages[-1]) as status:
+            while not done.wait(0.1):
+                status.update(stages[-1])
+
+    thread = threading.Thread(target=show, daemon=True)
+    if sys.stderr.isatty():
+        thread.start()
+    try:
+        yield stages.append
+    finally:
+        done.set()
+        if thread.is_alive():
+            thread.join()
+
+
+def summary(conversion: Conversion) -> str:
+    validation = conversion.validation
+    size = f"{conversion.size / 1e6:.1f} MB" if conversion.size >= 1e5 else f"{conversion.size / 1e3:.1f} kB"
+    ops = (
+        f"{conversion.source_ops} in, {conversion.ops.total()} out, {_counted(conversion.transposes, 'transpose')} left"
+    )
+    lines = [f"wrote {conversion.path} ({size})", f"  ops     {ops}"]
+    lines += [f"  input   {_port(port)}" for port in conversion.inputs]
+    for port in conversion.outputs:
+        worst = validation and validation.worst.get(port.name)
+        error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
+        lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
+    lines += [f"  note    {note}" for note in conversion.notes]
+    lines.append(f"validated on {_counted(validation.samples, 'sample')}" if validation else "not validated")
+    return printable("\n".join(lines))
+
+
+def _port(port: Port) -> str:
+    sizes = (text if len(text) <= 24 else "?" for text in map(str, port.shape or ()))
+    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

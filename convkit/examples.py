@@ -1,0 +1,230 @@
+"""Turns the examples in rules into small models, and checks each rule on them."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from . import passes
+from .api import Conversion, convert
+from .errors import ConvkitError, RuleError, UsageError, nearest
+from .execute import execute
+from .graph import NUMPY_TYPES, Array, Tensor, Undecided, sizes
+from .language import Rules, signatures
+from .language.bodies import Body, as_list, evaluate
+from .language.converters import OUTPUT_COUNT, Converter
+from .language.scope import Scope
+from .language.values import Refusal
+from .validate.compare import END_TO_END, compare
+
+# Like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`.
+_ARRAY = re.compile(r"(const )?(\w+)\[([^\]]*)\](?: in (\S+?)\.\.(\S+)| = (.+))?", re.DOTALL)
+_LARGEST_EXAMPLE = 2**24  # elements
+_NEWEST_OPSET = 24  # of those that ONNX Runtime runs; an example may ask for a later one
+_ONNX_TYPES = {"tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(bool)": "bool", "tensor(float)": "f32"}
+
+
+class Operand(NamedTuple):
+    array: Array
+    shape: list[int | str] | None  # as the model declares it; None for a constant
+
+
+class Example(NamedTuple):
+    model: onnx.ModelProto
+    data: dict[str, Array]  # the inputs, and the outputs if the example states them
+
+
+def check_rules(
+    rules: Rules, only: Collection[str] = (), also: Callable[[Example, Conversion], None] | None = None
+) -> tuple[list[str], int]:
+    """What is wrong with the last pack's converters and rewrites, and how many examples were run."""
+    own = {
+        id(entry)
+        for document in rules.packs[-1]
+        for key in ("converters", "rewrites")
+        for entry in document.get(key, [])
+    }
+    converters = [c for group in rules.converters.values() for c in group if id(c.entry) in own]
+    subjects: list[tuple[str, Body, Converter | None]] = [(c.entry["op"], c.body, c) for c in converters]
+    subjects += [(body.entry["name"], body, None) for body in rules.rewrites if id(body.entry) in own]
+    for name in set(only) - {name for name, *_ in subjects}:
+        raise UsageError(f"the pack has no converter or rewrite `{name}`{nearest(name, [s[0] for s in subjects])}")
+    findings, count = [], 0
+    for name, body, converter in (subject for subject in subjects if not only or subject[0] in only):
+        for case in body.leaves():
+            case.was_taken = False
+        for number, entry in enumerate(body.entry.get("examples", []), 1):
+            count += 1
+            try:
+                if converter is None:
+                    _check_rewrite(rules, body, entry)
+                    continue
+                example = build_example(converter, entry)
+                conversion = convert(example.model, rules=rules, data=example.data)
+                if also:
+                    also(example, conversion)
+            except ConvkitError as error:
+                findings.append(f"{body.at}: example {number} of `{name}`: {error}")
+        findings += [
+            f"{case.at}: no example of `{name}` reaches this case" for case in body.leaves() if not case.was_taken
+        ]
+    return findings, count
+
+
+def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
+    entry, op = dict(entry), converter.entry["op"]
+    domain, _, op_type = op.rpartition(".")
+    newest = 1 if domain else max(_NEWEST_OPSET, converter.versions[-1].since)
+    opset = entry.pop("opset", min(converter.until, max(newest, converter.since)))
+    graph = onnx.GraphProto(name="example")
+    random, data = np.random.default_rng(0), {}
+
+    def add(name: str, operand: Operand) -> str:
+        if operand.shape is None:
+            graph.initializer.append(onnx.numpy_helper.from_array(operand.array, name))
+        else:
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(operand.array.dtype)
+            graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, operand.shape))
+            data[name] = operand.array
+        return name
+
+    if "graph" in entry:
+        nodes = _parsed(f"example () => ({entry.pop('outputs', 'y')}) {{ {entry.pop('graph')} }}")
+        graph.node.extend(nodes.node)
+        outputs = [value.name for value in nodes.output]
+        for name, value in entry.items():
+            add(name, _operand(value, None, random))
+    else:
+        signature = next((v for v in converter.versions if v.since <= opset), converter.versions[-1])
+        inputs = _inputs(signature, entry, add, random)
+        required = sum(not output.is_optional for output in signature.outputs) or len(signature.outputs)
+        formals = [
+            signature.outputs[min(i, len(signature.outputs) - 1)] for i in range(entry.pop(OUTPUT_COUNT, required))
+        ]
+        outputs = [f"{p.name}_{i}" if p.is_variadic or p.name in inputs else p.name for i, p in enumerate(formals)]
+        data |= {
+            name: _operand(entry.pop(name), None, random).array
+            for name in outputs
+            if name in entry and name not in signature.attributes
+        }
+        graph.node.append(onnx.helper.make_node(op_type, inputs, outputs, domain=domain))
+        graph.node[0].attribute.extend(_attribute(signature, name, value, random) for name, value in entry.items())
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    opsets = [onnx.helper.make_opsetid(*pair) for pair in ({"": _NEWEST_OPSET} | {domain: opset}).items()]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    for output, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(model).graph.output, strict=True):
+        if inferred.type.tensor_type.elem_type:
+            output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type
+    return Example(model, data)
+
+
+def _inputs(
+    signature: signatures.Signature, entry: dict[str, Any], add: Callable[[str, Operand], str], random: Any
+) -> list[str]:
+    """Adds the node's inputs to the graph, and takes them out of `entry`."""
+    names, types = [], dict[str, str]()
+    for formal in signature.inputs:
+        if formal.name not in entry:
+            names.append("")
+            continue
+        value = entry.pop(formal.name)
+        for i, item in enumerate(value if formal.is_variadic else [value]):
+            only = _ONNX_TYPES.get(formal.types[0]) if len(formal.types) == 1 else None
+            operand = _operand(item, only or types.get(formal.type_variable), random)
+            if formal.type_variable and not formal.is_variadic:
+                types.setdefault(formal.type_variable, operand.array.dtype.name)
+            names.append(add(f"{formal.name}_{i}" if formal.is_variadic else formal.name, operand))
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _attribute(signature: signatures.Signature, name: str, value: Any, random: Any) -> onnx.AttributeProto:
+    if name not in signature.attributes:
+        allowed = [*signature.attributes, *(formal.name for formal in signature.inputs)]
+        raise RuleError(f"the op has no input or attribute `{name}` in this opset{nearest(name, allowed)}")
+    kinds = onnx.AttributeProto
+    kind = int(signature.schema.attributes[name].type) if signature.schema else None
+    if kind == kinds.GRAPH:
+        value = _parsed(value)
+    elif kind == kinds.TENSOR:
+        value = onnx.numpy_helper.from_array(_operand(value, None, random).array)
+    elif kind in (kinds.FLOAT, kinds.FLOATS):
+        value = np.array(value, float).tolist()
+    return onnx.helper.make_attribute(name, value, attr_type=kind)
+
+
+def _parsed(text: str) -> onnx.GraphProto:
+    try:
+        return onnx.parser.parse_graph(text)
+    except onnx.parser.ParseError as error:
+        raise RuleError(f"this is not a graph in ONNX's text syntax: {error}") from None
+
+
+def _operand(value: Any, dtype: str | None, random: Any) -> Operand:
+    try:
+        if not isinstance(value, str):
+            array = np.array(value)
+            default = {"f": "f32", "b": "bool"}.get(array.dtype.kind, "i64") if array.size else "i64"
+            return Operand(array.astype(_numpy_type(dtype or default)), None)
+        if (parts := _ARRAY.fullmatch(value.strip())) is None:
+            raise ValueError("write it like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`")
+        is_constant, type_name, axes, low, high, listed = parts.groups()
+        named = [axis.strip().rpartition("=") for axis in axes.split(",") if axis.strip()]
+        shape, kind = [int(size) for *_, size in named], _numpy_type(type_name)
+        if np.prod(shape, dtype=float) > _LARGEST_EXAMPLE:
+            raise ValueError(f"an example may have at most {_LARGEST_EXAMPLE:,} elements")
+        is_whole = kind.kind in "iub" or "int" in kind.name
+        if listed:
+            words = re.findall(r"[^\s,\[\]]+", listed.replace("true", "1").replace("false", "0"))
+            array = np.array([int(word) if is_whole else float(word) for word in words], object).reshape(shape)
+        elif is_whole:
+            least, most = (0, 1) if kind.kind == "b" else (0, 19) if kind.name[0] == "u" else (-9, 9)
+            array = random.integers(
+                int(low or least), int(high or most), shape, np.uint64 if kind.kind == "u" else int, True
+            )
+        else:
+            array = random.uniform(float(low), float(high), shape) if low else random.standard_normal(shape)
+        array = np.asarray(array, kind if kind.kind != "V" else np.float32).astype(kind)
+        return Operand(array, None if is_constant else [name or int(size) for name, _, size in named])
+    except (ValueError, TypeError, OverflowError) as error:
+        raise RuleError(f"`{value}` is not a tensor: {error}") from None
+
+
+def _numpy_type(name: str) -> np.dtype[Any]:
+    return NUMPY_TYPES[name] if name in NUMPY_TYPES else np.dtype(name)
+
+
+def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
+    """Builds the example's graph, and checks that the rewrite changes it and keeps its result."""
+    entry, random = dict(entry), np.random.default_rng(0)
+    text = entry.pop("graph", as_list(body.entry["match"])[0])
+    operands = {k: _operand(v, None, random) for k, v in entry.items() if isinstance(v, str) and _ARRAY.fullmatch(v)}
+    symbols: dict[str, Any] = {}
+    inputs = {
+        name: Tensor(
+            Tensor.of(x.array).dtype,
+            tuple(symbols.setdefault(s, sizes.symbol(s)) if isinstance(s, str) else s for s in x.shape),
+        )
+        for name, x in operands.items()
+        if x.shape is not None
+    }
+    workspace = passes.Workspace(rules)
+    builder = passes.Builder(workspace, inputs=list(inputs.values()))
+    names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
+    try:
+        results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
+        graph = builder.graph(list(inputs.values()), results)
+    except (Refusal, Undecided) as refusal:
+        raise RuleError(str(refusal)) from None
+    feeds = [operands[name].array for name in inputs]
+    before = execute(graph, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+    passes.optimise(graph, workspace, rules.targets["tflite"])
+    passes.expand_meanings(graph, workspace)
+    if body.at not in workspace.rules_used:
+        raise RuleError(f"the rewrite does not fire; the graph ends up as {[op.kind for op in graph.ops]}")
+    for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
+        if (difference := compare(got, want, END_TO_END)).share_outside:
+            raise RuleError(f"the rewrite changes the result: {difference}")

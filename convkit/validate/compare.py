@@ -1,0 +1,83 @@
+"""Decides whether two arrays are the same up to rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph import Array
+
+_SMALLEST_SLICE = 8  # elements; fewer do not tell how large the values around them are
+_FLOOR = 2e-7  # what approximations of exp and tanh are off by, whatever the size of the result
+_SAMPLE = 4096
+
+
+class Tolerance(NamedTuple):
+    of_value: float
+    of_slice: float  # of the largest value in the same row, column or channel: scores count beside boxes
+    of_tensor: float
+
+
+END_TO_END = Tolerance(1e-3, 1e-4, 0.0)
+ONE_STEP = Tolerance(1e-3, 1e-4, 3e-5)  # the last word, so a nearly dead channel must not raise an alarm
+_HALF_PRECISION = Tolerance(1e-2, 2e-3, 1e-3)
+
+
+class Difference(NamedTuple):
+    error: float  # the largest, in absolute terms
+    scale: float  # the largest magnitude in the source's result
+    share_outside: float  # of the elements, those outside the tolerance
+    problem: str = ""
+
+    def __str__(self) -> str:
+        share = f"{self.share_outside:.1%} of the values differ" if self.share_outside >= 0.001 else "values differ"
+        return self.problem or f"{share}, by up to {self.error:.3g} where the largest is {self.scale:.3g}"
+
+
+def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -> Difference:
+    if got.shape != want.shape:
+        return Difference(np.inf, 0.0, 1.0, f"the shape is {list(got.shape)}, and should be {list(want.shape)}")
+    if want.size == 0:
+        return Difference(0.0, 0.0, 0.0)
+    if got.dtype.kind != "f":
+        exact = want.astype(got.dtype)
+        gap = np.abs(got.astype(np.float64) - exact).max()
+        return Difference(float(gap), float(np.abs(exact.astype(np.float64)).max()), float(np.mean(got != exact)))
+    tolerance = _HALF_PRECISION if min(want.dtype.itemsize, got.dtype.itemsize) < 4 else tolerance
+    with np.errstate(all="ignore"):
+        got, want = np.atleast_1d(got.astype(np.float32, copy=False), want.astype(np.float32, copy=False))
+        size, error = np.abs(want), np.abs(got - want)
+        if not np.isfinite(error.max()):
+            # Where the source gives NaN its input was out of range, and runtimes differ there.
+            error = np.where((got == want) | np.isnan(want), 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+            size = np.where(np.isfinite(size), size, 0)
+        scale = float(size.max())
+        usual = _usual_size(size, scale)
+        allowed = np.minimum(_slice_sizes(size, scale), usual) * np.float32(tolerance.of_slice)
+        allowed += np.float32(_FLOOR + noise + tolerance.of_tensor * usual)
+        outside = np.count_nonzero(error > allowed + size * np.float32(tolerance.of_value))
+    return Difference(float(error.max()), scale, outside / want.size)
+
+
+def is_telling(want: Array) -> bool:
+    """Whether a fault further up would show in this result. It may not in a label, or in a map of zeros."""
+    if want.dtype.kind != "f" or want.size == 0:
+        return False
+    with np.errstate(all="ignore"):
+        return bool(
+            np.isfinite(want).all() and (want.size == 1 or np.ptp(want) > 0) and np.abs(want).max() > 1e3 * _FLOOR
+        )
+
+
+def _usual_size(size: Array, largest: float) -> float:
+    """The largest magnitude, unless that is a mask's huge constant, which would hide all else."""
+    sample = size.reshape(-1)[:: size.size // _SAMPLE | 1]
+    sample = np.sort(sample[sample > 0])
+    return min(largest, max(1.0, 1e3 * float(sample[sample.size // 10]))) if sample.size else largest
+
+
+def _slice_sizes(size: Array, largest: float) -> Array:
+    local = np.full((1,) * size.ndim, largest, np.float32)
+    for axis, length in enumerate(size.shape):
+        if length > 1 and size.size // length >= _SMALLEST_SLICE:
+            local = np.minimum(local, size.max(tuple(a for a in range(size.ndim) if a != axis), keepdims=True))
+    return local

@@ -1,0 +1,147 @@
+"""Makes up seeded, plausible inputs that the source model accepts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..formats.samples import Sample
+from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Tensor, sizes
+from ..graph.sizes import Atom
+from ..passes import Builder, Workspace, field_of
+from .oracle import NoAnswer, Oracle
+from .size_search import SizeSearch
+
+# Pairs of a batch size and another size, most telling first.
+_WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
+
+
+@dataclass
+class _Uses:
+    """What the graph does with an input before it is anything but an integer."""
+
+    limits: list[Dim] = field(default_factory=list)
+    compared_with: list[Any] = field(default_factory=list)
+    is_mask: bool = False
+
+
+class InputMaker:
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        """`graph` is the freshly lowered one, whose inputs are still as the source has them."""
+        self.search = SizeSearch(graph, workspace.expectations)
+        self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
+        self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
+        telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1]
+        readers: dict[Tensor | None, list[Op]] = {}
+        for op in graph.ops if telling else ():
+            for tensor in op.inputs:
+                readers.setdefault(tensor, []).append(op)
+        self._uses = {tensor: _uses_of(tensor, readers, Builder(workspace)) for tensor in telling}
+
+    def samples(self, oracle: Oracle) -> list[Sample]:
+        """Samples with the source's results: two if the model has open sizes or branches, else one."""
+        try:
+            return self._accepted(oracle)
+        except NoAnswer:
+            if oracle.is_stepwise:
+                raise
+        oracle.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
+        return self._accepted(oracle)
+
+    def _accepted(self, oracle: Oracle) -> list[Sample]:
+        samples: list[Sample] = []
+        first_refusal = None
+        for values in self._sizes():
+            try:
+                samples.append(self._best(oracle, values, len(samples)))
+            except NoAnswer as refusal:
+                first_refusal = first_refusal or refusal
+            if len(samples) == self._wanted:
+                break
+        if not samples and first_refusal:
+            raise first_refusal
+        return samples
+
+    def _sizes(self) -> Iterator[dict[Atom, int]]:
+        seen: list[dict[Atom, int]] = []
+        symbols = self.search.symbols
+        for turn, (batch, size) in enumerate(_WISHES if symbols else _WISHES[: self._wanted]):
+            # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
+            others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
+            wish = dict.fromkeys(symbols, batch) | {s: size + 32 * (i % 2) * (turn < 2) for i, s in enumerate(others)}
+            values = self.search.near(wish, seen[0] if seen else None)
+            if values not in seen or not symbols:
+                seen.append(values)
+                yield values
+
+    def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int) -> Sample:
+        """The first style of values that gives finite results, or else the one that gives the most."""
+        tried: list[tuple[float, Sample]] = []
+        refusal = None
+        has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
+        for style in _STYLES:
+            random = np.random.default_rng(turn)
+            feeds = {name: self._array(x, values, style, turn, random) for name, x in self.ports.items()}
+            try:
+                results = oracle.run(feeds)
+            except NoAnswer as error:
+                refusal = refusal or error
+                if not has_integers and style == "positive":
+                    break
+                continue
+            floats = [x for x in results.values() if x.dtype.kind == "f" and x.size]
+            tried.append((min((float(np.isfinite(x).mean()) for x in floats), default=1.0), Sample(feeds, results)))
+            if tried[-1][0] == 1 or style == "large":
+                break
+        if not tried:
+            raise refusal or NoAnswer()
+        return max(tried, key=lambda entry: entry[0])[1]
+
+    def _array(self, tensor: Tensor, values: dict[Atom, int], style: str, turn: int, random: Any) -> Array:
+        shape = tuple(sizes.evaluate(size, dict(values)) for size in tensor.shape)
+        dtype, uses = NUMPY_TYPES[tensor.dtype], self._uses.get(tensor, _Uses())
+        if style in ("ones", "zeros"):
+            return np.full(shape, style == "ones", dtype)
+        if tensor.count == 1 and style == "varied" and (uses.compared_with or dtype.kind == "b"):
+            first = (uses.compared_with or [1])[0]
+            choices = list(dict.fromkeys([*uses.compared_with, first + 1, first - 1])) if dtype.kind != "b" else [1, 0]
+            return np.asarray(np.full(shape, choices[turn]).astype(dtype))
+        if dtype.kind == "f":
+            if style == "varied":
+                return np.asarray(random.standard_normal(shape, np.float32), dtype)
+            low, width = (1.1, 2.0) if style == "large" else (0.05, 0.9)
+            return np.asarray(low + width * random.random(shape, np.float32), dtype)
+        if dtype.kind == "b" or (uses.is_mask and not uses.limits and dtype.itemsize > 2):
+            mask = np.asarray(random.random(shape) < 0.75, dtype)
+            mask[(..., slice(1))[: 1 + bool(shape)]] = 1  # a row with nothing in it is not plausible
+            return mask
+        limit = min((sizes.evaluate(limit, dict(values), 2) for limit in uses.limits), default=None)
+        if style == "varied" and limit:
+            return np.asarray(random.integers(0, min(limit, INTEGER_LIMITS[tensor.dtype][1]), shape), dtype)
+        if style == "varied" and dtype.itemsize == 1:
+            return np.asarray(random.integers(*INTEGER_LIMITS[tensor.dtype], shape, endpoint=True), dtype)
+        signs = random.choice([1, 1, -1], shape) if style == "varied" and dtype.kind == "i" and shape else 1
+        low, high = {"small": (0, 2), "large": (1, 3)}.get(style, (1, 10))
+        return np.asarray(random.integers(low, high, shape) * signs, dtype)
+
+
+def _uses_of(start: Tensor, readers: dict[Tensor | None, list[Op]], builder: Builder) -> _Uses:
+    uses, seen, pending = _Uses(), {start}, [start]
+    while pending:
+        tensor = pending.pop()
+        for op in readers.get(tensor, ()):
+            spec = builder.workspace.rules.ops[op.kind]
+            if "index_limit" in spec.entry and op.inputs[list(spec.operands).index("indices")] is tensor:
+                uses.limits.append(field_of(builder, op, "index_limit"))
+            elif "compares" in spec.traits:
+                uses.compared_with += [x.data.item() for x in op.inputs if x and x.is_constant and x.count == 1]
+            elif "value" not in spec.entry and not op.subgraphs:
+                for output in (output for output in op.outputs if output not in seen):
+                    seen.add(output)
+                    if output.dtype == "bool" or (output.dtype in INTEGER_LIMITS) != (start.dtype in INTEGER_LIMITS):
+                        uses.is_mask = True
+                    else:
+                        pending.append(output)
+    return uses

@@ -1,0 +1,149 @@
+"""The source model's own answers: from ONNX Runtime, and from onnx.reference where that has no kernel."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..formats.onnx_graphs import label, needed_nodes, reads, subgraphs, with_graph
+from ..formats.onnx_reader import Model
+from ..formats.samples import Sample
+from ..graph import Array
+from ..language import signatures
+
+_OLDEST_OPSET_WITH_ALL_KERNELS = 11
+_SAFE_IR_VERSION = 10
+
+
+class NoAnswer(Exception):
+    """The source cannot be run: not at all, or not on these inputs."""
+
+
+class Oracle:
+    def __init__(self, model: Model) -> None:
+        self.model, self.names = model, [output.name for output in model.proto.graph.output]
+        self.is_stepwise = False  # node by node, which also works where ONNX Runtime lacks some kernel
+
+    @cached_property
+    def _session(self) -> Any:
+        try:
+            return _open(self.model)
+        except Exception:  # ONNX Runtime's errors share no narrower base
+            self.is_stepwise = True
+            return None
+
+    def release(self) -> None:
+        self.__dict__.pop("_session", None)
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        if self._session is None or self.is_stepwise:
+            values = self._step_through(feeds)
+            return {name: np.asarray(values[name]) for name in self.names}
+        return _ask(self._session, self.names, feeds)
+
+    def completed(self, sample: Sample) -> Sample:
+        """A user's sample, with the source's results for the outputs that it does not state."""
+        if sample.expected.keys() >= set(self.names):
+            return sample._replace(is_given=True)
+        try:
+            results = self.run(sample.feeds)
+        except NoAnswer:
+            if self.is_stepwise:
+                raise
+            self.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
+            results = self.run(sample.feeds)
+        return Sample(sample.feeds, results | sample.expected, bool(sample.expected))
+
+    def trace(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Any]:
+        """The outputs, and the inner tensors that `names` asks for."""
+        if not self.is_stepwise:
+            exposed = with_graph(self.model, self.model.proto.graph)
+            extra = [name for name in dict.fromkeys(names) if name not in self.names and name not in feeds]
+            exposed.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+            try:
+                return dict(feeds) | _ask(_open(exposed), [*self.names, *extra], feeds)
+            except Exception:  # such as an inner type that ONNX Runtime cannot hand to Python
+                pass
+        return self._step_through(feeds)
+
+    def _step_through(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        graph = self.model.proto.graph
+        values: dict[str, Any] = {tensor.name: self.model.array(tensor) for tensor in graph.initializer}
+        values |= {x.values.name: self.model.sparse_tensor(x).data for x in graph.sparse_initializer} | dict(feeds)
+        for node in needed_nodes(graph.node, (), self.names)[0]:
+            values |= self._run_node(node, {name: values[name] for name in reads(node)})
+        return values
+
+    def _run_node(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> dict[str, Any]:
+        names = [name for name in node.output if name]
+        inputs = [_described(name, value) for name, value in feeds.items()]
+        graph = onnx.helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in names])
+        alone = with_graph(self.model, graph)
+        alone.proto.ir_version = min(alone.proto.ir_version, _SAFE_IR_VERSION)
+        op, opset = signatures.op_of(node, {x.domain: x.version for x in alone.proto.opset_import})
+        signature = signatures.signature(op, opset)
+        try:
+            if signature and "." not in op and not any(subgraphs(node)):
+                # ONNX Runtime refuses an opset that is too new even for the ops that did not change in it.
+                del alone.proto.functions[:], alone.proto.opset_import[:]
+                alone.proto.opset_import.add(version=min(opset, max(signature.since, _OLDEST_OPSET_WITH_ALL_KERNELS)))
+            try:
+                session = _open(alone)
+            except Exception:
+                if opset >= _OLDEST_OPSET_WITH_ALL_KERNELS:
+                    raise
+                session = _open(
+                    Model(onnx.version_converter.convert_version(alone.proto, _OLDEST_OPSET_WITH_ALL_KERNELS))
+                )
+            return _ask(session, names, feeds)
+        except Exception as error:
+            first_error = error
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                results = ReferenceEvaluator(with_graph(self.model, graph).proto).run(None, feeds)
+            return dict(zip(names, results, strict=True))
+        except Exception:
+            raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
+
+
+def _open(model: Model) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # The model as written is the truth, and one or two runs do not repay any preparation.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    proto = model.proto
+    if model.folder and model.own_file:
+        folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if model.own_file.is_symlink():  # ONNX Runtime does not follow links out of the folder
+            proto = with_graph(model, proto.graph).proto
+            for entry in (x for tensor in proto.graph.initializer for x in tensor.external_data if x.key == "location"):
+                entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def _ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+    except Exception as error:
+        raise NoAnswer(" ".join(str(error).split())) from None
+
+
+def _described(name: str, value: Any) -> onnx.ValueInfoProto:
+    if not isinstance(value, list):
+        array = np.asarray(value)
+        return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    element_type = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
+    return onnx.helper.make_tensor_sequence_value_info(name, element_type, None)

@@ -1,0 +1,129 @@
+"""Runs the written file on numpy and compares it with the source. On a mismatch, finds the rule at fault."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..errors import ExecutionError, ValidationError
+from ..execute import execute
+from ..formats.onnx_graphs import label
+from ..formats.samples import Sample
+from ..graph import Array, Graph, Op, Source, Tensor
+from ..language import OpTable
+from ..passes import CHANNELS_LAST, Lowered
+from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
+from .oracle import NoAnswer, Oracle
+from .stepwise import Divergence, Trace, divergences
+
+WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
+
+
+@dataclass
+class Validation:
+    samples: int = 0
+    worst: dict[str, Difference] = field(default_factory=dict)  # by output
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass
+class Validator:
+    program: Graph  # as read back from the written bytes
+    written: Graph  # what those were written from, which still knows each op's origin
+    sources: Mapping[str, Source]  # by the name that a tensor has in the file
+    channels_last: list[str]
+    table: OpTable
+    oracle: Oracle
+    lower_again: Callable[[], Lowered]
+    result: Validation = field(default_factory=Validation)
+    _ran: set[Op] = field(default_factory=set)
+
+    def validate(self, samples: Iterable[Sample]) -> Validation:
+        for sample in samples:
+            self._check(sample)
+            self.result.samples += 1
+        for op, original in zip(self.program.all_ops(), self.written.all_ops(), strict=False):
+            if op in self._ran and any(graph.ops and graph.ops[0] not in self._ran for graph in op.subgraphs):
+                self.result.notes[f"no sample took one of the branches of {original.origin.node}"] = None
+        return self.result
+
+    def _check(self, sample: Sample) -> None:
+        inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
+        try:
+            outputs = execute(self.program, inputs, self.table, self._note_run)
+        except ExecutionError as error:
+            self._blame(sample, f"the converted model does not run: {error}", None)
+        got = dict(zip(self.program.output_names, outputs, strict=True))
+        want = {name: self._as_stored(name, array) for name, array in sample.expected.items()}
+        differences = {name: compare(got[name], want[name], END_TO_END) for name in want}
+        wrong = [name for name, difference in differences.items() if difference.share_outside]
+        if wrong or not all(map(is_telling, want.values())):
+            problem = f"the output `{wrong[0]}` is wrong: {differences[wrong[0]]}" if wrong else ""
+            try:
+                self._check_stepwise(sample, inputs, problem)
+            except NoAnswer:  # all there is to go by is the expected arrays
+                if any(compare(got[name], want[name], ONE_STEP).share_outside for name in wrong):
+                    raise ValidationError(problem) from None
+        for name, difference in differences.items():
+            self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
+
+    def _note_run(self, op: Op, results: list[Array]) -> list[Array]:
+        self._ran.add(op)
+        return results
+
+    def _as_stored(self, name: str, array: Array) -> Array:
+        return array.transpose(CHANNELS_LAST) if name in self.channels_last and array.ndim == 4 else array
+
+    def _check_stepwise(self, sample: Sample, inputs: list[Array], problem: str) -> None:
+        inner = (tensor for op in self.program.ops for tensor in op.outputs)
+        sources = {x: [self.sources[x.source.name]] for x in inner if x.source and x.source.name in self.sources}
+        for name, tensor in zip(self.program.output_names, self.program.outputs, strict=True):
+            sources.setdefault(tensor, []).append(Source(name, CHANNELS_LAST if name in self.channels_last else None))
+        trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
+        found, error = divergences(self.program, inputs, self.table, sources, trace)
+        if found or error:
+            first = f"`{found[0].name}` is wrong: {found[0].difference}" if found else str(error)
+            self._blame(sample, problem or first, found[0] if found else None)
+        is_random = any("random" in self.table[op.kind].traits for op in self.program.all_ops())
+        for name, expected in sample.expected.items() if problem and not is_random else ():
+            if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
+                raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
+        if problem:
+            cause = "draws random numbers" if is_random else "amplifies rounding errors"
+            self.result.notes[f"the source {cause}, so it was compared node by node"] = None
+
+    def _blame(self, sample: Sample, problem: str, in_file: Divergence | None) -> NoReturn:
+        """Checks the graph as the converters left it. If that is right, a later rule is at fault."""
+        graph, steps = self.lower_again()
+        made_by = {name: step for step in steps for name in step.node.output}
+        sources: dict[Tensor, list[Source]] = {}
+        for step in steps:
+            for name, value in zip(step.node.output, step.outputs, strict=True):
+                if isinstance(value, Tensor):
+                    sources.setdefault(value, []).append(Source(name))
+        unlimited = {name: spec.without_limits() for name, spec in self.table.items()}
+        try:
+            trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
+        except NoAnswer:
+            raise ValidationError(problem) from None
+        found, error = divergences(graph, [sample.feeds[name] for name in graph.input_names], unlimited, sources, trace)
+        position = {name: i for i, name in enumerate(made_by)}
+        lines = [problem]
+        if found:
+            first = min(found, key=lambda divergence: position[divergence.name])
+            node, rules, _ = made_by[first.name]
+            lines += [f"the first node that diverges is {label(node)}: {first.difference}", *_named("converted", rules)]
+        elif error:
+            lines += [f"before any rewrite, the first op that fails is {error}"]
+        elif in_file and in_file.op:
+            origin = self.written.ops[self.program.ops.index(in_file.op)].origin if self._is_as_written() else None
+            lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
+            lines += [f"its node is {origin.node}", *_named("last changed", origin.rules[::-1])] if origin else []
+        raise ValidationError("\n  ".join(lines))
+
+    def _is_as_written(self) -> bool:
+        return len(self.program.ops) == len(self.written.ops)
+
+
+def _named(verb: str, rules: tuple[str, ...]) -> list[str]:
+    others = f", with {', '.join(rules[1:])}" if rules[1:] else ""
+    return [f"it was {verb} by the rule at {rules[0]}{others}"] if rules else []
