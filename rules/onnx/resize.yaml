@@ -1,0 +1,202 @@
+# Positions are worked out on float32 tensors, in ONNX Runtime's order of steps, since rounding picks the pixels.
+macros:
+  as_real(size): tensor(tensor(size, 'i32'), 'f32')
+  # The weight of a sample at distance `d`, by Keys' cubic with the coefficient `a`.
+  cubic_weight(d, a):
+    let:
+      near: MINIMUM(ABS(d), 1)
+      far: MINIMUM(MAXIMUM(ABS(d), 1), 2)
+    emit: ((a + 2) * near - (a + 3)) * near * near + 1 + a * (far - 1) * (far - 2) * (far - 2)
+  clamped_index(position, size): tensor(MINIMUM(MAXIMUM(position, 0), as_real(size - 1)), 'i32')
+  # The size that a scale gives. Few binary digits keep it an expression of the old size.
+  scaled_size(size, scale):
+    cases:
+      - when: [not fixed(size), fixed(scale), scalar(scale) * 64 % 1 == 0]
+        emit: size * int(scalar(scale) * 64) // 64
+      - emit: max(scalar(tensor(as_real(size) * scale, 'i32')), 0)
+
+  # Where each of `new` elements lies among the `old` ones.
+  resize_positions(transform, old, new, scale, start, end):
+    let:
+      i: iota(new, 'f32')
+      last: as_real(old - 1)
+      steps: as_real(max(new - 1, 1))
+      centred: (i + 0.5) / scale - 0.5
+      several: as_real(clamp(new - 1, 0, 1))
+    cases:
+      - {when: transform == 'half_pixel', emit: centred}
+      - {when: transform == 'pytorch_half_pixel', emit: centred * several}
+      - when: transform == 'half_pixel_symmetric'
+        emit: as_real(old) / 2 * (1 - as_real(new) / (scale * as_real(old))) + (i + 0.5) / scale - 0.5
+      - {when: transform == 'asymmetric', emit: i / scale}
+      - {when: transform == 'tf_half_pixel_for_nn', emit: (i + 0.5) / scale}
+      - {when: transform == 'align_corners', emit: i * last / steps}
+      - when: transform == 'tf_crop_and_resize'
+        emit: SELECT_V2(several > 0, start * last + i * (end - start) * last / steps, 0.5 * (start + end) * last)
+  nearest_whole(position, rounding):
+    cases:
+      - {when: rounding == 'floor', emit: FLOOR(position)}
+      - {when: rounding == 'ceil', emit: CEIL(position)}
+      - {when: rounding == 'round_prefer_floor', emit: CEIL(position - 0.5)}
+      - {when: rounding == 'round_prefer_ceil', emit: FLOOR(position + 0.5)}
+
+  # Blends the elements along `axis` that lie within `radius` of each position. `weigh` takes their distances.
+  resampled(x, axis, positions, radius, weigh, normalise, exclude_outside):
+    let:
+      size: shape(x)[axis]
+      taps: unsqueezed(iota(2 * radius, 'f32') - as_real(radius - 1), 1) + FLOOR(positions)
+      raw: weigh(taps - positions)
+      kept: raw * tensor((taps >= 0) & (taps < as_real(size)), 'f32') if exclude_outside else raw
+      weights: kept / SUM(kept, [0], keep_dims=True) if normalise or exclude_outside else kept
+      indices: clamped_index(taps, size)
+    cases:
+      - when: [fixed(radius), radius <= 2]
+        let:
+          terms: "[GATHER(x, indices[i], axis=axis) * on_axis(weights[i], axis, rank(x)) for i in range(2 * radius)]"
+        emit: fold(ADD, terms[0], terms[1:])
+      - emit: SUM(GATHER(x, indices, axis=axis) * RESHAPE(weights, [*shape(taps), *[1] * (rank(x) - 1 - axis)]), [axis])
+
+  # Which of `old` elements the builtin picks.
+  builtin_nearest_picks(old, new, corners, centres): |
+    flat(RESIZE_NEAREST_NEIGHBOR(RESHAPE(iota(old, 'f32'), [1, 1, old, 1]), [1, new],
+                                 align_corners=corners, half_pixel_centers=centres))
+  # Opsets 7 to 10 know one way to place the samples, and round them up only where they shrink an axis.
+  early_resize(X, scales, mode):
+    let:
+      resize(x, factors, rounding): |
+        onnx.Resize(x, None, factors, mode=mode, nearest_mode=rounding, coordinate_transformation_mode='asymmetric')
+    cases:
+      - {when: "mode != 'nearest' or bounds(scales)[0] >= 1", emit: "resize(X, scales, 'floor')"}
+      - emit: resize(resize(X, MINIMUM(scales, 1), 'ceil'), MAXIMUM(scales, 1), 'floor')
+
+converters:
+  - op: Upsample
+    emit: early_resize(X, tensor([1, 1, height_scale, width_scale], 'f32'), 'nearest' if mode == 'nearest' else 'linear')
+    examples: [{X: "f32[1, 1, 1, 2] = [1, 2]", height_scale: 1, width_scale: 2, Y: "f32[1, 1, 1, 4] = [1, 1, 2, 2]"}]
+  - op: Upsample
+    since: 7
+    emit: onnx.Resize(X, None, scales, mode=mode, nearest_mode='floor', coordinate_transformation_mode='asymmetric')
+    examples:
+      - {X: "f32[1, 2, h=3, w=4]", scales: [1, 1, 2, 3], opset: 7}
+      - {X: "f32[1, 2, 3, 4]", scales: [1, 1, 2, 1.5], mode: linear, opset: 9}
+  - op: Resize
+    emit: early_resize(X, scales, mode)
+    examples:
+      - {X: "f32[1, 2, 7, 4]", scales: [1, 1, 0.6, 1.7]}
+      - {X: "f32[1, 2, 7, 4]", scales: [1, 1, 0.6, 2], mode: linear}
+
+  - op: Resize
+    since: 11
+    let:
+      transform: coordinate_transformation_mode
+      crops: transform == 'tf_crop_and_resize'
+      listed: "[axis % rank(X) for axis in axes] if axes else range(rank(X))"
+      by_size: sizes is not None and count(sizes) > 0
+      stretches: by_size and keep_aspect_ratio_policy == 'stretch'
+      asked: "[max(size, 0) for size in flat(sizes)]"
+      ratios: "[as_real(size) / as_real(shape(X)[axis]) for size, axis in zip(asked, listed)]"
+      common: fold(MINIMUM if keep_aspect_ratio_policy == 'not_larger' else MAXIMUM, ratios[0], ratios[1:])
+      scale(axis): |
+        tensor(1.0, 'f32') if axis not in listed else ratios[index(listed, axis)] if stretches else
+        common if by_size else scales[index(listed, axis)]
+      old: shape(X)
+      new: |
+        [size if axis not in listed else asked[index(listed, axis)] if stretches else
+         max(scalar(tensor(as_real(size) * common + 0.5, 'i32')), 0) if by_size else scaled_size(size, scale(axis))
+         for axis, size in enumerate(old)]
+      # Whether the scale is the ratio of the sizes, which is all that the builtins know.
+      is_exact(axis): |
+        stretches or transform == 'align_corners' or fixed(scale(axis)) and
+        (scalar(scale(axis)) % 1 == 0 or fixed(old[axis]) and abs(scalar(scale(axis)) * old[axis] / max(new[axis], 1) - 1) < 1e-7)
+      limit(axis, side): |
+        roi[index(listed, axis) + side * len(listed)] if crops and axis in listed else tensor(side, 'f32')
+      is_cropped(axis): not (all_equal(limit(axis, 0), 0) and all_equal(limit(axis, 1), 1))
+      changed: "[i for i in listed if not surely(new[i] == old[i] and is_exact(i)) or is_cropped(i)]"
+      positions(axis): resize_positions(transform, old[axis], new[axis], scale(axis), limit(axis, 0), limit(axis, 1))
+      picks(axis): clamped_index(nearest_whole(positions(axis), nearest_mode), old[axis])
+      smooths(axis): |
+        antialias and not surely(new[axis] >= old[axis] and is_exact(axis) or bounds(scale(axis))[0] >= 1)
+
+      # One axis at a time, in any mode.
+      blended(x, axis):
+        let:
+          support: 2 if mode == 'cubic' else 1
+          shrink: MINIMUM(scale(axis), 1) if smooths(axis) else tensor(1.0, 'f32')
+          radius: max(scalar(tensor(CEIL(support / shrink), 'i32')), 1)
+          weigh(d): cubic_weight(d * shrink, cubic_coeff_a) if mode == 'cubic' else RELU(1 - ABS(d * shrink))
+          excludes: exclude_outside and (mode == 'cubic' or smooths(axis))
+        emit: resampled(x, axis, positions(axis), radius, weigh, smooths(axis), excludes)
+      resized(x, axis): GATHER(x, picks(axis), axis=axis) if mode == 'nearest' else blended(x, axis)
+      extrapolated(x, axis): |
+        SELECT_V2(on_axis((positions(axis) < 0) | (positions(axis) > as_real(old[axis] - 1)), axis, rank(X)),
+                  like(extrapolation_value, x), x)
+      source: X if mode == 'nearest' else tensor(X, 'f32')
+      finished(y): like(y if is_float(X) or mode == 'nearest' or not antialias else ROUND(y), X)
+
+      # The builtins take two axes of an image, which may already be channels-last.
+      is_channels_last: rank(X) == 4 and 1 in changed and 3 not in changed
+      plane: "[1, 2] if is_channels_last else range(max(rank(X) - 2, 2), rank(X))"
+      image_axes: "[axis for axis in plane if axis in changed]"
+      others: fold(resized, source, [axis for axis in changed if axis not in plane])
+      by_builtin(RESIZE, x, flags):
+        let:
+          run(image, size): RESIZE(image, size, align_corners=flags[0], half_pixel_centers=flags[1])
+          size: pick(new, plane)
+        cases:
+          - {when: is_channels_last, emit: "run(x, size)"}
+          - {when: rank(X) == 3, emit: "channels_first(squeezed(run(unsqueezed(channels_last(x), 1), [1, *size]), 1))"}
+          - emit: channels_first(run(channels_last(x), size))
+      suits_builtin: |
+        rank(X) in [3, 4] and is_float(source) and not crops and len(image_axes) > 0 and 0 not in new
+      repeats(axis): new[axis] // old[axis]
+      picks_alike(axis, corners, centres):
+        cases:
+          - when: fixed([old[axis], new[axis]]) and fixed(picks(axis))
+            emit: flat(picks(axis)) == builtin_nearest_picks(old[axis], new[axis], corners, centres)
+          # Each element is repeated. From the centres, or with a power of two, rounding cannot change that.
+          - when: [is_exact(axis), fixed(repeats(axis)), "new[axis] == repeats(axis) * old[axis]"]
+            emit: |
+              (centres or not corners and 1024 % repeats(axis) == 0) and
+              (transform in ['asymmetric', 'tf_half_pixel_for_nn'] and nearest_mode == 'floor' or
+               transform == 'asymmetric' and nearest_mode == 'round_prefer_floor' and repeats(axis) == 2 or
+               'half_pixel' in transform and transform[:2] != 'tf' and nearest_mode[:5] == 'round')
+          - emit: "False"
+      nearest_flags: |
+        [flags for flags in [[False, False], [False, True], [True, False]]
+         if all([picks_alike(axis, *flags) for axis in image_axes])]
+    cases:
+      - name: nearest-builtin
+        when: [mode == 'nearest', suits_builtin, len(nearest_flags) > 0]
+        ignores: [antialias, cubic_coeff_a, exclude_outside, extrapolation_value]
+        emit: by_builtin(RESIZE_NEAREST_NEIGHBOR, others, nearest_flags[0])
+      - name: bilinear-builtin
+        when:
+          - mode == 'linear'
+          - suits_builtin
+          - transform != 'tf_half_pixel_for_nn'
+          - all([is_exact(axis) and not smooths(axis) for axis in image_axes])
+        ignores: extrapolation_value
+        let:
+          # PyTorch's mode reads a lone sample from the first element, and not from the middle.
+          read: |
+            [min(size, 1) if axis in image_axes and transform == 'pytorch_half_pixel' and
+             (stretches or fixed(size)) and new[axis] == 1 else size for axis, size in enumerate(shape(others))]
+          flags: "[transform == 'align_corners', 'half_pixel' in transform]"
+        emit: finished(by_builtin(RESIZE_BILINEAR, SLICE(others, [0] * rank(X), read), flags))
+      - name: by-axis
+        emit: finished(fold(extrapolated, fold(resized, source, changed), changed if crops else []))
+    examples:
+      - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 3], coordinate_transformation_mode: asymmetric, nearest_mode: floor}
+      - {X: "f32[1, 2, 4, 6]", sizes: [1, 2, 7, 3]}
+      - {X: "f32[1, 4, 6, 2]", sizes: [1, 8, 12, 2]}
+      - {X: "i32[h=5, w=4]", sizes: [3, 9], nearest_mode: ceil, coordinate_transformation_mode: half_pixel_symmetric}
+      - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 2], mode: linear}
+      - {X: "f32[1, 2, w=5]", sizes: [9], axes: [-1], mode: linear, coordinate_transformation_mode: align_corners}
+      - {X: "f32[1, 2, 4, 5]", sizes: "i64[2] = [1, 7]", axes: [2, 3], mode: linear,
+         coordinate_transformation_mode: pytorch_half_pixel}
+      - {X: "f32[1, 2, h=7, w=5]", scales: [1, 1, 0.5, 1.3], mode: linear}
+      - {X: "f32[1, 2, 7, 5]", scales: "f32[4] = [1, 1, 0.8, 2]", mode: cubic, exclude_outside: 1, cubic_coeff_a: -0.5}
+      - {X: "f32[1, 2, h=12, w=9]", sizes: [4, 4], axes: [2, 3], mode: cubic, antialias: 1,
+         keep_aspect_ratio_policy: not_smaller}
+      - {X: "f32[1, 2, 5, 6]", roi: "const f32[8] = [0, 0, 0.3, -0.2, 1, 1, 1.4, 0.7]", sizes: [1, 2, 4, 5], mode: linear,
+         coordinate_transformation_mode: tf_crop_and_resize, extrapolation_value: 7}
