@@ -52,6 +52,7 @@ class Tensor:
     quantization: Quantization | None = None
     packed: tuple[Tensor, ...] = ()  # of a constant that was stored small: codes, then scale and zero point
     declared: str | None = None  # its type in the ONNX model, where `dtype` stands in for that
+    is_tied: bool = False  # a weight that several nodes read, or a view of one
     is_variable: bool = False
 
     @classmethod

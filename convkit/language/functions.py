@@ -15,6 +15,7 @@ from .scope import Context, Function
 from .values import Invalid, Refusal
 
 FUNCTIONS: dict[str, Function] = {}
+_SMALL_WEIGHT = 2**14  # bytes
 
 
 def function(definition: Function) -> Function:
@@ -116,8 +117,31 @@ def per_channel(_: Context, x: Tensor) -> bool:
 
 
 @function
-def is_packed(_: Context, x: Tensor) -> bool:
-    return bool(x.packed)
+def adjustable(context: Context, x: Tensor | None) -> bool:
+    """Whether a constant can be replaced by another without making the file larger."""
+    if x is None or not x.is_constant or x.packed:
+        return x is None
+    return x.nbytes <= _SMALL_WEIGHT or not (x.is_tied or context.uses.get(x, 0) > 1)
+
+
+@function
+def uses(context: Context, x: Tensor) -> int:
+    return context.uses.get(x, 0)
+
+
+@function
+def made_by(context: Context, x: Tensor, *ops_or_traits: str) -> bool:
+    op = x.producer
+    return op is not None and not {op.kind, *context.table[op.kind].traits}.isdisjoint(ops_or_traits)
+
+
+@function
+def operand(context: Context, x: Tensor, name: str) -> Any:
+    if x.producer is None:
+        return None
+    spec, inputs = context.table[x.producer.kind], x.producer.inputs
+    named = dict(zip(spec.operands, inputs, strict=False)) | x.producer.options
+    return list(inputs[len(spec.operands) - 1 :]) if name == spec.variadic else named.get(name)
 
 
 @function

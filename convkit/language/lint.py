@@ -86,7 +86,8 @@ class Linter:
                 for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
                     if (name := syntax.dotted_name(call.func)) in self.rules.ops:
                         self._arguments(call, name or "", pattern)
-                bound.append(names - set(self.rules.ops))
+                facts = {fact for op in self.rules.ops.values() if op.traits & called for fact in op.entry["facts"]}
+                bound.append(names - set(self.rules.ops) | facts)
         if bound:
             self._body(entry, set.union(*bound) | {"result"})
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from ..graph import Dim, Tensor
+from .table import OpTable
 from .values import Budget, Refusal
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
@@ -20,6 +21,8 @@ class Context(ABC):
 
     budget: Budget
     functions: Mapping[str, Function]
+    table: OpTable
+    uses: Mapping[Tensor | None, int]  # how many ops read each tensor; known only while rewriting
 
     @abstractmethod
     def operate(self, symbol: str, *operands: Any) -> Any:

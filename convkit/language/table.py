@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ..graph import Op, Tensor
 
-_MERGED_BY_KEY = ("options", "fields", "defaults")
+_MERGED_BY_KEY = ("options", "fields", "defaults", "facts")
 
 
 @dataclass(eq=False)
@@ -46,6 +46,11 @@ class OpSpec:
         """The layout rule; empty for an op that runs only in the order in which it was written."""
         rule = self.entry.get("layout")
         return rule if isinstance(rule, dict) else {}
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether it exists only for patterns to match, and is written out as what it `means`."""
+        return "means" in self.entry and not self.entry.get("custom")
 
     def without_limits(self) -> "OpSpec":
         return OpSpec(self.name, {key: value for key, value in self.entry.items() if key not in ("types", "max_rank")})

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..graph import Graph, Op
-from ..language.bodies import as_list
 from .builder import Builder
+from .expand import expand
 from .inference import field_of
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
@@ -34,6 +34,7 @@ def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):
             rewrite(graph, workspace, "simplify")
+        expand(graph, workspace, lambda spec: spec.is_virtual)
         legalize(graph, workspace, target)
         rewrite(graph, workspace, "finish")
         prepare_storage(graph, workspace)
@@ -47,14 +48,4 @@ def versions(workspace: Workspace) -> Callable[[Op], int]:
 def expand_meanings(model: Graph, workspace: Workspace) -> None:
     """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
-        while any("means" in workspace.rules.ops[op.kind].entry for op in graph.ops):
-            builder, meant = Builder(workspace, inputs=graph.inputs), dict[Any, Any]()
-            for op in graph.ops:
-                op.inputs, workspace.origin = [meant.get(x, x) for x in op.inputs], op.origin
-                workspace.uncacheable_reads += 1
-                if (meaning := field_of(builder, op, "means")) is None:
-                    builder.adopt(op)
-                for old, new in zip(op.outputs, as_list(meaning), strict=False):
-                    meant[old] = builder.local(new)
-                    meant[old].source = meant[old].source or old.source
-            graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
+        expand(graph, workspace, lambda spec: "means" in spec.entry)

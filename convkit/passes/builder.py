@@ -22,6 +22,7 @@ class Builder(Context):
     def __init__(self, workspace: Workspace, parent: Builder | None = None, inputs: Sequence[Tensor] = ()) -> None:
         self.workspace, self.parent = workspace, parent
         self.budget, self.functions = workspace.budget, workspace.functions
+        self.table, self.uses = workspace.rules.ops, {}
         self.ops: list[Op] = []
         self.size_tensors = SizeTensors(self)
         self.captures: dict[Tensor, Tensor] = {}  # a tensor of the parent, and the input that stands for it here
@@ -46,6 +47,8 @@ class Builder(Context):
             inferred = infer(self, spec, inputs, options)
             if inferred.is_unchanged:
                 return spec.data_inputs(inputs)[0]
+            if spec.is_virtual and all(x is None or x.is_constant for x in inputs):
+                return evaluate(spec.entry["means"], op_scope(self, spec, inputs, options))
             outputs = fold(self, spec, inputs, options, inferred)
             if outputs is None:
                 outputs = [Tensor(dtype, shape) for dtype, shape in inferred.types]

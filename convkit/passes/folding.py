@@ -74,6 +74,8 @@ def _fold_constants(
     else:
         outputs = [builder.workspace.constant(array) for array in compute()]
     data = spec.data_inputs(inputs)
+    for output in outputs if "moves_data" in spec.traits and any(x.is_tied for x in data) else ():
+        output.is_tied = True
     if (
         "moves_data" in spec.traits
         and len(data) == 1

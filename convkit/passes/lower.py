@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -111,6 +111,8 @@ class _Lowering:
         outputs = [output.name for output in graph.output]
         nodes, read = needed_nodes(graph.node, (), outputs)
         values = {x.name: self._constant(x) for x in graph.initializer if x.name in read}
+        for name, readers in Counter(name for node in nodes for name in node.input if name in values).items():
+            values[name].is_tied = readers > 1 and int(values[name].count) > SMALL
         values |= {x.values.name: self.model.sparse_tensor(x) for x in graph.sparse_initializer}
         frame = replace(outer, values=outer.values.new_child(values | arguments))
         return self._nodes(builder, nodes, frame, outputs, read)

@@ -25,6 +25,7 @@ class Pattern(NamedTuple):
     kinds: list[str]  # of the root
     needs: list[frozenset[str]]  # for a quick no: the root must read an op of each of these sets
     matcher: Matcher
+    names: list[str]
 
 
 class Patterns:
@@ -33,9 +34,18 @@ class Patterns:
         self._by_trait = {t: [name for name, op in rules.ops.items() if t in op.traits] for t in rules.traits}
 
     def compile(self, text: str) -> Pattern:
-        name, operands, _ = self._parts(tree := syntax.parse(text.strip()))
-        needs = [frozenset(self._kinds(inner)) for x in operands if (inner := self._parts(x)[0])]
-        return Pattern(self._kinds(name), needs, self._matcher(tree))
+        tree = syntax.parse(text.strip())
+        _, operands, keywords = self._parts(tree)
+        needs = [self._roots(operand) for operand in (*operands, *(keyword.value for keyword in keywords))]
+        names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id not in self.rules.ops]
+        return Pattern(self._roots(tree), [frozenset(kinds) for kinds in needs if kinds], self._matcher(tree), names)
+
+    def _roots(self, node: ast.expr) -> list[str]:
+        """The ops that a piece of a pattern can match; none if it asks for no op."""
+        if not isinstance(node, ast.BoolOp):
+            return self._kinds(self._parts(node)[0])
+        alternatives = [self._roots(value) for value in node.values]
+        return list(dict.fromkeys(kind for kinds in alternatives for kind in kinds)) if all(alternatives) else []
 
     def _kinds(self, name: str) -> list[str]:
         return [name] if name in self.rules.ops else self._by_trait.get(name, [])
@@ -56,6 +66,9 @@ class Patterns:
     def _matcher(self, node: ast.expr) -> Matcher:
         if isinstance(node, ast.Name):
             return lambda tensor, match: _bound(match, node.id, tensor)
+        if isinstance(node, ast.BoolOp):
+            choices = [self._matcher(value) for value in node.values]
+            return lambda tensor, match: (found for choice in choices for found in choice(tensor, match))
         if _is_literal(node):
             wanted = self._literal(node)
             return lambda tensor, match: iter([match] if _holds_constant(tensor, wanted) else [])
@@ -63,32 +76,38 @@ class Patterns:
         kinds = set(self._kinds(name))
         rest = operands[-1].value.id if operands and isinstance(operands[-1], ast.Starred) else None  # type: ignore[attr-defined]
         matchers = [self._matcher(operand) for operand in (operands[:-1] if rest else operands)]
-        options = self._options(keywords)
+        operand_names = {name for kind in kinds for name in self.rules.ops[kind].operands}
+        named = {keyword.arg: self._matcher(keyword.value) for keyword in keywords if keyword.arg in operand_names}
+        options = self._options([keyword for keyword in keywords if keyword.arg not in named])
 
         def match_op(tensor: Tensor | None, match: Match) -> Iterator[Match]:
             op = tensor.producer if tensor else None
             if op is None or op.kind not in kinds or len(op.outputs) > 1:
                 return
             spec, extra = self.rules.ops[op.kind], op.inputs[len(matchers) :]
-            if len(op.inputs) < len(matchers) or (not rest and any(extra)):
+            others = {} if rest else dict(zip(list(spec.operands)[len(matchers) :], extra, strict=False))
+            if len(op.inputs) < len(matchers) or not named.keys() <= others.keys() or (spec.variadic and extra and not rest):
                 return
+            inputs = [*op.inputs[: len(matchers)], *map(others.pop, named)]
             names = match.names | ({rest: extra} if rest else {})
             if name != op.kind:  # the name of a trait calls the op that had it
-                names[name] = self.context.functions[op.kind]
-            for settled in options(spec, op, Match(names, (*match.ops, op))):
-                yield from _in_turn(matchers, op.inputs, settled)
+                names |= {name: self.context.functions[op.kind], **spec.entry["facts"]}
+            for settled in options(spec, op, others, Match(names, (*match.ops, op))):
+                yield from _in_turn([*matchers, *named.values()], inputs, settled)
                 if "commutative" in spec.traits and op.inputs[0] is not op.inputs[1]:
                     yield from _in_turn(matchers, op.inputs[::-1], settled)
 
         return match_op
 
-    def _options(self, keywords: list[ast.keyword]) -> Callable[[OpSpec, Op, Match], Iterator[Match]]:
+    def _options(self, keywords: list[ast.keyword]) -> Callable[..., Iterator[Match]]:
         """An option is bound to a name, equals a literal, goes to `**others`, or else must have its default."""
         bound = {k.arg: k.value.id for k in keywords if isinstance(k.value, ast.Name)}
         literals = {k.arg: self._literal(k.value) for k in keywords if k.arg not in bound}
 
-        def match_options(spec: OpSpec, op: Op, match: Match) -> Iterator[Match]:
-            others = {}
+        def match_options(spec: OpSpec, op: Op, operands: dict[str, Any], match: Match) -> Iterator[Match]:
+            others = dict(operands)
+            if None not in bound and any(operands.values()):
+                return
             for key, value in op.options.items():
                 if key in bound:
                     if match.names.setdefault(bound[key], value) != value:

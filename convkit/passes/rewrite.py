@@ -21,15 +21,18 @@ class Rewrite(NamedTuple):
     name: str
     pattern: Pattern
     body: Body
+    unbound: dict[str, None]  # a name that only another alternative has reads as None
 
 
 def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite]]:
     if ("rewrites", stage) not in workspace.memo:
         patterns, index = Patterns(workspace.rules, Builder(workspace)), dict[str, list[Rewrite]]()
         for body in (body for body in workspace.rules.rewrites if body.entry.get("stage", "simplify") == stage):
-            for pattern in map(patterns.compile, as_list(body.entry["match"])):
+            alternatives = [patterns.compile(text) for text in as_list(body.entry["match"])]
+            unbound = dict.fromkeys(name for pattern in alternatives for name in pattern.names)
+            for pattern in alternatives:
                 for kind in pattern.kinds:
-                    index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body))
+                    index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body, unbound))
         workspace.memo["rewrites", stage] = index
     return workspace.memo["rewrites", stage]  # type: ignore[no-any-return]
 
@@ -54,7 +57,7 @@ class Rewriter:
         self.builder = Builder(workspace, inputs=graph.inputs)
         self.index = rewrites_by_root(workspace, stage)
         self.uses = Counter([*graph.outputs, *(x for op in graph.ops for x in op.inputs)])
-        self.has_changed = False
+        self.builder.uses, self.has_changed = self.uses, False
         self._replaced: dict[Tensor | None, Tensor] = {}
         self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}
         self._kept: list[Op] = []
@@ -149,7 +152,7 @@ class Rewriter:
         )
         start = len(builder.ops)
         try:
-            chosen = rule.body.choose(Scope(builder, match.names | {"result": old}), [])
+            chosen = rule.body.choose(Scope(builder, rule.unbound | match.names | {"result": old}), [])
             if chosen is None:
                 return None
             new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))

@@ -29,3 +29,26 @@ rewrites:
       - all([size > 0 for size in shape(result) if fixed(size)])
     emit: RESHAPE(x, [size if fixed(size) else -1 for size in shape(result)])
     examples: [{x: "f32[n=2, 6]", graph: "RESHAPE(x, [shape(x)[0], 2, 3])"}]
+  - name: pad-of-pad
+    match: PAD(PAD(x, inner), outer)
+    emit: PAD(x, inner + outer)
+    examples: [{x: "f32[2, 3]", inner: [[1, 0], [0, 2]], outer: [[0, 1], [1, 1]]}]
+  - name: slice-of-slice
+    match: SLICE(SLICE(x, first, length), second, size)
+    when: [known(first), known(second), known(size)]
+    emit: SLICE(x, first + second, shape(result))
+    examples: [{x: "f32[4, 5]", first: [1, 0], length: [3, 4], second: [1, 2], size: [2, 1]}]
+  - name: cast-of-cast  # where the type in between loses nothing
+    match: CAST(CAST(x, to=between), to=final)
+    shared: true
+    let:
+      holds_integers: not is_float(x) and between in ['i32', 'i64'] and max(-bounds(x)[0], bounds(x)[1]) < 2 ** 31
+    when: holds_integers or (is_float(x) and between[0] == 'f' and bits(between) >= bits(dtype(x)))
+    emit: CAST(x, to=final)
+    examples: [{x: "i16[3]", between: i64, final: f32}, {x: "f32[3]", between: f64, final: f32}]
+  - name: broadcast-by-the-op
+    match: ["broadcasts(BROADCAST_TO(x, target), y, **options)", "broadcasts(y, BROADCAST_TO(z, target), **options)"]
+    shared: true
+    when: [not made_by(result, 'PRELU'), "broadcast(shape(given(x, z)), shape(y)) == shape(result)"]
+    emit: broadcasts(x, y, **options) if z is None else broadcasts(y, z, **options)
+    examples: [{x: "f32[2, 3]", y: "f32[1, 3]", graph: "x - BROADCAST_TO(y, [2, 3])"}]

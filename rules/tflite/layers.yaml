@@ -15,6 +15,7 @@ ops:
     operands: {x: T, filter: T, bias: T}
     defaults: {bias: "FILL(shape(filter)[3:], 0.0)"}
     options: {dilation: [1, 1], depth_multiplier: 1}
+    facts: {out_axis: -1}
     table: DepthwiseConv2DOptions
     fields: {dilation: [dilation_h_factor, dilation_w_factor]}
     requires: [rank(x) == 4, "shape(x)[3] * depth_multiplier == shape(filter)[3]"]
@@ -34,6 +35,7 @@ ops:
     defaults: {bias: None}
     options: {padding: VALID, stride: [1, 1, 1], dilation: [1, 1, 1]}
     types: [f32]
+    facts: {out_axis: -1, in_axis: -2}
     table: Conv3DOptions
     fields:
       stride: [stride_d, stride_h, stride_w]

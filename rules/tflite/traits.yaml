@@ -50,6 +50,7 @@ traits:
     layout: fixed
   weighted:
     about: A linear map of `x` by `filter`, plus `bias`, with channels on the last axis.
+    facts: {out_axis: 0, in_axis: -1}  # of the filter
   pools:
     about: Reduces each window of each channel to one value.
     operands: {x: T}

@@ -1,0 +1,40 @@
+"""Replaces ops by what their entries say that they mean."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import RuleError
+from ..graph import Graph, Undecided
+from ..language import OpSpec
+from ..language.bodies import as_list, evaluate
+from ..language.values import Refusal
+from .builder import Builder
+from .inference import op_scope
+from .workspace import Workspace
+
+_DEEPEST_MEANING = 16
+
+
+def expand(graph: Graph, workspace: Workspace, is_due: Callable[[OpSpec], bool]) -> None:
+    table = workspace.rules.ops
+    for _ in range(_DEEPEST_MEANING):
+        due = {kind for kind in {op.kind for op in graph.ops} if is_due(table[kind])}
+        if not due:
+            return
+        builder, meant = Builder(workspace, inputs=graph.inputs), dict[Any, Any]()
+        for op in graph.ops:
+            op.inputs, workspace.origin = [meant.get(x, x) for x in op.inputs], op.origin
+            if op.kind not in due:
+                builder.adopt(op)
+                continue
+            builder.budget.renew()
+            try:
+                meaning = evaluate(table[op.kind].entry["means"], op_scope(builder, table[op.kind], op.inputs, op.options))
+            except (Refusal, Undecided) as refusal:
+                raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
+            for old, new in zip(op.outputs, map(builder.local, as_list(meaning)), strict=True):
+                meant[old] = new
+                if new.producer:
+                    new.source, new.quantization = old.source, old.quantization
+        graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
+    raise RuleError(f"what {', '.join(sorted(due))} `means` never ends in other ops")

@@ -1,0 +1,59 @@
+# The cheapest forms of norms and attention.
+rewrites:
+  - name: inverse-deviation  # only of what is surely positive, since XNNPACK's RSQRT gives NaN at zero
+    match: x / SQRT(MEAN(y * y, axes, **options) + epsilon)
+    when: [is_number(epsilon), scalar(epsilon) > 1e-30]
+    emit: x * RSQRT(MEAN(y * y, axes, **options) + epsilon)
+    examples: [{x: "f32[2, 5]", graph: "x / SQRT(MEAN(x * x, [1], keep_dims=True) + 1e-5)"}]
+  - name: product-of-transposed
+    match:
+      - BATCH_MATMUL(x, TRANSPOSE(y, right), adj_x=adj_x, adj_y=adj_y)
+      - BATCH_MATMUL(TRANSPOSE(x, left), y, adj_x=True, adj_y=adj_y)
+    let:
+      order: flat(given(left, right))
+    when: order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
+    emit: BATCH_MATMUL(x, y, adj_y=adj_y) if right is None else BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=not adj_y)
+    examples: [{x: "f32[2, 3, 4]", y: "f32[2, 5, 4]", graph: x @ swapped_last(y)}]
+  - name: transpose-before-repeat
+    match: TRANSPOSE(RESHAPE(BROADCAST_TO(x, repeated), heads), [0, 1, 3, 2])
+    when: [rank(x) == 5, "shape(x)[3:] == reversed(shape(result)[2:])", sole_path(result, 1)]
+    let:
+      small: swapped_last(x)
+    emit: RESHAPE(BROADCAST_TO(small, [*flat(repeated)[:3], *shape(small)[3:]]), shape(result))
+    examples:
+      - {x: "f32[1, 2, 1, 3, 4]", graph: "swapped_last(RESHAPE(BROADCAST_TO(x, [1, 2, 3, 3, 4]), [1, 6, 3, 4]))"}
+  - name: grouped-queries  # the heads that share a key become rows of one product, and nothing is repeated
+    match: BATCH_MATMUL(x, RESHAPE(BROADCAST_TO(y, repeated), heads), adj_y=adj_y)
+    shared: true
+    let:
+      batch, groups, repeats, rows, columns: flat(repeated)
+      shared_rows: RESHAPE(x, [batch, groups, repeats * shape(x)[2], shape(x)[3]])
+    when:
+      - rank(x) == 4 and rank(y) == 5 and known(repeated)
+      - shape(y) == [batch, groups, 1, rows, columns]
+      - shape(operand(result, 'y')) == [batch, groups * repeats, rows, columns]
+      - shape(x)[:2] == [batch, groups * repeats]
+    emit: RESHAPE(BATCH_MATMUL(shared_rows, squeezed(y, 2), adj_y=adj_y), shape(result))
+    examples:
+      - x: f32[1, 6, n=2, 3]
+        y: f32[1, 2, 1, 3, 4]
+        graph: x @ RESHAPE(BROADCAST_TO(y, [1, 2, 3, 3, 4]), [1, 6, 3, 4])
+  - name: softmax-without-empty-rows  # PyTorch guards against rows that a mask hides whole
+    match: SELECT_V2(weights != weights, 0, weights)
+    let:
+      masked: operand(weights, 'x')
+      masks: "[y for y in [operand(masked, 'x'), operand(masked, 'y')] if fixed(y) and rank(y) > 0]"
+    when:
+      - made_by(weights, 'SOFTMAX') and made_by(masked, 'ADD') and masks
+      - bounds(REDUCE_MAX(masks[0], [-1]))[0] > -1e30 and bounds(masks[0])[1] < 1e30
+    emit: weights
+    examples:
+      - x: f32[2, 2]
+        graph: SELECT_V2(onnx.IsNaN(SOFTMAX(x + [[0, -inf], [0, 0]])), 0, SOFTMAX(x + [[0, -inf], [0, 0]]))
+  - name: sign-into-constant  # as in a rotary embedding
+    match: CONCATENATION(-x, y, axis=axis) * c
+    let:
+      signs: "[-1] * shape(x)[-1] + [1] * shape(y)[-1]"
+    when: [axis == rank(x) - 1, adjustable(c), "[1, *shape(c)][-1] == shape(result)[-1]", "fixed(shape(x)[-1])"]
+    emit: CONCATENATION(x, y, axis=axis) * (c * signs)
+    examples: [{x: "f32[2, 2]", y: "f32[2, 3]", c: "const f32[2, 5]", axis: 1}]

@@ -1,0 +1,218 @@
+# Constant scales, shifts and shuffles move into the weights beside them. Batch norm is a scale and a shift.
+macros:
+  # Whether a constant is the same everywhere but along the last axis.
+  by_channel(c): fixed(c) and count(c) == [1, *shape(c)][-1] and bounds(ABS(c))[1] < 1e30
+  channel_vector(c, channels): BROADCAST_TO(RESHAPE(c, [count(c)]), [channels])
+  scaled_filter(w, c, axis): w * on_axis(c, axis, rank(w))
+  factor_of(c, divisor): 1 / divisor if c is None else c
+  # Whether each input channel has its own place along `in_axis` of the filter. Groups share theirs.
+  reads_channels(x, w, in_axis): shape(x)[-1] == shape(w)[in_axis]
+
+  is_shuffle(x, groups, whole): |
+    known(groups) and known(whole) and flat(whole) == shape(x) and flat(groups)[:3] == shape(x)[:3]
+    and min(flat(groups)[3:]) > 0
+  shuffled(w, axis, groups):
+    let:
+      split: RESHAPE(w, [prod(shape(w)[:axis]), *groups, prod(shape(w)[axis + 1:])])
+    emit: RESHAPE(TRANSPOSE(split, [0, 2, 1, 3]), shape(w))
+
+  # Whether scaling x by a number would end up in constants, and so cost nothing.
+  takes_scale(x, depth=6):
+    let:
+      inner(name): takes_scale(operand(x, name), depth - 1)
+    cases:
+      - {when: depth == 0 or uses(x) != 1 or not is_float(x), emit: false}
+      - when: made_by(x, 'weighted')
+        emit: adjustable(operand(x, 'filter')) and adjustable(operand(x, 'bias'))
+      - when: made_by(x, 'RESHAPE', 'TRANSPOSE', 'BROADCAST_TO')
+        emit: inner('x')
+      - when: made_by(x, 'MUL')
+        emit: any([adjustable(operand(x, name)) for name in ['x', 'y']])
+      - when: made_by(x, 'ADD')
+        emit: inner('x') and inner('y')
+      - emit: false
+
+rewrites:
+  - name: subtract-constant  # from here on, a shift is always an ADD
+    match: x - c
+    when: [is_float(x), adjustable(c)]
+    emit: x + -c
+    examples: [{x: "f32[2, 3]", c: "const f32[3]"}]
+  - name: scale-of-scale
+    match: [(x * a) * c, (x * a) / divisor]
+    let:
+      product: a * factor_of(c, divisor)
+    when:
+      - is_float(x) and adjustable(a) and adjustable(given(c, divisor))
+      - count(product) <= max(count(a), count(given(c, divisor)))
+      - bounds(ABS(product))[1] < 1e30 and bounds(ABS(factor_of(c, divisor)))[1] < 1e30
+    emit: x * product
+    examples: [{x: "f32[2, 3]", a: "const f32[3]", c: 2.5}]
+  - name: shift-of-shift
+    match: (x + a) + b
+    # Adding and taking away a large number is a way to round, and must stay.
+    when: [is_float(x), by_channel(a), by_channel(b), "bounds(ABS(a))[1] < 1e3"]
+    emit: x + (a + b)
+    examples: [{x: "f32[2, 3]", a: "const f32[3]", b: 2.5}]
+  - name: scale-of-affine
+    match: (x * a + b) * c
+    when: [is_float(x), by_channel(a), by_channel(b), by_channel(c)]
+    emit: x * (a * c) + b * c
+    examples: [{x: "f32[2, 3]", a: "const f32[3]", b: "const f32[3]", c: "const f32[3]"}]
+
+  - name: shift-into-bias
+    match: weighted(bias=b, activation='NONE', **others) + c
+    when: [by_channel(c), adjustable(b), "count(c) in [1, shape(result)[-1]]"]
+    emit: weighted(bias=channel_vector(c, shape(result)[-1]) + given(b, 0), **others)
+    examples:
+      - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[4]", graph: "FULLY_CONNECTED(x, w) + c"}
+      - x: f32[1, 2, 2, 3]
+        w: const f32[2, 2, 2, 3]
+        graph: TRANSPOSE_CONV([1, 4, 4, 2], w, x, [1, 2], stride=[2, 2]) + 1.5
+  - name: scale-into-weights
+    match:
+      - weighted(filter=w, bias=b, activation='NONE', **others) * c
+      - weighted(filter=w, bias=b, activation='NONE', **others) / divisor
+    let:
+      factor: RESHAPE(factor_of(c, divisor), [-1])
+    when:
+      - by_channel(given(c, divisor)) and by_channel(factor)
+      - adjustable(w) and adjustable(b)
+      - count(factor) in [1, shape(w)[out_axis]]
+    emit: weighted(filter=scaled_filter(w, factor, out_axis), bias=None if b is None else b * factor, **others)
+    examples:
+      - x: f32[1, 4, 4, 3]
+        w: const f32[1, 3, 3, 3]
+        c: const f32[3]
+        graph: DEPTHWISE_CONV_2D(x, w, [1, 2, 3]) * c
+      - {x: "f32[2, 3]", w: "const f32[4, 3]", graph: "FULLY_CONNECTED(x, w) / 3"}
+  - name: affine-before-reshape  # as after a 1-D convolution
+    match: ["RESHAPE(x, target) * c", "RESHAPE(x, target) + b"]
+    let:
+      vector: RESHAPE(given(c, b), [-1])
+    when:
+      - made_by(x, 'weighted') and by_channel(given(c, b)) and uses(x) == 1
+      - all([fixed(y) or uses(y) == 1 for y in [operand(result, 'x'), operand(result, 'y')]])
+      - shape(x)[-1] == shape(result)[-1] and count(x) == count(result)
+    emit: RESHAPE(x + vector if c is None else x * vector, shape(result))
+    examples:
+      - {x: "f32[2, 1, 3]", w: "const f32[4, 3]", c: "const f32[4]", graph: "RESHAPE(FULLY_CONNECTED(x, w), [2, 4]) * c"}
+
+  - name: input-scale-into-weights  # zero padding is unmoved by a scale
+    match:
+      - weighted(x=x * c or x / divisor, filter=w, **others)
+      - weighted(x=PAD(x * c or x / divisor, pads), filter=w, **others)
+    shared: true  # each of the projections after a norm takes its own copy of the scale
+    let:
+      factor: RESHAPE(factor_of(c, divisor), [-1])
+    when:
+      - by_channel(given(c, divisor)) and by_channel(factor) and adjustable(w)
+      - rank(given(c, divisor)) <= rank(x) and count(factor) in [1, shape(x)[-1]]
+      - reads_channels(x, w, in_axis) and (pads is None or values(pads)[-1] == [0, 0])
+    emit: weighted(x=x if pads is None else PAD(x, pads), filter=scaled_filter(w, factor, in_axis), **others)
+    examples:
+      - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[3]", graph: "FULLY_CONNECTED(x * c, w)"}
+      - x: f32[1, 4, 4, 3]
+        w: const f32[1, 3, 3, 3]
+        graph: DEPTHWISE_CONV_2D(PAD(x / 3, [[0, 0], [1, 0], [1, 0], [0, 0]]), w)
+  - name: input-shift-into-bias  # only where no window reaches into padding
+    match: weighted(x=x + c, filter=w, bias=b, activation='NONE', **others)
+    shared: true
+    let:
+      window: shape(w)[1:3] if rank(w) == 4 else []
+      shifts: BROADCAST_TO(channel_vector(c, shape(x)[-1]), [1, *window, shape(x)[-1]])
+      response:
+        cases:
+          - {when: rank(w) == 2, emit: "FULLY_CONNECTED(shifts, w, b)"}
+          - {when: "made_by(result, 'CONV_2D')", emit: "CONV_2D(shifts, w, b)"}
+          - emit: DEPTHWISE_CONV_2D(shifts, w, b)
+    when:
+      - made_by(result, 'FULLY_CONNECTED', 'CONV_2D', 'DEPTHWISE_CONV_2D')
+      - by_channel(c) and fixed(w) and adjustable(b) and rank(c) <= rank(x) and count(c) in [1, shape(x)[-1]]
+      - reads_channels(x, w, in_axis) and (prod(window) == 1 or others['padding'] == 'VALID')
+      - bounds(ABS(c))[1] < 30  # a larger shift is there to cancel something, and must do so first
+    emit: weighted(x=x, filter=w, bias=RESHAPE(response, [-1]), **others)
+    examples:
+      - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[3]", graph: "FULLY_CONNECTED(x + c, w)"}
+      - {x: "f32[1, 4, 4, 3]", w: "const f32[2, 2, 2, 3]", graph: "CONV_2D(x + 2, w, [1, 2], stride=[2, 2])"}
+      - {x: "f32[1, 4, 4, 3]", w: "const f32[1, 2, 2, 3]", graph: "DEPTHWISE_CONV_2D(x + 2, w)"}
+  - name: input-affine-before-padding  # the shift must stay, and goes first so that the scale can fold
+    match:
+      - weighted(x=x * a + b, filter=w, **others)
+      - weighted(x=PAD(x * a + b, pads), filter=w, **others)
+    let:
+      shifted: (x + b / a) * a
+    when:
+      - by_channel(a) and by_channel(b) and adjustable(w) and reads_channels(x, w, in_axis)
+      - bounds(ABS(b / a))[1] < 1e3 and bounds(ABS(a))[0] > 1e-6
+      - pads is None or values(pads)[-1] == [0, 0]
+    emit: weighted(x=shifted if pads is None else PAD(shifted, pads), filter=w, **others)
+    examples:
+      - x: f32[1, 4, 4, 3]
+        w: const f32[1, 3, 3, 3]
+        graph: DEPTHWISE_CONV_2D(x * 2 + 3, w, padding='SAME')
+
+  - name: scale-toward-weights
+    match: ["moves_data(x, layout) * c", "moves_data(x, layout) / divisor"]
+    when:
+      - is_number(given(c, divisor)) and by_channel(factor_of(c, divisor))
+      - any([takes_scale(operand(result, side)) for side in ['x', 'y']])
+    emit: moves_data(x * scalar(factor_of(c, divisor)), layout)
+    examples:
+      - {x: "f32[2, 3]", w: "const f32[4, 3]", graph: "TRANSPOSE(RESHAPE(FULLY_CONNECTED(x, w), [2, 2, 2]), [1, 0, 2]) * 3"}
+  - name: scale-into-both-terms  # as in a rotary embedding
+    match: (x + y) * c
+    when: [is_number(c), takes_scale(x), takes_scale(y)]
+    emit: x * c + y * c
+    examples: [{x: "f32[2, 3]", y: "f32[2, 3]", a: "const f32[3]", graph: (x * a + y * a) * 0.3}]
+  - name: scale-before-product  # attention scores are larger than the queries
+    match: ["BATCH_MATMUL(x, y, **options) * c", "BATCH_MATMUL(x, y, **options) / divisor"]
+    let:
+      factor: scalar(factor_of(c, divisor))
+    when: [is_number(given(c, divisor)), 1e-6 < abs(factor) < 1e6]
+    cases:
+      - when: takes_scale(x) or (not takes_scale(y) and surely(count(x) < count(result)))
+        emit: BATCH_MATMUL(x * factor, y, **options)
+      - when: takes_scale(y)
+        emit: BATCH_MATMUL(x, y * factor, **options)
+    examples:
+      - {x: "f32[2, 5, 3]", y: "f32[2, 3, 5]", graph: x @ y / 3}
+      - {x: "f32[2, 2, 3]", y: "f32[2, 3, 5]", w: "const f32[2, 5]", graph: "x @ FULLY_CONNECTED(y, w) * 3"}
+
+  - name: flatten-into-weights  # features are flattened in the order in which they lie
+    match: FULLY_CONNECTED(RESHAPE(TRANSPOSE(x, perm), target), w, b, **options)
+    let:
+      order: flat(perm)
+      seen: pick(shape(x), order)
+      first: min([i for i in range(rank(x)) if order[i] != i])
+      kept: "[i for i in range(first + 1) if surely(prod(seen[i:]) == shape(w)[1])][-1:]"
+      reordered: |
+        TRANSPOSE(RESHAPE(w, [shape(w)[0], *seen[kept[0]:]]), [0, *[i - kept[0] + 1 for i in inverse(order)[kept[0]:]]])
+    when: [adjustable(w), "uses(operand(result, 'x')) == 1", kept]
+    emit: FULLY_CONNECTED(RESHAPE(x, shape(operand(result, 'x'))), RESHAPE(reordered, shape(w)), b, **options)
+    examples:
+      - x: f32[n=2, 3, 4, 5]
+        w: const f32[6, 60]
+        graph: FULLY_CONNECTED(RESHAPE(TRANSPOSE(x, [0, 3, 1, 2]), [-1, 60]), w)
+  - name: shuffle-into-next-weights
+    match: CONV_2D(RESHAPE(TRANSPOSE(RESHAPE(x, groups), [0, 1, 2, 4, 3]), whole), w, b, **options)
+    when: [adjustable(w), "is_shuffle(x, groups, whole)", "reads_channels(x, w, -1)", "uses(operand(result, 'x')) == 1"]
+    emit: CONV_2D(x, shuffled(w, 3, reversed(flat(groups)[3:])), b, **options)
+    examples:
+      - x: f32[1, 2, 2, 6]
+        w: const f32[4, 1, 1, 6]
+        graph: CONV_2D(RESHAPE(TRANSPOSE(RESHAPE(x, [1, 2, 2, 2, 3]), [0, 1, 2, 4, 3]), [1, 2, 2, 6]), w)
+  - name: shuffle-into-last-weights
+    match:
+      - RESHAPE(TRANSPOSE(RESHAPE(CONV_2D(x, w, b, **options), groups), [0, 1, 2, 4, 3]), whole)
+      - RESHAPE(TRANSPOSE(RESHAPE(unary(CONV_2D(x, w, b, **options), **settings), groups), [0, 1, 2, 4, 3]), whole)
+    let:
+      convolved: CONV_2D(x, shuffled(w, 0, flat(groups)[3:]), shuffled(b, 0, flat(groups)[3:]), **options)
+    when:
+      - adjustable(w) and adjustable(b) and reads_channels(x, w, -1) and sole_path(result, 2)
+      - is_shuffle(operand(operand(operand(result, 'x'), 'x'), 'x'), groups, whole)
+    emit: convolved if unary is None else unary(convolved, **settings)
+    examples:
+      - x: f32[1, 2, 2, 3]
+        w: const f32[6, 1, 1, 3]
+        graph: RESHAPE(TRANSPOSE(RESHAPE(RELU(CONV_2D(x, w)), [1, 2, 2, 2, 3]), [0, 1, 2, 4, 3]), [1, 2, 2, 6])
