@@ -101,7 +101,7 @@ def read_document(path: Path, file: str, problems: list[Problem]) -> Any:
         return Entries() if root is None else _Reader(file, problems).read(root, 0)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "an expression with `: `, or that starts with `[`, `*` or a quote, needs quotes or `|`"
+        hint = "quote an expression that has `: `, starts with `[`, `*` or a quote, or stands in brackets"
         problems.append(Problem(file, line, f"this is not valid YAML: {error.problem} ({hint})"))
     except yaml.YAMLError as error:
         problems.append(Problem(file, 1, f"this is not UTF-8 text: {' '.join(str(error).split())}"))

@@ -57,7 +57,10 @@ rewrites:
 
   - name: activation-before-reshape
     match: unary(RESHAPE(x, target))
-    when: [made_by(result, 'RELU', 'RELU6', 'RELU_N1_TO_1'), made_by(x, 'fuses_activation'), sole_path(result, 2)]
+    when:
+      - made_by(result, 'RELU', 'RELU6', 'RELU_N1_TO_1')
+      - made_by(x, 'fuses_activation')
+      - sole_path(result, 2)
     emit: RESHAPE(unary(x), shape(result))
     examples: [{x: "f32[2, 6]", graph: "RELU(RESHAPE(x + x, [3, 4]))"}]
   - name: fused-activation

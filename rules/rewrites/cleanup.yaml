@@ -49,6 +49,8 @@ rewrites:
   - name: broadcast-by-the-op
     match: ["broadcasts(BROADCAST_TO(x, target), y, **options)", "broadcasts(y, BROADCAST_TO(z, target), **options)"]
     shared: true
-    when: [not made_by(result, 'PRELU'), "broadcast(shape(given(x, z)), shape(y)) == shape(result)"]
+    when:
+      - not made_by(result, 'PRELU')
+      - broadcast(shape(given(x, z)), shape(y)) == shape(result)
     emit: broadcasts(x, y, **options) if z is None else broadcasts(y, z, **options)
     examples: [{x: "f32[2, 3]", y: "f32[1, 3]", graph: "x - BROADCAST_TO(y, [2, 3])"}]
