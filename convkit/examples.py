@@ -11,7 +11,7 @@ from . import passes
 from .api import Conversion, convert
 from .errors import ConvkitError, RuleError, UsageError, nearest
 from .execute import execute
-from .graph import NUMPY_TYPES, Array, Tensor, Undecided, sizes
+from .graph import NUMPY_TYPES, Array, Graph, Tensor, Undecided, sizes
 from .language import Rules, signatures
 from .language.bodies import Body, as_list, evaluate
 from .language.converters import OUTPUT_COUNT, Converter
@@ -212,15 +212,19 @@ def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         if x.shape is not None
     }
     workspace = passes.Workspace(rules)
-    builder = passes.Builder(workspace, inputs=list(inputs.values()))
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
-    try:
-        results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
-        graph = builder.graph(list(inputs.values()), results)
-    except (Refusal, Undecided) as refusal:
-        raise RuleError(str(refusal)) from None
-    feeds = [operands[name].array for name in inputs]
-    before = execute(graph, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+
+    def build() -> Graph:
+        builder = passes.Builder(workspace, inputs=list(inputs.values()))
+        try:
+            results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
+            return builder.graph(list(inputs.values()), results)
+        except (Refusal, Undecided) as refusal:
+            raise RuleError(str(refusal)) from None
+
+    feeds, original, graph = [operands[name].array for name in inputs], build(), build()
+    passes.expand_meanings(original, workspace)
+    before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     passes.optimise(graph, workspace, rules.targets["tflite"])
     passes.expand_meanings(graph, workspace)
     if body.at not in workspace.rules_used:

@@ -29,7 +29,9 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[OpSpec], bool])
                 continue
             builder.budget.renew()
             try:
-                meaning = evaluate(table[op.kind].entry["means"], op_scope(builder, table[op.kind], op.inputs, op.options))
+                meaning = evaluate(
+                    table[op.kind].entry["means"], op_scope(builder, table[op.kind], op.inputs, op.options)
+                )
             except (Refusal, Undecided) as refusal:
                 raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
             for old, new in zip(op.outputs, map(builder.local, as_list(meaning)), strict=True):

@@ -86,7 +86,11 @@ class Patterns:
                 return
             spec, extra = self.rules.ops[op.kind], op.inputs[len(matchers) :]
             others = {} if rest else dict(zip(list(spec.operands)[len(matchers) :], extra, strict=False))
-            if len(op.inputs) < len(matchers) or not named.keys() <= others.keys() or (spec.variadic and extra and not rest):
+            if (
+                len(op.inputs) < len(matchers)
+                or not named.keys() <= others.keys()
+                or (spec.variadic and extra and not rest)
+            ):
                 return
             inputs = [*op.inputs[: len(matchers)], *map(others.pop, named)]
             names = match.names | ({rest: extra} if rest else {})

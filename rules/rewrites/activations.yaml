@@ -42,7 +42,7 @@ rewrites:
   - name: gelu-of-distribution
     match: x * ((ERF(x / 1.41421356 or x * 0.70710678) + 1) * 0.5)
     emit: GELU(x)
-    examples: [{x: "f32[2, 7]"}]
+    examples: [{x: "f32[2, 7]", graph: "x * (0.5 * (1 + ERF(x / sqrt(2))))"}]
   - name: tanh-gelu
     match: |
       (x or x * half) * (1 + TANH(0.79788456 * (x + (0.044715 * (x * x * x or x ** 3) or 0.044715 * x * x * x))
@@ -53,7 +53,7 @@ rewrites:
   - name: tanh-gelu-of-distribution
     match: x * (0.5 * (1 + TANH(0.79788456 * (x + 0.044715 * (x * x * x or x ** 3)))))
     emit: GELU(x, approximate=True)
-    examples: [{x: "f32[2, 7]"}]
+    examples: [{x: "f32[2, 7]", graph: "x * (0.5 * (1 + TANH(sqrt(2 / pi) * (x + 0.044715 * x ** 3))))"}]
 
   - name: activation-before-reshape
     match: unary(RESHAPE(x, target))

@@ -14,14 +14,6 @@ rewrites:
     when: order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
     emit: BATCH_MATMUL(x, y, adj_y=adj_y) if right is None else BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=not adj_y)
     examples: [{x: "f32[2, 3, 4]", y: "f32[2, 5, 4]", graph: x @ swapped_last(y)}]
-  - name: transpose-before-repeat
-    match: TRANSPOSE(RESHAPE(BROADCAST_TO(x, repeated), heads), [0, 1, 3, 2])
-    when: [rank(x) == 5, "shape(x)[3:] == reversed(shape(result)[2:])", sole_path(result, 1)]
-    let:
-      small: swapped_last(x)
-    emit: RESHAPE(BROADCAST_TO(small, [*flat(repeated)[:3], *shape(small)[3:]]), shape(result))
-    examples:
-      - {x: "f32[1, 2, 1, 3, 4]", graph: "swapped_last(RESHAPE(BROADCAST_TO(x, [1, 2, 3, 3, 4]), [1, 6, 3, 4]))"}
   - name: grouped-queries  # the heads that share a key become rows of one product, and nothing is repeated
     match: BATCH_MATMUL(x, RESHAPE(BROADCAST_TO(y, repeated), heads), adj_y=adj_y)
     shared: true
