@@ -16,15 +16,26 @@ macros:
   iota(length, type='i32'): tensor(RANGE(0, length, 1), type)
   scalar(x): flat(x)[0]
 
-  # Python's slicing on some axes. Starts and stops may be sizes that only the run can tell.
+  # One entry for each axis: `items` on `axes`, and `defaults` on the others.
+  on_axes(items, axes, defaults):
+    let:
+      places: "[axis % len(defaults) for axis in axes]"
+    cases:
+      - when: fixed(axes)
+        emit: "[items[index(places, i)] if i in places else default for i, default in enumerate(defaults)]"
+      - emit: flat(scattered_rows(tensor(defaults, 'i64'), tensor(places, 'i32'), tensor(items, 'i64'), 'none'))
+
+  # Slicing as in ONNX, on some axes. Any of the numbers may be one that only the run can tell.
   sliced(x, axes, starts, stops, steps):
     let:
-      places: "[axis % rank(x) for axis in axes]"
-      spread(items, default): "[items[index(places, i)] if i in places else default for i in range(rank(x))]"
-      strides: spread(steps, 1)
-      limits: zip(shape(x), spread(starts, 0), spread(stops, 2 ** 62), strides)
-      first: "[clamp(wrapped(start, size), 0, size if step > 0 else size - 1) for size, start, stop, step in limits]"
-      last: "[clamp(wrapped(stop, size), 0 if step > 0 else -1, size) for size, start, stop, step in limits]"
+      far: 2 ** 31 - 1  # no axis is longer
+      place(position, size, low, high): |
+        high if surely(position >= far) else low if surely(position <= -far) else
+        clamp(wrapped(position, size), low, high)
+      strides: "[clamp(step, -2 ** 30, 2 ** 30) for step in on_axes(steps, axes, [1] * rank(x))]"
+      limits: zip(shape(x), on_axes(starts, axes, [0] * rank(x)), on_axes(stops, axes, [far] * rank(x)), strides)
+      first: "[place(start, size, 0, size if step > 0 else size - 1) for size, start, stop, step in limits]"
+      last: "[place(stop, size, 0 if step > 0 else -1, size) for size, start, stop, step in limits]"
       lengths: "[max(ceil_div(b - a, step), 0) for a, b, step in zip(first, last, strides)]"
       # Counted from the end, a stop of -1 lies before the first element.
       ends: "[b if step > 0 else b - size if b < 0 else b for b, step, size in zip(last, strides, shape(x))]"
@@ -32,6 +43,7 @@ macros:
       - {when: "0 in lengths", emit: "zeros(lengths, dtype(x))"}
       - {when: "strides == [1] * rank(x)", emit: "SLICE(x, first, lengths)"}
       - emit: STRIDED_SLICE(x, first, ends, strides)
+  flipped(x, axis): REVERSE_V2(x, [axis % rank(x)])
   part(x, axis, start, length): |
     SLICE(x, replaced([0] * rank(x), axis, start), replaced(shape(x), axis, length))
   pieces(x, axis, lengths):
@@ -45,9 +57,19 @@ macros:
     emit: CONCATENATION(filled, axis=axis % rank(filled[0]))
   stacked(parts, axis=0): joined([unsqueezed(x, axis) for x in parts], axis)
 
-  # Negative indices count from the end, and the runtime refuses them.
+  # Negative indices count from the end, and the runtime refuses them. Coordinates come with a list of sizes.
   from_start(indices, size): |
-    indices if bounds(indices)[0] >= 0 else FLOOR_MOD(indices, like(max(size, 1), indices))
+    indices if bounds(indices)[0] >= 0 else
+    FLOOR_MOD(indices, like([max(n, 1) for n in size] if is_list(size) else max(size, 1), indices))
+
+  # The state after `step(state, i)` for each i below `times`. A state is a list of tensors.
+  repeated(times, step, state):
+    let:
+      unfinished(i, *now): i < times
+      iteration(i, *now): "[i + 1, *step(now, i)]"
+    cases:
+      - {when: [fixed(times), times <= 16], emit: "fold(step, state, [tensor(i, 'i32') for i in range(times)])"}
+      - emit: loop(unfinished, iteration, [tensor(0, 'i32'), *state])[1:]
 
   # Runs `step(state, row, *extra)` on each row of `rows`, and gives the last state and all the states.
   # A state that is a list is carried whole, and only its first tensor is collected.

@@ -102,7 +102,9 @@ macros:
   reshaped(x, target):
     let:
       given: prod([size for size in target if not surely(size == -1)])
-      sizes: "[count(x) // given if surely(size == -1) else size for size in target]"
+      filled(sizes): prod([size for size in sizes if not surely(size == 0 or size == -1)])
+      open: filled(shape(x)) // filled(target) if surely(given == 0) else count(x) // given
+      sizes: "[open if surely(size == -1) else size for size in target]"
     cases:
       - when: all([surely(size >= 0) or surely(size == -1) for size in target])
         emit: sizes if same(prod(sizes), count(x)) is not None else None
