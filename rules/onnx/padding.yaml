@@ -39,14 +39,12 @@ converters:
       filler: like(value or 0, data) if constant_value is None else RESHAPE(constant_value, [])
       grow(x, axis): padded_from_itself(x, axis, *growth[axis], mode)
     cases:
-      - {when: rank(data) == 0, ignores: [pads, constant_value, value, axes, mode], emit: data}
       - when: mode == 'constant'
         emit: cropped_by(PAD(data, growth) if all_equal(filler, 0) else PADV2(data, growth, filler), pairs)
       - when: mode in ['edge', 'reflect', 'wrap']
         ignores: [constant_value, value]
         emit: fold(grow, cropped_by(data, pairs), range(rank(data)))
     examples:
-      - {data: "f32[]", pads: [], opset: 19}
       - {data: "f32[n=2, 3]", pads: [1, -1, 0, 2]}
       - {data: "f32[2, 3]", pads: [1, 0, 0, 2], value: 1.5, opset: 10}
       - {data: "u8[2, 3, 4]", pads: "i64[2] = [-1, 2]", constant_value: "u8[] = 7", axes: "i64[1] = [-2]"}

@@ -87,7 +87,7 @@ converters:
         on_axis(iota(shape(indices)[i]), i, rank(data))
       terms: "[coordinate(i) * prod(shape(data)[i + 1:]) for i in range(rank(data))]"
       as_vector(x): RESHAPE(x, [count(x)])
-      positions: as_vector(sum(terms[1:], terms[0]))
+      positions: as_vector(fold(ADD, terms[0], terms[1:]))
     emit: RESHAPE(scattered_rows(as_vector(data), positions, as_vector(updates), reduction), shape(data))
     examples:
       - {data: "f32[n=2, 5]", indices: "i64[n=2, 2] = [1, -1, 0, 3]", updates: "f32[n=2, 2]", axis: -1}

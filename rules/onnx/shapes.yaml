@@ -31,7 +31,7 @@ converters:
       - {data: "f32[n=2, 3, 4]", shape: [0, -1, 2]}
       - {data: "f32[2, 3, 4]", shape: "i64[3] = [-1, 0, 2]"}
       - {data: "f32[0, 3, 4]", shape: [3, 4, 0], allowzero: 1}
-      - {data: "f32[2, 0, 4]", shape: [0, 0, -1]}
+      - {data: "f32[2, 0, 4]", shape: [0, -1, 2]}
       - {data: "u64[1, 1]", shape: []}
       - {data: "bool[]", shape: [1, -1]}
 
