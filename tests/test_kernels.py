@@ -198,6 +198,9 @@ def layer_cases():
         options |= {"stride": [2, *stride], "dilation": [1, 1 + index % 2, 2]}
         bias = noise(3) if index % 3 else None
         yield case("CONV_3D", noise(2, 5, 6, 7, 2), noise(2, 3, 2, 2, 3), bias, **options)
+    for padding, sizes in (("VALID", [6, 5, 8]), ("SAME", [5, 3, 9])):
+        operands = [2, *sizes, 3], noise(2, 3, 2, 3, 4), noise(2, 3, 3, 3, 4), noise(3)
+        yield case("CONV_3D_TRANSPOSE", *operands, padding=padding, stride=[2, 1, 3], activation="RELU")
     # These are large enough to be worked on in several blocks.
     yield case("CONV_2D", noise(2, 90, 90, 16), noise(2, 3, 3, 16), noise(2), padding="SAME")
     yield case("CONV_2D", noise(1, 1, 20000, 8), noise(2, 1, 9, 8), noise(2), padding="SAME")

@@ -130,21 +130,27 @@ def transpose_conv(
     stride: Sequence[int] = (1, 1),
     activation: str = "NONE",
 ) -> Array:
-    batch, height, width, channels = shape = integers(target)
+    """Works over any number of spatial axes, with a filter of [out, *window, in]."""
+    batch, *sizes, channels = shape = integers(target)
     _, *window, inputs = filter.shape
-    (rows, (top, bottom)), (columns, (left, right)) = (
-        _placement(size, taps, step, padding) for size, taps, step in zip((height, width), window, stride, strict=True)
-    )
+    counts, pads = zip(*(_placement(*axis, padding) for axis in zip(sizes, window, stride, strict=True)), strict=True)
     require(
-        x.shape == (batch, rows, columns, inputs) and channels == len(filter),
+        x.shape == (batch, *counts, inputs) and channels == len(filter),
         f"convolving {shape} with a filter of {filter.shape} does not lead back to {x.shape}",
     )
-    canvas = np.zeros((batch, top + height + bottom, left + width + right, channels), x.dtype)
-    pixels = np.ascontiguousarray(x).reshape(batch * rows * columns, inputs)
-    for i, j in np.ndindex(*window):
-        products = pixels @ np.ascontiguousarray(filter[:, i, j]).T
-        canvas[:, i :: stride[0], j :: stride[1]][:, :rows, :columns] += products.reshape(*x.shape[:3], channels)
-    return _finish(canvas[:, top : top + height, left : left + width], bias, activation)
+    canvas = np.zeros((batch, *(size + sum(pair) for size, pair in zip(sizes, pads, strict=True)), channels), x.dtype)
+    pixels = np.ascontiguousarray(x).reshape(math.prod(x.shape[:-1]), inputs)
+    for tap in np.ndindex(*window):
+        products = pixels @ np.ascontiguousarray(filter[:, *tap]).T
+        reached = (slice(i, i + count * step, step) for i, count, step in zip(tap, counts, stride, strict=True))
+        canvas[:, *reached] += products.reshape(*x.shape[:-1], channels)
+    kept = (slice(before, before + size) for size, (before, _) in zip(sizes, pads, strict=True))
+    return _finish(canvas[:, *kept], bias, activation)
+
+
+@kernel
+def conv_3d_transpose(target: Array, filter: Array, x: Array, bias: Array | None = None, **options: Any) -> Array:
+    return transpose_conv(target, np.moveaxis(filter, 3, 0), x, bias, **{"stride": (1, 1, 1)} | options)
 
 
 @kernel

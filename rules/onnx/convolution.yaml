@@ -1,4 +1,5 @@
 macros:
+  added_up(terms): fold(ADD, terms[0], terms[1:])
   pad_spatial(x, before, after): PAD(x, [[0, 0], *zip(before, after), [0, 0]])
   window_reach(window, dilation): "[(k - 1) * d + 1 for k, d in zip(window, dilation)]"
   # How much SAME pads an axis in all. The smaller half goes in front.
@@ -50,12 +51,14 @@ macros:
       reach: window_reach(shape(W)[2:], dilation)
       # The builtin has no dilation, and adds less than a stride at the end. Zeros in the filter make up for both.
       window: "[max(k, a + n - size * s + 1) for k, a, n, size, s in zip(reach, before, sizes, shape(X)[2:], stride)]"
-      filter: TRANSPOSE(spaced_frame(W, dilation, [0] * spatial, window), [1, *range(2, rank(W)), 0])
+      filter: |
+        TRANSPOSE(spaced_frame(W, dilation, [0] * spatial, window), [1, 2, 3, 0] if spatial == 2 else [2, 3, 4, 1, 0])
       natural: "[(size - 1) * s + k for size, s, k in zip(shape(X)[2:], stride, window)]"
       whole: "[max(full, a + n) for full, a, n in zip(natural, before, sizes)]"
-      convolved(target, padding): |
-        channels_first(TRANSPOSE_CONV([shape(X)[0], *target, shape(W)[1]], filter, channels_last(X), B,
-                                      stride=stride, padding=padding))
+      run(CONV, target, padding): |
+        channels_first(CONV([shape(X)[0], *target, shape(W)[1]], filter, channels_last(X), B,
+                            stride=stride, padding=padding))
+      convolved(target, padding): run(TRANSPOSE_CONV if spatial == 2 else CONV_3D_TRANSPOSE, target, padding)
     cases:
       - when: spatial == 1
         emit: |
@@ -112,7 +115,7 @@ converters:
           terms: |
             [onnx.Conv(channels_first(planes(i)), W[:, :, i], None if i else B, group=group, strides=stride[1:],
                        dilations=dilation[1:]) for i in range(shape(W)[2])]
-          total: channels_last(fold(ADD, terms[0], terms[1:]))
+          total: channels_last(added_up(terms))
         emit: channels_first(RESHAPE(total, [batch, length, *shape(total)[1:]]))
     examples:
       - {X: "f32[n=2, 3, w=9]", W: "const f32[4, 3, 3]", B: "const f32[4]", pads: [2, 0], dilations: [2]}
@@ -146,7 +149,7 @@ converters:
       inputs, outputs: "[shape(W)[0] // group, shape(W)[1]]"
     cases:
       - name: builtin
-        when: [spatial <= 2, "group == 1 or group <= 4 and inputs > 1"]
+        when: [spatial <= 3, "group == 1 or group <= 4 and inputs > 1"]
         emit: |
           joined([transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs),
                                   None if B is None else part(B, 0, i * outputs, outputs),
@@ -167,3 +170,18 @@ converters:
       - {X: "f32[1, 3, h=4, w=3]", W: "const f32[3, 2, 3, 4]", group: 3, strides: [2, 2], auto_pad: SAME_LOWER}
       - {X: "f32[1, 2, d=3, 2, 3]", W: "const f32[2, 3, 2, 2, 3]", B: "const f32[3]", strides: [2, 1, 2],
          pads: [0, 0, 3, 1, 0, 0]}
+
+  - op: CausalConvWithState
+    when: activation in ['none', 'silu', 'swish']
+    let:
+      history: (shape(weight)[2] - 1) * dilation
+      whole: PAD(input, [[0, 0], [0, 0], [history, 0]]) if past_state is None else joined([past_state, input], 2)
+      z: onnx.Conv(whole, weight, bias, group=shape(weight)[0], dilations=[dilation])
+    emit:
+      output: input if surely(count(input) == 0) else z if activation == 'none' else z * LOGISTIC(z)
+      present_state: part(whole, 2, shape(input)[2], history)
+    examples:
+      - {input: "f32[n=2, 3, t=5]", weight: "const f32[3, 1, 4]", bias: "const f32[3]", activation: silu}
+      - {input: "f32[2, 3, t=1]", weight: "f32[3, 1, 3]", past_state: "f32[2, 3, 4]", dilation: 2, opset: 29}
+      - {input: "f32[1, 2, 3]", weight: "const f32[2, 1, 1]"}
+      - {input: "f32[1, 2, 0]", weight: "const f32[2, 1, 3]", past_state: "f32[1, 2, 2]"}

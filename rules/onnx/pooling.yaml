@@ -65,7 +65,7 @@ macros:
   padded_mean_pool(X, window, plan):
     let:
       stride, dilation, before, tail, axes: plan
-      mean(taps): fold(ADD, taps[0], taps[1:]) * (1 / len(taps))
+      mean(taps): added_up(taps) * (1 / len(taps))
       x: pad_spatial(channels_last(X), before, tail)
     emit: channels_first(valid_pool(AVERAGE_POOL_2D, mean, x, window, stride, dilation))
   lp_power(x, p): ABS(x) if p == 1 else x * x if p == 2 else POW(ABS(x), float(p))
@@ -145,3 +145,18 @@ converters:
       - {X: "f32[1, 2, h=5, w=6]", kernel_shape: [2, 3], strides: [2, 2], auto_pad: SAME_LOWER}
       - {X: "f32[1, 2, 7]", kernel_shape: [2], dilations: [2], strides: [3], ceil_mode: 1, p: 3}
       - {X: "f32[1, 2, 3, 4, 5]", kernel_shape: [2, 2, 2], p: 1}
+
+  - op: MaxUnpool
+    let:
+      spatial: rank(X) - 2
+      listed: pads or [0] * 2 * spatial
+      natural: |
+        [(size - 1) * s + k - a - b for size, s, k, a, b in
+         zip(shape(X)[2:], strides or [1] * spatial, kernel_shape, listed[:spatial], listed[spatial:])]
+      sizes: "[*shape(X)[:2], *natural] if output_shape is None else [max(n, 0) for n in flat(output_shape)]"
+      # Windows that overlap can name one place twice. The last wins, where a scatter would add them.
+      writers: UNSORTED_SEGMENT_MAX(iota(count(X)) + 1, tensor(RESHAPE(I, [count(X)]), 'i32'), prod(sizes))
+    emit: RESHAPE(GATHER(PAD(RESHAPE(X, [count(X)]), [[1, 0]]), MAXIMUM(writers, 0)), sizes)
+    examples:
+      - {X: "f32[n=2, 2, h=2, 3]", I: "i64[n=2, 2, h=2, 3] in 0..9", kernel_shape: [2, 2], strides: [2, 2]}
+      - {X: "f32[1, 2, 3]", I: "i64[1, 2, 3] in 0..13", output_shape: "i64[3] = [1, 2, 7]", kernel_shape: [2]}

@@ -53,7 +53,7 @@ macros:
       - when: [fixed(radius), radius <= 2]
         let:
           terms: "[GATHER(x, indices[i], axis=axis) * on_axis(weights[i], axis, rank(x)) for i in range(2 * radius)]"
-        emit: fold(ADD, terms[0], terms[1:])
+        emit: added_up(terms)
       - emit: SUM(GATHER(x, indices, axis=axis) * RESHAPE(weights, [*shape(taps), *[1] * (rank(x) - 1 - axis)]), [axis])
 
   # Which of `old` elements the builtin picks.
@@ -68,6 +68,10 @@ macros:
     cases:
       - {when: "mode != 'nearest' or bounds(scales)[0] >= 1", emit: "resize(X, scales, 'floor')"}
       - emit: resize(resize(X, MINIMUM(scales, 1), 'ceil'), MAXIMUM(scales, 1), 'floor')
+
+  # Takes the channels for a matrix of these sizes, and transposes it.
+  regrouped_channels(x, rows, columns): |
+    GATHER(x, RESHAPE(TRANSPOSE(RESHAPE(iota(rows * columns), [rows, columns]), [1, 0]), [rows * columns]), axis=1)
 
 converters:
   - op: Upsample
@@ -200,3 +204,21 @@ converters:
          keep_aspect_ratio_policy: not_smaller}
       - {X: "f32[1, 2, 5, 6]", roi: "const f32[8] = [0, 0, 0.3, -0.2, 1, 1, 1.4, 0.7]", sizes: [1, 2, 4, 5], mode: linear,
          coordinate_transformation_mode: tf_crop_and_resize, extrapolation_value: 7}
+
+  - op: DepthToSpace
+    let:
+      cells: blocksize * blocksize
+      x: regrouped_channels(input, shape(input)[1] // cells, cells) if mode == 'CRD' else input
+    emit: channels_first(DEPTH_TO_SPACE(channels_last(x), block_size=blocksize))
+    examples:
+      - {input: "f32[n=2, 8, h=2, w=3]", blocksize: 2}
+      - {input: "f32[1, 18, 2, 3]", blocksize: 3, mode: CRD}
+      - {input: "u8[1, 4, 2, 3]", blocksize: 2, mode: CRD}
+  - op: SpaceToDepth
+    let:
+      y: channels_first(SPACE_TO_DEPTH(channels_last(input), block_size=blocksize))
+    emit: regrouped_channels(y, blocksize * blocksize, shape(input)[1]) if mode == 'CRD' else y
+    examples:
+      - {input: "f32[n=2, 3, h=4, w=6]", blocksize: 2}
+      - {input: "f32[1, 2, 2, 2] = [0, 1, 2, 3, 4, 5, 6, 7]", blocksize: 2, mode: CRD, opset: 28,
+         output: "f32[1, 8, 1, 1] = [0, 1, 2, 3, 4, 5, 6, 7]"}

@@ -43,6 +43,17 @@ ops:
     requires: [rank(x) == 5, "shape(x)[4] == shape(filter)[3]"]
     shape: "[shape(x)[0], *windows(x, shape(filter)[:3], stride, dilation, padding), shape(filter)[4]]"
     layout: fixed
+  CONV_3D_TRANSPOSE:  # filter is [depth, height, width, out, in]; no groups
+    traits: [weighted, fuses_activation]
+    operands: {target: i32, filter: T, x: T, bias: T}
+    defaults: {bias: None}
+    options: {padding: VALID, stride: [1, 1, 1]}
+    types: [f32]
+    table: Conv3DOptions
+    fields: {stride: [stride_d, stride_h, stride_w]}
+    requires: [rank(x) == 5, "shape(x)[4] == shape(filter)[4]"]
+    shape: values(target)
+    layout: fixed
   FULLY_CONNECTED:  # filter is [out, in]
     traits: [weighted, fuses_activation]
     operands: {x: T, filter: T, bias: T}

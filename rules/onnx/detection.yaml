@@ -1,0 +1,149 @@
+macros:
+  # The pixels of a channels-first X at each region's rows and columns, as [regions, rows, columns, channels].
+  region_pixels(X, images, rows, columns):
+    let:
+      height, width: shape(X)[2:]
+      starts: (unsqueezed(images, 1) * height + clamped_index(rows, height)) * width
+    emit: |
+      GATHER(RESHAPE(channels_last(X), [shape(X)[0] * height * width, shape(X)[1]]),
+             unsqueezed(starts, 2) + unsqueezed(clamped_index(columns, width), 1))
+  # Merges `sample(i, j)` over a grid, one at a time, so that memory does not grow with the largest region.
+  merged_samples(merge, sample, rows, columns):
+    let:
+      at(k): sample(tensor(k // columns, 'f32'), tensor(k % columns, 'f32'))
+      unfinished(k, total): k < rows * columns
+      iteration(k, total): "[k + 1, merge(total, at(k))]"
+    cases:
+      - when: [not is_tensor(rows), rows * columns <= 4]
+        emit: fold(merge, at(0), [at(k) for k in range(1, rows * columns)])
+      - emit: RESHAPE(loop(unfinished, iteration, [tensor(1, 'i32'), at(0)])[1], shape(at(0)))
+  most_samples(counts): tensor(REDUCE_MAX(joined([RESHAPE(counts, [count(counts)]), tensor([1], 'f32')], 0), [0]), 'i32')
+  # Combines a value for each row with one for each column, to broadcast over a region's pixels.
+  per_region_pixel(combine, rows, columns): unsqueezed(combine(unsqueezed(rows, 2), unsqueezed(columns, 1)), 3)
+
+  # The indices of the boxes [n, 4] that survive, best first. Each box must have an area.
+  # The builtin takes equal scores in no set order, so it gets the boxes sorted, with their ranks for scores.
+  surviving_boxes(boxes, scores, limit, overlap, floor):
+    let:
+      passing: SUM(tensor(scores > floor if floor is not None else scores == scores, 'i32'), [0])
+      # One box more, which never passes, keeps every operand from being empty.
+      order: TOPK_V2(PADV2(scores, [[0, 1]], -inf), MAXIMUM(passing, 1))[1]
+      ranks: tensor(passing - iota(count(order)), 'f32')
+      chosen, found: |
+        NON_MAX_SUPPRESSION_V4(GATHER(PAD(boxes, [[0, 1], [0, 0]]), order), ranks,
+                               MAXIMUM(MINIMUM(limit, passing), 1), overlap, 0.0)
+    emit: part(GATHER(order, chosen), 0, 0, max(scalar(MINIMUM(found, limit)), 0))
+
+converters:
+  - op: RoiAlign
+    emit: |
+      onnx.RoiAlign(X, rois, batch_indices, mode=mode, output_height=output_height, output_width=output_width,
+                    sampling_ratio=sampling_ratio, spatial_scale=spatial_scale,
+                    coordinate_transformation_mode='output_half_pixel')
+    examples:
+      - {X: "f32[1, 2, 6, 7]", rois: "f32[3, 4] in 0..6", batch_indices: [0, 0, 0], output_height: 2, sampling_ratio: 3}
+  - op: RoiAlign
+    since: 16
+    let:
+      is_centred: coordinate_transformation_mode == 'half_pixel'
+      corners: rois * spatial_scale - (0.5 if is_centred else 0)
+      # Axis 0 is the height, though a region is x1, y1, x2, y2.
+      start(axis): part(corners, 1, 1 - axis, 1)
+      extent(axis): part(corners, 1, 3 - axis, 1) - start(axis)
+      bins: "[output_height, output_width]"
+      bin(axis): (extent(axis) if is_centred else MAXIMUM(extent(axis), 1)) / bins[axis]
+      samples(axis): tensor(sampling_ratio, 'f32') if sampling_ratio > 0 else CEIL(bin(axis))
+      # The two neighbours of each bin's i-th sample, with their weights.
+      neighbours(axis, i):
+        let:
+          size: as_real(shape(X)[2 + axis])
+          many: MAXIMUM(samples(axis), 1)
+          # A region that has run out of samples repeats its last, which changes no maximum, and has no weight in a mean.
+          own: MINIMUM(i, many - 1)
+          position: start(axis) + iota(bins[axis], 'f32') * bin(axis) + (own + 0.5) * bin(axis) / many
+          counts: (position >= -1) & (position <= size) & ((own if mode == 'max' else i) < samples(axis))
+          weight: tensor(counts, 'f32') if mode == 'max' else tensor(counts, 'f32') / many
+          inside: MINIMUM(MAXIMUM(position, 0), size - 1)
+          share: inside - FLOOR(inside)
+        emit: "[[FLOOR(inside), (1 - share) * weight], [FLOOR(inside) + 1, share * weight]]"
+      merge(a, b): MAXIMUM(a, b) if mode == 'max' else a + b
+      sample(i, j):
+        let:
+          terms: |
+            [region_pixels(X, tensor(batch_indices, 'i32'), row, column) * per_region_pixel(MUL, a, b)
+             for row, a in neighbours(0, i) for column, b in neighbours(1, j)]
+        emit: fold(merge, terms[0], terms[1:])
+      grid: "[sampling_ratio if sampling_ratio > 0 else most_samples(samples(axis)) for axis in range(2)]"
+    emit: channels_first(merged_samples(merge, sample, *grid))
+    examples:
+      - {X: "f32[n=2, 3, h=8, w=9]", rois: "f32[r=3, 4] = [0, 1, 17, 12, -5, -4, 3, 30, 4, 4, 4, 2]",
+         batch_indices: "i64[r=3] = [1, 0, 1]", output_height: 2, output_width: 3, spatial_scale: 0.5}
+      - {X: "f32[1, 2, 6, 7]", rois: "f32[2, 4] = [0, 1, 5, 4, -3, 2, 9, 9]", batch_indices: [0, 0], output_height: 2,
+         output_width: 2, sampling_ratio: 2, mode: max}
+      - {X: "f32[1, 2, 6, 7]", rois: "f32[r=0, 4]", batch_indices: "i64[r=0]", output_height: 2}
+
+  - op: MaxRoiPool
+    let:
+      scaled: rois * spatial_scale
+      corners: SIGN(scaled) * FLOOR(ABS(scaled) + 0.5)
+      start(axis): part(corners, 1, 2 - axis, 1)
+      bin(axis): MAXIMUM(part(corners, 1, 4 - axis, 1) - start(axis) + 1, 1) / pooled_shape[axis]
+      edge(axis, rounded, shift): |
+        MINIMUM(MAXIMUM(rounded((iota(pooled_shape[axis], 'f32') + shift) * bin(axis)) + start(axis), 0),
+                as_real(shape(X)[2 + axis]))
+      first(axis): edge(axis, FLOOR, 0)
+      length(axis): edge(axis, CEIL, 1) - first(axis)
+      place(axis, i): first(axis) + MINIMUM(i, length(axis) - 1)
+      sample(i, j): region_pixels(X, tensor(rois[:, 0], 'i32'), place(0, i), place(1, j))
+      largest: merged_samples(MAXIMUM, sample, most_samples(length(0)), most_samples(length(1)))
+    emit: channels_first(SELECT_V2(per_region_pixel(MINIMUM, length(0), length(1)) > 0, largest, 0.0))
+    examples:
+      - {X: "f32[2, 3, h=8, w=9]", rois: "f32[r=3, 5] = [1, 0, 1, 17, 12, 0, -9, -3, 3, 30, 1, 5, 5, 4, 2]",
+         pooled_shape: [2, 3], spatial_scale: 0.5, opset: 21}
+
+  - op: NonMaxSuppression
+    let:
+      batch, classes, total: shape(scores)
+      single(x, default): tensor(default) if x is None else RESHAPE(x, [])
+      limit: tensor(MINIMUM(MAXIMUM(single(max_output_boxes_per_class, 0), 0), 2 ** 30), 'i32')
+      threshold: tensor(single(iou_threshold, 0.0), 'f32')
+      head, rest: pieces(boxes, 2, [2, 2])
+      corners: joined([head - rest * 0.5, head + rest * 0.5], 2) if center_point_box else boxes
+      sides: RELU(rest) if center_point_box else ABS(rest - head)
+      area: part(sides, 2, 0, 1) * part(sides, 2, 1, 1)
+      # The builtin would choose a box that does not suppress itself over and over. Such a box neither suppresses nor
+      # is suppressed, so it is swapped for one that has an area and lies apart from all the others.
+      competes: (area > 0) & (area < 1e38) & (threshold < 1)
+      beyond: REDUCE_MAX(PAD(RESHAPE(ABS(SELECT_V2(competes, corners, 0.0)), [count(boxes)]), [[0, 1]]), [0]) + 1
+      apart: unsqueezed(iota(total, 'f32'), 1) * [1.0, 0, 1, 0] + ([0.0, 2, 0, 4] * beyond + [0.0, 0, 1, 0])
+      proper: SELECT_V2(competes, corners, apart)
+      # The builtin also suppresses at an overlap equal to the threshold, so it gets the next float.
+      overlap: MINIMUM(MAXIMUM(threshold + threshold * (0.75 * 2.0 ** -23), 1e-37), 1)
+      floor: None if score_threshold is None else RESHAPE(score_threshold, [])
+      rows(image, kind, own_boxes, own_scores): |
+        unsqueezed(surviving_boxes(own_boxes, own_scores, limit, overlap, floor), 1) * [0, 0, 1]
+        + (image * tensor([1, 0, 0], 'i32') + kind * tensor([0, 1, 0], 'i32'))
+      unfinished(i, found): i < batch * classes
+      iteration(i, found):
+        let:
+          own_scores: GATHER(RESHAPE(scores, [batch * classes, total]), i)
+        emit: "[i + 1, joined([found, rows(i // classes, i % classes, GATHER(proper, i // classes), own_scores)], 0)]"
+    cases:
+      - name: one-class
+        when: batch * classes == 1
+        emit: tensor(rows(0, 0, RESHAPE(proper, [total, 4]), RESHAPE(scores, [total])), 'i64')
+      - name: each-class
+        emit: tensor(loop(unfinished, iteration, [tensor(0, 'i32'), zeros([1, 3], 'i32')])[1][1:], 'i64')
+    examples:
+      - {boxes: "f32[n=2, k=20, 4] in 0..1", scores: "f32[n=2, 3, k=20]", max_output_boxes_per_class: [4],
+         iou_threshold: [0.3], score_threshold: [0.2]}
+      - {boxes: "f32[1, 20, 4] in 0..1", scores: "f32[1, 1, 20]", max_output_boxes_per_class: [9223372036854775807],
+         center_point_box: 1}
+      # Equal scores, a box of no area, and an overlap that equals the threshold.
+      - {boxes: "f32[1, 4, 4] = [0, 0, 1, 2, 0, 0, 1, 1, 0, 1, 0, 1, 1, 2, 0, 0]", scores: "f32[1, 1, 4] = [1, 1, 1, 1]",
+         max_output_boxes_per_class: "i64[1] = [9]", iou_threshold: "f32[1] = [0.5]"}
+      - {boxes: "f32[1, 5, 4]", scores: "f32[1, 2, 5]", max_output_boxes_per_class: [3], iou_threshold: [1]}
+      - {boxes: "f32[1, 5, 4]", scores: "f32[1, 2, 5]", max_output_boxes_per_class: [3], iou_threshold: [0.5],
+         score_threshold: [99]}
+      - {boxes: "f32[1, k=0, 4]", scores: "f32[1, 1, k=0]", max_output_boxes_per_class: [3]}
+      - {boxes: "f32[1, 5, 4]", scores: "f32[1, 1, 5]"}
