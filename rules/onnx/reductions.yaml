@@ -1,14 +1,92 @@
+# Reductions over whole axes.
 macros:
-  # The axes are kept while reducing, so that the op can run in any layout.
+  # `function(data, axes, keep_dims=True)` with ONNX's attributes. Kept axes let the op run in any layout.
   reduced(function, data, axes, keepdims, noop_with_empty_axes=0):
     let:
       listed: flat(given(axes, [])) or ([] if noop_with_empty_axes else range(rank(data)))
-      places: sorted([axis % rank(data) for axis in listed])
+      places: sorted([axis % rank(data) for axis in listed]) if fixed(listed) else axes
       result: function(data, places, keep_dims=True)
-    emit: result if keepdims else RESHAPE(result, without(shape(data), places))
+    cases:
+      - {when: keepdims, emit: result}
+      - {when: fixed(listed), emit: "RESHAPE(result, without(shape(data), places))"}
+      - emit: SUM(result, places)  # drops the axes of size 1 that only the run can tell
+
+  # Runs a reducing op. A vector of sizes gives a size, and an empty tensor gives `neutral`.
+  combined(op, of_sizes, neutral, x, axes):
+    let:
+      result: op(x, axes, keep_dims=True)
+    cases:
+      - when: [known(x), not fixed(x), rank(x) == 1, not is_tensor(axes), "axes == [0]"]
+        emit: like([fold(of_sizes, neutral if neutral in [0, 1] else flat(x)[0], flat(x))], x)
+      - {when: count(x) == 0, emit: "FILL(shape(result), like(neutral, x))"}
+      - emit: result
+  sum_over(x, axes, keep_dims): "combined(SUM, lambda a, b: a + b, 0, x, axes)"
+  product_over(x, axes, keep_dims): "combined(REDUCE_PROD, lambda a, b: a * b, 1, x, axes)"
+  greatest_over(x, axes, keep_dims): |
+    combined(REDUCE_ANY if dtype(x) == 'bool' else REDUCE_MAX, lambda a, b: max(a, b), type_limits(dtype(x))[0],
+             x, axes)
+  least_over(x, axes, keep_dims): |
+    combined(REDUCE_ALL if dtype(x) == 'bool' else REDUCE_MIN, lambda a, b: min(a, b), type_limits(dtype(x))[1],
+             x, axes)
+  log_sum_exp_over(x, axes, keep_dims):
+    let:  # the peak is taken out so that EXP cannot overflow, but an infinite one would leave inf - inf
+      peak: greatest_over(x, axes, True)
+      finite: MINIMUM(MAXIMUM(peak, -3.4028234e38), 3.4028234e38)
+    emit: SELECT_V2(ABS(peak) == inf, peak, LOG(sum_over(EXP(x - finite), axes, True)) + finite)
 
 converters:
+  - op: ReduceSum
+    emit: reduced(sum_over, data, axes, keepdims, noop_with_empty_axes)
+    examples:
+      - {data: "f32[n=2, 3, 4]", axes: [-1, 0], keepdims: 0}
+      - {data: "f32[2, 3, 4]", axes: "i64[1] = [-2]", keepdims: 0}
+      - {data: "f32[2, 3]", axes: [1], opset: 11}
+      - {data: "f32[2, 3]", noop_with_empty_axes: 1}
+      - {data: "f32[2, 0]", axes: [1]}
+      - {data: "f32[]"}
+      - {data: "i64[2] = [4294967297, 2]"}
+      - {data: "f32[2, 1, 2, 3, 2, 2, 2]", axes: [1, 3, 5]}
+      - {data: "f32[2, 2, 2, 2, 2, 2, 2]", axes: [0, 2, 4, 6]}
   - op: ReduceMean
     emit: reduced(MEAN, data, axes, keepdims, noop_with_empty_axes)
-  - op: ReduceSum
-    emit: reduced(SUM, data, axes, keepdims, noop_with_empty_axes)
+    examples: [{data: "f32[n=2, 3, h=4, 5]", axes: [2, 3]}, {data: "i32[4, 3]", axes: [-1], keepdims: 0}]
+  - op: ReduceProd
+    emit: reduced(product_over, data, axes, keepdims, noop_with_empty_axes)
+    examples:
+      - {data: "f32[n=2, 3]", axes: [0]}
+      - {data: "i64[2] = [3000001, -3000001]", keepdims: 0}
+      - {data: "f32[2, 0]", axes: [1]}
+      - {x: "f32[n=2, 3]", graph: "sizes = Shape(x) total = ReduceProd(sizes) y = Reshape(x, total)"}
+  - op: ReduceMax
+    emit: reduced(greatest_over, data, axes, keepdims, noop_with_empty_axes)
+    examples:
+      - {data: "f32[n=2, 3]", axes: [-1], keepdims: 0}
+      - {data: "bool[4, 2]", axes: [1]}
+      - {data: "u8[4, 2]"}
+      - {data: "f32[2, 0]", axes: [1]}
+  - op: ReduceMin
+    emit: reduced(least_over, data, axes, keepdims, noop_with_empty_axes)
+    examples:
+      - {data: "i64[2] = [9007199254740995, 9007199254740993]"}
+      - {data: "bool[4, 2]", axes: "i64[1] = [1]", keepdims: 0}
+      - {data: "f32[2, 0]", axes: [1]}
+  - op: ReduceL1
+    emit: reduced(sum_over, onnx.Abs(data), axes, keepdims, noop_with_empty_axes)
+    examples: [{data: "f32[n=2, 3]", axes: [-1]}, {data: "i64[2, 3]", keepdims: 0}]
+  - op: ReduceSumSquare
+    emit: reduced(sum_over, data * data, axes, keepdims, noop_with_empty_axes)
+    examples: [{data: "f32[n=2, 3]", axes: [-1]}, {data: "i32[2, 3]", keepdims: 0}]
+  - op: ReduceL2
+    let:
+      x: tensor(data, 'f32')
+    emit: like(SQRT(reduced(sum_over, x * x, axes, keepdims, noop_with_empty_axes)), data)
+    examples: [{data: "f32[n=2, 3]", axes: [-1]}, {data: "i32[2, 3]", keepdims: 0}, {data: "f32[0]"}]
+  - op: ReduceLogSum
+    emit: like(LOG(tensor(reduced(sum_over, data, axes, keepdims, noop_with_empty_axes), 'f32')), data)
+    examples: [{data: "f32[n=2, 3] in 0.1..9", axes: [-1]}, {data: "f32[2, 0]", axes: [1]}]
+  - op: ReduceLogSumExp
+    emit: like(reduced(log_sum_exp_over, tensor(data, 'f32'), axes, keepdims, noop_with_empty_axes), data)
+    examples:
+      - {data: "f32[3, 2] = [1000, 1001, -1000, -1001, -inf, 2]", axes: [1], keepdims: 0}
+      - {data: "f32[n=2, 3]", axes: "i64[1] = [0]"}
+      - {data: "f32[2, 0]", axes: [1]}
