@@ -92,7 +92,8 @@ converters:
   - op: com.microsoft.QLinearGlobalAveragePool
     let:
       x: onnx.DequantizeLinear(X, x_scale, x_zero_point)
-    emit: onnx.QuantizeLinear(on_channels_first(onnx.GlobalAveragePool, x, channels_last), y_scale, y_zero_point)
+      pooled(y): onnx.GlobalAveragePool(y)
+    emit: onnx.QuantizeLinear(on_channels_first(pooled, x, channels_last), y_scale, y_zero_point)
     examples: [{X: "u8[n=2, 3, 4, 5]", x_scale: 0.21, x_zero_point: 3, y_scale: 0.0371, y_zero_point: 20}]
 
   - op: com.microsoft.QGemm
