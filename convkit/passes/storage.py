@@ -1,10 +1,14 @@
 """The last steps before writing: weights that were stored small are so again, and state gets its own tensor."""
 
+import math
+
 import numpy as np
 
-from ..graph import Array, Graph, Op, Quantization, Tensor
+from ..graph import Array, Deferred, Graph, Op, Quantization, Tensor
 from .builder import Builder
 from .workspace import Workspace
+
+_SMALLEST_BLOCK = 4  # codes; with fewer, a scale and a zero point take what the codes save
 
 
 def prepare_storage(graph: Graph, workspace: Workspace) -> None:
@@ -42,25 +46,43 @@ def _variable(builder: Builder, initial: Tensor) -> Tensor:
 
 
 def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
+    """The ops that give `tensor` from its codes, or `tensor` itself where that would not be smaller."""
     codes, *parameters = tensor.packed
-    stored = Tensor(codes.dtype, codes.shape, codes.content)
-    if parameters:
-        scale, zero_point = (_shrunk(part.data) for part in parameters)
-        scale, zero_point = np.broadcast_arrays(scale, zero_point)
-        axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
-        if len(axes) > 1 or not (scale >= np.finfo(np.float32).tiny).all() or codes.dtype not in ("i8", "u8"):
-            return tensor
-        # The runtime's delegate takes only signed weights, and only symmetric ones per channel.
-        if codes.dtype == "u8":
-            stored, zero_point = Tensor.of((codes.data ^ 128).view(np.int8)), zero_point.astype(np.int64) - 128
-        stored.quantization = Quantization(scale.ravel(), zero_point.astype(np.int64).ravel(), axes[0] if axes else 0)
-    return builder.call("unpacked", stored)  # type: ignore[no-any-return]
+    if not parameters:
+        return builder.tensor(builder.call("unpacked", Tensor(codes.dtype, codes.shape, codes.content)))
+    if codes.dtype not in ("i8", "u8") or not codes.count:
+        return tensor
+    scale, zero_point = _one_per_block([part.data for part in parameters])
+    axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
+    is_per_channel = len(axes) <= 1 and all(scale.shape[axis] == codes.shape[axis] for axis in axes)
+    if is_per_channel and (scale >= np.finfo(np.float32).tiny).all() and zero_point.dtype.kind != "f":
+        return _dequantized(builder, codes, scale, zero_point, axes[0] if axes else 0)
+    if scale.size * _SMALLEST_BLOCK > int(codes.count):
+        return tensor
+    plain = _dequantized(builder, codes, np.ones(1, np.float32), np.zeros(1), 0)
+    per_block = (Tensor.of(part.astype(np.float32)) for part in (scale, zero_point))
+    return builder.tensor(builder.call("scaled_in_blocks", plain, *per_block))
 
 
-def _shrunk(array: Array) -> Array:
-    """The array with each axis that it does not vary along cut to one element."""
-    for axis in range(array.ndim):
-        first = array.take([0], axis) if array.strides[axis] else array[(slice(None),) * axis + (slice(1),)]
-        if not array.strides[axis] or (array == first).all():
-            array = first
-    return array
+def _dequantized(builder: Builder, codes: Tensor, scale: Array, zero_point: Array, axis: int) -> Tensor:
+    stored, zero_point = Tensor(codes.dtype, codes.shape, codes.content), zero_point.astype(np.int64)
+    if codes.dtype == "u8":  # the runtime's delegate takes only signed weights
+        stored = Tensor("i8", codes.shape, Deferred(lambda: (codes.data ^ 128).view(np.int8), 1))
+        zero_point -= 128
+    stored.quantization = Quantization(scale.ravel(), zero_point.ravel(), axis)
+    return builder.tensor(builder.call("unpacked", stored))
+
+
+def _one_per_block(arrays: list[Array]) -> list[Array]:
+    """Of arrays of one shape, one element from each of the largest equal blocks in which none of them varies."""
+    for axis, size in enumerate(arrays[0].shape):
+        run = math.gcd(size, *(place for array in arrays for place in _changes(array, axis)))
+        arrays = [array[(slice(None),) * axis + (slice(None, None, run),)] for array in arrays]
+    return arrays
+
+
+def _changes(array: Array, axis: int) -> list[int]:
+    """The places along `axis` where the array differs from the place before. Broadcast axes are not read."""
+    rows = np.moveaxis(array[tuple(slice(None if stride else 1) for stride in array.strides)], axis, 0)
+    differs = (rows[1:] != rows[:-1]).any(tuple(range(1, rows.ndim)))
+    return [int(place) + 1 for place in np.flatnonzero(differs)]

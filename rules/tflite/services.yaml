@@ -24,6 +24,15 @@ macros:
   with_shape(x, sizes): RESHAPE(x, sizes)
   copied(x): ADD(x, 0)
   unpacked(x): DEQUANTIZE(x)
+  # (x - zero_point) * scale, where each of their elements serves one block of x.
+  scaled_in_blocks(x, scale, zero_point):
+    let:
+      axes: |  # pairs of a size in x and that in scale
+        [pair for size, blocks in zip(shape(x), shape(scale)) for pair in [[blocks, blocks], [size // blocks, 1]]
+         if pair[0] > 1]
+      spread(p): bounds(p)[0] if bounds(p)[0] == bounds(p)[1] else RESHAPE(p, [size for _, size in axes])
+      blocks: RESHAPE(x, [size for size, _ in axes])
+    emit: RESHAPE(MUL(blocks if all_equal(zero_point, 0) else SUB(blocks, spread(zero_point)), spread(scale)), shape(x))
   converted(x, to):  # CAST does not know u64
     cases:
       - {when: "fixed(x) or 'u64' not in [dtype(x), to] or dtype(x) == to", emit: "CAST(x, to=to)"}
