@@ -108,7 +108,13 @@ converters:
         nonpad_kv_seqlen: i64[2] = [2, 5]
         is_causal: 1
         left_window_size: 2
-      - {Q: "f32[1, 1, 5, 4]", K: "f32[1, 1, 3, 4]", V: "f32[1, 1, 3, 4]", left_window_size: 0, right_window_size: 1}
+        opset: 25
+      - Q: f32[1, 1, 5, 4]
+        K: f32[1, 1, 3, 4]
+        V: f32[1, 1, 3, 4]
+        left_window_size: 0
+        right_window_size: 1
+        opset: 25
 
   - op: RotaryEmbedding
     let:
@@ -182,6 +188,7 @@ converters:
         q_num_heads: 4
         kv_num_heads: 2
         output_count: 3
+        opset: 29
       - query: f32[1, 3, 4]
         key: f32[1, 3, 4]
         value: f32[1, 3, 12]
@@ -191,6 +198,7 @@ converters:
         v_num_heads: 4
         update_rule: gated
         scale: 0.3
+        opset: 29
       - query: f32[1, 0, 4]
         key: f32[1, 0, 4]
         value: f32[1, 0, 4]

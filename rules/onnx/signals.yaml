@@ -68,7 +68,8 @@ macros:
     let:
       n: scalar(size)
       phase: iota(n, 'f32') * (2 * pi / tensor(n if periodic else n - 1, 'f32'))
-    emit: onnx.Cast(sum([COS(phase * i) * w for i, w in enumerate(weights)[1:]], weights[0]), to=type)
+      with_term(total, i): total + COS(times_factor(phase, i)) * weights[i]
+    emit: onnx.Cast(fold(with_term, weights[0], range(1, len(weights))), to=type)
 
 converters:
   - op: DFT

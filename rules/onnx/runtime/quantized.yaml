@@ -17,13 +17,15 @@ converters:
       real: onnx.DequantizeLinear(A, A_scale, A_zero_point) + onnx.DequantizeLinear(B, B_scale, B_zero_point)
     emit: quantized_like(real, C_scale, C_zero_point, A)
     examples:
-      - {A: "i8[n=2, 3]", A_scale: 0.31, A_zero_point: 2, B: "i8[3]", B_scale: 0.173, C_scale: 0.0217}
+      - {A: "i8[n=2, 3]", A_scale: 0.31, A_zero_point: 2, B: "i8[3]", B_scale: 0.17, B_zero_point: 0, C_scale: 0.0217,
+         C_zero_point: -5}
   - op: com.microsoft.QLinearMul
     let:
       real: onnx.DequantizeLinear(A, A_scale, A_zero_point) * onnx.DequantizeLinear(B, B_scale, B_zero_point)
     emit: quantized_like(real, C_scale, C_zero_point, A)
     examples:
-      - {A: "u8[n=2, 3]", A_scale: 0.31, B: "u8[3]", B_scale: 0.173, B_zero_point: 9, C_scale: 0.07, C_zero_point: 99}
+      - {A: "u8[n=2, 3]", A_scale: 0.31, A_zero_point: 2, B: "u8[3]", B_scale: 0.173, B_zero_point: 9, C_scale: 0.07,
+         C_zero_point: 99}
   - op: com.microsoft.QLinearSigmoid
     emit: quantized_like(LOGISTIC(onnx.DequantizeLinear(X, X_scale, X_zero_point)), Y_scale, Y_zero_point, X)
     examples: [{X: "u8[n=9] in 0..255", X_scale: 0.031, X_zero_point: 128, Y_scale: 0.0039, Y_zero_point: 0}]
@@ -31,7 +33,7 @@ converters:
     let:
       real: onnx.LeakyRelu(onnx.DequantizeLinear(X, X_scale, X_zero_point), alpha=alpha)
     emit: quantized_like(real, Y_scale, Y_zero_point, X)
-    examples: [{X: "i8[9] in -128..127", X_scale: 0.031, X_zero_point: 5, Y_scale: 0.0239, alpha: 0.2}]
+    examples: [{X: "i8[9] in -128..127", X_scale: 0.031, X_zero_point: 5, Y_scale: 0.0239, Y_zero_point: 1, alpha: 0.2}]
   - op: com.microsoft.QLinearConcat
     let:
       parts: "[onnx.DequantizeLinear(*inputs[i:i + 3]) for i in range(0, len(inputs), 3)]"
