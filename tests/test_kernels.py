@@ -296,7 +296,7 @@ def edge_cases():
 
 
 CASES = [*table_cases(), *layer_cases(), *edge_cases()]
-TESTED_ON_THEIR_OWN = {"IF", "WHILE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"}
+TESTED_ON_THEIR_OWN = {"IF", "WHILE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "QUANTIZE", "EMBEDDING_LOOKUP"}
 
 REFUSALS = [
     (case("GATHER", noise(3), [3]), "index 3 is out of range for an axis of 3"),
@@ -421,7 +421,7 @@ def cases_of(kind):
 
 
 def test_every_op_has_a_kernel_and_cases_for_each_type_and_its_highest_rank():
-    assert set(KERNELS) == set(TABLE)
+    assert set(KERNELS) == {kind for kind, spec in TABLE.items() if spec.entry.get("types") != []}
     for kind in set(TABLE) - TESTED_ON_THEIR_OWN:
         spec, ops = TABLE[kind], [op_of(case) for case in cases_of(kind)]
         assert {spec.data_inputs(op.inputs)[0].dtype for op in ops} == set(spec.entry["types"]), kind

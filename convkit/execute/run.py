@@ -107,6 +107,8 @@ def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
     if not spec.variadic and len(op.inputs) > len(spec.operands):
         return f"it takes {len(spec.operands)} operands, not {len(op.inputs)}"
     data_type = [tensor.dtype for tensor in spec.data_inputs(op.inputs)[:1]]
+    if op.is_quantized:  # the op table's objections cover these operands
+        data_type = list(NUMPY_TYPES)
     allowed_types = {"T": data_type, "state": data_type, "index": ["i32", "i64"]}
     missing = [None] * (len(spec.operands) - bool(spec.variadic) - len(op.inputs))
     inputs = [*op.inputs, *missing]

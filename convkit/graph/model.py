@@ -31,6 +31,7 @@ class Quantization(NamedTuple):
     scale: Array
     zero_point: Array
     axis: int = 0
+    bits: int = 8  # 4 for an i8 constant whose codes the file packs two to a byte
 
 
 class Deferred(NamedTuple):
@@ -94,6 +95,10 @@ class Op:
     def __post_init__(self) -> None:
         for output in self.outputs:
             output.producer = self
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(tensor and tensor.quantization for tensor in (*self.inputs, *self.outputs))
 
     @property
     def subgraphs(self) -> list[Graph]:

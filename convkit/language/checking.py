@@ -12,7 +12,7 @@ from .documents import Entries, Problem, read_document
 from .lint import Linter
 from .rules import Document, Rules
 
-_SECTIONS = ("converters", "rewrites", "macros", "ops", "traits", "operators", "targets")
+_SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
 
 
 def checked_packs(packs: list[list[Path]], builtin: list[Path], schema_file: Path) -> list[list[Document]]:

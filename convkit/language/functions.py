@@ -112,6 +112,12 @@ def bounds(context: Context, x: Any) -> list[Any]:
 
 
 @function
+def code_bits(_: Context, x: Tensor) -> int:
+    """How many bits the file spends on each element."""
+    return 4 if x.quantization and x.quantization.bits == 4 else 8 * NUMPY_TYPES[x.dtype].itemsize
+
+
+@function
 def per_channel(_: Context, x: Tensor) -> bool:
     return x.quantization is not None and x.quantization.scale.size > 1
 

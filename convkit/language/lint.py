@@ -57,6 +57,8 @@ class Linter:
                 self._rewrite(entry)
             for name, entry in document.get("ops", {}).items():
                 self._op(name, entry)
+            for name, entry in document.get("quantization", {}).items():
+                self._quantization(name, entry)
         return self.found
 
     def _report(self, where: Any, message: str, lines_down: int = 0) -> None:
@@ -111,6 +113,20 @@ class Linter:
                 self._expression(text, names | {"result"} if key in _OP_EXPRESSIONS_AFTER else names)
         for value in [*spec.entry["defaults"].values(), spec.layout.get("when")]:
             self._expression(value, names)
+
+    def _quantization(self, name: Any, form: dict[str, Any]) -> None:
+        self.line = name.line
+        self._among([name], self.rules.ops, "op")
+        if spec := self.rules.ops.get(name):
+            types = spec.entry["quantized"].get("types")
+            if types is None:
+                self._report(name, f"the quantization of `{name}` needs `types`")
+            self._among(form.get("types", []), NUMPY_TYPES, "type")
+            self._among([*form.get("narrow", []), *form.get("hybrid", {})], spec.operands, "operand")
+            for key in ("scale", "bias"):
+                if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
+                    self._report(name, f"`{key}` needs one entry for each of `types`")
+            self._expression(form.get("version"), {*spec.operands, *spec.options, "T", "result"})
 
     def _body(self, entry: dict[str, Any], outer: set[str], outputs: Collection[str] = ()) -> None:
         self.line = getattr(entry, "line", self.line)

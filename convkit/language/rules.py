@@ -36,7 +36,11 @@ class Rules:
 
     @cached_property
     def ops(self) -> dict[str, OpSpec]:
-        return {name: OpSpec.build(name, entry, self.traits) for name, entry in self._merged("ops").items()}
+        quantized = {name: {"quantized": form} for name, form in self._merged("quantization").items()}
+        return {
+            name: OpSpec.build(name, entry | quantized.get(name, {}), self.traits)
+            for name, entry in self._merged("ops").items()
+        }
 
     @cached_property
     def operators(self) -> dict[str, dict[str, str]]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from ..graph import Op, Tensor
+from .quantized import objections
 
 _MERGED_BY_KEY = ("options", "fields", "defaults", "facts")
 
@@ -65,8 +66,15 @@ class OpSpec:
         named = zip(self.operand_names(len(inputs)), inputs, strict=True)
         return [tensor for name, tensor in named if tensor is not None and self.operands[name] == "T"]
 
+    def entry_for(self, op: Op) -> dict[str, Any]:
+        """The entry, with the version of the op's quantized form if that is the one in use."""
+        form = self.entry.get("quantized", {})
+        return self.entry | {"version": form["version"]} if "version" in form and op.is_quantized else self.entry
+
     def lacks_type(self, op: Op) -> str | None:
-        """The op's data type, if the runtime has no kernel for it."""
+        """The op's data type, if that is a plain one and the runtime has no kernel for it."""
+        if op.is_quantized:
+            return None
         data = self.data_inputs(op.inputs)
         return data[0].dtype if data and data[0].dtype not in self.entry.get("types", [data[0].dtype]) else None
 
@@ -80,6 +88,8 @@ class OpSpec:
             return f"{self.name} has no kernel for {dtype}"
         if self.exceeds_rank(op):
             return f"{self.name} takes at most {self.entry['max_rank']} axes"
+        if op.is_quantized and (complaint := next(objections(self, op), None)):
+            return f"{self.name} {complaint}"
         return None
 
 

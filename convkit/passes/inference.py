@@ -71,14 +71,15 @@ def is_captured_by_likeness(tensor: Tensor) -> bool:
 def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
     """An expression of the op's entry that may read the op's `result`."""
     spec = builder.workspace.rules.ops[op.kind]
-    if field not in spec.entry:
+    entry = spec.entry_for(op)
+    if field not in entry:
         return default
 
     def ask() -> Any:
         builder.budget.renew()
         scope = op_scope(builder, spec, op.inputs, op.options)
         scope.names["result"] = op.outputs[0]
-        return evaluate(spec.entry[field], scope)
+        return evaluate(entry[field], scope)
 
     return remembered(builder, field, spec, op.inputs, op.options, ask)
 

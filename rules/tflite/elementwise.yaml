@@ -123,8 +123,14 @@ ops:
       shape(x)[:-1] if bits(T) < bits(to) else [*shape(x), bits(T) // bits(to)]
   DEQUANTIZE:
     traits: [unary, unpacks]
-    types: [f16, i8, u8]
+    types: [f16]
     dtype: "'f32'"
-    version: 5 if per_channel(x) else 3 if T == 'f16' else 2 if T == 'i8' else 1
+    version: 3
+  QUANTIZE:  # from float, or from one scale to another
+    traits: [unary, unpacks, jumps]
+    options: {to: null}
+    fields: {to: result}
+    types: []
+    dtype: to
   REAL: {traits: [unary], types: [c64], dtype: "'f32'"}
   IMAG: {traits: [unary], types: [c64], dtype: "'f32'"}

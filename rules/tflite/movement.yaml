@@ -157,12 +157,21 @@ ops:
     traits: [moves_data, repeats]
     operands: {x: T, indices: index}
     options: {axis: 0, batch_dims: 0}
+    types: [f16, f32, i32, i64, bool, i8, u8, i16]
     table: GatherOptions
     requires: 0 <= axis < rank(x)
     shape: "[*shape(x)[:axis], *shape(indices)[batch_dims:], *shape(x)[axis + 1:]]"
     index_limit: shape(x)[axis]
     layout: {follows: [x], axis: axis, when: rank(indices) == 1 and batch_dims == 0}
     version: 5 if batch_dims else by_type(T, i16=4, bool=3, i8=2)
+  EMBEDDING_LOOKUP:  # dequantizes only the rows that it picks
+    operands: {indices: i32, table: T}
+    types: []
+    facts: {out_axis: 0}
+    requires: [rank(indices) == 1, rank(table) >= 2]
+    dtype: "'f32'"
+    shape: "[*shape(indices), *shape(table)[1:]]"
+    index_limit: shape(table)[0]
   GATHER_ND:
     traits: [moves_data, repeats]
     operands: {x: T, indices: index}

@@ -1,0 +1,138 @@
+# What each op does on quantized tensors. An op that is not listed here takes none.
+quantization:
+  QUANTIZE:
+    types: [i8, u8, i16]
+    converts: true
+    version: 2 if to == 'i16' else 1
+  DEQUANTIZE:
+    types: [i8, u8, i16]
+    converts: true
+    int4: true
+    version: 6 if code_bits(x) == 4 else 5 if per_channel(x) else by_type(T, i8=2, i16=3)
+
+  CONV_2D:
+    types: [i8, i16]
+    narrow: [filter]
+    bias: {i8: i32, i16: i64}
+    other_bias: {i16: [i32]}
+    hybrid: {filter: [8, 4]}
+    int4: true
+    version: |
+      8 if dtype(x) == 'i16' and dtype(bias) == 'i32' else 7 if code_bits(filter) == 4 else
+      6 if surely(shape(x)[3] != shape(filter)[3]) else
+      by_type(dtype(x), i8=3, i16=4) if not is_float(x) else 5 if per_channel(filter) else 2
+  DEPTHWISE_CONV_2D:
+    types: [i8, i16]
+    narrow: [filter]
+    bias: {i8: i32, i16: i64}
+    hybrid: {filter: [8]}
+    int4: true
+    version: 7 if code_bits(filter) == 4 else 6 if is_float(x) else by_type(dtype(x), i8=3, i16=5)
+  TRANSPOSE_CONV:
+    types: [i8, i16]
+    narrow: [filter]
+    bias: {i8: i32, i16: i64}
+    other_bias: {i16: [i32]}
+    hybrid: {filter: [8]}
+    version: |
+      5 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
+      4 if activation != 'NONE' else 2 if bias is None else 3
+  FULLY_CONNECTED:
+    types: [i8, i16]
+    narrow: [filter]
+    bias: {i8: i32, i16: i64}
+    other_bias: {i16: [i32]}
+    hybrid: {filter: [8, 4]}
+    int4: true
+    version: |
+      12 if is_float(x) and per_channel(filter) else
+      11 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
+      10 if code_bits(filter) == 4 else 9 if is_float(x) else 7 if dtype(x) == 'i16' else
+      6 if bias is None else 5 if keep_num_dims else 4
+  BATCH_MATMUL:
+    types: [i8, i16]
+    hybrid: {y: [8]}
+    version: 4 if is_float(x) else by_type(T, i8=2, i16=3)
+  EMBEDDING_LOOKUP:
+    types: []
+    hybrid: {table: [8, 4]}
+    version: 4 if per_channel(table) or code_bits(table) == 4 else 3
+
+  ADD: {types: [i8, i16], gain_below: {i8: 524288, i16: 16384}, version: "by_type(T, i8=2, i16=3)"}
+  SUB:
+    types: [i8, i16]
+    gain_below: {i8: 524288, i16: 16384}
+    version: 5 if T == 'i16' else 3 if rank(result) > 4 else 2
+  MUL: {types: [i8, i16], version: "by_type(T, i8=3, i16=4)"}
+  DIV: {types: [i8, i16], version: 2}
+  SQUARED_DIFFERENCE: {types: [i8], version: 2}
+  MAXIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
+  MINIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
+  PRELU: {types: [i8, i16], narrow: [y]}
+  SELECT_V2: {types: [i8, i16], scale: same}
+
+  ABS: {types: [i8, i16], version: "by_type(T, i8=2, i16=4)"}
+  SQRT: {types: [i8, i16], version: 2}
+  RSQRT: {types: [i8, i16], version: "by_type(T, i8=2, i16=3)"}
+  EXP: {types: [i8, i16], version: 2}
+  LOG: {types: [i8, i16], version: 2}
+  RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)"}
+  RELU6: {types: [i8, i16], saturates: [0, 6], version: "by_type(T, i8=2, i16=3)"}
+  RELU_N1_TO_1: {types: [i8], saturates: [-1, 1]}
+  RELU_0_TO_1: {types: [i8], saturates: [0, 1]}
+  LEAKY_RELU: {types: [i8, i16], version: "by_type(T, i16=2)"}
+  ELU: {types: [i8], saturates: [-6.25, null]}
+  HARD_SWISH: {types: [i8], saturates: [-3, null], gain_below: {i8: 128}}
+  GELU: {types: [i8, i16], saturates: [-4, null], version: 2}
+  LOGISTIC:
+    types: [i8, i16]
+    scale: {i8: [0.00390625, -128], i16: [0.000030517578125, 0]}
+    saturates: [-6.25, 6.25]
+    version: by_type(T, i8=2, i16=3)
+  TANH:
+    types: [i8, i16]
+    scale: {i8: [0.0078125, 0], i16: [0.000030517578125, 0]}
+    saturates: [-3.125, 3.125]
+    version: by_type(T, i8=2, i16=3)
+
+  SOFTMAX:  # the int8 reference kernel aborts on a row whose exponentials sum to 512 times the largest
+    types: [i8, i16]
+    scale: {i8: [0.00390625, -128], i16: [0.000030517578125, 0]}
+    version: by_type(T, i8=2, i16=3)
+  LOG_SOFTMAX: {types: [i8], scale: {i8: [0.0625, 127]}, version: 2}
+  L2_NORMALIZATION: {types: [i8], scale: {i8: [0.0078125, 0]}, version: 2}
+  SUM: {types: [i8, i16], version: 2}
+  MEAN: {types: [i8, i16], version: "by_type(T, i8=2, i16=3)"}
+  REDUCE_MAX: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+  REDUCE_MIN: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+  ARG_MAX: {types: [i8], scale: same, version: 2}
+  ARG_MIN: {types: [i8], scale: same, version: 2}
+  TOPK_V2: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+
+  MAX_POOL_2D: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+  AVERAGE_POOL_2D: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+  RESIZE_BILINEAR: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if half_pixel_centers else 2}
+  RESIZE_NEAREST_NEIGHBOR:
+    types: [i8, i16]
+    scale: same
+    version: 4 if T == 'i16' else 3 if half_pixel_centers or align_corners else 2
+
+  RESHAPE: {types: [i8, i16], scale: same}
+  EXPAND_DIMS: {types: [i8, i16], scale: same}
+  SQUEEZE: {types: [i8, i16], scale: same}
+  TRANSPOSE: {types: [i8, i16], scale: same}
+  CONCATENATION: {types: [i8, i16], scale: same}
+  SPLIT: {types: [i8, i16], scale: same}
+  SLICE: {types: [i8, i16], scale: same}
+  STRIDED_SLICE: {types: [i8, i16], scale: same}
+  PAD: {types: [i8, i16], scale: same, version: "4 if rank(x) > 4 else by_type(T, i8=2, i16=3)"}
+  PADV2: {types: [i8, i16], scale: same, version: "4 if rank(x) > 4 else by_type(T, i8=2, i16=3)"}
+  MIRROR_PAD: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
+  TILE: {types: [i8, i16], scale: same, version: 3}
+  BROADCAST_TO: {types: [i8, i16], scale: same}
+  REVERSE_V2: {types: [i8, i16], scale: same, version: "by_type(T, i8=3)"}
+  DEPTH_TO_SPACE: {types: [i8], scale: same, version: 2}
+  SPACE_TO_DEPTH: {types: [i8], scale: same, version: 2}
+  GATHER: {types: [i8, i16], scale: same}
+  GATHER_ND: {types: [i8, i16], scale: same}
+  SHAPE: {types: [i8, i16], scale: same}
