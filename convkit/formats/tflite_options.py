@@ -8,7 +8,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from ..errors import ModelError, RuleError, UnsupportedError
-from ..graph import Graph, Op, Tensor
+from ..graph import Graph, Op
 from ..language.table import OpSpec
 from .tflite_schema import ENUM_FIELDS, OPTION_UNIONS, Field, fields_of, names_by_code
 from .tflite_tables import TableBuilder, TableReader
@@ -26,6 +26,21 @@ def _stored_as(spec: OpSpec) -> dict[str, str | list[str]]:
     return {option: spec.entry["fields"].get(option, option) for option in spec.options}
 
 
+def _implied_fields(op: Op, spec: OpSpec) -> dict[str, Any]:
+    """The fields that follow from the types of a quantized op's tensors."""
+    if not op.is_quantized or "table" not in spec.entry:
+        return {}
+    bias = dict(zip(spec.operands, op.inputs, strict=False)).get("bias")
+    implied: dict[str, Any] = {}
+    if op.outputs[0].dtype == "f32":
+        implied["asymmetric_quantize_inputs"] = True  # as XNNPACK does in any case
+    elif op.outputs[0].dtype == "i16":
+        implied["pot_scale_int16"] = False  # or scales that are powers of two would select another kernel
+        if bias and bias.dtype == "i32":
+            implied["quantized_bias_type"] = "i32"
+    return {name: value for name, value in implied.items() if name in fields_of(spec.entry["table"])}
+
+
 class OptionsWriter:
     def __init__(self, builder: TableBuilder, add_subgraph: Callable[[Graph], int]) -> None:
         self._builder, self._add_subgraph = builder, add_subgraph
@@ -34,10 +49,11 @@ class OptionsWriter:
     def write(self, op: Op, spec: OpSpec) -> dict[str, int]:
         """The fields of the Operator table that lead to `op`'s options. Equal options are stored once."""
         options = {name: self._plain(op.options.get(name, default)) for name, default in spec.options.items()}
-        key = (op.kind, repr(options))
+        implied = _implied_fields(op, spec)
+        key = (op.kind, repr(options | implied))
         if key not in self._written:
             try:
-                self._written[key] = self._write_fields(spec, _spread(spec, options))
+                self._written[key] = self._write_fields(spec, _spread(spec, options) | implied)
             except (struct.error, OverflowError, TypeError, ValueError) as error:
                 raise UnsupportedError(f"{op.kind} cannot be written with the options {options}: {error}") from error
         return self._written[key]
@@ -92,11 +108,12 @@ class OptionsReader:
         self._reader, self._read_subgraph = reader, read_subgraph
         self._known: dict[tuple[Any, ...], dict[str, Any]] = {}
 
-    def read(self, operator: dict[str, Any], spec: OpSpec, result: Tensor) -> dict[str, Any]:
-        """All options of an Operator table, whose first output is `result`."""
+    def read(self, operator: dict[str, Any], spec: OpSpec, op: Op) -> dict[str, Any]:
+        """All options of an Operator table, given the tensors of its op."""
+        result, implied = op.outputs[0], _implied_fields(op, spec)
         union = "builtin_options2" if operator["builtin_options2_type"] else "builtin_options"
         code, position, custom = operator[f"{union}_type"], operator[union], operator["custom_options"]
-        key = (spec.name, result.dtype, code, position, custom)
+        key = (spec.name, result.dtype, *implied, code, position, custom)
         if key not in self._known:
             if spec.entry.get("custom"):
                 fields, off_default = self._custom_fields(spec, custom)
@@ -104,6 +121,9 @@ class OptionsReader:
                 fields, off_default = self._builtin_fields(spec, _TABLE_NAMES[union].get(code), code and position)
             if result.dtype != "i16":
                 off_default.discard("pot_scale_int16")
+            if "asymmetric_quantize_inputs" in implied.keys() - off_default:
+                raise ModelError(f"{spec.name} quantizes its input symmetrically, which the op table cannot express")
+            off_default -= implied.keys()
             self._known[key] = _gather(spec, fields | {_FROM_RESULT: result.dtype}, off_default)
         return self._known[key].copy()
 

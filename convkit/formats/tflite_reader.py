@@ -17,6 +17,7 @@ from .tflite_schema import (
     DTYPES,
     FREE,
     IDENTIFIER,
+    INT4,
     OPERATORS,
     SCHEMA_VERSION,
     SIGNATURE_KEY,
@@ -24,9 +25,10 @@ from .tflite_schema import (
     names_by_code,
 )
 from .tflite_tables import TableReader
+from .tflite_weights import unpack_nibbles
 
 _Item = TypeVar("_Item")
-_OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES)
+_OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES) | {INT4: "i8"}
 
 
 def read_tflite(path: Path, table: OpTable) -> Graph:
@@ -130,7 +132,9 @@ class _Reader:
             raise ModelError(f"{spec.name} has no output")
         if len(inputs) != len(spec.operands):
             inputs += _omitted_operands(spec, len(inputs))
-        return Op(spec.name, inputs, outputs, self._options.read(fields, spec, outputs[0]))
+        op = Op(spec.name, inputs, outputs, {})
+        op.options = self._options.read(fields, spec, op)
+        return op
 
     def _tensor(self, fields: dict[str, Any], index: int) -> Tensor:
         name = self._file.string(fields["name"]) or f"tensor{index}"
@@ -141,6 +145,9 @@ class _Reader:
             raise ModelError(f"the tensor {name} is sparse, which convkit does not read")
         shape = self._shape(fields["shape"])
         tensor = Tensor(_DTYPE_NAMES[fields["type"]], shape, source=Source(name), is_variable=fields["is_variable"])
+        bits = 4 if fields["type"] == INT4 else 8
+        if fields["quantization"]:
+            tensor.quantization = self._quantization(name, shape, fields["quantization"], bits)
         if fields["buffer"]:
             tensor.content = self._content(tensor, shape, _pick(self._buffers, fields["buffer"], "buffer"))
         if tensor.content is None and (signature := self._file.numbers(fields["shape_signature"])):
@@ -148,8 +155,8 @@ class _Reader:
                 raise ValueError(f"the tensor {name} has a shape and a shape signature of different ranks")
             pairs = zip(shape, signature, strict=True)
             tensor.shape = tuple(sizes.symbol() if free == FREE else size for size, free in pairs)
-        if fields["quantization"]:
-            tensor.quantization = self._quantization(name, shape, fields["quantization"])
+        if bits == 4 and not (tensor.quantization and tensor.is_constant):
+            raise ModelError(f"the tensor {name} has the type INT4, which convkit reads only as quantized weights")
         return tensor
 
     def _shape(self, position: int) -> tuple[int, ...]:
@@ -165,11 +172,13 @@ class _Reader:
             return None
         if start + size > len(self._file.content):
             raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
+        if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
+            return unpack_nibbles(np.ndarray(size, np.int8, self._file.content, start), shape)
         if size != tensor.nbytes:
             raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
         return np.ndarray(shape, NUMPY_TYPES[tensor.dtype], self._file.content, start)
 
-    def _quantization(self, name: str, shape: tuple[int, ...], position: int) -> Quantization | None:
+    def _quantization(self, name: str, shape: tuple[int, ...], position: int, bits: int) -> Quantization | None:
         fields = self._file.table("QuantizationParameters", position)
         if fields["details_type"]:
             raise ModelError(f"the tensor {name} has custom or blockwise quantization, which convkit does not read")
@@ -181,7 +190,7 @@ class _Reader:
         fits_axis = scale.size == 1 or (0 <= axis < len(shape) and shape[axis] == scale.size)
         if not fits_axis or zero_point.size not in (1, scale.size):
             raise ValueError(f"the scales and zero points of {name} do not fit its shape")
-        return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis)
+        return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis, bits)
 
 
 def _omitted_operands(spec: OpSpec, given: int) -> list[None]:

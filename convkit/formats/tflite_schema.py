@@ -39,6 +39,7 @@ def names_by_code(codes: dict[str, int]) -> dict[int, str]:
 OPERATORS = members(tflite.BuiltinOperator)
 TENSOR_TYPES = members(tflite.TensorType)
 DTYPES = {name: TENSOR_TYPES[dtype.name.upper()] for name, dtype in NUMPY_TYPES.items()}
+INT4 = TENSOR_TYPES["INT4"]
 
 # An operator has two unions of options tables, because the first one ran out of codes.
 OPTION_UNIONS = {

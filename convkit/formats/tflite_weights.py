@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import mmap
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -50,6 +51,18 @@ class WeightStream:
     def _holds(self, position: int, array: Array) -> bool:
         self._file.seek(position)
         return all(self._file.read(len(chunk)) == bytes(chunk) for chunk in _chunks(array))
+
+
+def pack_nibbles(codes: Array) -> Array:
+    """Two 4-bit codes to a byte, the first in the low half."""
+    flat = codes.reshape(-1)
+    packed = flat[::2] & 15
+    packed[: flat.size // 2] |= flat[1::2] << 4
+    return packed
+
+
+def unpack_nibbles(packed: Array, shape: tuple[int, ...]) -> Array:
+    return np.stack([packed << 4 >> 4, packed >> 4], -1).reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 def _sample(array: Array) -> bytes:

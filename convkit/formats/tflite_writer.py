@@ -11,9 +11,9 @@ from ..graph import NUMPY_TYPES, Array, Dim, Graph, Op, Quantization, Shape, Siz
 from ..graph.sizes import Atom
 from ..language.table import OpSpec, OpTable
 from .tflite_options import OptionsWriter
-from .tflite_schema import ABSENT, ALIGNMENT, DTYPES, FREE, IDENTIFIER, OPERATORS, SCHEMA_VERSION, SIGNATURE_KEY
+from .tflite_schema import ABSENT, ALIGNMENT, DTYPES, FREE, IDENTIFIER, INT4, OPERATORS, SCHEMA_VERSION, SIGNATURE_KEY
 from .tflite_tables import TableBuilder
-from .tflite_weights import LENGTH_BYTES, WeightStream
+from .tflite_weights import LENGTH_BYTES, WeightStream, pack_nibbles
 
 # A larger file locates its weights by `Buffer.offset`, which TFLite Micro does not read.
 LARGEST_FLATBUFFER = 2**31 - 2
@@ -56,8 +56,17 @@ def _declared_sizes(graph: Graph, placeholders: Mapping[Atom, int]) -> dict[Dim,
     return {size: max(1, value) for size, value in values_at(fewest_empty).items()}
 
 
+def _is_int4(tensor: Tensor) -> bool:
+    return tensor.quantization is not None and tensor.quantization.bits == 4
+
+
 def _elements(constant: Tensor) -> Array:
-    return np.asarray(constant.data, NUMPY_TYPES[constant.dtype])
+    elements = np.asarray(constant.data, NUMPY_TYPES[constant.dtype])
+    if not _is_int4(constant):
+        return elements
+    if elements.min(initial=0) < -8 or elements.max(initial=0) > 7:
+        raise UnsupportedError(f"the codes of {constant} do not fit in 4 bits")
+    return pack_nibbles(elements)
 
 
 class _Writer:
@@ -160,13 +169,17 @@ class _Writer:
     def _tensor(self, tensor: Tensor, name: str) -> int:
         fields = {"name": self._builder.string(name), **self._shape(tensor.shape)}
         if tensor.quantization is not None:
-            fields["quantization"] = self._quantization(tensor.quantization)
+            fields["quantization"] = self._quantization(tensor.quantization, len(tensor.shape))
         has_data = tensor.is_constant and not tensor.is_variable
         is_streamed = has_data and tensor.nbytes > _LARGEST_INLINE_CONSTANT
         if has_data:
             fields["buffer"] = 0 if is_streamed else self._inline_buffer(_elements(tensor).tobytes())
         table = self._builder.table(
-            "Tensor", **fields, type=DTYPES[tensor.dtype], is_variable=tensor.is_variable, has_rank=True
+            "Tensor",
+            **fields,
+            type=INT4 if _is_int4(tensor) else DTYPES[tensor.dtype],
+            is_variable=tensor.is_variable,
+            has_rank=True,
         )
         if is_streamed:
             self._streamed.setdefault(tensor, []).append(table)
@@ -183,13 +196,13 @@ class _Writer:
                 self._shapes[shape]["shape_signature"] = self._builder.numbers(signature)
         return self._shapes[shape]
 
-    def _quantization(self, quantization: Quantization) -> int:
+    def _quantization(self, quantization: Quantization, rank: int) -> int:
         scale, zero_point = np.broadcast_arrays(np.ravel(quantization.scale), np.ravel(quantization.zero_point))
         return self._builder.table(
             "QuantizationParameters",
             scale=self._builder.numbers(scale.tolist(), "f"),
             zero_point=self._builder.numbers(zero_point.astype(np.int64).tolist(), "q"),
-            quantized_dimension=quantization.axis if scale.size > 1 else 0,
+            quantized_dimension=quantization.axis % rank if scale.size > 1 else 0,
         )
 
     def _inline_buffer(self, content: bytes) -> int:
@@ -210,7 +223,7 @@ class _Writer:
             if position not in buffers:
                 # The builder counts offsets back from `start`, so a vector beyond it has a negative one.
                 inside = {"data": start - (position - LENGTH_BYTES)}
-                outside = {"offset": position, "size": constant.nbytes}
+                outside = {"offset": position, "size": -(-constant.nbytes // (1 + _is_int4(constant)))}
                 buffers[position] = self._add_buffer(**(inside if stream.end <= LARGEST_FLATBUFFER else outside))
             for table in self._streamed[constant]:
                 self._builder.replace("Tensor", table, "buffer", buffers[position])
