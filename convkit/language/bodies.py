@@ -20,7 +20,7 @@ def as_list(value: Any) -> list[Any]:
 
 def evaluate(value: Any, scope: Scope) -> Any:
     """The value of an expression, as YAML gave it."""
-    return expression(syntax.source_of(value))(scope)
+    return expression(value if type(value) is str else syntax.source_of(value))(scope)
 
 
 def holds(guard: Any, scope: Scope) -> bool:
@@ -71,8 +71,9 @@ class Body:
         """The first case whose guards hold, and its scope. `failed` collects the guards that did not."""
         scope = outer
         if "let" in self.entry:
-            scope = Scope(outer.context, dict(self._lazy_names), outer)
-            scope.names.update((name, close(scope)) for name, close in self._functions.items())
+            scope = Scope(outer.context, self._lazy_names, outer, self)
+            for name, close in self._functions.items():
+                scope.names[name] = close(scope)
         for guard in self.guards:
             if not holds(guard, scope):
                 failed.append((self, guard))
@@ -113,7 +114,7 @@ class Body:
     def _lazy_names(self) -> dict[str, Lazy]:
         def lazy(key: str, value: Any) -> Lazy:
             code = Body(value).run if isinstance(value, dict) else expression(syntax.source_of(value))
-            return Lazy(lambda scope: assign(syntax.parse(key), code(scope), scope))
+            return Lazy(lambda scope: assign(syntax.parse(key), code(scope), scope), self)
 
         return {n: lazy(k, v) for k, v in self.entry["let"].items() if not is_heading(k) for n in bound_by(k)}
 

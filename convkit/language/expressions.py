@@ -1,21 +1,22 @@
 """Turns checked expressions into closures. Nothing is ever handed to Python's own evaluator."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
 from ..graph import Size, Tensor
 from . import syntax
-from .scope import Context, Function, Scope
+from .scope import Context, Function, Lazy, Scope
 from .values import OPERATORS, Refusal, negation, select, truth
 
 Code: TypeAlias = Callable[[Scope], Any]
+_UNREAD = Lazy(lambda _: None)
 
 
 @cache
 def expression(text: str) -> Code:
-    code = _compile(syntax.parse(text))
+    code = _compile(syntax.parse(text.strip()))
 
     def evaluate(scope: Scope) -> Any:
         try:
@@ -28,13 +29,13 @@ def expression(text: str) -> Code:
 
 def items_of(context: Context, value: Any) -> list[Any]:
     """What a loop or a `*` takes from `value`."""
-    items = list(context.values(value))
+    items = value if type(value) is list else list(context.values(value))
     context.budget.spend(len(items))
     return items
 
 
 def assign(target: ast.expr, value: Any, scope: Scope) -> None:
-    if isinstance(target, ast.Name):
+    if type(target) is ast.Name:
         scope.names[target.id] = value
         return
     assert isinstance(target, ast.Tuple | ast.List)
@@ -55,6 +56,8 @@ def define(name: str, parameters: ast.arguments, body: Code) -> Callable[[Scope 
         def call(context: Context, /, *arguments: Any, **keywords: Any) -> Any:
             context.budget.spend(10)
             scope = Scope(context, dict(zip(names, arguments, strict=False)), parent)
+            if len(arguments) == len(names) and not keywords and not rest:
+                return body(scope)
             if rest:
                 scope.names[rest] = list(arguments[len(names) :])
             for missing in names[len(arguments) :]:
@@ -75,7 +78,7 @@ def _compile(node: ast.expr) -> Code:
         case ast.Constant(value=value):
             return lambda _: value
         case ast.Name(id=name):
-            return lambda scope: scope.value(name)
+            return _name(name)
         case ast.List(elts=elements) | ast.Tuple(elts=elements):
             return _list(elements)
         case ast.BinOp(left=left, op=op, right=right):
@@ -99,8 +102,21 @@ def _compile(node: ast.expr) -> Code:
     raise syntax.BadSyntax(f"`{ast.unparse(node)}` is not allowed here")
 
 
+def _name(name: str) -> Code:
+    def run(scope: Scope) -> Any:
+        value = scope.names.get(name, _UNREAD)
+        return scope.value(name) if type(value) is Lazy else value
+
+    return run
+
+
 def _list(elements: list[ast.expr]) -> Code:
     parts = [(True, _compile(e.value)) if isinstance(e, ast.Starred) else (False, _compile(e)) for e in elements]
+    match parts:  # most lists are the few arguments of a call, and a loop would double what they cost
+        case [(False, a)]:
+            return lambda scope: [a(scope)]
+        case [(False, a), (False, b)]:
+            return lambda scope: [a(scope), b(scope)]
 
     def run(scope: Scope) -> list[Any]:
         items = []
@@ -179,10 +195,16 @@ def _call(node: ast.Call) -> Code:
     keywords = [(keyword.arg, _compile(keyword.value)) for keyword in node.keywords]
 
     def run(scope: Scope) -> Any:
-        positional, named = arguments(scope), dict[str, Any]()
+        # Called names and value names are separate: only a callable value hides a function.
+        function = scope.names.get(name)
+        if not callable(function):
+            function = scope.context.functions.get(name) or scope.value(name)
+        if not keywords:
+            return function(scope.context, *arguments(scope))
+        positional, named = arguments(scope), {}  # type: ignore[var-annotated]
         for key, code in keywords:
             named.update(code(scope) if key is None else {key: code(scope)})
-        return scope.function(name)(scope.context, *positional, **named)
+        return function(scope.context, *positional, **named)
 
     return run
 
@@ -214,12 +236,19 @@ def _comprehension(node: ast.ListComp | ast.GeneratorExp) -> Code:
     element = _compile(node.elt)
     loops = [(loop.target, _compile(loop.iter), [_compile(test) for test in loop.ifs]) for loop in node.generators]
 
-    def bindings(outer: Scope, level: int) -> Iterator[Scope]:
+    def collect(outer: Scope, level: int, results: list[Any]) -> list[Any]:
         target, source, tests = loops[level]
+        scope = Scope(outer.context, {}, outer)
         for item in items_of(outer.context, source(outer)):
-            scope = Scope(outer.context, {}, outer)
             assign(target, item, scope)
-            if not tests or all(truth(test(scope)) for test in tests):
-                yield from bindings(scope, level + 1) if level + 1 < len(loops) else (scope,)
+            for test in tests:
+                if not truth(test(scope)):
+                    break
+            else:
+                if level + 1 < len(loops):
+                    collect(scope, level + 1, results)
+                else:
+                    results.append(element(scope))
+        return results
 
-    return lambda scope: [element(inner) for inner in bindings(scope, 0)]
+    return lambda scope: collect(scope, 0, [])

@@ -79,8 +79,9 @@ def values(context: Context, x: Any) -> Any:
 
 @function
 def flat(context: Context, x: Any) -> list[Any]:
-    items = [context.values(x)]
-    while any(isinstance(item, list) for item in items):
+    value = context.values(x)
+    items = value if type(value) is list else [value]
+    while list in map(type, items):
         context.budget.spend(sum(len(item) if isinstance(item, list) else 1 for item in items))
         items = [inner for item in items for inner in (item if isinstance(item, list) else [item])]
     return items

@@ -47,39 +47,35 @@ class Context(ABC):
 
 
 class Lazy:
-    """A name that is worked out when it is first read. `force` stores the value in the scope."""
+    """A name that is worked out when it is first read. `force` stores its value in the scope that defines it."""
 
-    __slots__ = ("force",)
+    __slots__ = ("definer", "force")
 
-    def __init__(self, force: Callable[[Scope], None]) -> None:
-        self.force = force
+    def __init__(self, force: Callable[[Scope], None], definer: object = None) -> None:
+        self.force, self.definer = force, definer
 
 
 class Scope:
-    __slots__ = ("context", "names", "parent")
+    """Holds a copy of all the names around it, since names are read far more often than scopes are made."""
 
-    def __init__(self, context: Context, names: dict[str, Any], parent: Scope | None = None) -> None:
-        self.context, self.names, self.parent = context, names, parent
+    __slots__ = ("context", "definer", "names", "parent")
+
+    def __init__(
+        self, context: Context, names: dict[str, Any], parent: Scope | None = None, definer: object = None
+    ) -> None:
+        self.context, self.parent, self.definer = context, parent, definer
+        self.names = parent.names | names if parent else names
 
     def value(self, name: str) -> Any:
-        scope: Scope | None = self
-        while scope is not None:
-            if name in scope.names:
-                value = scope.names[name]
-                if type(value) is not Lazy:
-                    return value
-                # In the scope that defined it, so that its ops do not land in a branch that reads it.
-                value.force(scope)
-                return scope.names[name]
-            scope = scope.parent
-        return CONSTANTS[name] if name in CONSTANTS else self.context.functions[name]
-
-    def function(self, name: str) -> Function:
-        """Called names and value names are separate: only a callable value hides a function."""
-        scope: Scope | None = self
-        while scope is not None:
-            local = scope.names.get(name)
-            if callable(local):
-                return local  # type: ignore[no-any-return]
-            scope = scope.parent
-        return self.context.functions.get(name) or self.value(name)
+        if name not in self.names:
+            return CONSTANTS[name] if name in CONSTANTS else self.context.functions[name]
+        value = self.names[name]
+        if type(value) is Lazy:
+            # It is worked out where it was defined, so that its ops do not land in a branch that reads it.
+            owner = self
+            while owner.definer is not value.definer and owner.parent:
+                owner = owner.parent
+            if owner.names[name] is value:
+                value.force(owner)
+            value = self.names[name] = owner.names[name]
+        return value

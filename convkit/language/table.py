@@ -1,7 +1,7 @@
 """The op table: what each target op is, as its entry and its traits declare it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ _MERGED_BY_KEY = ("options", "fields", "defaults", "facts")
 class OpSpec:
     name: str
     entry: dict[str, Any]  # the op's YAML mapping, with its traits' fields merged in
+    _names_by_count: dict[int, list[str]] = field(default_factory=dict)
 
     @classmethod
     def build(cls, name: str, own: Mapping[str, Any], traits: Mapping[str, Mapping[str, Any]]) -> "OpSpec":
@@ -58,8 +59,10 @@ class OpSpec:
 
     def operand_names(self, count: int) -> list[str]:
         """The operand that each of an op's `count` inputs belongs to."""
-        names = list(self.operands)
-        return (names + names[-1:] * count)[:count]
+        if count not in self._names_by_count:
+            names = list(self.operands)
+            self._names_by_count[count] = (names + names[-1:] * count)[:count]
+        return self._names_by_count[count]
 
     def data_inputs(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         """The inputs of type T."""

@@ -28,13 +28,15 @@ class Budget:
         self.left = MOST_STEPS
 
     def spend(self, steps: int) -> None:
-        self.left -= max(steps, 1)
+        self.left -= steps if steps > 0 else 1
         if self.left < 0:
             raise Refusal(f"the rule needs more than {MOST_STEPS:,} steps")
 
 
 def truth(value: Any) -> bool | Size:
     """True, False, or a size worth 0 or 1 if only the run can tell."""
+    if type(value) is bool:
+        return value
     if isinstance(value, Size):
         return decided(value if value.low == 0 and value.high == 1 else 1 - sizes.equal(value, 0))
     if isinstance(value, Tensor):
@@ -77,6 +79,8 @@ def some(flags: Any) -> bool | Size:
 
 
 def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
+    if type(a) is type(b) is int:
+        return a == b
     if isinstance(a, list) and isinstance(b, list):
         budget.spend(len(a))
         return len(a) == len(b) and every(equal(budget, x, y) for x, y in zip(a, b, strict=True))

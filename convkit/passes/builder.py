@@ -17,6 +17,8 @@ from .inference import frozen, infer, is_captured_by_likeness, op_scope
 from .size_tensors import SizeTensors
 from .workspace import Workspace
 
+_PLAIN_NUMBERS = set("0123456789.-[], ")
+
 
 class Builder(Context):
     def __init__(self, workspace: Workspace, parent: Builder | None = None, inputs: Sequence[Tensor] = ()) -> None:
@@ -109,32 +111,34 @@ class Builder(Context):
     def _operands(
         self, spec: OpSpec, operands: Sequence[Any], keywords: dict[str, Any], options: dict[str, Any]
     ) -> list[Tensor | None]:
-        count = len(spec.operands)
-        given = [*operands, *(keywords.get(name) for name in list(spec.operands)[len(operands) :])]
+        count, kinds, given = len(spec.operands), spec.operands, list(operands)
+        if len(given) < count:
+            given += map(keywords.get, spec.operand_names(count)[len(given) :])
         if spec.variadic and len(given) == count and isinstance(given[-1], list):
             given[-1:] = given[-1]
         elif len(given) > count and not spec.variadic:
             raise Refusal(f"{spec.name} takes {count} operands, not {len(given)}")
-        names = spec.operand_names(len(given))
-        kinds = [spec.operands[name] for name in names]
-        data_type = next((x.dtype for x, k in zip(given, kinds, strict=True) if k == "T" and type(x) is Tensor), None)
-        if data_type is None and len(spec.entry.get("types", ())) == 1:
-            data_type = spec.entry["types"][0]
+        named = list(zip(spec.operand_names(len(given)), given, strict=True))
+        types = [x.dtype for name, x in named if type(x) is Tensor and kinds[name] == "T"]
+        data_type = types[0] if types else spec.entry["types"][0] if len(spec.entry.get("types", ())) == 1 else None
         inputs: list[Tensor | None] = []
-        for name, kind, value in zip(names, kinds, given, strict=True):
-            if value is None and name not in spec.entry["defaults"]:
-                raise Refusal(f"{spec.name} needs its operand `{name}`")
+        for name, value in named:
+            kind = kinds[name]
             if value is None:
+                if name not in spec.entry["defaults"]:
+                    raise Refusal(f"{spec.name} needs its operand `{name}`")
                 value = evaluate(spec.entry["defaults"][name], op_scope(self, spec, inputs, options))
-            if value is None or kind == "any" or (kind == "index" and type(value) is Tensor and value.dtype == "i64"):
-                inputs.append(value and self.tensor(value))
+            if value is None:
+                pass
             elif kind in ("T", "state"):
-                tensor = value if type(value) is Tensor else self.tensor(value, data_type, integers="i32")
-                if tensor.dtype != (data_type := data_type or tensor.dtype):
-                    raise Refusal(f"{spec.name} takes one type, and got {data_type} and {tensor.dtype}")
-                inputs.append(tensor)
+                value = value if type(value) is Tensor else self.tensor(value, data_type, integers="i32")
+                if value.dtype != (data_type := data_type or value.dtype):
+                    raise Refusal(f"{spec.name} takes one type, and got {data_type} and {value.dtype}")
+            elif kind == "any" or (kind == "index" and type(value) is Tensor and value.dtype == "i64"):
+                value = self.tensor(value)
             else:
-                inputs.append(self.tensor(value, "i32" if kind == "index" else kind))
+                value = self.tensor(value, "i32" if kind == "index" else kind)
+            inputs.append(value)
         return inputs
 
     def operate(self, symbol: str, *operands: Any) -> Any:
@@ -156,21 +160,35 @@ class Builder(Context):
     def tensor(self, value: Any, dtype: str | None = None, integers: str = "i64") -> Tensor:
         if type(value) is Tensor:
             return value if dtype in (None, value.dtype) else self.call("converted", value, dtype)
-        elements: Array = value if isinstance(value, np.ndarray) else np.array(self._unpacked(value), object)
+        if isinstance(value, np.ndarray):
+            return self._tensor_of(value, dtype, integers)
+        value = self._unpacked(value)
+        # Rules spell the same few axes and shapes over and over.
+        key = (repr(value), dtype, integers)
+        if key not in self.workspace.spelled:
+            tensor = self._tensor_of(np.array(value, object), dtype, integers)
+            if not tensor.is_constant or not set(key[0]) <= _PLAIN_NUMBERS:
+                return tensor
+            self.workspace.spelled[key] = tensor
+        return self.workspace.spelled[key]
+
+    def _tensor_of(self, elements: Array, dtype: str | None, integers: str) -> Tensor:
         kinds = set(map(type, elements.flat))
         if not kinds <= {bool, int, float, Size}:
-            raise Refusal(f"a tensor cannot be made of {str(value)[:60]}")
+            raise Refusal(f"a tensor cannot be made of {str(elements.tolist())[:60]}")
         dtype = dtype or ("f32" if float in kinds else "bool" if kinds == {bool} else integers)
         if Size in kinds:
             carrier = dtype if dtype in ("i32", "bool") else "i64"
             return self.tensor(Tensor(carrier, elements.shape, sizes=elements), dtype)
         if float in kinds and dtype in INTEGER_LIMITS and any(x != int(x) for x in elements.flat):
-            raise Refusal(f"{value} is not of type {dtype}")
+            raise Refusal(f"{elements.tolist()} is not of type {dtype}")
         with np.errstate(over="ignore"):
             return self.workspace.constant(elements.astype(NUMPY_TYPES[dtype]))
 
     def _unpacked(self, value: Any) -> Any:
-        return [self._unpacked(x) for x in self._counted(value)] if type(value) is list else self.values(value)
+        if type(value) is not list:
+            return self.values(value)
+        return [x if type(x) is int else self._unpacked(x) for x in self._counted(value)]
 
     def _counted(self, items: list[Any]) -> list[Any]:
         self.budget.spend(len(items))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Array, Origin, Size, Tensor
@@ -29,12 +29,13 @@ class Workspace:
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}
+        self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
         self.uncacheable_reads = 0
         self._constants: dict[object, Tensor] = {}
         self.functions: dict[str, Function] = {**FUNCTIONS, "branch": control.branch, "loop": control.loop}
         self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
         self.functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
-        self.functions |= {name: _macro(*macro) for name, macro in rules.macros.items()}
+        self.functions |= {name: _macro(name, *macro) for name, macro in rules.macros.items()}
 
     def constant(self, array: Array) -> Tensor:
         if array.size > SMALL:
@@ -55,9 +56,16 @@ class Workspace:
             self.origin = outer
 
 
-def _macro(heading: str, definition: Any) -> Function:
-    compiled = cache(lambda: function_of(heading, definition)(None))
-    return lambda context, /, *arguments, **keywords: compiled()(context, *arguments, **keywords)
+def _macro(name: str, heading: str, definition: Any) -> Function:
+    """Compiles a macro when it is first called, and then takes its place."""
+
+    def first_call(builder: Builder, /, *arguments: Any, **keywords: Any) -> Any:
+        functions = builder.workspace.functions
+        if functions[name] is first_call:
+            functions[name] = function_of(heading, definition)(None)
+        return functions[name](builder, *arguments, **keywords)
+
+    return first_call
 
 
 def _emit(spec: OpSpec, builder: Builder, /, *operands: Any, **options: Any) -> Any:

@@ -82,12 +82,9 @@ converters:
   - op: GeGLU
     emit: onnx.Gelu(A, approximate=approximate) * B
     examples: [{A: "f32[n=2, 5]", B: "f32[n=2, 5]"}, {A: "f32[5]", B: "f32[5]", approximate: tanh}]
-  - op: Erf  # GELU is built on erf. Clamping keeps the division away from zero.
-    let:
-      size: MINIMUM(MAXIMUM(ABS(input), 1e-20), 4)
-      t: size * sqrt(2)
+  - op: Erf
     when: is_float(input)
-    emit: (2 * GELU(t) / t - 1) * (MINIMUM(MAXIMUM(input, -4), 4) / size)
+    emit: ERF(input)
     examples: [{input: "f32[6] = [-inf, -3, -0.5, 0, 1, 100]"}]
   - op: Softsign
     emit: input / (1 + ABS(input))
