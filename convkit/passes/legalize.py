@@ -51,14 +51,14 @@ class _Legalizer(Rewriter):
         narrow = data[0].dtype
         for wide in self.wider.get(narrow, []):
             tensors = [*data, *(x for x in op.outputs if x.dtype == narrow and "dtype" not in spec.entry)]
-            if wide in spec.entry["types"] and _computes_exactly(spec, tensors, wide):
+            if wide in spec.entry["types"] and (conversion := _exact_conversion(spec, tensors, wide)):
                 names = spec.operand_names(len(op.inputs))
                 operands = [
-                    x and self.builder.tensor(x, wide if spec.operands[name] == "T" else None)
+                    self.builder.call(conversion, x, wide) if x and spec.operands[name] == "T" else x
                     for name, x in zip(names, op.inputs, strict=True)
                 ]
-                results = self._emit(spec, operands, op.options)
-                return [self.builder.tensor(new, old.dtype) for old, new in zip(op.outputs, results, strict=True)]
+                results = zip(op.outputs, self._emit(spec, operands, op.options), strict=True)
+                return [self.builder.call(conversion, new, old.dtype) for old, new in results]
         return None
 
     def _merged(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
@@ -104,12 +104,17 @@ class _Legalizer(Rewriter):
         ]
 
 
-def _computes_exactly(spec: OpSpec, tensors: list[Tensor], wide: str) -> bool:
+def _exact_conversion(spec: OpSpec, tensors: list[Tensor], wide: str) -> str | None:
+    """The macro that takes the tensors to `wide` and back, if the op then gives the same result."""
     low, high = INTEGER_LIMITS.get(wide, _EXACT_IN_FLOAT)
     if all(low <= bounds_of(x)[0] and bounds_of(x)[1] <= high for x in tensors):
-        return True
+        return "converted"
+    if wide[0] != "i" or wide[1:] != tensors[0].dtype[1:]:
+        return None
     # Signed and unsigned integers of one width differ only in their order.
-    return wide[0] == "i" and wide[1:] == tensors[0].dtype[1:] and "ordered" not in spec.traits
+    if "ordered" not in spec.traits:
+        return "converted"
+    return "order_kept" if "only_compares" in spec.traits else None
 
 
 def _padded(tensor: Tensor, rank: int) -> tuple[Any, ...]:

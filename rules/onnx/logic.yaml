@@ -27,7 +27,7 @@ converters:
     cases:
       - {when: [detect_positive, detect_negative], emit: ABS(X) == inf}
       - {when: detect_positive != detect_negative, emit: X == (inf if detect_positive else -inf)}
-      - emit: FILL(shape(X), False)
+      - {when: [not detect_positive, not detect_negative], emit: "FILL(shape(X), False)"}
     examples:
       - {X: "f32[4] = [nan, inf, -inf, 3e38]"}
       - {X: "f32[4] = [nan, inf, -inf, 3e38]", detect_positive: 0}

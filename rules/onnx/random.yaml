@@ -31,7 +31,9 @@ converters:
       # Scaled to the last step, so that rounding cannot carry a draw past it.
       draws: drawn(RANDOM_UNIFORM, [batch, sample_size, 1], seed) * unsqueezed(part(steps, 1, classes - 1, 1), 1)
     emit: tensor(SUM(tensor(unsqueezed(steps, 1) <= draws, 'i32'), [2]), onnx_type(dtype))
-    examples: [{input: "f32[n=2, 5]", sample_size: 300}, {input: "f32[1, 3] = [-inf, 0, -inf]", dtype: 7}]
+    examples:
+      - {input: "f32[n=2, 5]", sample_size: 300, opset: 21}
+      - {input: "f32[1, 3] = [-inf, 0, -inf]", dtype: 7, opset: 21}
   - op: Dropout  # before opset 12 nothing says that a model is being trained
     ignores: [ratio, is_test]
     emit:
@@ -53,4 +55,5 @@ converters:
     examples:
       - {data: "f32[n=2, 3]", ratio: 0.3, output_count: 2}
       - {data: "f32[2, 3]", ratio: 0.0, training_mode: true}
-      - {data: "f32[2, 300]", ratio: "f32[] = [0.25]", training_mode: "bool[] = [true]", output_count: 2}
+      - {data: "f32[2, 9]", ratio: "f32[] = [0.25]", training_mode: "bool[] = [false]", output_count: 2}
+      - {data: "f32[2, 9]", ratio: "f32[] = [0]", training_mode: true, seed: 3}

@@ -34,14 +34,14 @@ ops:
     types: [f32, i32, i64]
     on_sizes: x % y
     bounds: "[min(bounds(y)[0] + 1, 0), max(bounds(y)[1] - 1, 0)]"
-  POW: {traits: [broadcasts], types: [f32, i32]}
+  POW: {traits: [broadcasts, ordered], types: [f32, i32]}
   MAXIMUM:
-    traits: [broadcasts, commutative, ordered]
+    traits: [broadcasts, commutative, ordered, only_compares]
     types: [f32, i32, i64]
     on_sizes: max(x, y)
     version: 3 if rank(result) > 4 else 1
   MINIMUM:
-    traits: [broadcasts, commutative, ordered]
+    traits: [broadcasts, commutative, ordered, only_compares]
     types: [f32, i32, i64]
     on_sizes: min(x, y)
     version: 3 if rank(result) > 4 else 1
@@ -59,15 +59,27 @@ ops:
 
   EQUAL: {traits: [broadcasts, compares, commutative, jumps], types: [f32, i32, i64, bool], on_sizes: x == y}
   NOT_EQUAL: {traits: [broadcasts, compares, commutative, jumps], types: [f32, i32, i64, bool], on_sizes: x != y}
-  LESS: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x < y}
-  LESS_EQUAL: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x <= y}
-  GREATER: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x > y}
-  GREATER_EQUAL: {traits: [broadcasts, compares, ordered, jumps], types: [f32, i32, i64], on_sizes: x >= y}
+  LESS:
+    traits: [broadcasts, compares, ordered, only_compares, jumps]
+    types: [f32, i32, i64]
+    on_sizes: x < y
+  LESS_EQUAL:
+    traits: [broadcasts, compares, ordered, only_compares, jumps]
+    types: [f32, i32, i64]
+    on_sizes: x <= y
+  GREATER:
+    traits: [broadcasts, compares, ordered, only_compares, jumps]
+    types: [f32, i32, i64]
+    on_sizes: x > y
+  GREATER_EQUAL:
+    traits: [broadcasts, compares, ordered, only_compares, jumps]
+    types: [f32, i32, i64]
+    on_sizes: x >= y
   LOGICAL_AND: {traits: [broadcasts, commutative], types: [bool], on_sizes: "min(x, y)"}
   LOGICAL_OR: {traits: [broadcasts, commutative], types: [bool], on_sizes: "max(x, y)"}
   LOGICAL_NOT: {traits: [unary], types: [bool], on_sizes: 1 - x}
   BITWISE_XOR: {traits: [broadcasts, commutative], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
-  RIGHT_SHIFT: {traits: [broadcasts], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
+  RIGHT_SHIFT: {traits: [broadcasts, ordered], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
   SELECT_V2:
     operands: {condition: bool, x: T, y: T}
     types: [f32, i32, i64, bool, i8, u8, i16]
@@ -76,9 +88,9 @@ ops:
     max_rank: 5
     on_sizes: x if condition else y
 
-  ABS: {traits: [unary], types: [f32, i32], on_sizes: abs(x), version: 5 if T == 'i32' else 1}
+  ABS: {traits: [unary, ordered], types: [f32, i32], on_sizes: abs(x), version: 5 if T == 'i32' else 1}
   NEG: {traits: [unary], types: [f32, i32, i64], on_sizes: -x}
-  SIGN: {traits: [unary, jumps], types: [f32, i32], version: 2 if T == 'i32' else 1}
+  SIGN: {traits: [unary, ordered, jumps], types: [f32, i32], version: 2 if T == 'i32' else 1}
   SQUARE: {traits: [unary], types: [f32]}
   SQRT: {traits: [unary], types: [f32]}
   RSQRT: {traits: [unary], types: [f32]}

@@ -1,14 +1,14 @@
 # Builtins that combine, rank or transform the elements along an axis.
 ops:
   SUM: {traits: [reduces], types: [f32, i32, i64]}
-  MEAN: {traits: [reduces], types: [f32, i32, i64]}  # integers are rounded toward zero
+  MEAN: {traits: [reduces, ordered], types: [f32, i32, i64]}  # integers are rounded toward zero
   REDUCE_PROD: {traits: [reduces], types: [f32, i32, i64]}
-  REDUCE_MAX: {traits: [reduces, selects, ordered], types: [f32, i32, i64]}
-  REDUCE_MIN: {traits: [reduces, selects, ordered], types: [f32, i32, i64]}
+  REDUCE_MAX: {traits: [reduces, selects, ordered, only_compares], types: [f32, i32, i64]}
+  REDUCE_MIN: {traits: [reduces, selects, ordered, only_compares], types: [f32, i32, i64]}
   REDUCE_ANY: {traits: [reduces], types: [bool]}
   REDUCE_ALL: {traits: [reduces], types: [bool]}
-  ARG_MAX: {traits: [finds_index, ordered, jumps], table: ArgMaxOptions}
-  ARG_MIN: {traits: [finds_index, ordered, jumps], table: ArgMinOptions}
+  ARG_MAX: {traits: [finds_index, ordered, only_compares, jumps], table: ArgMaxOptions}
+  ARG_MIN: {traits: [finds_index, ordered, only_compares, jumps], table: ArgMinOptions}
   CUMSUM:
     operands: {x: T, axis: i32}
     options: {exclusive: false, reverse: false}
@@ -17,7 +17,7 @@ ops:
     shape: shape(x)
     layout: {follows: [x], axis: axis}
   TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
-    traits: [selects, ordered, jumps]
+    traits: [selects, ordered, only_compares, jumps]
     operands: {x: T, k: i32}
     types: [f32, i32, i64]
     shapes: "[[*shape(x)[:-1], flat(k)[0]]] * 2"
@@ -25,8 +25,8 @@ ops:
     layout: {follows: [x], keeps_last: 1}
   UNSORTED_SEGMENT_SUM: {traits: [segments]}
   UNSORTED_SEGMENT_PROD: {traits: [segments]}
-  UNSORTED_SEGMENT_MAX: {traits: [segments, ordered]}
-  UNSORTED_SEGMENT_MIN: {traits: [segments, ordered]}
+  UNSORTED_SEGMENT_MAX: {traits: [segments, ordered, only_compares]}
+  UNSORTED_SEGMENT_MIN: {traits: [segments, ordered, only_compares]}
 
   SOFTMAX: {traits: [along_last_axis], options: {beta: 1.0}, table: SoftmaxOptions}
   LOG_SOFTMAX: {traits: [along_last_axis]}

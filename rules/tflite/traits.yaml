@@ -18,6 +18,8 @@ traits:
     dtype: "'bool'"
   ordered:
     about: Depends on the order of values, so unsigned 64-bit data cannot simply be read as signed.
+  only_compares:
+    about: Only compares its T operands and picks among them, so any type that keeps their order will do.
   reduces:
     about: Combines the elements along some axes. With no axes it changes nothing.
     operands: {x: T, axes: i32}
