@@ -18,7 +18,12 @@ from .table import OpSpec
 
 _OP_EXPRESSIONS = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds")
 _OP_EXPRESSIONS_AFTER = ("version", "index_limit", "means")
-_CONTROL_FUNCTIONS = {"branch": ["condition", "then", "otherwise"], "loop": ["condition", "body", "state"]}
+_CONTROL_FUNCTIONS = {
+    "branch": ["condition", "then", "otherwise"],
+    "loop": ["condition", "body", "state"],
+    "at_hand": ["size"],
+    "input_ranks": ["graph"],
+}
 
 
 class Parameters(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Graph, Size, Tensor, sizes
@@ -39,18 +40,25 @@ def branch(builder: Builder, condition: Any, then: Function, otherwise: Function
             results[taken] = arm(arms[taken])
         except Invalid as failure:
             failures[taken] = failure
+        except Fork:
+            raise Fork(condition) from None  # the inner condition exists only inside this arm
     if failures:
         taken = False not in results
         if not results:
             raise failures[True]
         return _only_arm(builder, condition, taken, then if taken else otherwise, failures[not taken])
 
-    leaves = {taken: [arms[taken].tensor(leaf) for leaf in _leaves(results[taken])] for taken in arms}
-    if _outline(results[True], leaves[True]) != _outline(results[False], leaves[False]):
+    results = {taken: _as_tensors(arms[taken], result) for taken, result in results.items()}
+    for taken in (True, False, True):
+        results[taken] = _alike(arms[taken], results[taken], results[not taken])
+    if _outline(results[True]) != _outline(results[False]):
         raise Fork(condition)
+    leaves = {taken: _leaves(results[taken]) for taken in arms}
     graphs, captured = _close([(arms[taken], [], leaves[taken], False) for taken in arms])
-    outputs = builder.call("run_branch", builder.tensor(condition, "bool"), captured, *graphs)
-    return _rebuilt(results[True], iter(outputs))
+    outputs = builder.call("run_branch", builder.tensor(condition, "bool"), captured, *graphs) if leaves[True] else []
+    # What both arms agree on stays known.
+    kept = (a if _is_same(builder, a, b) else x for a, b, x in zip(leaves[True], leaves[False], outputs, strict=True))
+    return _rebuilt(results[True], kept)
 
 
 def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, failure: Invalid) -> Any:
@@ -60,40 +68,61 @@ def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, fail
     if isinstance(key, Size):
         builder.expect(key if taken else 1 - key)
     builder.assumed[key] = taken
-    result = arm(builder)
+    result = _as_tensors(builder, arm(builder))
     flag = builder.tensor(condition, "bool")
-    checked = (builder.call("asserted", builder.tensor(leaf), flag, taken) for leaf in _leaves(result))
-    return _rebuilt(result, checked)
+    return _rebuilt(result, (builder.call("asserted", leaf, flag, taken) for leaf in _leaves(result)))
 
 
-def loop(builder: Builder, condition: Function, body: Function, state: list[Any]) -> list[Tensor]:
-    initial = [builder.tensor(item) for item in state]
-    shapes = [tensor.shape for tensor in initial]
+def loop(builder: Builder, condition: Function, body: Function, state: list[Any]) -> list[Any]:
+    """Lowers the body again and again, until the form and the shapes of the state hold for every iteration."""
+    state = _as_tensors(builder, state)
     varying: set[tuple[int, int]] = set()
     while True:
-        parameters = [Tensor(tensor.dtype, shape) for tensor, shape in zip(initial, shapes, strict=True)]
+        initial = _leaves(state)
+        parameters = [
+            Tensor(x.dtype, tuple(sizes.symbol() if (i, axis) in varying else n for axis, n in enumerate(x.shape)))
+            for i, x in enumerate(initial)
+        ]
         inside = builder.nested(parameters)
-        results = [inside.tensor(result) for result in body(inside, *parameters)]
-        if _outline(state, results) != _outline(state, initial) or len(results) != len(initial):
-            raise Refusal(f"a loop takes the state {initial}, and gives back {results}")
+        try:
+            after = _as_tensors(inside, body(inside, *_rebuilt(state, iter(parameters))))
+        except Fork as fork:
+            if at_hand(builder, condition_key(fork.condition)):
+                raise
+            raise Refusal("a branch in the loop gives results of different ranks or types") from None
+        wider = _alike(builder, state, after)
+        if _outline(wider) != _outline(state):
+            state, varying = wider, set()
+            continue
+        after = _alike(inside, after, state)
+        if _outline(after) != _outline(state):
+            raise Refusal(f"a loop takes the state {state}, and gives back {after}")
+        results = _leaves(after)
         changed = {
-            (i, axis)
-            for i, result in enumerate(results)
-            for axis, size in enumerate(result.shape)
-            if size != shapes[i][axis]
+            (i, axis) for i, x in enumerate(results) for axis, n in enumerate(x.shape) if n != parameters[i].shape[axis]
         }
         if changed <= varying:
             break
         varying |= changed
-        shapes = [
-            tuple(sizes.symbol() if (i, axis) in varying else size for axis, size in enumerate(tensor.shape))
-            for i, tensor in enumerate(initial)
-        ]
     tested = [Tensor(parameter.dtype, parameter.shape) for parameter in parameters]
     test = builder.nested(tested)
-    verdict = test.tensor(condition(test, *tested), "bool")
+    verdict = test.tensor(condition(test, *_rebuilt(state, iter(tested))), "bool")
     graphs, captured = _close([(test, tested, [verdict], False), (inside, parameters, results, True)])
-    return list(builder.call("run_loop", [*initial, *captured], *graphs)[: len(initial)])
+    final = builder.call("run_loop", [*initial, *captured], *graphs)
+    kept = (
+        first if result is parameter or _is_same(builder, first, result) else last
+        for first, parameter, result, last in zip(initial, parameters, results, final, strict=False)
+    )
+    return list(_rebuilt(state, kept))
+
+
+def at_hand(builder: Builder, size: Any) -> bool:
+    """Whether this graph can compute a size, which it cannot if that belongs to a subgraph."""
+    return isinstance(size, int | Size) and builder.size_tensors.can_compute(size)
+
+
+def input_ranks(_: Builder, graph: Any) -> list[int | None]:
+    return list(graph.input_ranks)
 
 
 def _close(parts: list[tuple[Builder, list[Tensor], list[Tensor], bool]]) -> tuple[list[Graph], list[Tensor]]:
@@ -107,17 +136,41 @@ def _close(parts: list[tuple[Builder, list[Tensor], list[Tensor], bool]]) -> tup
     return graphs, captured
 
 
-def _leaves(value: Any) -> list[Any]:
+def _is_same(builder: Builder, a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors surely hold the same, and this graph knows what."""
+    if a.sizes is None or b.sizes is None:
+        return a is b and a.is_constant
+    return a.sizes.tolist() == b.sizes.tolist() and all(at_hand(builder, size) for size in a.sizes.flat)
+
+
+def _as_tensors(builder: Builder, values: Any) -> Any:
+    """Numbers among the results or the state become tensors. In lists further in they stay as they are."""
+    if not isinstance(values, list):
+        return _as_tensors(builder, [values])[0]
+    return [x if x is None or isinstance(x, list) else builder.tensor(x) for x in values]
+
+
+def _alike(builder: Builder, values: Any, others: Any) -> Any:
+    """Lets the rules bring each list among `values` into a form that can hold its counterpart too."""
+    if not (isinstance(values, list) and isinstance(others, list) and len(values) == len(others)):
+        return values
+    return [builder.call("alike", x, y) if isinstance(x, list) else x for x, y in zip(values, others, strict=True)]
+
+
+def _leaves(value: Any) -> list[Tensor]:
     if isinstance(value, list):
         return [leaf for item in value for leaf in _leaves(item)]
-    return [] if value is None else [value]
+    return [value] if isinstance(value, Tensor) else []
 
 
-def _rebuilt(model: Any, leaves: Any) -> Any:
+def _rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(model, list):
         return [_rebuilt(item, leaves) for item in model]
-    return None if model is None else next(leaves)
+    return next(leaves) if isinstance(model, Tensor) else model
 
 
-def _outline(model: Any, leaves: list[Tensor]) -> Any:
-    return _rebuilt(model, iter([0] * len(_leaves(model)))), [(leaf.dtype, len(leaf.shape)) for leaf in leaves]
+def _outline(value: Any) -> Any:
+    return _rebuilt(value, ((leaf.dtype, len(leaf.shape)) for leaf in _leaves(value)))
+
+
+FUNCTIONS: dict[str, Function] = {"branch": branch, "loop": loop, "at_hand": at_hand, "input_ranks": input_ranks}

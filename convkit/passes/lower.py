@@ -232,6 +232,8 @@ class _Lowering:
             finally:
                 self.workspace.budget.left = steps_left
 
+        types = [formal.type.tensor_type for formal in value.input]
+        vars(call)["input_ranks"] = [len(kind.shape.dim) if kind.HasField("shape") else None for kind in types]
         return call
 
     def _constant(self, proto: onnx.TensorProto) -> Tensor:

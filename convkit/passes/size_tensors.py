@@ -84,6 +84,9 @@ class SizeTensors:
             return self.build("i32", np.array([size], object))
         return self.builder.tensor([min(max(size, -sizes.LARGEST_SIZE), sizes.LARGEST_SIZE)], "i32")
 
+    def can_compute(self, size: Dim) -> bool:
+        return all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size]))  # type: ignore[arg-type]
+
     def _is_at_hand(self, size: Size) -> bool:
         outer = self.builder.parent
         is_here = size in self._readers or _key("i32", np.array([size], object)) in self._built
@@ -92,7 +95,7 @@ class SizeTensors:
     def _compute(self, size: Size) -> Any:
         # Arithmetic on the symbols is preferred, since reading an inner tensor's shape would pin its layout.
         is_symbol = size.atom is not None and size.atom.kind == "symbol"
-        if is_symbol or not all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size])):  # type: ignore[arg-type]
+        if is_symbol or not self.can_compute(size):
             if size in self._readers:
                 return self.builder.call(*self._readers[size])
             if self.builder.parent and self._is_at_hand(size):

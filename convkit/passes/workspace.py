@@ -32,7 +32,7 @@ class Workspace:
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
         self.uncacheable_reads = 0
         self._constants: dict[object, Tensor] = {}
-        self.functions: dict[str, Function] = {**FUNCTIONS, "branch": control.branch, "loop": control.loop}
+        self.functions: dict[str, Function] = {**FUNCTIONS, **control.FUNCTIONS}
         self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
         self.functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
         self.functions |= {name: _macro(name, *macro) for name, macro in rules.macros.items()}

@@ -1,27 +1,73 @@
+# Branches and loops.
+macros:
+  # Runs `step(i, *state)` while `going` holds, at most `trips` times; None sets no limit. A step gives whether to go
+  # on, the next state, and `row_count` rows. The result is the last state, and then each kind of row, stacked.
+  iterated(trips, going, step, state, row_count):
+    let:
+      carried: len(state)
+      # A run is [i, going, *state, *rows]. `add(rows, row, i)` collects a row.
+      start(blanks): "[tensor(0, 'i32'), going, *state, *blanks]"
+      advance(run, add):
+        let:
+          after: step(run[0], *run[2:2 + carried])
+          rows: zip(run[2 + carried:], after[1 + carried:1 + carried + row_count])
+        emit: |
+          [run[0] + 1, RESHAPE(after[0], []), *after[1:1 + carried], *[add(old, new, run[0]) for old, new in rows]]
+      append(rows, row, i): appended(rows, row)
+      write(rows, row, i): DYNAMIC_UPDATE_SLICE(rows, row[None], PAD(i[None], [[0, rank(row)]]))
+      unfinished(i, going, *rest): going if trips is None else going & (i < trips)
+
+      # Short loops are unrolled. So are longer ones that fill a list, which then keeps its shape.
+      most: 128 if any([is_list(x) for x in state]) else 16
+      is_over(run): all_equal(run[1], 0) or trips is not None and surely(scalar(run[0]) >= trips)
+      unroll(run, _): run if is_over(run) or not fixed(run[1]) else advance(run, append)
+      is_open: trips is None or fixed(trips) and trips == 2 ** 31 - 1
+      unrolled: fold(unroll, start([[]] * row_count), range(most))
+
+      growing: "loop(unfinished, lambda *run: advance(run, append), start([[]] * row_count))"
+      heaps: growing[2 + carried:]
+      blanks: "[zeros([trips, *heap[0][2]], dtype(heap[0][0])) for heap in heaps]"
+      in_range(i, *rest): i < trips
+    cases:
+      - when:
+          - is_open or fixed(trips) and trips <= most
+          - is_over(unrolled)
+          - all([len(rows) > 0 for rows in unrolled[2 + carried:]])
+        emit: "[*unrolled[2:2 + carried], *[stacked(rows) for rows in unrolled[2 + carried:]]]"
+      - name: never left early, so the rows are written in place
+        when: [not is_open, "all_equal(growing[1], 1)", "not any([is_tensor(x) for h in heaps for x in h[0][2]])"]
+        emit: "loop(in_range, lambda *run: advance(run, write), start(blanks))[2:]"
+      - emit: "[*growing[2:2 + carried], *[sequence_stack(heap) for heap in heaps]]"
+
+  # ONNX's Scan over the first axis of each of `sequences`.
+  scanned(body, state, sequences, row_count):
+    let:
+      step(i, *now): "[tensor(True), *body(*now, *[x[i] if fixed(i) else GATHER(x, i) for x in sequences])]"
+    emit: iterated(same(*[shape(x)[0] for x in sequences]), tensor(True), step, state, row_count)
+
 converters:
   - op: If
     emit: branch(cond, then_branch, else_branch)
     examples:
-      - graph: |
-          y = If(c) <then_branch = a () => (float[] p) { p = Add(x, x) }, else_branch = b () => (float[] q) { q = Neg(x) }>
+      - graph: &if |
+          y = If(c) <then_branch = a () => (float[] p) { p = Concat<axis=0>(x, x) },
+                     else_branch = b () => (float[] q) { q = Neg(x) }>
         c: bool[] = true
         x: f32[n=2, 3]
+      - {graph: *if, c: "bool[1] = [false]", x: "f32[2, 3]"}
+      - {graph: *if, c: "bool[] = false", x: "f32[n=0, 3]"}
+      - {graph: *if, c: false, x: "f32[2, 3]"}
 
   - op: Loop
     let:
-      carried: len(v_initial)
-      starts: tensor(True) if cond is None else RESHAPE(cond, [])
-      # The first iteration tells the shapes of the scan outputs. Nothing else reads it, so it is not kept.
-      blanks: "[zeros([0, *shape(x)], dtype(x)) for x in body(0, starts, *v_initial)[1 + carried:]]"
-      unfinished(i, going, *state): going if M is None else going & (i < RESHAPE(M, []))
-      iteration(i, going, *state):
-        let:
-          after: body(i, going, *state[:carried])
-          grown: "[CONCATENATION(rows, unsqueezed(row, 0)) for rows, row in zip(state[carried:], after[1 + carried:])]"
-        emit: "[i + 1, RESHAPE(after[0], []), *after[1:1 + carried], *grown]"
-    emit: loop(unfinished, iteration, [0, starts, *v_initial, *(blanks if output_count > carried else [])])[2:]
+      trips: None if M is None else clamp(scalar(M), 0, 2 ** 31 - 1)
+      as_declared(x, position): RESHAPE(x, [1] * (input_ranks(body)[position] or 0))
+      step(i, *state): body(as_declared(tensor(i, 'i64'), 0), as_declared(tensor(True), 1), *state)
+    emit: |
+      iterated(trips, tensor(True) if cond is None else RESHAPE(cond, []), step, v_initial,
+               max(output_count - len(v_initial), 0))
     examples:
-      - graph: |
+      - graph: &until |
           y, z = Loop(n, c, x) <body = b (int64 i, bool go, float[] s) => (bool more, float[] t, float[] row) {
             t = Add(s, w)
             row = Mul(t, t)
@@ -34,3 +80,72 @@ converters:
         c: bool[] = true
         x: f32[n=2, 3]
         w: f32[3]
+      - {graph: *until, outputs: "y, z", n: 9223372036854775807, c: true, x: "f32[2, 3]", w: "f32[3] in 1..2"}
+      - graph: &counted |
+          y, z = Loop(n, "", x) <body = b (int64 i, bool go, float[2] s) => (bool more, float[2] t, float[2] row) {
+            more = Identity(go)
+            k = Cast<to=1>(i)
+            t = Add(s, k)
+            row = Neg(t)
+          }>
+        outputs: y, z
+        n: 3
+        x: f32[2]
+      - {graph: *counted, outputs: "y, z", n: 40, x: "f32[2]"}
+      - {graph: *counted, outputs: "y, z", n: 0, x: "f32[2]"}
+      - {graph: *counted, outputs: "y, z", n: "i64[] = 4", x: "f32[2]"}
+      - {graph: *counted, outputs: "y, z", n: "i64[] = 0", x: "f32[2]"}
+
+  - op: Scan
+    since: 8
+    let:
+      carried: len(initial_state_and_scan_inputs) - num_scan_inputs
+      turned(x, is_backward): flipped(x, 0) if is_backward else x
+      # Each entry of the batch is scanned alone, and its rows are padded to the longest.
+      entry(b):
+        let:
+          own: "[x[b] for x in initial_state_and_scan_inputs]"
+          longest: shape(own[-1])[0]
+          length: longest if sequence_lens is None else clamp(scalar(sequence_lens[b]), 0, longest)
+          sequences: "[turned(x[:length], back) for x, back in zip(own[carried:], directions or [0] * num_scan_inputs)]"
+          results: scanned(body, own[:carried], sequences, output_count - carried)
+          padded(x): PAD(x, [[0, longest - shape(x)[0]], *[[0, 0]] * (rank(x) - 1)])
+        emit: "[tensor(True), *results[:carried], *[padded(x) for x in results[carried:]]]"
+    emit: iterated(shape(initial_state_and_scan_inputs[-1])[0], tensor(True), entry, [], output_count)
+    examples:
+      - graph: &batched |
+          y, z = Scan(lengths, h, x) <num_scan_inputs=1, directions=[1], body = b (float[2] s, float[2] v)
+                                      => (float[2] t, float[2] row) { t = Add(s, v) row = Neg(t) }>
+        outputs: y, z
+        lengths: i64[2] = [3, 2]
+        h: f32[2, 2]
+        x: f32[2, 3, 2]
+      - {graph: *batched, outputs: "y, z", lengths: "i64[n=2] = [1, 3]", h: "f32[n=2, 2]", x: "f32[n=2, 3, 2]"}
+
+  - op: Scan
+    since: 9
+    let:
+      inputs: initial_state_and_scan_inputs
+      carried: len(inputs) - num_scan_inputs
+      row_count: output_count - carried
+      layouts(axes, directions, total): zip((axes or [0] * total)[:total], (directions or [0] * total)[:total])
+      sequences: |
+        [moved_axis(flipped(x, axis) if back else x, axis, 0)
+         for x, (axis, back) in zip(inputs[carried:], layouts(scan_input_axes, scan_input_directions, num_scan_inputs))]
+      results: scanned(body, inputs[:carried], sequences, row_count)
+      stacks: zip(results[carried:], layouts(scan_output_axes, scan_output_directions, row_count))
+    emit: "[*results[:carried], *[moved_axis(flipped(x, 0) if back else x, 0, axis) for x, (axis, back) in stacks]]"
+    examples:
+      - graph: &scan |
+          y, z = Scan(h, x, u) <num_scan_inputs=2, scan_input_axes=[-1, 0], scan_input_directions=[1, 0],
+                                scan_output_axes=[1], scan_output_directions=[1],
+                                body = b (float[2] s, float[2] v, float[2] w) => (float[2] t, float[2] row) {
+            p = Mul(s, w)
+            t = Add(p, v)
+            row = Neg(t)
+          }>
+        outputs: y, z
+        h: f32[2]
+        x: f32[2, 3]
+        u: f32[3, 2]
+      - {graph: *scan, outputs: "y, z", h: "f32[2]", x: "f32[2, n=4]", u: "f32[n=4, 2]"}
