@@ -32,10 +32,8 @@ macros:
   # Puts `step - 1` zeros after each element along `axis`.
   spaced_out(x, axis, step):
     let:
-      rows: RESHAPE(x, [prod(shape(x)[:axis + 1]), 1, prod(shape(x)[axis + 1:])])
-    emit: |
-      x if step == 1 else RESHAPE(PAD(rows, [[0, 0], [0, step - 1], [0, 0]]),
-                                  replaced(shape(x), axis, shape(x)[axis] * step))
+      cells: PAD(unsqueezed(x, axis + 1), inserted([[0, 0]] * rank(x), axis + 1, [0, step - 1]))
+    emit: x if step == 1 else RESHAPE(cells, replaced(shape(x), axis, shape(x)[axis] * step))
   # Spaces out the spatial axes of a channels-first x, and cuts or pads them with zeros to `sizes` from `starts` on.
   spaced_frame(x, steps, starts, sizes):
     let:
@@ -85,9 +83,8 @@ converters:
         not surely(before + after == [0] * 2 * spatial) and (auto_pad == 'SAME_UPPER' or fixed(reach) and
         surely(all([pads_like_same(*axis) for axis in zip(shape(X)[2:], reach, stride, before, after)])))
       padded: pad_spatial(channels_last(X), before, after)
-      convolved(CONV, filter): |
-        channels_first(CONV(channels_last(X) if is_same else padded, filter, B, stride=stride, dilation=dilation,
-                            padding='SAME' if is_same else 'VALID'))
+      x, padding: "[channels_last(X), 'SAME'] if is_same else [padded, 'VALID']"
+      convolved(CONV, filter): channels_first(CONV(x, filter, B, stride=stride, dilation=dilation, padding=padding))
     cases:
       - name: 1d
         when: spatial == 1
@@ -97,9 +94,8 @@ converters:
       - name: depthwise
         when: [spatial == 2, group > 1, "shape(W)[1] == 1"]
         emit: |
-          channels_first(DEPTHWISE_CONV_2D(channels_last(X) if is_same else padded, TRANSPOSE(W, [1, 2, 3, 0]), B,
-                                           stride=stride, dilation=dilation, padding='SAME' if is_same else 'VALID',
-                                           depth_multiplier=shape(W)[0] // group))
+          channels_first(DEPTHWISE_CONV_2D(x, TRANSPOSE(W, [1, 2, 3, 0]), B, stride=stride, dilation=dilation,
+                                           padding=padding, depth_multiplier=shape(W)[0] // group))
       - name: 2d
         when: spatial == 2
         emit: convolved(CONV_2D, channels_last(W))
@@ -123,6 +119,7 @@ converters:
       - {X: "f32[1, 4, h=7, w=8]", W: "f32[6, 2, 2, 3]", B: "f32[6]", group: 2, strides: [2, 3], auto_pad: SAME_LOWER}
       - {X: "f32[1, 2, h=6, w=8]", W: "const f32[3, 2, 3, 3]", strides: [2, 2], pads: [1, 1, 1, 1]}
       - {X: "f32[1, 2, h=6, w=8]", W: "const f32[3, 2, 3, 3]", dilations: [2, 1], pads: [2, 1, 2, 1], opset: 6}
+      - {X: "f32[1, 2, h=6, w=8]", W: "f32[3, 2, a=3, b=2]", pads: [1, 0, 1, 0]}
       - {X: "f32[n=2, 2, 4, h=5, 6]", W: "const f32[3, 2, 2, 3, 2]", B: "const f32[3]", pads: [1, 0, 1, 0, 1, 1]}
       - {X: "f32[n=2, 4, d=6, 5, 4]", W: "const f32[4, 2, 3, 2, 2]", B: "const f32[4]", group: 2, strides: [2, 1, 2]}
 

@@ -17,7 +17,8 @@ macros:
       - when: [not is_tensor(rows), rows * columns <= 4]
         emit: fold(merge, at(0), [at(k) for k in range(1, rows * columns)])
       - emit: RESHAPE(loop(unfinished, iteration, [tensor(1, 'i32'), at(0)])[1], shape(at(0)))
-  most_samples(counts): tensor(REDUCE_MAX(joined([RESHAPE(counts, [count(counts)]), tensor([1], 'f32')], 0), [0]), 'i32')
+  most_samples(counts): |
+    tensor(REDUCE_MAX(joined([RESHAPE(counts, [count(counts)]), tensor([1], 'f32')], 0), [0]), 'i32')
   # Combines a value for each row with one for each column, to broadcast over a region's pixels.
   per_region_pixel(combine, rows, columns): unsqueezed(combine(unsqueezed(rows, 2), unsqueezed(columns, 1)), 3)
 
@@ -58,7 +59,7 @@ converters:
         let:
           size: as_real(shape(X)[2 + axis])
           many: MAXIMUM(samples(axis), 1)
-          # A region that has run out of samples repeats its last, which changes no maximum, and has no weight in a mean.
+          # A region that is out of samples repeats its last, which changes no maximum and has no weight in a mean.
           own: MINIMUM(i, many - 1)
           position: start(axis) + iota(bins[axis], 'f32') * bin(axis) + (own + 0.5) * bin(axis) / many
           counts: (position >= -1) & (position <= size) & ((own if mode == 'max' else i) < samples(axis))
@@ -140,8 +141,8 @@ converters:
       - {boxes: "f32[1, 20, 4] in 0..1", scores: "f32[1, 1, 20]", max_output_boxes_per_class: [9223372036854775807],
          center_point_box: 1}
       # Equal scores, a box of no area, and an overlap that equals the threshold.
-      - {boxes: "f32[1, 4, 4] = [0, 0, 1, 2, 0, 0, 1, 1, 0, 1, 0, 1, 1, 2, 0, 0]", scores: "f32[1, 1, 4] = [1, 1, 1, 1]",
-         max_output_boxes_per_class: "i64[1] = [9]", iou_threshold: "f32[1] = [0.5]"}
+      - {boxes: "f32[1, 4, 4] = [0, 0, 1, 2, 0, 0, 1, 1, 0, 1, 0, 1, 1, 2, 0, 0]", iou_threshold: "f32[1] = [0.5]",
+         scores: "f32[1, 1, 4] = [1, 1, 1, 1]", max_output_boxes_per_class: "i64[1] = [9]"}
       - {boxes: "f32[1, 5, 4]", scores: "f32[1, 2, 5]", max_output_boxes_per_class: [3], iou_threshold: [1]}
       - {boxes: "f32[1, 5, 4]", scores: "f32[1, 2, 5]", max_output_boxes_per_class: [3], iou_threshold: [0.5],
          score_threshold: [99]}

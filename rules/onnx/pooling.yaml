@@ -1,8 +1,12 @@
 macros:
   # How many windows an axis has. In ceil mode the last may hang over the padding, but not start in it.
-  pool_length(size, reach, stride, before, after, ceil_mode): |
-    min(ceil_div(size + before + after - reach, stride) + 1, ceil_div(size + before, stride)) if ceil_mode else
-    (size + before + after - reach) // stride + 1
+  pool_length(size, reach, stride, before, after, ceil_mode):
+    let:
+      room: size + before + after - reach
+    cases:
+      - {when: ceil_mode, emit: "min(ceil_div(room, stride) + 1, ceil_div(size + before, stride))"}
+      - {when: -stride < room < 0, emit: "1"}  # ONNX's shape inference and its runtime round toward zero
+      - emit: room // stride + 1
   # The padding that the last window needs.
   pool_tail(size, reach, stride, before, after, ceil_mode):
     let:
@@ -48,7 +52,8 @@ macros:
       rows: RESHAPE(planes, [*outer, prod(shape(planes)[1:3]), shape(x)[-1]])
       y: builtin_pool(POOL, rows, [*window[:-2], 1], [*stride[:-2], 1], padding)
     cases:
-      - {when: len(window) == 1, emit: "squeezed(builtin_pool(POOL, unsqueezed(x, 1), [1, *window], [1, *stride], padding), 1)"}
+      - when: len(window) == 1
+        emit: squeezed(builtin_pool(POOL, unsqueezed(x, 1), [1, *window], [1, *stride], padding), 1)
       - {when: len(window) == 2, emit: "POOL(x, window=window, stride=stride, padding=padding)"}
       - emit: RESHAPE(y, [*shape(y)[:-2], *shape(planes)[1:]])
   # What each tap of the windows along `axis` reads.
@@ -102,6 +107,7 @@ converters:
       - {X: "f32[n=2, 3, h=8, w=7] in -9..-1", kernel_shape: [3, 3], strides: [2, 2], pads: [1, 1, 1, 1]}
       - {X: "f32[1, 2, h=5, w=6] in -9..-1", kernel_shape: [2, 2], strides: [2, 2], ceil_mode: 1}
       - {X: "f32[1, 2, h=5, w=6]", kernel_shape: [1, 3], strides: [3, 2], ceil_mode: 1}
+      - {X: "f32[1, 2, 3, 5] in -9..-1", kernel_shape: [4, 4], strides: [3, 3]}
       - {X: "i8[1, 2, w=9]", kernel_shape: [3], dilations: [2], pads: [2, 1]}
       - {X: "f32[2, 2, d=5, 4, 5]", kernel_shape: [2, 3, 2], strides: [2, 1, 2], auto_pad: SAME_UPPER}
       - {X: "u8[2, 2, h=5, 6] in 1..3", kernel_shape: [3, 2], pads: [1, 1, 1, 0], output_count: 2}

@@ -69,13 +69,14 @@ macros:
       - {when: "mode != 'nearest' or bounds(scales)[0] >= 1", emit: "resize(X, scales, 'floor')"}
       - emit: resize(resize(X, MINIMUM(scales, 1), 'ceil'), MAXIMUM(scales, 1), 'floor')
 
-  # Takes the channels for a matrix of these sizes, and transposes it.
+  # Takes the last axis for a matrix of these sizes, and transposes it.
   regrouped_channels(x, rows, columns): |
-    GATHER(x, RESHAPE(TRANSPOSE(RESHAPE(iota(rows * columns), [rows, columns]), [1, 0]), [rows * columns]), axis=1)
+    RESHAPE(swapped_last(RESHAPE(x, [*shape(x)[:-1], rows, columns])), shape(x))
 
 converters:
   - op: Upsample
-    emit: early_resize(X, tensor([1, 1, height_scale, width_scale], 'f32'), 'nearest' if mode == 'nearest' else 'linear')
+    emit: |
+      early_resize(X, tensor([1, 1, height_scale, width_scale], 'f32'), 'nearest' if mode == 'nearest' else 'linear')
     examples: [{X: "f32[1, 1, 1, 2] = [1, 2]", height_scale: 1, width_scale: 2, Y: "f32[1, 1, 1, 4] = [1, 1, 2, 2]"}]
   - op: Upsample
     since: 7
@@ -110,8 +111,8 @@ converters:
          for axis, size in enumerate(old)]
       # Whether the scale is the ratio of the sizes, which is all that the builtins know.
       is_exact(axis): |
-        stretches or transform == 'align_corners' or fixed(scale(axis)) and
-        (scalar(scale(axis)) % 1 == 0 or fixed(old[axis]) and abs(scalar(scale(axis)) * old[axis] / max(new[axis], 1) - 1) < 1e-7)
+        stretches or transform == 'align_corners' or fixed(scale(axis)) and (scalar(scale(axis)) % 1 == 0 or
+        fixed(old[axis]) and abs(scalar(scale(axis)) * old[axis] - new[axis]) < 1e-7 * new[axis])
       limit(axis, side): |
         roi[index(listed, axis) + side * len(listed)] if crops and axis in listed else tensor(side, 'f32')
       is_cropped(axis): not (all_equal(limit(axis, 0), 0) and all_equal(limit(axis, 1), 1))
@@ -151,14 +152,18 @@ converters:
           - {when: rank(X) == 3, emit: "channels_first(squeezed(run(unsqueezed(channels_last(x), 1), [1, *size]), 1))"}
           - emit: channels_first(run(channels_last(x), size))
       suits_builtin: |
-        rank(X) in [3, 4] and is_float(source) and not crops and len(image_axes) > 0 and 0 not in new
+        rank(X) in [3, 4] and is_float(source) and not crops and len(image_axes) > 0 and not surely(0 in new)
       repeats(axis): new[axis] // old[axis]
+      is_repeated(axis): is_exact(axis) and fixed(repeats(axis)) and surely(new[axis] == repeats(axis) * old[axis])
+      # Halving and the like never read the elements that are left over, and without those the scale is exact.
+      is_divided(axis): |
+        transform != 'half_pixel_symmetric' and fixed(scale(axis)) and 1 / scalar(scale(axis)) % 1 == 0
       picks_alike(axis, corners, centres):
         cases:
           - when: fixed([old[axis], new[axis]]) and fixed(picks(axis))
             emit: flat(picks(axis)) == builtin_nearest_picks(old[axis], new[axis], corners, centres)
           # Each element is repeated. From the centres, or with a power of two, rounding cannot change that.
-          - when: [is_exact(axis), fixed(repeats(axis)), "new[axis] == repeats(axis) * old[axis]"]
+          - when: is_repeated(axis)
             emit: |
               (centres or not corners and 1024 % repeats(axis) == 0) and
               (transform in ['asymmetric', 'tf_half_pixel_for_nn'] and nearest_mode == 'floor' or
@@ -178,19 +183,22 @@ converters:
           - mode == 'linear'
           - suits_builtin
           - transform != 'tf_half_pixel_for_nn'
-          - all([is_exact(axis) and not smooths(axis) for axis in image_axes])
+          - all([(is_exact(axis) or is_divided(axis)) and not smooths(axis) for axis in image_axes])
         ignores: extrapolation_value
         let:
           # PyTorch's mode reads a lone sample from the first element, and not from the middle.
+          is_lone(axis): transform == 'pytorch_half_pixel' and not is_repeated(axis) and new[axis] == 1
+          used(axis): old[axis] if is_exact(axis) else new[axis] * round(1 / scalar(scale(axis)))
           read: |
-            [min(size, 1) if axis in image_axes and transform == 'pytorch_half_pixel' and
-             (stretches or fixed(size)) and new[axis] == 1 else size for axis, size in enumerate(shape(others))]
+            [size if axis not in image_axes else min(size, 1) if is_lone(axis) else used(axis)
+             for axis, size in enumerate(shape(others))]
           flags: "[transform == 'align_corners', 'half_pixel' in transform]"
         emit: finished(by_builtin(RESIZE_BILINEAR, SLICE(others, [0] * rank(X), read), flags))
       - name: by-axis
         emit: finished(fold(extrapolated, fold(resized, source, changed), changed if crops else []))
     examples:
-      - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 3], coordinate_transformation_mode: asymmetric, nearest_mode: floor}
+      - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 3], nearest_mode: floor,
+         coordinate_transformation_mode: asymmetric}
       - {X: "f32[1, 2, 4, 6]", sizes: [1, 2, 7, 3]}
       - {X: "f32[1, 4, 6, 2]", sizes: [1, 8, 12, 2]}
       - {X: "i32[h=5, w=4]", sizes: [3, 9], nearest_mode: ceil, coordinate_transformation_mode: half_pixel_symmetric}
@@ -199,25 +207,27 @@ converters:
       - {X: "f32[1, 2, 4, 5]", sizes: "i64[2] = [1, 7]", axes: [2, 3], mode: linear,
          coordinate_transformation_mode: pytorch_half_pixel}
       - {X: "f32[1, 2, h=7, w=5]", scales: [1, 1, 0.5, 1.3], mode: linear}
+      - {X: "f32[1, 2, h=7, w=9]", scales: [1, 1, 0.5, 0.25], mode: linear}
       - {X: "f32[1, 2, 7, 5]", scales: "f32[4] = [1, 1, 0.8, 2]", mode: cubic, exclude_outside: 1, cubic_coeff_a: -0.5}
       - {X: "f32[1, 2, h=12, w=9]", sizes: [4, 4], axes: [2, 3], mode: cubic, antialias: 1,
          keep_aspect_ratio_policy: not_smaller}
-      - {X: "f32[1, 2, 5, 6]", roi: "const f32[8] = [0, 0, 0.3, -0.2, 1, 1, 1.4, 0.7]", sizes: [1, 2, 4, 5], mode: linear,
-         coordinate_transformation_mode: tf_crop_and_resize, extrapolation_value: 7}
+      - {X: "f32[1, 2, 5, 6]", roi: "const f32[8] = [0, 0, 0.3, -0.2, 1, 1, 1.4, 0.7]", sizes: [1, 2, 4, 5],
+         mode: linear, coordinate_transformation_mode: tf_crop_and_resize, extrapolation_value: 7}
 
   - op: DepthToSpace
     let:
       cells: blocksize * blocksize
-      x: regrouped_channels(input, shape(input)[1] // cells, cells) if mode == 'CRD' else input
-    emit: channels_first(DEPTH_TO_SPACE(channels_last(x), block_size=blocksize))
+      x: channels_last(input)
+      by_cell: regrouped_channels(x, shape(input)[1] // cells, cells) if mode == 'CRD' else x
+    emit: channels_first(DEPTH_TO_SPACE(by_cell, block_size=blocksize))
     examples:
       - {input: "f32[n=2, 8, h=2, w=3]", blocksize: 2}
       - {input: "f32[1, 18, 2, 3]", blocksize: 3, mode: CRD}
       - {input: "u8[1, 4, 2, 3]", blocksize: 2, mode: CRD}
   - op: SpaceToDepth
     let:
-      y: channels_first(SPACE_TO_DEPTH(channels_last(input), block_size=blocksize))
-    emit: regrouped_channels(y, blocksize * blocksize, shape(input)[1]) if mode == 'CRD' else y
+      y: SPACE_TO_DEPTH(channels_last(input), block_size=blocksize)
+    emit: channels_first(regrouped_channels(y, blocksize * blocksize, shape(input)[1]) if mode == 'CRD' else y)
     examples:
       - {input: "f32[n=2, 3, h=4, w=6]", blocksize: 2}
       - {input: "f32[1, 2, 2, 2] = [0, 1, 2, 3, 4, 5, 6, 7]", blocksize: 2, mode: CRD, opset: 28,
