@@ -157,7 +157,7 @@ converters:
       is_repeated(axis): is_exact(axis) and fixed(repeats(axis)) and surely(new[axis] == repeats(axis) * old[axis])
       # Halving and the like never read the elements that are left over, and without those the scale is exact.
       is_divided(axis): |
-        transform != 'half_pixel_symmetric' and fixed(scale(axis)) and 1 / scalar(scale(axis)) % 1 == 0
+        not by_size and transform != 'half_pixel_symmetric' and fixed(scale(axis)) and 1 / scalar(scale(axis)) % 1 == 0
       picks_alike(axis, corners, centres):
         cases:
           - when: fixed([old[axis], new[axis]]) and fixed(picks(axis))
@@ -186,12 +186,12 @@ converters:
           - all([(is_exact(axis) or is_divided(axis)) and not smooths(axis) for axis in image_axes])
         ignores: extrapolation_value
         let:
-          # PyTorch's mode reads a lone sample from the first element, and not from the middle.
-          is_lone(axis): transform == 'pytorch_half_pixel' and not is_repeated(axis) and new[axis] == 1
           used(axis): old[axis] if is_exact(axis) else new[axis] * round(1 / scalar(scale(axis)))
-          read: |
-            [size if axis not in image_axes else min(size, 1) if is_lone(axis) else used(axis)
-             for axis, size in enumerate(shape(others))]
+          # PyTorch's mode reads a lone sample from the first element, and not from the middle.
+          cut(axis): |
+            min(used(axis), 1 + used(axis) * clamp(new[axis] - 1, 0, 1))
+            if transform == 'pytorch_half_pixel' and not is_repeated(axis) else used(axis)
+          read: "[cut(axis) if axis in image_axes else size for axis, size in enumerate(shape(others))]"
           flags: "[transform == 'align_corners', 'half_pixel' in transform]"
         emit: finished(by_builtin(RESIZE_BILINEAR, SLICE(others, [0] * rank(X), read), flags))
       - name: by-axis
