@@ -45,6 +45,8 @@ rewrites:
     when:
       - is_float(x) and adjustable(a) and adjustable(given(c, divisor))
       - count(product) <= max(count(a), count(given(c, divisor)))
+      # A ratio of whole numbers is index arithmetic, whose exact result may be rounded next.
+      - divisor is None or not (all_equal(a % 1.0, 0) and all_equal(divisor % 1.0, 0))
       - bounds(ABS(product))[1] < 1e30 and bounds(ABS(factor_of(c, divisor)))[1] < 1e30
     emit: x * product
     examples: [{x: "f32[2, 3]", a: "const f32[3]", c: 2.5}]
