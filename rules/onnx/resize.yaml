@@ -200,6 +200,8 @@ converters:
       - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 3], nearest_mode: floor,
          coordinate_transformation_mode: asymmetric}
       - {X: "f32[1, 2, 4, 6]", sizes: [1, 2, 7, 3]}
+      - {X: "f32[1, 1, h=8, 1]", sizes: [1, 1, 15, 1], coordinate_transformation_mode: align_corners}  # exact ties
+      - {X: "f32[1, 2, 7, 8]", sizes: [4, 4], axes: [2, 3], mode: linear, keep_aspect_ratio_policy: not_larger}
       - {X: "f32[1, 4, 6, 2]", sizes: [1, 8, 12, 2]}
       - {X: "i32[h=5, w=4]", sizes: [3, 9], nearest_mode: ceil, coordinate_transformation_mode: half_pixel_symmetric}
       - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 2], mode: linear}
