@@ -61,6 +61,7 @@ class Rewriter:
         self._replaced: dict[Tensor | None, Tensor] = {}
         self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}
         self._kept: list[Op] = []
+        self._waiting: dict[Op, tuple[int, bool]] = {}  # emitted and not yet visited: depth, and whether due
 
     def sweep(self, only: set[Op] | None = None) -> None:
         for op in self.graph.ops:
@@ -89,7 +90,14 @@ class Rewriter:
             tensor = self._replaced[tensor]
         return tensor
 
+    def _visit_waiting(self, op: Op | None) -> None:
+        if op and op in self._waiting:
+            self._visit(op, *self._waiting.pop(op))
+
     def _visit(self, op: Op, depth: int, is_due: bool = True) -> None:
+        # The builder emits equal ops once, so a rewrite may have been handed one that still waits for its turn.
+        for tensor in op.inputs if self._waiting else ():
+            self._visit_waiting(tensor and self._current(tensor).producer)
         if self._replaced and not self._replaced.keys().isdisjoint(op.inputs):
             op.inputs, is_due = [self._current(x) for x in op.inputs], True
         if depth > _DEEPEST_CASCADE:
@@ -105,8 +113,9 @@ class Rewriter:
             self.has_changed = True
             self._release(op)
         # Ops that a refused rewrite left behind stay too, unused, since the builder may hand them out again.
+        self._waiting |= dict.fromkeys(emitted, (depth + 1, results is not None))
         for new_op in emitted:
-            self._visit(new_op, depth + 1, results is not None)
+            self._visit_waiting(new_op)
         if not results:
             self._kept.append(op)
             for output in op.outputs:
