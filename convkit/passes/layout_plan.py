@@ -21,6 +21,7 @@ from .orders import Order, compose, identity, inverse, permuted, through_reshape
 
 State: TypeAlias = tuple[Order, Order]  # of an op's operands, and of its results
 _MOST_ROUNDS = 4
+_NEVER_MOVED = ("f16", "f64", "c64")  # only converted, so no transpose may be pushed onto them
 
 
 @dataclass(eq=False, slots=True)
@@ -105,6 +106,8 @@ class Plan:
         spec = self.builder.workspace.rules.ops[op.kind]
         rule = spec.layout
         if not rule or "permutes" in rule or op.outputs[0].sizes is not None:
+            return False
+        if any(x and x.dtype in _NEVER_MOVED for x in (*op.inputs, *op.outputs)):
             return False
         axes, per_axis = as_list(rule.get("axis")), as_list(rule.get("per_axis"))
         for name, x in zip(names, op.inputs, strict=True):
