@@ -46,20 +46,20 @@ converters:
       - {x: "u8[3]", x_scale: 2.0, opset: 10}
 
   - op: QuantizeLinear
-    ignores: [saturate, precision]  # the first concerns floats only, and every float type is computed as f32
+    ignores: [precision, saturate]  # every float type is computed as f32, and integers always saturate
     let:
-      types: |  # ONNX's number, the name and the width
-        [[2, 'u8', 8], [3, 'i8', 8], [4, 'u16', 16], [5, 'i16', 16], [21, 'uint4', 4], [22, 'int4', 4],
-         [25, 'uint2', 2], [26, 'int2', 2]]
-      matches: |
-        [row for row in types
-         if (row[0] == (output_dtype or 2) if y_zero_point is None else row[1] == declared_type(y_zero_point))]
-      number, name, width: matches[0] if matches else refuse('only integers of up to 16 bits can be the result')
+      name: onnx_type_names()[output_dtype or 2] if y_zero_point is None else declared_type(y_zero_point)
+      number: index(onnx_type_names(), name)
+      width: int(name[-1]) if 'int' in name else bits(name)
       low: 0 if name[0] == 'u' else -2 ** (width - 1)
       spread(p): spread_parameter(tensor(p, 'f32'), x, axis, block_size)
-      steps: ROUND(tensor(x, 'f32') / spread(y_scale))
-      codes: steps if y_zero_point is None else steps + spread(y_zero_point)
-    emit: tensor(MINIMUM(MAXIMUM(codes, low), low + 2 ** width - 1), onnx_type(number))
+      steps: tensor(x, 'f32') / spread(y_scale)
+      shifted(y): y if y_zero_point is None else y + spread(y_zero_point)
+    cases:
+      - when: name[0] == 'f'
+        emit: cast_to(shifted(steps), number, saturate)
+      - when: width <= 16
+        emit: tensor(MINIMUM(MAXIMUM(shifted(ROUND(steps)), low), low + 2 ** width - 1), onnx_type(number))
     examples:
       - {x: "f32[7] = [0, 1, 3, -1, 5, 1e10, -1000]", y_scale: 2.0, y_zero_point: "const u8[] = [127]"}
       - {x: "f32[n=2, 3] in -99..99", y_scale: "f32[3] in 0.1..1", y_zero_point: "i8[3]", axis: -1}
@@ -69,6 +69,10 @@ converters:
         x: f32[4, 4] in -9..9
         s: 0.5
         z: const int4[] = [1]
+      - graph: q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)
+        x: f32[4, 4] in -300..300
+        s: 0.5
+        z: const float8_e4m3fn[] = [0]
 
   - op: DynamicQuantizeLinear
     let:

@@ -64,6 +64,17 @@ macros:
       [moved_axis(outputs, 2, 0) if layout else outputs,
        *[stacked([last[i] for last, every in passes], layout) for i in range(len(initial))]]
 
+  lstm_activations(names, alphas, betas): gate_activations(names or ['Sigmoid', 'Tanh', 'Tanh'] * 2, alphas, betas)
+  # The next hidden state and cell of direction d, from the sums for the input, output, forget and cell gates.
+  lstm_cell(totals, c, d, P, functions, clip, input_forget):
+    let:
+      sums: equal_pieces(totals, 4)
+      gate(i, seen): |
+        gate_value(sums[i] if P is None else sums[i] + equal_pieces(P[d], 3)[i] * seen, functions[3 * d], clip)
+      forget: 1 - gate(0, c) if input_forget else gate(2, c)
+      cell: forget * c + gate(0, c) * gate_value(sums[3], functions[3 * d + 1], clip)
+    emit: "[gate(1, cell) * named_activation(cell, *functions[3 * d + 2]), cell]"
+
 converters:
   - op: RNN
     ignores: [hidden_size, output_sequence]
@@ -134,17 +145,9 @@ converters:
   - op: LSTM
     ignores: [hidden_size, output_sequence]
     let:
-      functions: gate_activations(activations or ['Sigmoid', 'Tanh', 'Tanh'] * 2, activation_alpha, activation_beta)
+      functions: lstm_activations(activations, activation_alpha, activation_beta)
       project(x, d): linear(x, W[d], joint_bias(B, d))
-      step(state, row, d):
-        let:
-          h, c: state
-          sums: equal_pieces(row + linear(h, R[d]), 4)  # input, output, forget, cell
-          gate(i, seen): |
-            gate_value(sums[i] if P is None else sums[i] + equal_pieces(P[d], 3)[i] * seen, functions[3 * d], clip)
-          forget: 1 - gate(0, c) if input_forget else gate(2, c)
-          cell: forget * c + gate(0, c) * gate_value(sums[3], functions[3 * d + 1], clip)
-        emit: "[gate(1, cell) * named_activation(cell, *functions[3 * d + 2]), cell]"
+      step(state, row, d): lstm_cell(row + linear(state[0], R[d]), state[1], d, P, functions, clip, input_forget)
     emit: recurrent_layer(project, step, X, shape(R)[2], [initial_h, initial_c], sequence_lens, direction, layout)
     examples:
       - {X: "f32[2, 3, 4]", W: "f32[1, 8, 4]", R: "f32[1, 8, 2]", hidden_size: 2, layout: 1, output_count: 2}

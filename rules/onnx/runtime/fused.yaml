@@ -67,6 +67,7 @@ converters:
       input_skip_bias_sum: total
     examples:
       - {input: "f32[n=2, 3, 4]", skip: "f32[3, 4]", gamma: "const f32[4]", beta: "const f32[4]", bias: "const f32[4]"}
+      - {input: "f32[2, 3, 4]", skip: "f32[2, 3, 4]", gamma: "f32[4]", output_count: 4}
       - graph: y, "", "", total = com.microsoft.SkipLayerNormalization<epsilon = 0.1>(x, skip, gamma)
         outputs: y, total
         x: f32[2, 3, 4]

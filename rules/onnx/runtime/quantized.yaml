@@ -133,6 +133,56 @@ converters:
     examples:
       - {A: "f32[n=2, 3, 5]", B: "const i8[5, 4]", b_scale: "const f32[4] in 0.1..1", bias: "const f32[4]"}
 
+  - op: com.microsoft.DynamicQuantizeLSTM
+    ignores: hidden_size
+    let:
+      functions: lstm_activations(activations, activation_alpha, activation_beta)
+      project(x, d): com.microsoft.DynamicQuantizeMatMul(x, W[d], W_scale[d], W_zero_point[d], joint_bias(B, d))
+      recall(h, d): com.microsoft.DynamicQuantizeMatMul(h, R[d], R_scale[d], R_zero_point[d])
+      step(state, row, d): lstm_cell(row + recall(state[0], d), state[1], d, P, functions, clip, input_forget)
+    emit: recurrent_layer(project, step, X, shape(R)[1], [initial_h, initial_c], sequence_lens, direction, 0)
+    examples:
+      - X: f32[t=4, 1, 3]
+        W: const i8[2, 3, 8]
+        R: const i8[2, 2, 8]
+        B: const f32[2, 16]
+        W_scale: const f32[2, 8] in 0.05..0.1
+        W_zero_point: const i8[2, 8] in 0..0
+        R_scale: const f32[2] in 0.05..0.1
+        R_zero_point: const i8[2] in 0..0
+        hidden_size: 2
+        direction: bidirectional
+        output_count: 3
+
+  - op: com.microsoft.GatherBlockQuantized
+    let:
+      # Bytes hold several codes along the last axis, and their zero point is in the middle unless given.
+      is_bytes: declared_type(data) == 'u8'
+      codes: byte_fields(data, bits) if is_bytes else data
+      zero: |
+        zero_points if not is_bytes else like(2 ** (bits - 1), data) if zero_points is None else
+        part(byte_fields(zero_points, bits), -1, 0, shape(scales)[-1])
+      # Only the rows that are asked for are dequantized.
+      rows(x): x if x is None or rank(x) == 0 else onnx.Gather(x, indices, axis=gather_axis)
+      place: quantize_axis % rank(data)
+    cases:
+      - when: place > gather_axis % rank(data)
+        emit: |
+          onnx.DequantizeLinear(rows(codes), rows(scales), rows(zero), axis=place - rank(data), block_size=block_size)
+      - emit: rows(onnx.DequantizeLinear(codes, scales, zero, axis=place, block_size=block_size))
+    examples:
+      - {data: "const u8[5, 16] in 0..255", indices: "i64[n=2, 3] in -5..4", scales: "const f32[5, 2]", block_size: 16}
+      - data: const u8[5, 24] in 0..255
+        indices: i64[3] in 0..4
+        scales: const f32[5, 3]
+        zero_points: const u8[5, 2] in 0..255
+        block_size: 16
+      - data: const int4[32, 3] in -8..7
+        indices: i32[4] in 0..31
+        scales: const f32[2, 3]
+        quantize_axis: 0
+        block_size: 16
+
   - op: com.microsoft.MatMulNBits
     ignores: accuracy_level  # it allows less precision, and does not ask for it
     let:
