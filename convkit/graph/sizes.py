@@ -63,14 +63,16 @@ class Size:
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
-        return _from_terms(terms)
+        low, high = bounds(other)
+        return _within(_from_terms(terms), self.low + low, self.high + high)
 
     def __mul__(self, other: Dim) -> Dim:
         terms: Terms = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             monomial = tuple(sorted(left + right, key=lambda atom: atom.serial))
             terms[monomial] = terms.get(monomial, 0) + a * b
-        return _from_terms(terms)
+        ends = [a * b for a in bounds(self) for b in bounds(other)]
+        return _within(_from_terms(terms), min(ends), max(ends))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -91,9 +93,7 @@ class Size:
 
     def __mod__(self, other: Dim) -> Dim:
         rest = self - other * (self // other)
-        if isinstance(rest, Size) and isinstance(other, int) and other > 0:
-            rest.low, rest.high = max(rest.low, 0), min(rest.high, other - 1)
-        return rest
+        return _within(rest, 0, other - 1) if isinstance(other, int) and other > 0 else rest
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - self * (other // self)
@@ -229,6 +229,13 @@ def _from_terms(terms: Terms) -> Dim:
     size = _sizes.get(key)
     if size is None:
         size = _sizes[key] = Size(dict(key))
+    return size
+
+
+def _within(size: Dim, low: int, high: int) -> Dim:
+    """Passes on what is known of the operands and does not show in the terms, as that an axis of n - 2 exists."""
+    if isinstance(size, Size):
+        size.low, size.high = max(size.low, low), min(size.high, high)
     return size
 
 

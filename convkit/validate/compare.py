@@ -9,6 +9,7 @@ from ..graph import Array
 _SMALLEST_SLICE = 8  # elements; fewer do not tell how large the values around them are
 _FLOOR = 2e-7  # what approximations of exp and tanh are off by, whatever the size of the result
 _SAMPLE = 4096
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 class Tolerance(NamedTuple):
@@ -43,6 +44,8 @@ def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -
         gap = np.abs(got.astype(np.float64) - exact).max()
         return Difference(float(gap), float(np.abs(exact.astype(np.float64)).max()), float(np.mean(got != exact)))
     tolerance = _HALF_PRECISION if min(want.dtype.itemsize, got.dtype.itemsize) < 4 else tolerance
+    if want.dtype == np.float16:  # computed in float32, a sum goes on where the source's overflows
+        got, want = np.clip(got, -_LARGEST_HALF, _LARGEST_HALF), np.clip(want, -_LARGEST_HALF, _LARGEST_HALF)
     with np.errstate(all="ignore"):
         got, want = np.atleast_1d(got.astype(np.float32, copy=False), want.astype(np.float32, copy=False))
         size, error = np.abs(want), np.abs(got - want)

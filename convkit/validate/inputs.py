@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .size_search import SizeSearch
 
 # Pairs of a batch size and another size, most telling first.
 _WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_MOST_TOTALS = 4
 _STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
 
 
@@ -67,14 +69,25 @@ class InputMaker:
     def _sizes(self) -> Iterator[dict[Atom, int]]:
         seen: list[dict[Atom, int]] = []
         symbols = self.search.symbols
-        for turn, (batch, size) in enumerate(_WISHES if symbols else _WISHES[: self._wanted]):
-            # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
-            others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
-            wish = dict.fromkeys(symbols, batch) | {s: size + 32 * (i % 2) * (turn < 2) for i, s in enumerate(others)}
+        for wish in self._wishes() if symbols else [{}] * self._wanted:
             values = self.search.near(wish, seen[0] if seen else None)
             if values not in seen or not symbols:
                 seen.append(values)
                 yield values
+
+    def _wishes(self) -> Iterator[dict[Atom, int]]:
+        symbols = self.search.symbols
+        others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
+        # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
+        plain = [
+            dict.fromkeys(symbols, batch) | {s: size + 32 * (i % 2) * (turn < 2) for i, s in enumerate(others)}
+            for turn, (batch, size) in enumerate(_WISHES)
+        ]
+        yield from plain[:2]
+        # One size may have to cover the others, as a mask covers the past and the new tokens.
+        for wish, total in product(plain[1::-1], others[:_MOST_TOTALS] if len(others) > 2 else ()):
+            yield wish | {total: sum(wish[symbol] for symbol in others if symbol is not total)}
+        yield from plain[2:]
 
     def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int) -> Sample:
         """The first style of values that gives finite results, or else the one that gives the most."""

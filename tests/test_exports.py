@@ -1,0 +1,47 @@
+"""Patterns that exporters write into whole networks."""
+
+import numpy as np
+from onnx import numpy_helper, parser
+
+from convkit import convert
+from convkit.validate.compare import ONE_STEP, compare
+
+
+def model_of(text, **weights):
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> g {text}')
+    for name, shape in weights.items():
+        array = np.random.default_rng(0).standard_normal(shape, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def test_sizes_stay_known_after_an_unpadded_convolution():
+    model = model_of(
+        """(float[n, 1, h, w] x) => (float[?, ?] y) {
+            a = Conv <strides = [5, 5]> (x, k)
+            y = Flatten <axis = 2> (a)
+        }""",
+        k=(2, 1, 10, 10),
+    )
+    assert "?" not in str(convert(model).outputs[0].shape)
+
+
+def test_validation_finds_sizes_of_which_one_is_the_sum_of_the_others():
+    model = model_of(
+        """(float[n, new] x, float[n, total] mask, float[n, past] cache) => (float[n, ?] y)
+        <int64 zero = {0}, int64 one = {1}> {
+            both = Concat <axis = 1> (cache, x)
+            sizes = Shape (both)
+            length = Gather (sizes, one)
+            places = Range (zero, length, one)
+            picked = Gather <axis = 1> (mask, places)
+            y = Mul (both, picked)
+        }"""
+    )
+    assert convert(model).validation.samples == 2
+
+
+def test_half_precision_may_overflow_in_the_source_alone():
+    want = np.array([-np.inf, -65504, 1], np.float16)
+    assert not compare(np.array([-65530, -65504, 1], np.float32), want, ONE_STEP).share_outside
+    assert compare(np.array([-60000, -65504, 1], np.float32), want, ONE_STEP).share_outside
