@@ -59,8 +59,9 @@ def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
         return _dequantized(builder, codes, scale, zero_point, axes[0] if axes else 0)
     if scale.size * _SMALLEST_BLOCK > int(codes.count):
         return tensor
-    plain = _dequantized(builder, codes, np.ones(1, np.float32), np.zeros(1), 0)
-    per_block = (Tensor.of(part.astype(np.float32)) for part in (scale, zero_point))
+    common = np.zeros(1) if zero_point.dtype.kind == "f" else zero_point.ravel()[:1]  # this much comes off for free
+    plain = _dequantized(builder, codes, np.ones(1, np.float32), common, 0)
+    per_block = (Tensor.of(part.astype(np.float32)) for part in (scale, zero_point.astype(np.float32) - common))
     return builder.tensor(builder.call("scaled_in_blocks", plain, *per_block))
 
 

@@ -66,8 +66,9 @@ converters:
       before: given(left_window_size, -1)
       bias: banded_bias(unpadded, length, total, offset, before, 0 if is_causal else given(right_window_size, -1))
 
-      # A query that sees no key gives zeros, where softmax would give NaN.
-      sees_any: REDUCE_ANY(bias > -inf, [rank(bias) - 1], keep_dims=True)
+      # A query that sees no key gives zeros, where softmax would give NaN. ONNX Runtime takes the lowest
+      # float for -inf here.
+      sees_any: REDUCE_ANY(bias > -3.4028234e38, [rank(bias) - 1], keep_dims=True)
       all_see: (unpadded is None and before < 0) or all_equal(sees_any, 1)
       weights: SOFTMAX(plus_optional(capped, bias if all_see else SELECT_V2(sees_any, bias, 0.0)))
       blanked(x): x if all_see else x * tensor(sees_any, 'f32')
@@ -83,6 +84,7 @@ converters:
       - {Q: "f32[n=2, 2, s=3, 4]", K: "f32[n=2, 2, t=5, 4]", V: "f32[n=2, 2, t=5, 3]", opset: 23}
       - {Q: "f32[2, s=3, 16]", K: "f32[2, s=3, 8]", V: "f32[2, s=3, 6]", q_num_heads: 4, kv_num_heads: 2, is_causal: 1}
       - {Q: "f32[1, 2, 2, 4]", K: "f32[1, 1, 2, 4]", V: "f32[1, 1, 2, 4]", attn_mask: "bool[2, 2] = [0, 0, 1, 0]"}
+      - {Q: "f32[1, 1, 2, 4]", K: "f32[1, 1, 1, 4]", V: "f32[1, 1, 1, 4]", attn_mask: "f32[2, 1] = [-3.4028234e38, -9]"}
       - Q: f32[1, 4, s=2, 4]
         K: f32[1, 2, s=2, 4]
         V: f32[1, 2, s=2, 4]
