@@ -120,7 +120,7 @@ converters:
     examples:
       - {X: "f32[3, 2, 4]", W: "f32[1, 6, 4]", R: "f32[1, 6, 2]", B: "f32[1, 12]", hidden_size: 2, output_count: 2}
       - {X: "f32[2, 3, 4]", W: "f32[1, 6, 4]", R: "f32[1, 6, 2]", hidden_size: 2, layout: 1, output_count: 2}
-      - X: f32[t=20, n=2, 3]
+      - X: f32[t=33, n=2, 3]
         W: const f32[2, 6, 3]
         R: const f32[2, 6, 2]
         B: const f32[2, 12]
@@ -152,6 +152,7 @@ converters:
     examples:
       - {X: "f32[2, 3, 4]", W: "f32[1, 8, 4]", R: "f32[1, 8, 2]", hidden_size: 2, layout: 1, output_count: 2}
       - {X: "f32[40, 1, 4]", W: "const f32[1, 8, 4]", R: "const f32[1, 8, 2]", hidden_size: 2, output_count: 3}
+      - {X: "f32[70, 1, 4]", W: "const f32[1, 8, 4]", R: "const f32[1, 8, 2]", hidden_size: 2, output_count: 3}
       - X: f32[t=5, n=3, 3]
         W: const f32[2, 8, 3]
         R: const f32[2, 8, 2]

@@ -77,23 +77,39 @@ macros:
     let:
       length: shape(rows)[0]
       shown(now): now[0] if is_list(now) else now
+      as_list(now): now if is_list(now) else [now]
       as_state(items): items if is_list(state) else items[0]
       advance(states, i): "[*states, step(states[-1], rows[i], *extra)]"
       states: fold(advance, [state], range(length))
-      unfinished(i, collected, *now): i < length
-      iteration(i, collected, *now):
+      # Calls `work(i, *now)`, which gives some results and the next state, at every `stride`-th place up to `stop`.
+      collect(work, now, stop, stride, room):
         let:
-          after: step(as_state(now), GATHER(rows, i), *extra)
-          place: joined([RESHAPE(i, [1]), tensor([0] * rank(shown(after)), 'i32')], 0)
-        emit: |
-          [i + 1, DYNAMIC_UPDATE_SLICE(collected, unsqueezed(shown(after), 0), place),
-           *(after if is_list(after) else [after])]
-      blank: zeros([length, *shape(shown(state))], dtype(shown(state)))
-      final: loop(unfinished, iteration, [tensor(0, 'i32'), blank, *(state if is_list(state) else [state])])
+          unfinished(i, collected, *carried): i < stop
+          iteration(i, collected, *carried):
+            let:
+              done: work(i, *carried)
+              place: joined([RESHAPE(i, [1]), tensor([0] * rank(shown(state)), 'i32')], 0)
+            emit: "[i + stride, DYNAMIC_UPDATE_SLICE(collected, done[0], place), *done[1:]]"
+          blank: zeros([room, *shape(shown(state))], dtype(shown(state)))
+        emit: loop(unfinished, iteration, [tensor(0, 'i32'), blank, *now])[1:]
+      row_by_row(some, stop, now):
+        let:
+          one(i, *carried):
+            let:
+              after: step(as_state(carried), GATHER(some, i), *extra)
+            emit: "[unsqueezed(shown(after), 0), *as_list(after)]"
+        emit: collect(one, now, stop, 1, shape(some)[0])
+      # The runtime copies all that a loop carries at each turn, so a long one is run in blocks by an outer loop.
+      block: 32
+      one_block(i, *now): |
+        row_by_row(GATHER(rows, MINIMUM(i + iota(block), length - 1)), MINIMUM(length - i, block), now)
+      final: |
+        row_by_row(rows, length, as_list(state)) if surely(length <= 2 * block) else
+        collect(one_block, as_list(state), length, block, ceil_div(length, block) * block)
     cases:
       - when: [fixed(length), 0 < length <= 16]
         emit: "[states[-1], stacked([shown(now) for now in states[1:]])]"
-      - emit: "[as_state(final[2:]), final[1]]"
+      - emit: "[as_state(final[1:]), part(final[0], 0, 0, length)]"
 
   # What ONNX's number for a type is computed in. Every kind of float is f32.
   onnx_type(number): |
