@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array, Quantization
+from ..graph import NUMPY_TYPES, Array
 from .registry import CACHED_ELEMENTS, KERNELS, Kernel, extremes, kernel, require
 
-_CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
 # erfc(z) = t * exp(P(t) - z * z) with t = 1 / (1 + z / 2), to 1.2e-7 of its value for every z >= 0.
 _ERFC_EXPONENT = (
@@ -40,9 +40,9 @@ def activate(fresh: Array, activation: str) -> Array:
     """Applies a fused activation in place, so `fresh` must be the caller's own."""
     if activation == "NONE":
         return fresh
-    require(activation in _CLAMPS, f"the runtime cannot fuse the activation {activation}")
+    require(activation in CLAMPS, f"the runtime cannot fuse the activation {activation}")
     fresh = np.asarray(fresh)
-    return _clamp(fresh, *_CLAMPS[activation], out=fresh)
+    return _clamp(fresh, *CLAMPS[activation], out=fresh)
 
 
 def _fusing(function: Callable[[Array, Array], Array]) -> Kernel:
@@ -193,16 +193,9 @@ def bitcast(x: Array, *, to: str) -> Array:
 
 
 @kernel
-def dequantize(x: Array, *, quantization: Quantization | None = None) -> Array:
-    if quantization is None:
-        require(x.dtype.kind == "f", "an integer operand needs a scale and a zero point")
-        return x.astype(np.float32)
-    scale, zero_point = np.asarray(quantization.scale, np.float32), np.asarray(quantization.zero_point)
-    along_axis = [-1 if scale.size > 1 and axis == quantization.axis % x.ndim else 1 for axis in range(x.ndim)]
-    result = x.astype(np.float32)
-    result -= zero_point.astype(np.float32).reshape(along_axis)
-    result *= scale.reshape(along_axis)
-    return result
+def dequantize(x: Array) -> Array:
+    require(x.dtype.kind == "f", "an integer operand needs a scale and a zero point")
+    return x.astype(np.float32)
 
 
 KERNELS.update(

@@ -171,9 +171,7 @@ def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False
     return (x.mT if adj_x else x) @ (y.mT if adj_y else y)
 
 
-def _pool(
-    combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float
-) -> Array:
+def pool(combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float) -> Array:
     """Combines down the height first, and then along the width of what is left."""
     for taps, steps in (((window[0], 1), (stride[0], 1)), ((1, window[1]), (1, stride[1]))):
         windows = _windows(x, taps, steps, (1, 1), padding, fill)
@@ -188,15 +186,15 @@ def _pool(
 def max_pool_2d(
     x: Array, *, window: Sequence[int], padding: str = "VALID", stride: Sequence[int] = (1, 1), activation: str = "NONE"
 ) -> Array:
-    return activate(_pool(np.maximum, x, window, stride, padding, extremes(x.dtype)[0]), activation)
+    return activate(pool(np.maximum, x, window, stride, padding, extremes(x.dtype)[0]), activation)
 
 
 @kernel
 def average_pool_2d(
     x: Array, *, window: Sequence[int], padding: str = "VALID", stride: Sequence[int] = (1, 1), activation: str = "NONE"
 ) -> Array:
-    sums = _pool(np.add, x, window, stride, padding, 0)
-    sums /= _pool(np.add, np.ones((1, *x.shape[1:3], 1), x.dtype), window, stride, padding, 0)
+    sums = pool(np.add, x, window, stride, padding, 0)
+    sums /= pool(np.add, np.ones((1, *x.shape[1:3], 1), x.dtype), window, stride, padding, 0)
     return activate(sums, activation)
 
 

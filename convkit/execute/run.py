@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import ExecutionError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
 from ..language.table import OpSpec, OpTable
+from .integer import INTEGER_KERNELS, run_quantized
 from .quirks import QUIRKS
 from .registry import KERNELS
 
@@ -49,18 +50,17 @@ class _Run:
         return [_read(tensor, values) for tensor in graph.outputs]
 
     def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
-        if op.kind not in KERNELS:
+        is_integer = op.kind in INTEGER_KERNELS and op.is_quantized
+        if not is_integer and op.kind not in KERNELS:
             raise _refusal(op, "the executor has no kernel for this op")
         options = {
             name: partial(self.graph, value) if isinstance(value, Graph) else value
             for name, value in op.options.items()
         }
-        if op.kind == "DEQUANTIZE" and op.inputs[0]:
-            options["quantization"] = op.inputs[0].quantization
         try:
             if self.table is not None and op.kind in QUIRKS:
                 QUIRKS[op.kind](op, *arrays)
-            results = KERNELS[op.kind](*arrays, **options)
+            results = run_quantized(op, arrays, options) if is_integer else KERNELS[op.kind](*arrays, **options)
         except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
             raise _refusal(op, str(error).strip()) from error
         return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]

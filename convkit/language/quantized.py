@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ def objections(spec: OpSpec, op: Op) -> Iterator[str]:
     activations = [tensor for name, tensor in data if name not in roles]
     dtype = (activations or op.outputs)[0].dtype
     if dtype == "f32" and "hybrid" in form:
-        yield from _hybrid(spec, form, apart, op.outputs[0])
+        yield from _hybrid(spec, form, apart, activations + op.outputs)
         return
     if dtype not in form["types"]:
         yield f"has no kernel for quantized {dtype}"
@@ -85,15 +86,15 @@ def _conversion(form: dict[str, Any], x: Tensor, result: Tensor) -> Iterator[str
     for tensor in (x, result):
         if tensor.dtype in form["types"]:
             is_unpacked = result.dtype == "f32"
-            yield from _codes(tensor, _widths(form), per_channel=is_unpacked and tensor.dtype != "i16")
+            yield from _codes(tensor, _widths(form, tensor.dtype), per_channel=is_unpacked and tensor.dtype != "i16")
         elif tensor.dtype != "f32":
             yield f"has no kernel for {tensor.dtype}"
     if {x.dtype, result.dtype} == {"u8", "i16"}:
         yield f"has no kernel from {x.dtype} to {result.dtype}"
 
 
-def _widths(form: dict[str, Any]) -> list[int]:
-    return [8, 4] if form.get("int4") else [8]
+def _widths(form: dict[str, Any], dtype: str) -> list[int]:
+    return [8, 4] if dtype in form.get("int4", ()) else [8]
 
 
 def _symmetric(spec: OpSpec, name: str, tensor: Tensor) -> Iterator[str]:
@@ -108,19 +109,24 @@ def _symmetric(spec: OpSpec, name: str, tensor: Tensor) -> Iterator[str]:
 def _weights(spec: OpSpec, form: dict[str, Any], name: str, tensor: Tensor, dtype: str) -> Iterator[str]:
     if tensor.dtype != "i8" and (name in form.get("narrow", ()) or tensor.dtype != dtype):
         yield f"needs {name} as i8, not {tensor.dtype}"
-    yield from _codes(tensor, _widths(form), per_channel="bias" in form)
+    yield from _codes(tensor, _widths(form, dtype), per_channel="bias" in form)
     if "bias" in form:
         yield from _symmetric(spec, name, tensor)
 
 
-def _hybrid(spec: OpSpec, form: dict[str, Any], apart: dict[str, Tensor], result: Tensor) -> Iterator[str]:
-    for name, tensor in [*apart.items(), ("result", result)]:
-        wanted = "i8" if name in form["hybrid"] else "f32"
-        if tensor.dtype != wanted:
-            yield f"needs {name} as {wanted} in its hybrid form, not {tensor.dtype}"
-        if name in form["hybrid"]:
-            yield from _codes(tensor, form["hybrid"][name], per_channel=True)
-            yield from _symmetric(spec, name, tensor)
+def _hybrid(spec: OpSpec, form: dict[str, Any], apart: dict[str, Tensor], floats: list[Tensor]) -> Iterator[str]:
+    ((name, widths),) = form["hybrid"].items()
+    weights = apart.pop(name)
+    if weights.dtype != "i8" or any(tensor.dtype != "f32" for tensor in (*floats, *apart.values())):
+        yield f"needs {name} as i8 and all else as f32 in its hybrid form"
+    yield from _codes(weights, widths, per_channel=True)
+    yield from _symmetric(spec, name, weights)
+    scale, _, _, bits = _parameters(weights)
+    cases = ("always", "grouped") if floats[0].shape[-1] != weights.shape[-1] else ("always",)
+    if form.get("hybrid_per_channel") in cases and scale.size != floats[-1].shape[-1]:
+        yield f"needs a scale for each channel of {name} in its hybrid form"
+    if form.get("even_int4_rows") and bits == 4 and math.prod(weights.shape[1:]) % 2:
+        yield f"needs rows of even length in a {name} of 4 bits"
 
 
 def _bias(form: dict[str, Any], x: Tensor, weights: Tensor, bias: Tensor, result: Tensor) -> Iterator[str]:

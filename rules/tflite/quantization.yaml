@@ -7,7 +7,7 @@ quantization:
   DEQUANTIZE:
     types: [i8, u8, i16]
     converts: true
-    int4: true
+    int4: [i8]
     version: 6 if code_bits(x) == 4 else 5 if per_channel(x) else by_type(T, i8=2, i16=3)
 
   CONV_2D:
@@ -16,7 +16,8 @@ quantization:
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
     hybrid: {filter: [8, 4]}
-    int4: true
+    hybrid_per_channel: grouped
+    int4: [i8, i16]
     version: |
       8 if dtype(x) == 'i16' and dtype(bias) == 'i32' else 7 if code_bits(filter) == 4 else
       6 if surely(shape(x)[3] != shape(filter)[3]) else
@@ -26,7 +27,8 @@ quantization:
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     hybrid: {filter: [8]}
-    int4: true
+    hybrid_per_channel: always
+    int4: [i8]
     version: 7 if code_bits(filter) == 4 else 6 if is_float(x) else by_type(dtype(x), i8=3, i16=5)
   TRANSPOSE_CONV:
     types: [i8, i16]
@@ -37,13 +39,13 @@ quantization:
     version: |
       5 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
       4 if activation != 'NONE' else 2 if bias is None else 3
-  FULLY_CONNECTED:
+  FULLY_CONNECTED:  # the only op that XNNPACK takes with int4 weights, and only with rows of even length
     types: [i8, i16]
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
     hybrid: {filter: [8, 4]}
-    int4: true
+    int4: [i8, i16]
     version: |
       12 if is_float(x) and per_channel(filter) else
       11 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
@@ -56,6 +58,7 @@ quantization:
   EMBEDDING_LOOKUP:
     types: []
     hybrid: {table: [8, 4]}
+    even_int4_rows: true
     version: 4 if per_channel(table) or code_bits(table) == 4 else 3
 
   ADD: {types: [i8, i16], gain_below: {i8: 524288, i16: 16384}, version: "by_type(T, i8=2, i16=3)"}

@@ -1,0 +1,82 @@
+"""Integer kernels of two operands that broadcast, and sums along axes."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...graph import Array
+from .. import reductions
+from ..registry import require
+from .codes import INTEGER_KERNELS, Codes, Grid, integer_kernel
+from .fixed_point import Multiplier, bit_length, halved, reciprocal, times, wrapped
+
+
+def _on_one_scale(x: Codes, y: Codes, headroom: int) -> tuple[float, list[Array]]:
+    """A fine scale, and the steps of both operands on it."""
+    common = 2 * max(x.scale, y.scale)
+    tables = [Multiplier.of(term.scale / common)(term.every_step() << headroom) for term in (x, y)]
+    return common / 2**headroom, [x.looked_up(tables[0].astype(np.int32)), y.looked_up(tables[1].astype(np.int32))]
+
+
+def _combine(combine: np.ufunc, out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:
+    scale, terms = _on_one_scale(x, y, 15 if x.is_wide else 20)
+    rescale = Multiplier.of(scale / out.scale)
+    return out.fill(lambda a, b: rescale(combine(a, b, dtype=np.int64)), *terms, activation=activation)
+
+
+INTEGER_KERNELS.update(ADD=partial(_combine, np.add), SUB=partial(_combine, np.subtract))
+
+
+@integer_kernel
+def squared_difference(out: Grid, x: Codes, y: Codes) -> Array:
+    scale, terms = _on_one_scale(x, y, 7)
+    rescale = Multiplier.of(scale * scale / out.scale)
+    return out.fill(lambda a, b: rescale(np.square(a - b, dtype=np.int64)), *terms)
+
+
+@integer_kernel
+def mul(out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:
+    rescale = Multiplier.of(x.scale * y.scale / out.scale)
+    factors = x.steps(np.int16), y.steps(np.int16)
+    return out.fill(lambda a, b: rescale(np.multiply(a, b, dtype=np.int64)), *factors, activation=activation)
+
+
+@integer_kernel
+def div(out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:
+    require((y.data != y.zero).all(), "division by zero")
+    rescale = Multiplier.of(np.float32(x.scale) / (np.float32(y.scale) * np.float32(out.scale)))
+
+    def steps(above: Array, below: Array) -> Any:
+        above, below = above * np.sign(below), np.abs(below)
+        length, headroom = bit_length(below), 31 - bit_length(np.where(above < 0, ~above, above))
+        unscaled = times(above << headroom, reciprocal(below << 32 - length))
+        return halved(times(unscaled, rescale.fraction), length - 1 + headroom - rescale.exponent)
+
+    return out.fill(steps, x.steps(), y.steps(), activation=activation)
+
+
+@integer_kernel
+def prelu(out: Grid, x: Codes, y: Codes) -> Array:
+    rising, leaking = (Multiplier.of(x.scale * slope / out.scale) for slope in (1, y.scale))
+    slopes = np.broadcast_to(y.steps(), x.data.shape)
+    return out.fill(lambda a, slope: np.where(a >= 0, rising(a), leaking(a * slope)), x.steps(), slopes)
+
+
+def _total(x: Codes, axes: Array, keep_dims: bool) -> Array:
+    return wrapped(np.asarray(reductions.sum_(x.steps(np.int32), axes, keep_dims=keep_dims)))
+
+
+@integer_kernel
+def sum_(out: Grid, x: Codes, axes: Array, *, keep_dims: bool = False) -> Array:
+    return out.fill(Multiplier.of(x.scale / out.scale), _total(x, axes, keep_dims))
+
+
+@integer_kernel
+def mean(out: Grid, x: Codes, axes: Array, *, keep_dims: bool = False) -> Array:
+    total = _total(x, axes, keep_dims)
+    count = max(x.data.size // max(total.size, 1), 1)
+    fraction, exponent = Multiplier.of(x.scale / out.scale)
+    shift = min(int(math.log2(count)), 32, 31 + exponent)
+    return out.fill(Multiplier((fraction << shift) // count, exponent - shift), total)
