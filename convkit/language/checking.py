@@ -1,7 +1,7 @@
 """Reads rule packs and reports all their mistakes in one run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,35 +15,34 @@ from .rules import Document, Rules
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
 
 
-def checked_packs(packs: list[list[Path]], builtin: list[Path], schema_file: Path) -> list[list[Document]]:
+def checked_packs(
+    packs: list[list[Path]], schema_file: Path, packaged: Callable[[], list[list[Document]]]
+) -> list[list[Document]]:
+    """`packaged` gives the packs that `extends: builtin` stands for, which are checked already."""
     problems: list[Problem] = []
     validator = jsonschema.Draft202012Validator(json.loads(schema_file.read_bytes()))
-    unreadable = []
-
-    def read(files: list[Path], root: Path | None = None) -> list[Document]:
-        documents = []
+    root, all_readable = schema_file.parent.parent, True
+    loaded: list[list[Document]] = [[] for _ in packs]
+    for pack, files in zip(loaded, packs, strict=True):
         for path in files:
-            file = str(path.relative_to(root) if root else path)
+            is_packaged = path.is_relative_to(root / "rules")
+            file = path.relative_to(root).as_posix() if is_packaged else str(path)
             document = read_document(path, file, problems)
             if document is not None and _conform(document, file, validator, problems):
-                documents.append(_located(document, file))
+                pack.append(_located(document, file))
             else:
-                unreadable.append(file)
-        return documents
-
-    root = schema_file.parent.parent
-    loaded = [read(files, root if files == builtin else None) for files in packs]
-    if any("extends" in document for document in loaded[0]) and packs[0] != builtin:
-        loaded.insert(0, read(builtin, root))
-    for pack in loaded:
+                all_readable = False
         problems += _duplicates(pack)
-    if not unreadable:  # or else every name that such a file defines would be reported too
-        problems += Linter(Rules(loaded)).problems()
+    below = packaged() if any("extends" in document for document in loaded[0]) else []
+    rules = Rules([*below, *loaded])
+    if all_readable:  # or else every name that such a file defines would be reported too
+        problems += Linter(rules).problems([document for pack in loaded for document in pack])
     if problems:
         problems = sorted(set(problems))
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
-        raise RuleError("\n  ".join([heading, *map(str, problems)]))
-    return loaded
+        advice = ["to build on the packaged rules, add `extends: builtin`"] * (all_readable and not rules.ops)
+        raise RuleError("\n  ".join([heading, *map(str, problems), *advice]))
+    return rules.packs
 
 
 def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) -> bool:

@@ -238,7 +238,7 @@ def prod(context: Context, items: Any) -> Any:
 
 @function
 def index(context: Context, items: Any, item: Any) -> int:
-    return items_of(context, items).index(item)
+    return operators.walked(context.budget, items_of(context, items)).index(item)
 
 
 @function
@@ -254,14 +254,17 @@ def split(context: Context, text: str, separator: str) -> list[str]:
 
 @function
 def refuse(_: Context, reason: str) -> None:
-    raise Refusal(reason)
+    raise Refusal(reason if isinstance(reason, str) else "the rule refuses it")
 
 
 def _extreme(on_sizes: Callable[[Dim, Dim], Dim], plain: Callable[[Any, Any], Any]) -> Function:
     def pick(a: Any, b: Any) -> Any:
         return on_sizes(a, b) if isinstance(a, Size) or isinstance(b, Size) else plain(a, b)
 
-    return lambda context, first, *rest: reduce(pick, [first, *rest] if rest else items_of(context, first))
+    def extreme(context: Context, first: Any, *rest: Any) -> Any:
+        return reduce(pick, operators.walked(context.budget, [first, *rest] if rest else items_of(context, first)))
+
+    return extreme
 
 
 def _on_items(plain: Callable[[list[Any]], Any]) -> Function:
@@ -277,7 +280,7 @@ FUNCTIONS |= {
     "max": _extreme(sizes.maximum, max),
     "all": _on_items(operators.every),
     "any": _on_items(operators.some),
-    "sorted": _on_items(sorted),
+    "sorted": lambda context, items: sorted(operators.walked(context.budget, items_of(context, items))),
     "reversed": _on_items(lambda items: items[::-1]),
     "enumerate": _on_items(lambda items: [list(pair) for pair in enumerate(items)]),
     "is_tensor": _on_value(lambda x: isinstance(x, Tensor)),

@@ -12,7 +12,7 @@ from .bodies import as_list, bound_by, is_heading
 from .converters import OUTPUT_COUNT, Converter
 from .documents import Problem
 from .functions import FUNCTIONS
-from .rules import Rules
+from .rules import Document, Rules
 from .scope import CONSTANTS
 from .table import OpSpec
 
@@ -44,9 +44,8 @@ class Linter:
             if converter.versions:
                 self.callables[op if "." in op else f"onnx.{op}"] = _of_converter(converter)
 
-    def problems(self) -> list[Problem]:
-        documents = [document for pack in self.rules.packs for document in pack]
-        for document in documents:
+    def problems(self, documents: list[Document]) -> list[Problem]:
+        for document in (document for pack in self.rules.packs for document in pack):
             self.file = document["file"]
             for heading in document.get("macros", {}):
                 if parsed := self._heading(heading):

@@ -15,6 +15,8 @@ from .rules import Document, Rules
 _PACKAGE = Path(__file__).resolve().parent.parent
 DATA = _PACKAGE if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent  # installed, or in a checkout
 BUILTIN = DATA / "rules"
+_SCHEMA = DATA / "schemas" / "rules.schema.json"
+_MOST_CACHED = 64  # sets of rules
 
 
 def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
@@ -25,7 +27,7 @@ def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
 def _load(packs: list[Path]) -> list[list[Document]]:
     files = [_files(pack) for pack in packs]
     builtin = _files(BUILTIN)
-    engine = [*sorted((_PACKAGE / "language").glob("*.py")), DATA / "schemas" / "rules.schema.json"]
+    engine = [*sorted((_PACKAGE / "language").glob("*.py")), _SCHEMA]
     digest = hashlib.sha256(onnx.__version__.encode())
     try:
         for file in [*engine, *builtin, *(file for pack in files for file in pack)]:
@@ -43,11 +45,13 @@ def _load(packs: list[Path]) -> list[list[Document]]:
 
     from .checking import checked_packs  # jsonschema and yaml are slow to import
 
-    documents = checked_packs(files, builtin, DATA / "schemas" / "rules.schema.json")
+    documents = checked_packs(files, _SCHEMA, lambda: _load([BUILTIN]))
     text = json.dumps(documents).encode()
     with contextlib.suppress(OSError):  # the seal makes a torn write harmless
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.write_bytes(_seal(stamp, text) + b"\n" + text)
+        for stale in sorted(cache.parent.glob("rules-*.json"), key=lambda file: file.stat().st_atime)[:-_MOST_CACHED]:
+            stale.unlink()
     return list(json.loads(text))
 
 

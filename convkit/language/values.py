@@ -89,6 +89,15 @@ def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
     return bool(a == b)
 
 
+def walked(budget: Budget, value: Any) -> Any:
+    """`value`, paid for in full: a list that holds one list twice is far larger to compare than it was to build."""
+    if isinstance(value, list | str):
+        budget.spend(len(value))
+        for item in value if isinstance(value, list) else ():
+            walked(budget, item)
+    return value
+
+
 def less(a: Any, b: Any) -> bool | Size:
     return decided(sizes.less(a, b)) if isinstance(a, Size) or isinstance(b, Size) else bool(a < b)
 
@@ -105,7 +114,15 @@ def contains(budget: Budget, item: Any, items: Any) -> bool | Size:
 def add(budget: Budget, a: Any, b: Any) -> Any:
     if isinstance(a, list | str):
         budget.spend(len(a) + len(b))
+    elif type(a) is int:
+        _check_width(a.bit_length())
     return a + b
+
+
+def subtract(_: Budget, a: Any, b: Any) -> Any:
+    if type(a) is int:
+        _check_width(a.bit_length())
+    return a - b
 
 
 def multiply(budget: Budget, a: Any, b: Any) -> Any:
@@ -138,7 +155,7 @@ def _check_width(bits: int) -> None:
 
 OPERATORS: dict[str, Callable[[Budget, Any, Any], Any]] = {
     "+": add,
-    "-": lambda _, a, b: a - b,
+    "-": subtract,
     "*": multiply,
     "/": lambda _, a, b: a / b,
     "//": lambda _, a, b: a // b,
@@ -149,10 +166,10 @@ OPERATORS: dict[str, Callable[[Budget, Any, Any], Any]] = {
     "|": lambda _, a, b: some([a, b]),
     "==": equal,
     "!=": lambda budget, a, b: negation(equal(budget, a, b)),
-    "<": lambda _, a, b: less(a, b),
-    ">": lambda _, a, b: less(b, a),
-    "<=": lambda _, a, b: at_most(a, b),
-    ">=": lambda _, a, b: at_most(b, a),
+    "<": lambda budget, a, b: less(walked(budget, a), b),
+    ">": lambda budget, a, b: less(walked(budget, b), a),
+    "<=": lambda budget, a, b: at_most(walked(budget, a), b),
+    ">=": lambda budget, a, b: at_most(walked(budget, b), a),
     "in": contains,
     "not in": lambda budget, a, b: negation(contains(budget, a, b)),
     "is": lambda _, a, b: a is b,
