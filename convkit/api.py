@@ -18,6 +18,7 @@ from .errors import ExecutionError, UsageError, ValidationError, nearest
 from .execute import execute
 from .formats.atomic import staged
 from .formats.onnx_graphs import Port, all_nodes
+from .formats.onnx_reader import Model
 from .formats.samples import Sample, checked_samples, read_samples
 from .formats.tflite_reader import read_tflite
 from .formats.tflite_writer import write_tflite
@@ -87,8 +88,8 @@ def convert(
         with file.open("w+b") as stream:
             sources = write_tflite(graph, stream, rules.ops, passes.versions(workspace), maker.search.smallest())
 
-        def lower_again() -> passes.Lowered:
-            lowered = passes.lower(source, ports, again := passes.Workspace(rules))
+        def lower_again(part: Model = source, its_ports: list[Port] = ports) -> passes.Lowered:
+            lowered = passes.lower(part, its_ports, again := passes.Workspace(rules))
             passes.expand_meanings(lowered.graph, again)
             return lowered
 

@@ -15,6 +15,7 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = "graph errors language execute formats passes quantize source validate api examples __init__ cli __main__"
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
+OPS -= {"Size", "Optional"}  # also a class of ours, and a kind of parameter in a schema
 
 
 def nodes(file):

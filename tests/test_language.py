@@ -86,7 +86,7 @@ def test_alias_bomb_is_refused(tmp_path):
     [
         "__import__('pathlib').Path('MARK').touch()",
         "open('MARK', 'w')",
-        "eval('open(\"MARK\", \"w\")')",
+        'eval(\'open("MARK", "w")\')',
         "X.__class__",
         "X.dtype.upper()",
         "(y := X)",
@@ -132,6 +132,7 @@ def test_every_mistake_is_reported_in_one_run(tmp_path):
         (5, "did you mean `alpha`"),
         (7, "did you mean `LOGISTIC`"),
         (9, "too many arguments"),
+        (9, "the names here are .*input"),
         (10, "did you mean `Softplus`"),
         (14, "duplicate key `emit`"),
         (15, "already among"),

@@ -68,9 +68,10 @@ def test_a_barrier_gets_its_inputs_in_source_order(tmp_path):
           - op: RNN
             when: direction == 'bidirectional'
             let:
+              both: BIDIRECTIONAL_SEQUENCE_RNN(X, *half(0), *half(1))
               half(i): "[W[i], R[i], B[i, :hidden_size] + B[i, hidden_size:], FILL([shape(X)[1], hidden_size], 0.0)]"
             emit:
-              Y: PACK(BIDIRECTIONAL_SEQUENCE_RNN(X, *half(0), *half(1)), axis=1)
+              Y: CONCATENATION([EXPAND_DIMS(y, 1) for y in both], axis=1)
         """,
     )
     proto = model(
@@ -120,7 +121,9 @@ def fewest_transposes(ops):
 
 
 def test_small_graphs_get_the_optimum_of_all_orders(tmp_path):
-    rules = load_rules([pack(tmp_path, "ops: {PINNED: {traits: [unary], layout: barrier, custom: true, means: SIN(x)}}")])
+    rules = load_rules(
+        [pack(tmp_path, "ops: {PINNED: {traits: [unary], layout: barrier, custom: true, means: SIN(x)}}")]
+    )
     missed = []
     for seed in range(200):
         workspace = passes.Workspace(rules)

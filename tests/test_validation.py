@@ -37,7 +37,9 @@ BODY = "a = Sigmoid(x) [culprit] b = Tanh(a) z = Neg(b)"
     [
         pytest.param(CHAIN, id="fused"),
         pytest.param("(float[8] x) => (y) { [culprit] b = Tanh(w) c = Neg(b) y = Mul(x, c) }", id="folded"),
-        pytest.param("(float[99, 8] x) => (y) { [culprit] b = Tanh(x) c = Add(b, w) y = ArgMax<axis=1>(c) }", id="label"),
+        pytest.param(
+            "(float[99, 8] x) => (y) { [culprit] b = Tanh(x) c = Add(b, w) y = ArgMax<axis=1>(c) }", id="label"
+        ),
         pytest.param(
             f"(float[8] x, bool c) => (y) {{ y = If<then_branch = t () => (float[8] n) {{ n = Neg(x) }},"
             f" else_branch = e () => (float[8] z) {{ {BODY} }}>(c) }}",
@@ -57,7 +59,7 @@ BODY = "a = Sigmoid(x) [culprit] b = Tanh(a) z = Neg(b)"
 )
 def test_the_first_diverging_node_and_its_rule_are_named(tmp_path, text):
     message = failure(model(text, w=(8,)), rules=pack(tmp_path, OFF))
-    assert "Tanh `culprit`" in message
+    assert "Tanh `culprit" in message  # inlining a function adds a suffix
     assert f"by the rule at {tmp_path / 'pack' / 'mine.yaml'}:3" in message
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..api import convert, run_program
-from ..errors import ConvkitError
+from ..errors import ConvkitError, UsageError
 from ..formats.atomic import staged
 from ..formats.samples import write_arrays
 from ..language import load_rules
@@ -15,6 +15,8 @@ from .terminal import printable, progress, summary
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.rules and arguments.rules[-1].lower().endswith(".onnx") and Path(arguments.rules[-1]).is_file():
+        raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
     with progress() as show_stage:
         conversion = convert(
             arguments.model,

@@ -1,6 +1,7 @@
 """Reads rule packs and reports all their mistakes in one run."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .lint import Linter
 from .rules import Document, Rules
 
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
+_UNKNOWN = re.compile(r"unknown [^`]*`(?:onnx\.)?([^`]+)`")
 
 
 def checked_packs(
@@ -21,7 +23,7 @@ def checked_packs(
     """`packaged` gives the packs that `extends: builtin` stands for, which are checked already."""
     problems: list[Problem] = []
     validator = jsonschema.Draft202012Validator(json.loads(schema_file.read_bytes()))
-    root, all_readable = schema_file.parent.parent, True
+    root, unreadable = schema_file.parent.parent, b""
     loaded: list[list[Document]] = [[] for _ in packs]
     for pack, files in zip(loaded, packs, strict=True):
         for path in files:
@@ -31,16 +33,19 @@ def checked_packs(
             if document is not None and _conform(document, file, validator, problems):
                 pack.append(_located(document, file))
             else:
-                all_readable = False
+                unreadable += path.read_bytes()
         problems += _duplicates(pack)
-    below = packaged() if any("extends" in document for document in loaded[0]) else []
-    rules = Rules([*below, *loaded])
-    if all_readable:  # or else every name that such a file defines would be reported too
-        problems += Linter(rules).problems([document for pack in loaded for document in pack])
+    extends = any("extends" in document for document in loaded[0]) or b"extends:" in unreadable
+    rules = Rules([*(packaged() if extends else []), *loaded])
+    for problem in Linter(rules).problems([document for pack in loaded for document in pack]):
+        # What an unreadable file may define is not reported as unknown.
+        unknown = _UNKNOWN.match(problem.message)
+        if not (unknown and re.search(rb"\b%b ?[:(\n]" % re.escape(unknown[1].encode()), unreadable)):
+            problems.append(problem)
     if problems:
         problems = sorted(set(problems))
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
-        advice = ["to build on the packaged rules, add `extends: builtin`"] * (all_readable and not rules.ops)
+        advice = ["to build on the packaged rules, add `extends: builtin`"] * (not unreadable and not rules.ops)
         raise RuleError("\n  ".join([heading, *map(str, problems), *advice]))
     return rules.packs
 

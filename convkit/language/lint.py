@@ -196,7 +196,9 @@ class Linter:
         children = list(ast.iter_child_nodes(node))
         match node:
             case ast.Name(id=name) if name not in {*names, *CONSTANTS, *self.rules.macros, *self.rules.ops}:
-                self._report(where, f"unknown name `{name}`{nearest(name, names)}", node.lineno - 1)
+                known = sorted(name for name in names if name != OUTPUT_COUNT)
+                hint = nearest(name, names) or f"; the names here are {', '.join(known) or 'none'}"
+                self._report(where, f"unknown name `{name}`{hint}", node.lineno - 1)
             case ast.Lambda(args=parameters):
                 names = names | _parameter_names(parameters)
             case ast.ListComp(elt=element, generators=loops) | ast.GeneratorExp(elt=element, generators=loops):

@@ -71,11 +71,12 @@ class Rules:
         converters: dict[str, list[Converter]] = {}
         for pack in reversed(self.packs):
             entries = [entry for document in pack for entry in document.get("converters", [])]
-            until: dict[str, int] = {}
+            starts: dict[str, list[int]] = {}
             for entry in sorted(entries, key=lambda entry: -entry.get("since", 1)):
-                converter = Converter(entry, until.get(entry["op"], NEWEST))
-                converters.setdefault(entry["op"], []).append(converter)
-                until[entry["op"]] = converter.since - 1
+                since, later = entry.get("since", 1), starts.setdefault(entry["op"], [])
+                until = min((start - 1 for start in later if start > since), default=NEWEST)
+                converters.setdefault(entry["op"], []).append(Converter(entry, until))
+                later.append(since)
         return converters
 
     def converters_for(self, op: str, opset: int = NEWEST) -> list[Converter]:

@@ -75,7 +75,15 @@ def declared(entry: dict[str, Any]) -> Signature:
     outputs = [output._replace(is_optional=False) for output in parameters(entry.get("outputs", ["Y"]))]
     attributes = entry.get("attributes", {})
     defaults = dict.fromkeys(attributes) if isinstance(attributes, list) else attributes
-    return Signature(1, parameters(entry.get("inputs", [])), outputs, defaults)
+    stored = {name: _as_stored(default) for name, default in defaults.items()}
+    return Signature(1, parameters(entry.get("inputs", [])), outputs, stored)
+
+
+def _as_stored(default: Any) -> Any:
+    """A model holds float attributes in 32 bits, and one that spells out its default must equal it."""
+    if isinstance(default, list):
+        return [_as_stored(item) for item in default]
+    return onnx.AttributeProto(f=default).f if isinstance(default, float) else default
 
 
 def known_ops() -> list[str]:

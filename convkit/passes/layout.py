@@ -9,6 +9,7 @@ from ..graph import Graph, Op, Source, Tensor
 from ..language.bodies import as_list
 from .builder import Builder
 from .layout_plan import Node, Plan, Value, moving_axes
+from .layout_search import search_small_regions
 from .orders import Order, compose, identity, inverse, permuted, trailing
 from .workspace import Workspace
 
@@ -22,7 +23,8 @@ def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
         return False
     builder = Builder(workspace, inputs=graph.inputs)
     plan = Plan(graph, builder)
-    if not plan.optimise() and not any(x and x.producer in transposes for op in transposes for x in op.inputs):
+    has_moved = plan.optimise() | search_small_regions(plan)
+    if not has_moved and not any(x and x.producer in transposes for op in transposes for x in op.inputs):
         return False
     _Rebuilder(plan, builder).rebuild(graph)
     return True

@@ -70,7 +70,7 @@ class Plan:
         self.builder, self.nodes = builder, list[Node]()
         self.views: dict[Tensor, tuple[Value, Order]] = {}
         self.values: list[Value] = []
-        self._scale = 4 * (len(graph.ops) + 1) ** 2
+        self.scale = 4 * (len(graph.ops) + 1) ** 2
         self._lateness = 2 * len(graph.ops) + 2
         boundary = Node(None, {})
         for tensor in graph.inputs:
@@ -122,7 +122,7 @@ class Plan:
 
     def _produce(self, node: Node, tensor: Tensor, side: int | None) -> None:
         # Between equal sizes the later tensor is cheaper, which keeps an op and its activation together.
-        value = Value(tensor, math.prod(map(typical, tensor.shape)) * self._scale + self._lateness)
+        value = Value(tensor, math.prod(map(typical, tensor.shape)) * self.scale + self._lateness)
         self.values.append(value)
         self.views[tensor] = value, identity(len(tensor.shape))
         self._link(node, tensor, side)
@@ -172,8 +172,8 @@ class Plan:
         for value in {link.value: None for node in proposal for link in node.links}:
             settled, if_kept, if_switched = set(), dict[Any, list[int]](), dict[Any, list[int]]()
             for link in value.links:
-                now = _costs(value, link.order(link.node.state))
-                then = _costs(value, link.order(proposal[link.node])) if link.node in proposal else now
+                now = costs(value, link.order(link.node.state))
+                then = costs(value, link.order(proposal[link.node])) if link.node in proposal else now
                 for old, new in zip(now, then, strict=True):
                     if old == new:
                         settled.add(old)
@@ -204,6 +204,6 @@ def moving_axes(tensor: Tensor, order: Order) -> Order:
     return tuple(axis for axis in order if tensor.shape[axis] != 1)
 
 
-def _costs(value: Value, order: Order) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def costs(value: Value, order: Order) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     moving = moving_axes(value.tensor, order)
     return (value.weight, moving), (1, moving, permuted(value.tensor.shape, order))

@@ -71,6 +71,8 @@ class InputMaker:
         symbols = self.search.symbols
         for wish in self._wishes() if symbols else [{}] * self._wanted:
             values = self.search.near(wish, seen[0] if seen else None)
+            if seen == [values]:  # the conditions come from the rules, which may be what is wrong
+                values = wish
             if values not in seen or not symbols:
                 seen.append(values)
                 yield values

@@ -79,7 +79,7 @@ class Oracle:
 
     def _run_node(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> dict[str, Any]:
         names = [name for name in node.output if name]
-        inputs = [_described(name, value) for name, value in feeds.items()]
+        inputs = [described(name, value) for name, value in feeds.items()]
         graph = onnx.helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in names])
         alone = with_graph(self.model, graph)
         alone.proto.ir_version = min(alone.proto.ir_version, _SAFE_IR_VERSION)
@@ -141,7 +141,7 @@ def _ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, 
         raise NoAnswer(" ".join(str(error).split())) from None
 
 
-def _described(name: str, value: Any) -> onnx.ValueInfoProto:
+def described(name: str, value: Any) -> onnx.ValueInfoProto:
     if not isinstance(value, list):
         array = np.asarray(value)
         return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

@@ -6,11 +6,11 @@ from typing import NoReturn
 
 from ..errors import ExecutionError, ValidationError
 from ..execute import execute
-from ..formats.onnx_graphs import label
 from ..formats.samples import Sample
-from ..graph import Array, Graph, Op, Source, Tensor
+from ..graph import Array, Graph, Op, Source
 from ..language import OpTable
 from ..passes import CHANNELS_LAST, Lowered
+from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
 from .oracle import NoAnswer, Oracle
 from .stepwise import Divergence, Trace, divergences
@@ -33,7 +33,7 @@ class Validator:
     channels_last: list[str]
     table: OpTable
     oracle: Oracle
-    lower_again: Callable[[], Lowered]
+    lower_again: Callable[..., Lowered]  # the source, or else a model and its inputs
     result: Validation = field(default_factory=Validation)
     _ran: set[Op] = field(default_factory=set)
 
@@ -41,6 +41,8 @@ class Validator:
         for sample in samples:
             self._check(sample)
             self.result.samples += 1
+        if not self.result.samples:
+            raise ValidationError(f"there is no sample to validate on\n  {WAYS_OUT}")
         for op, original in zip(self.program.all_ops(), self.written.all_ops(), strict=False):
             if op in self._ran and any(graph.ops and graph.ops[0] not in self._ran for graph in op.subgraphs):
                 self.result.notes[f"no sample took one of the branches of {original.origin.node}"] = None
@@ -93,37 +95,15 @@ class Validator:
 
     def _blame(self, sample: Sample, problem: str, in_file: Divergence | None) -> NoReturn:
         """Checks the graph as the converters left it. If that is right, a later rule is at fault."""
-        graph, steps = self.lower_again()
-        made_by = {name: step for step in steps for name in step.node.output}
-        sources: dict[Tensor, list[Source]] = {}
-        for step in steps:
-            for name, value in zip(step.node.output, step.outputs, strict=True):
-                if isinstance(value, Tensor):
-                    sources.setdefault(value, []).append(Source(name))
-        unlimited = {name: spec.without_limits() for name, spec in self.table.items()}
         try:
-            trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
+            lines = Blame(self.lower_again, self.table).explain(self.oracle, sample.feeds, self.lower_again())
         except NoAnswer:
             raise ValidationError(problem) from None
-        found, error = divergences(graph, [sample.feeds[name] for name in graph.input_names], unlimited, sources, trace)
-        position = {name: i for i, name in enumerate(made_by)}
-        lines = [problem]
-        if found:
-            first = min(found, key=lambda divergence: position[divergence.name])
-            node, rules, _ = made_by[first.name]
-            lines += [f"the first node that diverges is {label(node)}: {first.difference}", *_named("converted", rules)]
-        elif error:
-            lines += [f"before any rewrite, the first op that fails is {error}"]
-        elif in_file and in_file.op:
+        if not lines and in_file and in_file.op:
             origin = self.written.ops[self.program.ops.index(in_file.op)].origin if self._is_as_written() else None
             lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
-            lines += [f"its node is {origin.node}", *_named("last changed", origin.rules[::-1])] if origin else []
-        raise ValidationError("\n  ".join(lines))
+            lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])] if origin else []
+        raise ValidationError("\n  ".join([problem, *lines]))
 
     def _is_as_written(self) -> bool:
         return len(self.program.ops) == len(self.written.ops)
-
-
-def _named(verb: str, rules: tuple[str, ...]) -> list[str]:
-    others = f", with {', '.join(rules[1:])}" if rules[1:] else ""
-    return [f"it was {verb} by the rule at {rules[0]}{others}"] if rules else []

@@ -1,0 +1,96 @@
+"""Finds the first ONNX node that its converter got wrong, also inside branches, loops and functions."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from ..errors import ConvkitError
+from ..formats.onnx_graphs import input_ports, label, needed_nodes, reads, subgraphs, with_graph
+from ..formats.onnx_reader import Model
+from ..graph import Array, Source, Tensor
+from ..language import OpTable
+from ..passes import Lowered
+from .oracle import NoAnswer, Oracle, described
+from .stepwise import Trace, divergences
+
+
+class Blame(NamedTuple):
+    lower: Callable[..., Lowered]  # takes a model and its inputs
+    table: OpTable
+
+    def explain(self, oracle: Oracle, feeds: Mapping[str, Array], lowered: Lowered, within: str = "") -> list[str]:
+        """The lines that name the node and its rules. There are none if every converter is right."""
+        graph, steps = lowered
+        results = {name: x for step in steps for name, x in zip(step.node.output, step.outputs, strict=True)}
+        sources: dict[Tensor, list[Source]] = {}
+        for name, value in results.items():
+            if isinstance(value, Tensor):
+                sources.setdefault(value, []).append(Source(name))
+        trace = Trace(oracle, feeds, [source.name for group in sources.values() for source in group])
+        unlimited = {name: spec.without_limits() for name, spec in self.table.items()}
+        found, error = divergences(graph, [feeds[name] for name in graph.input_names], unlimited, sources, trace)
+        if not found:
+            return [f"before any rewrite, the first op that fails is {error}"] if error else []
+        wrong = {divergence.name: divergence.difference for divergence in found}
+        step, name = next((step, name) for step in steps for name in step.node.output if name in wrong)
+        place = label(step.node) + within
+        constants = {name for name, x in results.items() if isinstance(x, Tensor) and x.is_constant}
+        for part in _parts(oracle.model, step.node, trace.values, constants):
+            with contextlib.suppress(NoAnswer, ConvkitError):  # a branch that was not taken need not run
+                inner = self.lower(part.model, input_ports(part.model, {}, {}))
+                if lines := self.explain(Oracle(part.model), part.feeds, inner, f" in {place}"):
+                    return lines
+        return [f"the first node that diverges is {place}: {wrong[name]}", *named("converted", step.rules)]
+
+
+def named(verb: str, rules: tuple[str, ...]) -> list[str]:
+    others = f", with {', '.join(rules[1:])}" if rules[1:] else ""
+    return [f"it was {verb} by the rule at {rules[0]}{others}"] if rules else []
+
+
+class _Part(NamedTuple):
+    model: Model
+    feeds: dict[str, Array]
+
+
+def _parts(model: Model, node: onnx.NodeProto, traced: Mapping[str, Any], constants: set[str]) -> Iterator[_Part]:
+    """Each graph inside a node as a model of its own, fed with what the node reads."""
+    weights = {x.name: model.array(x) for x in model.proto.graph.initializer if x.name in reads(node)}
+    outer = {name: np.asarray(x) for name, x in traced.items() if isinstance(x, np.ndarray | np.generic)} | weights
+
+    def part(graph: onnx.GraphProto, arguments: dict[str, Array]) -> _Part:
+        _, read = needed_nodes(graph.node, (), [output.name for output in graph.output])
+        captured = {name: outer[name] for name in reads(node) if name in read and name in outer}
+        fixed = {name: x for name, x in captured.items() if name in weights or name in constants}
+        feeds = {name: x for name, x in captured.items() if name not in fixed} | arguments
+        inputs = [described(name, x) for name, x in feeds.items()]
+        initializers = [*graph.initializer, *(onnx.numpy_helper.from_array(x, name) for name, x in fixed.items())]
+        outputs = [onnx.ValueInfoProto(name=output.name) for output in graph.output]
+        return _Part(
+            with_graph(model, onnx.helper.make_graph(graph.node, "part", inputs, outputs, initializers)), feeds
+        )
+
+    if any((body.domain, body.name) == (node.domain, node.op_type) for body in model.proto.functions):
+        from onnx.inliner import inline_local_functions
+
+        call = part(onnx.GraphProto(node=[node], output=[{"name": name} for name in node.output if name]), {})
+        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
+            call.model.proto = inline_local_functions(call.model.proto)
+            if list(call.model.proto.graph.node) != [node]:
+                yield call
+    for graph in subgraphs(node):
+        pairs = zip(graph.input[::-1], node.input[::-1], strict=False)
+        yield part(graph, {formal.name: _first_turn(formal, outer.get(name)) for formal, name in pairs})
+
+
+def _first_turn(formal: onnx.ValueInfoProto, given: Array | None) -> Array:
+    """A plausible argument for a body: its node's input, the first row of that, or the start of a count."""
+    tensor = formal.type.tensor_type
+    if given is None:
+        return np.array(True) if tensor.elem_type == onnx.TensorProto.BOOL else np.array(0, np.int64)
+    if tensor.HasField("shape") and given.ndim > len(tensor.shape.dim) and given.size:
+        return np.asarray(given[0])
+    return np.zeros_like(given) if given.ndim == 0 and given.dtype.kind == "i" else given
