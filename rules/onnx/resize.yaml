@@ -34,11 +34,14 @@ macros:
       - when: transform == 'tf_crop_and_resize'
         emit: SELECT_V2(several > 0, start * last + i * (end - start) * last / steps, 0.5 * (start + end) * last)
   nearest_whole(position, rounding):
+    let:
+      below: FLOOR(position)
     cases:
-      - {when: rounding == 'floor', emit: FLOOR(position)}
+      - {when: rounding == 'floor', emit: below}
       - {when: rounding == 'ceil', emit: CEIL(position)}
-      - {when: rounding == 'round_prefer_floor', emit: CEIL(position - 0.5)}
-      - {when: rounding == 'round_prefer_ceil', emit: FLOOR(position + 0.5)}
+      # Within a millionth of a half counts as a tie.
+      - {when: rounding == 'round_prefer_floor', emit: "below + like(position - below >= 0.500001, below)"}
+      - {when: rounding == 'round_prefer_ceil', emit: "below + like(position - below > 0.499999, below)"}
 
   # Blends the elements along `axis` that lie within `radius` of each position. `weigh` takes their distances.
   resampled(x, axis, positions, radius, weigh, normalise, exclude_outside):
@@ -202,6 +205,10 @@ converters:
       - {X: "f32[1, 2, 4, 6]", sizes: [1, 2, 7, 3]}
       - {X: "f32[1, 1, h=8, 1]", sizes: [1, 1, 15, 1], coordinate_transformation_mode: align_corners}  # exact ties
       - {X: "f32[1, 2, 7, 8]", sizes: [4, 4], axes: [2, 3], mode: linear, keep_aspect_ratio_policy: not_larger}
+      - {X: "f32[7]", sizes: [4], coordinate_transformation_mode: asymmetric, nearest_mode: round_prefer_ceil}
+      - {X: "f32[1, 2, h=3, 4]", roi: "const f32[0]", scales: "const f32[0]", sizes: [1, 2, 6, 6], opset: 11,
+         coordinate_transformation_mode: tf_half_pixel_for_nn}
+      - {X: "u8[1, 2, 3, 4]", scales: [1, 1, 2, 2], mode: linear}
       - {X: "f32[1, 4, 6, 2]", sizes: [1, 8, 12, 2]}
       - {X: "i32[h=5, w=4]", sizes: [3, 9], nearest_mode: ceil, coordinate_transformation_mode: half_pixel_symmetric}
       - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 2], mode: linear}
