@@ -150,7 +150,8 @@ def transpose_conv(
 
 @kernel
 def conv_3d_transpose(target: Array, filter: Array, x: Array, bias: Array | None = None, **options: Any) -> Array:
-    return transpose_conv(target, np.moveaxis(filter, 3, 0), x, bias, **{"stride": (1, 1, 1)} | options)
+    options = {"stride": (1, 1, 1)} | options
+    return transpose_conv(target, np.moveaxis(filter, 3, 0), x, bias, **options)
 
 
 @kernel
