@@ -24,6 +24,10 @@ def _empty_pool(op: Op, x: Array) -> None:
     require(fits and x.size, "XNNPACK gives an empty result the wrong shape")
 
 
+def _empty_rows(op: Op, x: Array) -> None:
+    require(0 not in x.shape[-1:], "the runtime fails on rows without elements")
+
+
 def _slice_to_zero(op: Op, x: Array, begin: Array, end: Array, strides: Array) -> None:
     if x.dtype == "float32" and (strides == 1).all() and all(tensor and tensor.is_constant for tensor in op.inputs[1:]):
         ends = [stop for axis, stop in enumerate(integers(end)) if not op.options.get("end_mask", 0) >> axis & 1]
@@ -40,5 +44,7 @@ QUIRKS: dict[str, Callable[..., None]] = {
     "BATCH_MATMUL": _empty_product,
     "MAX_POOL_2D": _empty_pool,
     "AVERAGE_POOL_2D": _empty_pool,
+    "SOFTMAX": _empty_rows,
+    "LOG_SOFTMAX": _empty_rows,
     "STRIDED_SLICE": _slice_to_zero,
 }

@@ -5,7 +5,8 @@ macros:
     let:
       first: axis % rank(x)
     emit: RESHAPE(function(RESHAPE(x, [*shape(x)[:first], prod(shape(x)[first:])])), shape(x))
-  first_peak(x): ONE_HOT(ARG_MAX(x, rank(x) - 1, output_type='i32'), shape(x)[-1], 1.0, 0.0)
+  first_peak(x): |
+    x if surely(count(x) == 0) else ONE_HOT(ARG_MAX(x, rank(x) - 1, output_type='i32'), shape(x)[-1], 1.0, 0.0)
 
 converters:
   - op: Relu
@@ -116,11 +117,11 @@ converters:
   - op: LogSoftmax
     since: 13
     emit: along(axis, LOG_SOFTMAX, input)
-    examples: [{input: "f32[2, n=3, 4]", axis: 0}, {input: "f32[3] = [1e4, 10001, -500]"}]
+    examples: [{input: "f32[2, n=3, 4]", axis: 0}, {input: "f32[3] = [1e4, 10001, -500]"}, {input: "f32[3, 0]"}]
   - op: Hardmax
     emit: along_rest(axis, first_peak, input)
     examples: [{input: "f32[n=2, 3, 4]"}]
   - op: Hardmax
     since: 13
     emit: along(axis, first_peak, input)
-    examples: [{input: "f32[2, n=3, 4]", axis: 1}, {input: "f32[3] = [1, 3, 3]"}]
+    examples: [{input: "f32[2, n=3, 4]", axis: 1}, {input: "f32[3] = [1, 3, 3]"}, {input: "f32[3, 0]"}]

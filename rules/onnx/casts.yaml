@@ -46,6 +46,9 @@ macros:
       - {when: [is_float(x), "name in ['u8', 'i8', 'u16', 'i16']"], emit: "like(tensor(x, 'i32'), plain)"}
       - when: [is_float(x), name == 'u64']  # CAST stops at 2 ** 63
         emit: like(tensor(SELECT_V2(x >= 2.0 ** 63, x - 2.0 ** 64, x), 'i64'), plain)
+      # x itself would still count as narrow, to a CastLike for one. The product is simplified away later,
+      # but it would cost a weight its small stored form.
+      - {when: [dtype(x) == dtype(plain), declared_type(x) != dtype(x), not fixed(x) or count(x) < 1024], emit: x * 1}
       - emit: plain
 
 converters:
@@ -70,10 +73,14 @@ converters:
       - {input: *spread, graph: "narrow = Cast<to=20>(input) y = Cast<to=1>(narrow)"}
       - {input: *spread, graph: "narrow = Cast<to=23>(input) y = Cast<to=1>(narrow)"}
       - {input: "i32[4] = [-9, -8, 7, 8]", graph: "narrow = Cast<to=22>(input) y = Cast<to=6>(narrow)"}
+      - {input: "i32[4] = [-1, 0, 3, 4]", graph: "narrow = Cast<to=25>(input) y = Cast<to=6>(narrow)", opset: 25}
   - op: CastLike
     ignores: round_mode
     emit: cast_to(input, index(onnx_type_names(), declared_type(target_type)), saturate)
-    examples: [{input: "f32[n=3]", target_type: "f16[1]"}, {input: "i64[3]", target_type: "const f32[0]"}]
+    examples:
+      - {input: "f32[n=3]", target_type: "f16[1]"}
+      - {input: "i64[3]", target_type: "const f32[0]"}
+      - {x: "f32[1] = [1e30]", half: "f16[1]", graph: "wide = Cast<to=1>(half) y = CastLike(x, wide)"}
   - op: BitCast
     let:
       source, target: "[declared_type(input), onnx_type_names()[to]]"

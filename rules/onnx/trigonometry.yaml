@@ -40,7 +40,7 @@ converters:
     emit: SELECT_V2(input < 0, -angle, angle)
     examples: [{input: "f32[6] = [-inf, -1e30, -1e-20, 0, 0.02, 5]"}]
   - op: Acosh
-    emit: hyperbolic_angle(input, input - 1 + SQRT((input - 1) * (input + 1)))
+    emit: hyperbolic_angle(input, input - 1 + SQRT(input - 1) * SQRT(input + 1))
     examples: [{input: "f32[5] = [1, 1.000001, 5, 1e30, inf]"}]
   - op: Atanh
     emit: onnx.Log1p(input) * 0.5 - onnx.Log1p(-input) * 0.5

@@ -70,6 +70,7 @@ traits:
     layout: fixed
   along_last_axis:
     about: Works on each row along the last axis.
+    unchanged_when: count(x) == 0  # the runtime fails on rows without elements
     operands: {x: T}
     types: [f32]
     shape: shape(x)
