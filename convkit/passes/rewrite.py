@@ -97,7 +97,7 @@ class Rewriter:
     def _visit(self, op: Op, depth: int, is_due: bool = True) -> None:
         # The builder emits equal ops once, so a rewrite may have been handed one that still waits for its turn.
         for tensor in op.inputs if self._waiting else ():
-            self._visit_waiting(tensor and self._current(tensor).producer)
+            self._visit_waiting(self._current(tensor).producer if tensor else None)
         if self._replaced and not self._replaced.keys().isdisjoint(op.inputs):
             op.inputs, is_due = [self._current(x) for x in op.inputs], True
         if depth > _DEEPEST_CASCADE:
