@@ -29,6 +29,7 @@ class Builder(Context):
         self.size_tensors = SizeTensors(self)
         self.captures: dict[Tensor, Tensor] = {}  # a tensor of the parent, and the input that stands for it here
         self.assumed: dict[object, bool] = dict(parent.assumed) if parent else {}  # conditions of enclosing branches
+        self.keeps_idle_ops = False  # those that change nothing
         self.runs_always = parent is None
         self._own: set[Tensor] = set()
         self._emitted: dict[object, list[Tensor]] = {}
@@ -37,6 +38,12 @@ class Builder(Context):
 
     def nested(self, inputs: Sequence[Tensor] = ()) -> Builder:
         return Builder(self.workspace, self, inputs)
+
+    def arm(self) -> Builder:
+        """A subgraph that runs at most once, and so reuses what this graph has computed."""
+        arm = self.nested()
+        arm._emitted = dict(self._emitted)
+        return arm
 
     def emit(self, spec: OpSpec, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The op's output, or the list of them if its entry has `shapes`."""
@@ -47,7 +54,7 @@ class Builder(Context):
         outputs = self._emitted.get(key)
         if outputs is None:
             inferred = infer(self, spec, inputs, options)
-            if inferred.is_unchanged:
+            if inferred.is_unchanged and not self.keeps_idle_ops:
                 return spec.data_inputs(inputs)[0]
             if spec.is_virtual and all(x is None or x.is_constant for x in inputs):
                 return evaluate(spec.entry["means"], op_scope(self, spec, inputs, options))

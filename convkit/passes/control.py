@@ -34,7 +34,7 @@ def branch(builder: Builder, condition: Any, then: Function, otherwise: Function
 
     arms, results, failures = {}, {}, {}
     for taken, arm in ((True, then), (False, otherwise)):
-        arms[taken] = builder.nested()
+        arms[taken] = builder.arm()
         arms[taken].assumed[key] = taken
         try:
             results[taken] = arm(arms[taken])

@@ -11,12 +11,12 @@ from ..errors import ExecutionError
 from ..graph import INTEGER_LIMITS, Array, Dim, Size, Tensor, Undecided, sizes
 from ..language.functions import bounds_of
 from .folding import can_carry_sizes, known_elements, moved_elements
+from .known_parts import DEEPEST_TRACE, KnownParts
 
 if TYPE_CHECKING:
     from .builder import Builder
 
 _REACH = 2**30  # a run-time integer read as a size is clamped to this, so that sums of two still fit 32 bits
-_DEEPEST_TRACE = 16
 
 
 class SizeTensors:
@@ -25,6 +25,7 @@ class SizeTensors:
         self._readers: dict[Size, tuple[str, Tensor, int]] = {}  # the macro, tensor and position that give a size
         self._built: dict[object, Tensor] = {}
         self._elements: dict[Tensor, Array] = {}
+        self._known_parts = KnownParts(builder)
 
     def note(self, tensor: Tensor) -> None:
         """Learns which sizes can be read from a tensor of this graph."""
@@ -41,7 +42,7 @@ class SizeTensors:
         if tensor.dtype not in INTEGER_LIMITS or not can_carry_sizes("i64", tensor.shape):
             raise Undecided(f"the values of a tensor {tensor} are known only at run time")
         if tensor not in self._elements:
-            traced = self._traced(tensor, depth) if depth < _DEEPEST_TRACE else None
+            traced = self._traced(tensor, depth) if depth < DEEPEST_TRACE else None
             self._elements[tensor] = self._symbols(tensor) if traced is None else traced
         return self._elements[tensor]
 
@@ -59,9 +60,13 @@ class SizeTensors:
     def _symbols(self, tensor: Tensor) -> Array:
         low, high = (min(max(limit, -_REACH), _REACH) for limit in bounds_of(tensor))
         name = tensor.source.name if tensor.source else "value"
-        symbols = [sizes.symbol(f"{name}[{i}]", low, high) for i in range(int(tensor.count))]
-        self._readers |= {s: ("size_in", tensor, i) for i, s in enumerate(symbols) if isinstance(s, Size)}
-        return np.array(symbols, object).reshape(tensor.shape)
+        elements = self._known_parts.of(tensor).flatten()
+        for i, element in enumerate(elements):
+            if element is None:
+                elements[i] = sizes.symbol(f"{name}[{i}]", low, high)
+                if isinstance(elements[i], Size):
+                    self._readers[elements[i]] = ("size_in", tensor, i)
+        return elements.reshape(tensor.shape)
 
     def build(self, dtype: str, elements: Array) -> Tensor:
         """A tensor of this graph that holds these sizes at run time."""

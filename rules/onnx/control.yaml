@@ -26,8 +26,10 @@ macros:
 
       growing: "loop(unfinished, lambda *run: advance(run, append), start([[]] * row_count))"
       heaps: growing[2 + carried:]
-      blanks: "[zeros([trips, *heap[0][2]], dtype(heap[0][0])) for heap in heaps]"
+      # The runtime wants room for a row even if the loop never runs.
+      blanks: "[zeros([max(trips, 1), *heap[0][2]], dtype(heap[0][0])) for heap in heaps]"
       in_range(i, *rest): i < trips
+      filled: "loop(in_range, lambda *run: advance(run, write), start(blanks))"
     cases:
       - when:
           - is_open or fixed(trips) and trips <= most
@@ -36,7 +38,7 @@ macros:
         emit: "[*unrolled[2:2 + carried], *[stacked(rows) for rows in unrolled[2 + carried:]]]"
       - name: never left early, so the rows are written in place
         when: [not is_open, "all_equal(growing[1], 1)", "not any([is_tensor(x) for h in heaps for x in h[0][2]])"]
-        emit: "loop(in_range, lambda *run: advance(run, write), start(blanks))[2:]"
+        emit: "[*filled[2:2 + carried], *[part(rows, 0, 0, trips) for rows in filled[2 + carried:]]]"
       - emit: "[*growing[2:2 + carried], *[sequence_stack(heap) for heap in heaps]]"
 
   # ONNX's Scan over the first axis of each of `sequences`.

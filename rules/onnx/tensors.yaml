@@ -42,9 +42,16 @@ macros:
     cases:
       - {when: "0 in lengths", emit: "zeros(lengths, dtype(x))"}
       - {when: "strides == [1] * rank(x)", emit: "SLICE(x, first, lengths)"}
-      - emit: STRIDED_SLICE(x, first, ends, strides)
+      - let:
+          # The runtime clamps as Python does, so constants can stay constants on an axis of open size.
+          stays(size, start, stop, step): not fixed(size) and fixed([start, stop, step]) and (step > 0 or start >= -1)
+          ranges: |
+            [[clamp(n, -far, far) for n in limit[1:3]] if stays(*limit) else [a, b]
+             for limit, a, b in zip(limits, first, ends)]
+        emit: STRIDED_SLICE(x, *zip(*ranges), strides)
   flipped(x, axis): REVERSE_V2(x, [axis % rank(x)])
   part(x, axis, start, length): |
+    zeros(replaced(shape(x), axis, 0), dtype(x)) if surely(length == 0) else
     SLICE(x, replaced([0] * rank(x), axis, start), replaced(shape(x), axis, length))
   pieces(x, axis, lengths):
     cases:
@@ -90,7 +97,7 @@ macros:
               done: work(i, *carried)
               place: joined([RESHAPE(i, [1]), tensor([0] * rank(shown(state)), 'i32')], 0)
             emit: "[i + stride, DYNAMIC_UPDATE_SLICE(collected, done[0], place), *done[1:]]"
-          blank: zeros([room, *shape(shown(state))], dtype(shown(state)))
+          blank: zeros([max(room, 1), *shape(shown(state))], dtype(shown(state)))
         emit: loop(unfinished, iteration, [tensor(0, 'i32'), blank, *now])[1:]
       row_by_row(some, stop, now):
         let:

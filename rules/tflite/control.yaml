@@ -1,6 +1,7 @@
 # Control flow and random numbers. Rules reach IF and WHILE through `branch` and `loop`.
 ops:
   IF:
+    traits: [branches]
     operands: {condition: bool, arguments: any...}
     options: {then_graph: null, else_graph: null}
     table: IfOptions
@@ -18,6 +19,8 @@ ops:
   RANDOM_STANDARD_NORMAL: {traits: [draws, random]}
 
 traits:
+  branches:
+    about: Runs only one of its graphs.
   draws:
     about: Fills a shape with float32 random numbers. With both seeds 0, every run draws others.
     operands: {target: i32}

@@ -79,6 +79,10 @@ macros:
   size_list(parts, sizes, to): |
     RESHAPE(CONCATENATION([CAST(part, to=to) if is_tensor(part) else tensor([part], to) for part in parts]), sizes)
 
+  # An op that only copies, and ops of which the runtime can size the last only by running it.
+  readable(x): BITCAST(x, to='u64') if dtype(x) == 'u64' else CAST(x, to=dtype(x))
+  sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
+
   run_branch(condition, arguments, then_graph, else_graph): |
     IF(RESHAPE(condition, []), arguments, then_graph=then_graph, else_graph=else_graph)
   run_loop(state, condition_graph, body_graph): WHILE(state, condition_graph=condition_graph, body_graph=body_graph)
