@@ -70,8 +70,25 @@ def test_nested_loops_capture_values_from_every_level():
             }>
         }>
     }"""
-    graph = converted(text, *({"x": floats(2), "n": n, "m": m} for n, m in [(3, 2), (1, 5), (2, 0)]))
-    assert kinds(graph).count("WHILE") == kinds(graph).count("DYNAMIC_UPDATE_SLICE") == 2
+    graph = converted(text, *({"x": floats(2), "n": n, "m": m} for n, m in [(3, 2), (33, 64), (2, 0)]))
+    assert "DYNAMIC_UPDATE_SLICE" in kinds(graph)
+
+
+def test_a_loop_may_swap_and_repeat_its_state():
+    text = """(float[2] x, float[2] w, int64 n) => (a, b, c, d, e) <float[2] k = {1, 2}> {
+        a, b, c, d, e = Loop(n, "", x, w, x, w, x) <body = b (int64 i, bool go, p, q, r, s, t) => (more, u, v, y, z, o) {
+            more = Identity(go) u = Identity(q) v = Identity(p) y = Add(r, s) z = Identity(y) o = Identity(k)
+        }>
+    }"""
+    converted(text, *({"x": np.float32([3, 4]), "w": floats(2), "n": n} for n in [3, 0, 1, 2]))
+
+
+def test_arms_may_give_inputs_constants_and_one_tensor_twice():
+    text = """(float[n] x, float[m] w, bool c) => (y, z, v) <float[2] k = {1, 2}> {
+        y, z, v = If(c) <then_branch = a () => (p, q, r) { p = Identity(w) q = Identity(k) r = Identity(w) },
+                         else_branch = b () => (s, t, u) { s = Neg(x) t = Identity(s) u = Identity(x) }>
+    }"""
+    converted(text, *({"x": floats(n), "w": floats(m), "c": c} for n, m in [(2, 2), (3, 0)] for c in [True, False]))
 
 
 def test_a_loop_on_a_constant_condition_is_unrolled():

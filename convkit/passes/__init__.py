@@ -7,7 +7,7 @@ from ..graph import Graph, Op
 from .builder import Builder
 from .expand import expand
 from .inference import field_of
-from .late_shapes import defer_arms, keep_outputs_readable
+from .late_shapes import guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
@@ -40,7 +40,7 @@ def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None
         rewrite(graph, workspace, "finish")
         prepare_storage(graph, workspace)
     keep_outputs_readable(model, workspace)
-    defer_arms(model, workspace)
+    guard_subgraphs(model, workspace)
 
 
 def versions(workspace: Workspace) -> Callable[[Op], int]:

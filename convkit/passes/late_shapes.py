@@ -1,6 +1,6 @@
-"""Works around how the runtime treats tensors whose shape it learns only while it runs."""
+"""Works around how the runtime treats subgraphs, and tensors whose shape it learns only while it runs."""
 
-from ..graph import Graph, Size, Tensor, sizes
+from ..graph import Graph, Op, Size, Tensor, sizes
 from ..language import OpTable
 from .builder import Builder
 from .workspace import Workspace
@@ -8,15 +8,10 @@ from .workspace import Workspace
 
 def keep_outputs_readable(graph: Graph, workspace: Workspace) -> None:
     """An empty result that was sized while its op ran has no buffer, and cannot be read. A copy of it can."""
-    builder = Builder(workspace, inputs=graph.inputs)
-    builder.keeps_idle_ops = True
     for i, output in enumerate(graph.outputs):
         if output.producer and sizes.bounds(output.count)[0] <= 0 and _is_sized_late(output, workspace.rules.ops):
             workspace.origin = output.producer.origin
-            workspace.budget.renew()
-            graph.outputs[i] = builder.call("readable", output)
-            graph.outputs[i].source = output.source
-    graph.ops += builder.ops
+            _copy_output(graph, i, workspace)
 
 
 def _is_sized_late(result: Tensor, table: OpTable) -> bool:
@@ -31,17 +26,43 @@ def _is_sized_late(result: Tensor, table: OpTable) -> bool:
     return bool(op.subgraphs) or takes_sizes or not symbols <= set(inherited)
 
 
-def defer_arms(graph: Graph, workspace: Workspace) -> None:
-    """The runtime checks the shapes in every arm, although one that is not taken may not fit them.
+def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
+    for op in model.all_ops():
+        traits = workspace.rules.ops[op.kind].traits
+        for graph in op.subgraphs:
+            workspace.origin = op.origin
+            is_body = "loops" in traits and graph is op.subgraphs[-1]
+            if is_body:
+                _separate_results(graph, workspace)
+            # The runtime checks the shapes in an arm that is not taken, and which may not fit them. It also overlooks
+            # a loop's state that grows from 0 rows to 1. It does neither past an op that is sized late.
+            grows = is_body and any(a.shape != b.shape for a, b in zip(graph.inputs, graph.outputs, strict=True))
+            open_sized = [x for x in graph.inputs if Size in map(type, x.shape)]
+            if open_sized and graph.ops and (grows or "branches" in traits):
+                graph.ops[:0] = _ops_of("sized_late", open_sized[0], workspace)
 
-    It stops at the first op that is sized late, and goes on only when that has run. So each arm starts with one.
-    """
-    for op in graph.all_ops():
-        for arm in op.subgraphs if "branches" in workspace.rules.ops[op.kind].traits else ():
-            open_sized = [x for x in arm.inputs if Size in map(type, x.shape)]
-            if open_sized and arm.ops:
-                workspace.origin, builder = op.origin, Builder(workspace, inputs=arm.inputs)
-                workspace.budget.renew()
-                builder.size_tensors.is_building = True
-                builder.call("sized_late", open_sized[0])
-                arm.ops[:0] = builder.ops
+
+def _separate_results(graph: Graph, workspace: Workspace) -> None:
+    """A body's inputs lie where its results are written, so one that changes place would be overwritten unread."""
+    for i, result in enumerate(graph.outputs):
+        if result in graph.inputs and result is not graph.inputs[i]:
+            _copy_output(graph, i, workspace)
+
+
+def _copy_output(graph: Graph, position: int, workspace: Workspace) -> None:
+    original = graph.outputs[position]
+    graph.ops += _ops_of("readable", original, workspace)
+    graph.outputs[position] = graph.ops[-1].outputs[0]
+    graph.outputs[position].source = original.source
+
+
+def _ops_of(macro: str, x: Tensor, workspace: Workspace) -> list[Op]:
+    """The ops that a macro spells, none of them folded or left out."""
+    builder = Builder(workspace)
+    builder.keeps_idle_ops = builder.size_tensors.is_building = True
+    workspace.budget.renew()
+    stand_in = Tensor(x.dtype, x.shape)
+    builder.call(macro, stand_in)
+    for op in builder.ops:
+        op.inputs = [x if operand is stand_in else operand for operand in op.inputs]
+    return builder.ops

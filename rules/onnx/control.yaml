@@ -5,31 +5,25 @@ macros:
   iterated(trips, going, step, state, row_count):
     let:
       carried: len(state)
-      # A run is [i, going, *state, *rows]. `add(rows, row, i)` collects a row.
-      start(blanks): "[tensor(0, 'i32'), going, *state, *blanks]"
-      advance(run, add):
+      start: "[tensor(0, 'i32'), going, *state, *[[]] * row_count]"
+      advance(i, going, *rest):
         let:
-          after: step(run[0], *run[2:2 + carried])
-          rows: zip(run[2 + carried:], after[1 + carried:1 + carried + row_count])
-        emit: |
-          [run[0] + 1, RESHAPE(after[0], []), *after[1:1 + carried], *[add(old, new, run[0]) for old, new in rows]]
-      append(rows, row, i): appended(rows, row)
-      write(rows, row, i): DYNAMIC_UPDATE_SLICE(rows, row[None], PAD(i[None], [[0, rank(row)]]))
+          after: step(i, *rest[:carried])
+          rows: zip(rest[carried:], after[1 + carried:1 + carried + row_count])
+        emit: "[i + 1, RESHAPE(after[0], []), *after[1:1 + carried], *[appended(old, new) for old, new in rows]]"
       unfinished(i, going, *rest): going if trips is None else going & (i < trips)
 
       # Short loops are unrolled. So are longer ones that fill a list, which then keeps its shape.
       most: 128 if any([is_list(x) for x in state]) else 16
       is_over(run): all_equal(run[1], 0) or trips is not None and surely(scalar(run[0]) >= trips)
-      unroll(run, _): run if is_over(run) or not fixed(run[1]) else advance(run, append)
+      unroll(run, _): run if is_over(run) or not fixed(run[1]) else advance(*run)
       is_open: trips is None or fixed(trips) and trips == 2 ** 31 - 1
-      unrolled: fold(unroll, start([[]] * row_count), range(most))
+      unrolled: fold(unroll, start, range(most))
 
-      growing: "loop(unfinished, lambda *run: advance(run, append), start([[]] * row_count))"
+      # This also tells the shapes of the rows, and whether the loop can end early.
+      growing: loop(unfinished, advance, start)
       heaps: growing[2 + carried:]
-      # The runtime wants room for a row even if the loop never runs.
-      blanks: "[zeros([max(trips, 1), *heap[0][2]], dtype(heap[0][0])) for heap in heaps]"
-      in_range(i, *rest): i < trips
-      filled: "loop(in_range, lambda *run: advance(run, write), start(blanks))"
+      counted(i, *now): step(i, *now)[1:1 + carried + row_count]
     cases:
       - when:
           - is_open or fixed(trips) and trips <= most
@@ -38,7 +32,7 @@ macros:
         emit: "[*unrolled[2:2 + carried], *[stacked(rows) for rows in unrolled[2 + carried:]]]"
       - name: never left early, so the rows are written in place
         when: [not is_open, "all_equal(growing[1], 1)", "not any([is_tensor(x) for h in heaps for x in h[0][2]])"]
-        emit: "[*filled[2:2 + carried], *[part(rows, 0, 0, trips) for rows in filled[2 + carried:]]]"
+        emit: collected_rows(trips, counted, state, [[heap[0][2], dtype(heap[0][0])] for heap in heaps])
       - emit: "[*growing[2:2 + carried], *[sequence_stack(heap) for heap in heaps]]"
 
   # ONNX's Scan over the first axis of each of `sequences`.
@@ -94,6 +88,7 @@ converters:
         n: 3
         x: f32[2]
       - {graph: *counted, outputs: "y, z", n: 40, x: "f32[2]"}
+      - {graph: *counted, outputs: "y, z", n: "i64[] = 70", x: "f32[2]"}
       - {graph: *counted, outputs: "y, z", n: 0, x: "f32[2]"}
       - {graph: *counted, outputs: "y, z", n: "i64[] = 4", x: "f32[2]"}
       - {graph: *counted, outputs: "y, z", n: "i64[] = 0", x: "f32[2]"}

@@ -72,11 +72,10 @@ macros:
   # The state after `step(state, i)` for each i below `times`. A state is a list of tensors.
   repeated(times, step, state):
     let:
-      unfinished(i, *now): i < times
-      iteration(i, *now): "[i + 1, *step(now, i)]"
+      one(i, *now): step(now, i)
     cases:
       - {when: [fixed(times), times <= 16], emit: "fold(step, state, [tensor(i, 'i32') for i in range(times)])"}
-      - emit: loop(unfinished, iteration, [tensor(0, 'i32'), *state])[1:]
+      - emit: collected_rows(times, one, state, [])
 
   # Runs `step(state, row, *extra)` on each row of `rows`, and gives the last state and all the states.
   # A state that is a list is carried whole, and only its first tensor is collected.
@@ -88,35 +87,42 @@ macros:
       as_state(items): items if is_list(state) else items[0]
       advance(states, i): "[*states, step(states[-1], rows[i], *extra)]"
       states: fold(advance, [state], range(length))
-      # Calls `work(i, *now)`, which gives some results and the next state, at every `stride`-th place up to `stop`.
-      collect(work, now, stop, stride, room):
+      one(i, *now):
         let:
-          unfinished(i, collected, *carried): i < stop
-          iteration(i, collected, *carried):
-            let:
-              done: work(i, *carried)
-              place: joined([RESHAPE(i, [1]), tensor([0] * rank(shown(state)), 'i32')], 0)
-            emit: "[i + stride, DYNAMIC_UPDATE_SLICE(collected, done[0], place), *done[1:]]"
-          blank: zeros([max(room, 1), *shape(shown(state))], dtype(shown(state)))
-        emit: loop(unfinished, iteration, [tensor(0, 'i32'), blank, *now])[1:]
-      row_by_row(some, stop, now):
-        let:
-          one(i, *carried):
-            let:
-              after: step(as_state(carried), GATHER(some, i), *extra)
-            emit: "[unsqueezed(shown(after), 0), *as_list(after)]"
-        emit: collect(one, now, stop, 1, shape(some)[0])
-      # The runtime copies all that a loop carries at each turn, so a long one is run in blocks by an outer loop.
-      block: 32
-      one_block(i, *now): |
-        row_by_row(GATHER(rows, MINIMUM(i + iota(block), length - 1)), MINIMUM(length - i, block), now)
-      final: |
-        row_by_row(rows, length, as_list(state)) if surely(length <= 2 * block) else
-        collect(one_block, as_list(state), length, block, ceil_div(length, block) * block)
+          after: step(as_state(now), GATHER(rows, i), *extra)
+        emit: "[*as_list(after), shown(after)]"
+      final: collected_rows(length, one, as_list(state), [[shape(shown(state)), dtype(shown(state))]])
     cases:
       - when: [fixed(length), 0 < length <= 16]
         emit: "[states[-1], stacked([shown(now) for now in states[1:]])]"
-      - emit: "[as_state(final[1:]), part(final[0], 0, 0, length)]"
+      - emit: "[as_state(final[:-1]), final[-1]]"
+
+  # A WHILE over `step(i, *state)` for each i below `length`. A step gives the next state, and then a row for each
+  # [shape, type] in `kinds`. The result is the last state, and then each kind of row, stacked.
+  collected_rows(length, step, state, kinds):
+    let:
+      carried: len(state)
+      # Runs `work` at every `stride`-th place up to `stop`, and writes the rows that it gives at that place.
+      fill(work, now, stop, stride, room):
+        let:
+          unfinished(i, *rest): i < stop
+          iteration(i, *rest):
+            let:
+              done: work(i, *rest[:carried])
+              write(all, some): DYNAMIC_UPDATE_SLICE(all, some, PAD(i[None], [[0, rank(all) - 1]]))
+            emit: "[i + stride, *done[:carried], *[write(*pair) for pair in zip(rest[carried:], done[carried:])]]"
+          # The runtime wants room for one turn even if there is none.
+          blanks: "[zeros([max(room, stride), *sizes], type) for sizes, type in kinds]"
+        emit: loop(unfinished, iteration, [tensor(0, 'i32'), *now, *blanks])[1:]
+      lifted(done): "[*done[:carried], *[unsqueezed(row, 0) for row in done[carried:]]]"
+      one_row(i, *now): lifted(step(i, *now))
+      # The runtime copies all that a loop changes at each turn, so a long one is run in blocks by an outer loop.
+      block: 32
+      one_block(i, *now): "fill(lambda j, *rest: one_row(i + j, *rest), now, MINIMUM(length - i, block), 1, block)"
+      final: |
+        fill(one_row, state, length, 1, length) if not kinds or surely(length <= 2 * block) else
+        fill(one_block, state, length, block, ceil_div(length, block) * block)
+    emit: "[*final[:carried], *[part(rows, 0, 0, length) for rows in final[carried:]]]"
 
   # What ONNX's number for a type is computed in. Every kind of float is f32.
   onnx_type(number): |

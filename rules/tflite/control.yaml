@@ -9,6 +9,7 @@ ops:
     shapes: joined_shapes(results(then_graph), results(else_graph))
     dtype: "[dtype(x) for x in results(then_graph)]"
   WHILE:
+    traits: [loops]
     operands: {state: any...}
     options: {condition_graph: null, body_graph: null}
     table: WhileOptions
@@ -21,6 +22,8 @@ ops:
 traits:
   branches:
     about: Runs only one of its graphs.
+  loops:
+    about: Runs its last graph again and again on that graph's own results.
   draws:
     about: Fills a shape with float32 random numbers. With both seeds 0, every run draws others.
     operands: {target: i32}
