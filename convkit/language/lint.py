@@ -127,6 +127,7 @@ class Linter:
                 self._report(name, f"the quantization of `{name}` needs `types`")
             self._among(form.get("types", []), NUMPY_TYPES, "type")
             self._among([*form.get("narrow", []), *form.get("hybrid", {})], spec.operands, "operand")
+            self._among(as_list(form.get("transposed_by")), spec.options, "option")
             for key in ("scale", "bias"):
                 if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
                     self._report(name, f"`{key}` needs one entry for each of `types`")

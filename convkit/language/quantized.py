@@ -33,7 +33,7 @@ def objections(spec: OpSpec, op: Op) -> Iterator[str]:
     activations = [tensor for name, tensor in data if name not in roles]
     dtype = (activations or op.outputs)[0].dtype
     if dtype == "f32" and "hybrid" in form:
-        yield from _hybrid(spec, form, apart, activations + op.outputs)
+        yield from _hybrid(spec, op, apart, activations + op.outputs)
         return
     if dtype not in form["types"]:
         yield f"has no kernel for quantized {dtype}"
@@ -97,9 +97,9 @@ def _widths(form: dict[str, Any], dtype: str) -> list[int]:
     return [8, 4] if dtype in form.get("int4", ()) else [8]
 
 
-def _symmetric(spec: OpSpec, name: str, tensor: Tensor) -> Iterator[str]:
+def _symmetric(spec: OpSpec, name: str, tensor: Tensor, transposed: bool = False) -> Iterator[str]:
     scale, zero_point, axis, _ = _parameters(tensor)
-    wanted = spec.entry["facts"].get("out_axis", -1) % len(tensor.shape)
+    wanted = spec.entry["facts"].get("out_axis", -2 if transposed else -1) % len(tensor.shape)
     if zero_point.any():
         yield f"needs a zero point of 0 for {name}"
     if scale.size > 1 and axis % len(tensor.shape) != wanted:
@@ -112,19 +112,24 @@ def _weights(spec: OpSpec, form: dict[str, Any], name: str, tensor: Tensor, dtyp
     yield from _codes(tensor, _widths(form, dtype), per_channel="bias" in form)
     if "bias" in form:
         yield from _symmetric(spec, name, tensor)
+    elif dtype == "i16" and name in form.get("hybrid", ()) and _pair(tensor)[1]:
+        yield f"needs a zero point of 0 for {name}"
 
 
-def _hybrid(spec: OpSpec, form: dict[str, Any], apart: dict[str, Tensor], floats: list[Tensor]) -> Iterator[str]:
+def _hybrid(spec: OpSpec, op: Op, apart: dict[str, Tensor], floats: list[Tensor]) -> Iterator[str]:
+    form = spec.entry["quantized"]
     ((name, widths),) = form["hybrid"].items()
     weights = apart.pop(name)
     if weights.dtype != "i8" or any(tensor.dtype != "f32" for tensor in (*floats, *apart.values())):
         yield f"needs {name} as i8 and all else as f32 in its hybrid form"
     yield from _codes(weights, widths, per_channel=True)
-    yield from _symmetric(spec, name, weights)
+    yield from _symmetric(spec, name, weights, bool(op.options.get(form.get("transposed_by"))))
     scale, _, _, bits = _parameters(weights)
     cases = ("always", "grouped") if floats[0].shape[-1] != weights.shape[-1] else ("always",)
     if form.get("hybrid_per_channel") in cases and scale.size != floats[-1].shape[-1]:
         yield f"needs a scale for each channel of {name} in its hybrid form"
+    if len(floats[-1].shape) > form.get("hybrid_max_rank", math.inf):
+        yield f"takes at most {form['hybrid_max_rank']} axes in its hybrid form"
     if form.get("even_int4_rows") and bits == 4 and math.prod(weights.shape[1:]) % 2:
         yield f"needs rows of even length in a {name} of 4 bits"
 

@@ -1,4 +1,5 @@
 # What each op does on quantized tensors. An op that is not listed here takes none.
+# DIV is left out because its kernel overflows a shift on small quotients, and then gives garbage.
 quantization:
   QUANTIZE:
     types: [i8, u8, i16]
@@ -54,6 +55,8 @@ quantization:
   BATCH_MATMUL:
     types: [i8, i16]
     hybrid: {y: [8]}
+    hybrid_max_rank: 3
+    transposed_by: adj_y
     version: 4 if is_float(x) else by_type(T, i8=2, i16=3)
   EMBEDDING_LOOKUP:
     types: []
@@ -61,13 +64,15 @@ quantization:
     even_int4_rows: true
     version: 4 if per_channel(table) or code_bits(table) == 4 else 3
 
-  ADD: {types: [i8, i16], gain_below: {i8: 524288, i16: 16384}, version: "by_type(T, i8=2, i16=3)"}
+  ADD:  # the optimized int8 kernel wraps a result that is beyond int16 before it clamps it
+    types: [i8, i16]
+    gain_below: {i8: 64, i16: 16384}
+    version: by_type(T, i8=2, i16=3)
   SUB:
     types: [i8, i16]
     gain_below: {i8: 524288, i16: 16384}
     version: 5 if T == 'i16' else 3 if rank(result) > 4 else 2
   MUL: {types: [i8, i16], version: "by_type(T, i8=3, i16=4)"}
-  DIV: {types: [i8, i16], version: 2}
   SQUARED_DIFFERENCE: {types: [i8], version: 2}
   MAXIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
   MINIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}

@@ -10,7 +10,7 @@ from ...graph import Array
 from .. import reductions
 from ..registry import require
 from .codes import INTEGER_KERNELS, Codes, Grid, integer_kernel
-from .fixed_point import Multiplier, bit_length, halved, reciprocal, times, wrapped
+from .fixed_point import Multiplier, wrapped
 
 
 def _on_one_scale(x: Codes, y: Codes, headroom: int) -> tuple[float, list[Array]]:
@@ -39,22 +39,14 @@ def squared_difference(out: Grid, x: Codes, y: Codes) -> Array:
 @integer_kernel
 def mul(out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:
     rescale = Multiplier.of(x.scale * y.scale / out.scale)
-    factors = x.steps(np.int16), y.steps(np.int16)
-    return out.fill(lambda a, b: rescale(np.multiply(a, b, dtype=np.int64)), *factors, activation=activation)
 
+    def steps(a: Array, b: Array) -> Any:
+        product = rescale(np.multiply(a, b, dtype=np.int64))
+        fits = out.is_wide or np.abs(product).max(initial=0) < 2**15
+        require(fits, "the optimized kernel wraps a product so far beyond the range of the result")
+        return product
 
-@integer_kernel
-def div(out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:
-    require((y.data != y.zero).all(), "division by zero")
-    rescale = Multiplier.of(np.float32(x.scale) / (np.float32(y.scale) * np.float32(out.scale)))
-
-    def steps(above: Array, below: Array) -> Any:
-        above, below = above * np.sign(below), np.abs(below)
-        length, headroom = bit_length(below), 31 - bit_length(np.where(above < 0, ~above, above))
-        unscaled = times(above << headroom, reciprocal(below << 32 - length))
-        return halved(times(unscaled, rescale.fraction), length - 1 + headroom - rescale.exponent)
-
-    return out.fill(steps, x.steps(), y.steps(), activation=activation)
+    return out.fill(steps, x.steps(np.int16), y.steps(np.int16), activation=activation)
 
 
 @integer_kernel

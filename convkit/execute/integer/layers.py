@@ -92,6 +92,8 @@ def fully_connected(
         rows = coarsened(x.reshape(-1, filter.data.shape[1]), 1).reshape(x.shape)
         return layers.fully_connected(rows, filter.real(), bias, activation=activation, **options)
     sums = _exact_sums(partial(layers.fully_connected, **options), x, filter, 1)
+    fits = bias is not None or np.abs(sums).max(initial=0) < 2**31
+    require(fits, "without a 64-bit bias, the sums of the optimized kernel overflow")
     return _layer(out, sums, x.scale * filter.scale, bias, activation, lambda gain: lambda total: rounded(total * gain))
 
 
