@@ -107,6 +107,9 @@ class Draw:
                     return [self.x(*IMAGE, dtype="f32")], {"to": self.dtype}
                 return [x], {"to": to[self.turn // 2 % len(to)]}
             case "DEQUANTIZE":
+                if self.turn > 5 and self.dtype != "i16":
+                    x.quantization = Quantization(np.linspace(0.1, 1, 6), np.arange(6) * 20, 2)
+                    return [x], {}
                 return [self.weights((5, 3, 7), 1) if self.dtype == "i8" and self.turn > 1 else x], {}
             case "CONV_2D":
                 depth = pick(8, 4)

@@ -14,13 +14,13 @@ from litert import run_litert
 from convkit.errors import ExecutionError
 from convkit.execute import KERNELS, control, execute, run_op
 from convkit.formats.tflite_writer import write_tflite
-from convkit.graph import NUMPY_TYPES, TYPE_NAMES, Graph, Op, Origin, Quantization, Tensor
+from convkit.graph import NUMPY_TYPES, TYPE_NAMES, Graph, Op, Origin, Tensor
 from convkit.graph.sizes import symbol
 from convkit.language import load_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-TABLE = load_rules().ops
+TABLE = {kind: spec for kind, spec in load_rules().ops.items() if not spec.is_virtual}
 BOTH, REFERENCE, XNNPACK = ("reference", "xnnpack"), ("reference",), ("xnnpack",)
 INF, NAN = math.inf, math.nan
 CLAMPS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -32,14 +32,13 @@ class Case(NamedTuple):
     operands: list
     options: dict
     judges: tuple
-    quantization: Quantization | None
 
 
-def case(kind, *operands, judges=BOTH, quantization=None, **options):
+def case(kind, *operands, judges=BOTH, **options):
     """Lists and numbers among the operands become int32."""
     arrays = [x if x is None else np.asarray(x, getattr(x, "dtype", np.int32)) for x in operands]
     arrays += [None] * (len(TABLE[kind].operands) - len(arrays) if not TABLE[kind].variadic else 0)
-    return Case(kind, arrays, TABLE[kind].options | options, judges, quantization)
+    return Case(kind, arrays, TABLE[kind].options | options, judges)
 
 
 def of(dtype, values):
@@ -85,10 +84,6 @@ def typed_cases(kind, dtype, rank):
         if kind == "CAST":
             return [((abs(x) if to[0] == "u" else x,), {"to": to}) for to in types]
         return [((some(dtype, 3, *[parts[to]] * (parts[to] > 1)),), {"to": to}) for to in types]
-    if kind == "DEQUANTIZE" and dtype != "f16":
-        axes = [(1, 0), (4, last)] if rank else [(1, 0)]
-        pairs = [Quantization(some("f32", n, low=0.1, high=1), some("i64", n, low=0), axis) for n, axis in axes]
-        return [((x,), {"quantization": pair}) for pair in pairs]
     if "unary" in spec.traits:
         x = abs(x) if kind in ("SQRT", "RSQRT", "LOG") else x
         options = {"LEAKY_RELU": [{"alpha": 0.1}, {"alpha": -2.5}], "GELU": [{}, {"approximate": True}]}
@@ -373,7 +368,6 @@ def op_of(case, results=(), constants=False):
     kinds = [spec.operands[name] for name in spec.operand_names(len(case.operands))]
     tensors = [None if array is None else like(array) for array in case.operands]
     data = kinds.index("T") if "T" in kinds else 0
-    tensors[data].quantization = case.quantization
     for index, (kind, tensor) in enumerate(zip(kinds, tensors, strict=True)):
         if kind == "state":
             tensor.is_variable = True

@@ -69,6 +69,6 @@ def sum_(out: Grid, x: Codes, axes: Array, *, keep_dims: bool = False) -> Array:
 def mean(out: Grid, x: Codes, axes: Array, *, keep_dims: bool = False) -> Array:
     total = _total(x, axes, keep_dims)
     count = max(x.data.size // max(total.size, 1), 1)
-    fraction, exponent = Multiplier.of(x.scale / out.scale)
-    shift = min(int(math.log2(count)), 32, 31 + exponent)
-    return out.fill(Multiplier((fraction << shift) // count, exponent - shift), total)
+    gain = Multiplier.of(x.scale / out.scale)
+    shift = min(int(math.log2(count)), 32, 31 + gain.exponent)
+    return out.fill(Multiplier((gain.fraction << shift) // count, gain.exponent - shift), total)

@@ -1,7 +1,8 @@
 """The runtime's 32-bit fixed-point arithmetic, on int64 arrays. Qn is a number with n fraction bits."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,8 @@ def bit_length(x: Any) -> Any:
     return np.frexp(x)[1].astype(np.int64)
 
 
-class Multiplier(NamedTuple):
+@dataclass
+class Multiplier:
     """A real factor, or an array of them, as a Q31 fraction times a power of two."""
 
     fraction: Any

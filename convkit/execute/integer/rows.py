@@ -83,7 +83,7 @@ def log_softmax(out: Grid, x: Codes) -> Array:
 @integer_kernel
 def l2_normalization(out: Grid, x: Codes) -> Array:
     def steps(rows: Array) -> Any:
-        fraction, exponent = inverse_root(np.square(rows).sum(-1, keepdims=True))
-        return Multiplier(fraction, exponent + 7)(rows)
+        root = inverse_root(np.square(rows).sum(-1, keepdims=True))
+        return Multiplier(root.fraction, root.exponent + 7)(rows)
 
     return out.fill(steps, x.steps())

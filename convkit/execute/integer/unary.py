@@ -167,7 +167,7 @@ def logistic(out: Grid, x: Codes) -> Array:
 
 @integer_kernel
 @_by_table
-def tanh(out: Grid, x: Codes) -> Array:
+def tanh(out: Grid, x: Codes) -> Any:
     if not x.is_wide:
         return tabulated(c_function("tanhf"), out, x)
     is_negative, value = _sigmoid(x, 8, 65535 << 8)
