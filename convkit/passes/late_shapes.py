@@ -18,8 +18,6 @@ def _is_sized_late(result: Tensor, table: OpTable) -> bool:
     op = result.producer
     assert op is not None
     spec, symbols = table[op.kind], set(sizes.symbols_in(result.shape))
-    if "cheap" in spec.traits or result.sizes is not None:
-        return False
     operands = [(spec.operands[n], x) for n, x in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True) if x]
     inherited = sizes.symbols_in(size for _, x in operands for size in x.shape)
     takes_sizes = any(not x.is_constant and (kind == "i32" or x.sizes is not None) for kind, x in operands)

@@ -145,7 +145,8 @@ converters:
       is_even: split is None or rank(split) == 0
       each: 1 if split is None else max(scalar(split), 1)
       total: ceil_div(size, each) if is_even else count(split)
-      drops_axis: split is None and not keepdims
+      # The schema ignores keepdims beside a split. PyTorch writes unbind with both, and ONNX Runtime obliges.
+      drops_axis: not keepdims and is_even and surely(each == 1)
     cases:
       - when: [fixed(total), total <= 256]
         let:
@@ -164,6 +165,7 @@ converters:
     examples:
       - {graph: "s = SplitToSequence<axis=-1, keepdims=0>(x) y = SequenceAt(s, i)", x: "f32[2, 3]", i: 2}
       - {graph: "s = SplitToSequence<axis=-1, keepdims=0>(x) y = SequenceAt(s, i)", x: "f32[2, n=3]", i: -1}
+      - {graph: "s = SplitToSequence<keepdims=0>(x, k) y = SequenceAt(s, i)", x: "f32[n=2, 3]", k: 1, i: 0}
       - {graph: &split "s = SplitToSequence<axis=1>(x, k) y = SequenceAt(s, i)", x: "f32[2, n=7]", k: 3, i: -1}
       - {graph: *split, x: "f32[2, 7]", k: "i64[m=3] = [2, 4, 1]", i: 1}
 
