@@ -98,7 +98,7 @@ def test_control_flow_runs_and_comes_back(read):
     assert len(set(names)) == len(names) and content.count(WEIGHTS.tobytes()) == 1
 
 
-@pytest.mark.parametrize("spec", TABLE.values(), ids=TABLE)
+@pytest.mark.parametrize("spec", [spec for spec in TABLE.values() if not spec.is_virtual], ids=lambda spec: spec.name)
 def test_every_op_keeps_its_options(spec, read):
     required = {"to": "i16", "window": [2, 3], "squeeze_dims": [0, 2], "by": [0.5, 2.0]}
     others = {"VALID": "SAME", "NONE": "RELU6", "REFLECT": "SYMMETRIC", "i64": "i32", "i32": "i64"}
