@@ -1,7 +1,8 @@
 """Runs graphs on numpy, with the results and the refusals of the real runtime."""
 
 from . import control, elementwise, indexing, layers, movement, reductions  # noqa: F401  (they fill KERNELS)
+from .layers import linear_view
 from .registry import KERNELS
 from .run import Watch, execute, run_op
 
-__all__ = ["KERNELS", "Watch", "execute", "run_op"]
+__all__ = ["KERNELS", "Watch", "execute", "linear_view", "run_op"]

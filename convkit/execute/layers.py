@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..graph import Array
+from ..graph import Array, Op
 from .elementwise import activate
 from .movement import padded
 from .registry import blocks, extremes, integers, kernel, require
@@ -255,3 +255,23 @@ def bidirectional_sequence_rnn(
         for order, (weights, recurrence, bias, state) in ((1, forward), (-1, backward))
     ]
     return [sequence if time_major else sequence.swapaxes(0, 1) for sequence in sequences]
+
+
+def linear_view(op: Op, x: Array, most_rows: int) -> Array | None:
+    """Some of the vectors that a weighted op multiplies its filter with, as [groups, rows, depth].
+
+    The filter, with its output axis first, flattens to [groups, outputs / groups, depth]. None for other ops.
+    """
+    shape = [int(size) for size in op.inputs[1].shape] if op.inputs[1] else []
+    if op.kind == "FULLY_CONNECTED":
+        windows, window, inputs = x.reshape(-1, shape[1]), [], shape[1]
+    elif op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        window, inputs = shape[1:3], shape[3] if op.kind == "CONV_2D" else 1
+        windows = _windows(x, window, op.options["stride"], op.options["dilation"], op.options["padding"])
+    else:
+        return None
+    positions = windows.shape[: windows.ndim - len(window) - 1]
+    count = math.prod(positions)
+    picked = np.random.default_rng(count).permutation(count)[:most_rows]
+    rows = windows[np.unravel_index(picked, positions)].reshape(len(picked), math.prod(window), -1, inputs)
+    return rows.transpose(2, 0, 1, 3).reshape(-1, len(picked), math.prod(window) * inputs)
