@@ -15,7 +15,7 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = "graph errors language execute formats passes quantize source validate api examples __init__ cli __main__"
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
-OPS -= {"Size", "Optional"}  # also a class of ours, and a kind of parameter in a schema
+OPS -= {"Optional"}  # also a kind of parameter in a schema
 
 
 def nodes(file):
@@ -26,6 +26,8 @@ def nodes(file):
 def test_no_op_is_named(file):
     tree = nodes(file)
     prose = {node.value for node in tree if isinstance(node, ast.Expr)}
+    exports = [node for node in tree if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"]
+    prose |= {name for node in exports for name in node.value.elts}
     texts = [n.value for n in tree if isinstance(n, ast.Constant) and isinstance(n.value, str) and n not in prose]
     named = {text.removeprefix("onnx.") for text in texts}
     named |= {word for text in texts for word in re.findall(r"\b[A-Z][A-Z0-9_]+\b", text)}

@@ -52,7 +52,8 @@ BODY = "a = Sigmoid(x) [culprit] b = Tanh(a) z = Neg(b)"
             id="loop",
         ),
         pytest.param(
-            f'(float[8] v) => (y) {{ y = acme.F(v) }} <domain: "acme", opset_import: ["": 20]> F (x) => (z) {{ {BODY} }}',
+            '(float[8] v) => (y) { y = acme.F(v) } <domain: "acme", opset_import: ["": 20]>'
+            f' F (x) => (z) {{ {BODY} }}',
             id="function",
         ),
     ],
