@@ -306,3 +306,39 @@ def test_the_cache_follows_changes_and_survives_damage(tmp_path, monkeypatch):
     assert [loaded(2), loaded(2)] == [(2, 3), (2, 3)]
     monkeypatch.setenv("XDG_CACHE_HOME", str(file))  # nothing can be written below a file
     assert [loaded(2), loaded(2)] == [(2, 4), (2, 5)]
+
+
+def test_an_earlier_pack_does_not_hide_a_dropped_attribute(tmp_path):
+    rules = pack(tmp_path, "converters: [{op: LeakyRelu, emit: RELU(X)}]")
+    with pytest.raises(UnsupportedError, match="never reads `alpha`"):
+        convert(model("(float[3] x) => (y) { y = LeakyRelu<alpha=0.3>(x) }"), rules=rules)
+
+
+def test_a_rule_that_fails_on_a_node_is_named(tmp_path):
+    with pytest.raises(UnsupportedError, match=r"must be equal \(.*mine.yaml:2\)"):
+        convert(RELU, rules=pack(tmp_path, "converters: [{op: Relu, emit: 'RESHAPE(X, [3])'}]"))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("converters:", "must be a list"),
+        ("converters: [Relu]", "an item of `converters` must be a mapping"),
+        ("converters: [{op: QuickGelu, emit: X}]", "did you mean `com.microsoft.QuickGelu`"),
+        ("converters: [{op: Relu, cases: [{emit: X}, {emit: X}]}]", "never reached"),
+        ("operators: {'+': {emit: onnx.Ad}}", "did you mean `onnx.Add`"),
+        ("rewrites: [{name: a, match: 'RELU(x[0])', emit: x}]", "cannot be part of a pattern"),
+        ("rewrites: [{name: a, match: x, emit: x}]", "must start with an op"),
+        ("---", "one document"),
+    ],
+)
+def test_one_mistake_gives_one_message(tmp_path, text, words):
+    _, line = mistakes(pack(tmp_path, text)).splitlines()
+    assert "mine.yaml:2: " in line
+    assert words in line
+
+
+@pytest.mark.parametrize("example", ["{}", "{X: 'f32[2'}", "{X: 'f32[2]', alpha: abc}", "{graph: 3}"])
+def test_a_bad_example_is_reported(tmp_path, example):
+    rules = pack(tmp_path, f"converters: [{{op: LeakyRelu, emit: X * alpha, examples: [{example}]}}]")
+    assert "mine.yaml:2: example 1" in check_rules(load_rules([rules]))[0][0]

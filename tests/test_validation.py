@@ -53,7 +53,7 @@ BODY = "a = Sigmoid(x) [culprit] b = Tanh(a) z = Neg(b)"
         ),
         pytest.param(
             '(float[8] v) => (y) { y = acme.F(v) } <domain: "acme", opset_import: ["": 20]>'
-            f' F (x) => (z) {{ {BODY} }}',
+            f" F (x) => (z) {{ {BODY} }}",
             id="function",
         ),
     ],

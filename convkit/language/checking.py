@@ -56,13 +56,14 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) 
     for error in list(validator.iter_errors(document)):
         owners = [document]
         for step in error.absolute_path:
-            owners.append(owners[-1][step])
+            keys = [key for key in owners[-1] if key == step and isinstance(step, str)]
+            owners += [*keys, owners[-1][step]]  # a number or a null has no line, but its key has
         line = next((owner.line for owner in reversed(owners) if hasattr(owner, "line")), 1)
         if error.validator == "additionalProperties":
             allowed = error.schema["properties"]
             for key in [key for key in error.instance if key not in allowed]:
                 problems.append(Problem(file, key.line, f"unknown key `{key}`{nearest(key, allowed)}"))
-        else:
+        elif error.validator != "oneOf" or isinstance(error.instance, dict):
             problems.append(Problem(file, line, _explain(error)))
             broken.add(tuple(error.absolute_path)[:2])
     if any(len(path) < 2 for path in broken):
@@ -74,6 +75,8 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) 
 
 def _explain(error: Any) -> str:
     key = next((f"`{step}`" for step in reversed(error.absolute_path) if isinstance(step, str)), "the file")
+    if error.absolute_path and isinstance(error.absolute_path[-1], int):
+        key = f"an item of {key}"
     if error.validator == "oneOf":
         return "a body needs either `emit` or `cases`"
     if error.validator == "enum":

@@ -19,6 +19,10 @@ SCALARS = (int, float, Size)
 _SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
 
 
+class _Dropped(Refusal):
+    """A case took the node and would lose part of it. An earlier pack must not hide that from its author."""
+
+
 class Choice(NamedTuple):
     converter: Converter
     case: Body
@@ -26,6 +30,13 @@ class Choice(NamedTuple):
 
     def outputs(self, wanted: Sequence[bool]) -> list[Any]:
         """The value of each wanted output. The others are None, and cost nothing if `emit` names them."""
+        try:
+            return self._emitted(wanted)
+        except Refusal as refusal:
+            refusal.args = (f"{refusal} ({self.case.at})",)
+            raise
+
+    def _emitted(self, wanted: Sequence[bool]) -> list[Any]:
         emit, formals = self.case.entry["emit"], self.converter.newest.outputs
         names = [formals[min(i, len(formals) - 1)].name for i in range(len(wanted))]
         if isinstance(emit, dict):
@@ -36,7 +47,7 @@ class Choice(NamedTuple):
             given = [*(value if is_several else [value]), *[None] * len(wanted)][: len(wanted)]
         for name, is_wanted, value in zip(names, wanted, given, strict=True):
             if is_wanted and value is None and len(formals) > 1:
-                raise Refusal(f"{self.case.at} does not emit the output `{name}`")
+                raise Refusal(f"its rule does not emit the output `{name}`")
         return given
 
 
@@ -99,7 +110,7 @@ class Converter:
         if unread := [name for name in given if name not in chosen[0].mentioned]:
             listed = ", ".join(f"`{name}`" for name in unread)
             unread_note = f"{chosen[0].at} never reads {listed}: handle it, or list it under `ignores`"
-            raise Refusal("; ".join(filter(None, [describe_failures(failed), unread_note])))
+            raise _Dropped("; ".join(filter(None, [describe_failures(failed), unread_note])))
         return Choice(self, *chosen)
 
     def _bind_inputs(self, version: Signature, inputs: Sequence[Any]) -> dict[str, Any]:
@@ -143,7 +154,7 @@ def choose(
         try:
             return converter.choose(context, opset, inputs, attributes, output_count)
         except Refusal as refusal:
-            if len(converters) == 1:
+            if len(converters) == 1 or isinstance(refusal, _Dropped):
                 raise
             reasons.append(str(refusal))
     raise Refusal("; ".join(reasons))

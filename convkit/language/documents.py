@@ -102,7 +102,11 @@ def read_document(path: Path, file: str, problems: list[Problem]) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "quote an expression that has `: `, starts with `[`, `*` or a quote, or stands in brackets"
-        problems.append(Problem(file, line, f"this is not valid YAML: {error.problem} ({hint})"))
+        is_second_document = "single document" in (error.context or "")
+        cause = (
+            "a rule file holds one document; remove this `---`" if is_second_document else f"{error.problem} ({hint})"
+        )
+        problems.append(Problem(file, line, f"this is not valid YAML: {cause}"))
     except yaml.YAMLError as error:
         problems.append(Problem(file, 1, f"this is not UTF-8 text: {' '.join(str(error).split())}"))
     except RecursionError:

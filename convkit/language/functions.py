@@ -238,7 +238,7 @@ def prod(context: Context, items: Any) -> Any:
 
 @function
 def index(context: Context, items: Any, item: Any) -> int:
-    return operators.walked(context.budget, items_of(context, items)).index(item)
+    return int(operators.walked(context.budget, items_of(context, items)).index(item))
 
 
 @function

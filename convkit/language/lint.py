@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ..errors import nearest
@@ -63,6 +64,12 @@ class Linter:
                 self._op(name, entry)
             for name, entry in document.get("quantization", {}).items():
                 self._quantization(name, entry)
+            for operator in document.get("operators", {}).values():
+                self._among(as_list(operator.get("emit")), self.callables, "macro or op")
+                self._among(as_list(operator.get("match")), self.rules.ops, "op")
+            for target in document.get("targets", {}).values():
+                for narrow, wider in target.get("widen", {}).items():
+                    self._among([narrow, *wider], NUMPY_TYPES, "type")
         return self.found
 
     def _report(self, where: Any, message: str, lines_down: int = 0) -> None:
@@ -76,8 +83,12 @@ class Linter:
     def _converter(self, converter: Converter) -> None:
         entry = converter.entry
         if not converter.versions:
-            hint = nearest(entry["op"], signatures.known_ops()) or "; a private op declares its `inputs` and `outputs`"
-            self._report(entry["op"], f"unknown op `{entry['op']}`{hint}")
+            op, known = entry["op"], signatures.known_ops()
+            namesakes = [other for other in known if other.rpartition(".")[2] == op.rpartition(".")[2]]
+            hint = f"; did you mean `{namesakes[0]}`?" if namesakes else nearest(op, known)
+            if op in known:
+                hint = f" in the opsets from {converter.since} to {converter.until}"
+            self._report(op, f"unknown op `{op}`{hint or '; a private op declares its `inputs` and `outputs`'}")
             return
         self._body(entry, set(converter.defaults), [output.name for output in converter.newest.outputs])
 
@@ -88,6 +99,7 @@ class Linter:
                 names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
                 called = {syntax.dotted_name(node.func) or "" for node in ast.walk(tree) if isinstance(node, ast.Call)}
                 self.line = pattern.line
+                self._pattern(tree, pattern, is_root=True)
                 self._among(called, [*self.rules.ops, *self.rules.traits], "op or trait")
                 for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
                     if (name := syntax.dotted_name(call.func)) in self.rules.ops:
@@ -96,6 +108,28 @@ class Linter:
                 bound.append(names - set(self.rules.ops) | facts)
         if bound:
             self._body(entry, set.union(*bound) | {"result"})
+
+    def _pattern(self, node: ast.expr, where: Any, is_root: bool = False) -> None:
+        """Reports what could never match, which would leave a rewrite idle without a word."""
+        is_leaf = isinstance(node.value if isinstance(node, ast.Starred) else node, ast.Name)
+        if is_leaf or not any(isinstance(inner, ast.Name) for inner in ast.walk(node)):
+            if is_root:
+                self._report(where, "a pattern must start with an op")
+            return
+        match node:
+            case ast.BoolOp(op=ast.Or(), values=parts):
+                pass
+            case ast.Call():
+                parts = [*node.args, *(keyword.value for keyword in node.keywords)]
+            case ast.UnaryOp(op=ast.USub()):
+                parts = [node.operand]
+            case ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right]):
+                parts = [left, right]
+            case _:
+                parts = []
+                self._report(where, f"`{ast.unparse(node)}` cannot be part of a pattern; bind a name, and use `when`")
+        for part in parts:
+            self._pattern(part, where, is_root and isinstance(node, ast.BoolOp))
 
     def _op(self, name: Any, own: dict[str, Any]) -> None:
         spec, self.line = self.rules.ops[name], name.line
@@ -155,6 +189,9 @@ class Linter:
         emitted = emit.values() if isinstance(emit, dict) else [emit]
         for value in [*as_list(entry.get("when")), *as_list(entry.get("requires")), *emitted]:
             self._expression(value, names)
+        for earlier, case in pairwise(entry.get("cases", [])):
+            if not {"when", "cases"} & set(earlier):
+                self._report(case, "this case is never reached: the one before it has no `when`")
         for case in entry.get("cases", []):
             self._body(case, names, outputs)
 

@@ -64,7 +64,7 @@ class Scope:
         self, context: Context, names: dict[str, Any], parent: Scope | None = None, definer: object = None
     ) -> None:
         self.context, self.parent, self.definer = context, parent, definer
-        self.names = parent.names | names if parent else names
+        self.names: dict[str, Any] = parent.names | names if parent else names
 
     def value(self, name: str) -> Any:
         if name not in self.names:

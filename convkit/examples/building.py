@@ -1,26 +1,19 @@
-"""Turns the examples in rules into small models, and checks each rule on them."""
+"""Turns the examples in rules into arrays and small models."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from . import passes
-from .api import Conversion, convert
-from .errors import ConvkitError, RuleError, UsageError, nearest
-from .execute import execute
-from .graph import NUMPY_TYPES, Array, Graph, Tensor, Undecided, sizes
-from .language import Rules, signatures
-from .language.bodies import Body, as_list, evaluate
-from .language.converters import OUTPUT_COUNT, Converter
-from .language.scope import Scope
-from .language.values import Refusal
-from .validate.compare import END_TO_END, compare
+from ..errors import RuleError, nearest
+from ..graph import NUMPY_TYPES, Array
+from ..language import signatures
+from ..language.converters import OUTPUT_COUNT, Converter
 
 # Like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`.
-_ARRAY = re.compile(r"(const )?(\w+)\[([^\]]*)\](?: in (\S+?)\.\.(\S+)| = (.+))?", re.DOTALL)
+ARRAY = re.compile(r"(const )?(\w+)\[([^\]]*)\](?: in (\S+?)\.\.(\S+)| = (.+))?", re.DOTALL)
 _LARGEST_EXAMPLE = 2**24  # elements
 _NEWEST_OPSET = 24  # of those that ONNX Runtime runs; an example may ask for a later one
 _ONNX_TYPES = {"tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(bool)": "bool", "tensor(float)": "f32"}
@@ -36,44 +29,14 @@ class Example(NamedTuple):
     data: dict[str, Array]  # the inputs, and the outputs if the example states them
 
 
-def check_rules(
-    rules: Rules, only: Collection[str] = (), also: Callable[[Example, Conversion], None] | None = None
-) -> tuple[list[str], int]:
-    """What is wrong with the last pack's converters and rewrites, and how many examples were run."""
-    own = {
-        id(entry)
-        for document in rules.packs[-1]
-        for key in ("converters", "rewrites")
-        for entry in document.get(key, [])
-    }
-    converters = [c for group in rules.converters.values() for c in group if id(c.entry) in own]
-    subjects: list[tuple[str, Body, Converter | None]] = [(c.entry["op"], c.body, c) for c in converters]
-    subjects += [(body.entry["name"], body, None) for body in rules.rewrites if id(body.entry) in own]
-    for name in set(only) - {name for name, *_ in subjects}:
-        raise UsageError(f"the pack has no converter or rewrite `{name}`{nearest(name, [s[0] for s in subjects])}")
-    findings, count = [], 0
-    for name, body, converter in (subject for subject in subjects if not only or subject[0] in only):
-        for case in body.leaves():
-            case.was_taken = False
-        for number, entry in enumerate(body.entry.get("examples", []), 1):
-            count += 1
-            try:
-                if converter is None:
-                    _check_rewrite(rules, body, entry)
-                    continue
-                example = build_example(converter, entry)
-                conversion = convert(example.model, rules=rules, data=example.data)
-                if also:
-                    also(example, conversion)
-            except ConvkitError as error:
-                findings.append(f"{body.at}: example {number} of `{name}`: {error}")
-        findings += [
-            f"{case.at}: no example of `{name}` reaches this case" for case in body.leaves() if not case.was_taken
-        ]
-    return findings, count
-
-
 def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
+    try:
+        return _built(converter, entry)
+    except (ValueError, TypeError, onnx.shape_inference.InferenceError) as error:
+        raise RuleError(f"it is not a valid node: {error}") from None
+
+
+def _built(converter: Converter, entry: dict[str, Any]) -> Example:
     entry, op = dict(entry), converter.entry["op"]
     domain, _, op_type = op.rpartition(".")
     newest = 1 if domain else max(_NEWEST_OPSET, converter.versions[-1].since)
@@ -95,7 +58,7 @@ def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
         graph.node.extend(nodes.node)
         outputs = [value.name for value in nodes.output]
         for name, value in entry.items():
-            add(name, _operand(value, None, random))
+            add(name, operand_of(value, None, random))
     else:
         signature = next((v for v in converter.versions if v.since <= opset), converter.versions[-1])
         inputs = _inputs(signature, entry, add, random)
@@ -105,7 +68,7 @@ def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
         ]
         outputs = [f"{p.name}_{i}" if p.is_variadic or p.name in inputs else p.name for i, p in enumerate(formals)]
         data |= {
-            name: _operand(entry.pop(name), None, random).array
+            name: operand_of(entry.pop(name), None, random).array
             for name in outputs
             if name in entry and name not in signature.attributes
         }
@@ -132,7 +95,7 @@ def _inputs(
         value = entry.pop(formal.name)
         for i, item in enumerate(value if formal.is_variadic else [value]):
             only = _ONNX_TYPES.get(formal.types[0]) if len(formal.types) == 1 else None
-            operand = _operand(item, only or types.get(formal.type_variable), random)
+            operand = operand_of(item, only or types.get(formal.type_variable), random)
             if formal.type_variable and not formal.is_variadic:
                 types.setdefault(formal.type_variable, operand.array.dtype.name)
             names.append(add(f"{formal.name}_{i}" if formal.is_variadic else formal.name, operand))
@@ -150,7 +113,7 @@ def _attribute(signature: signatures.Signature, name: str, value: Any, random: A
     if kind == kinds.GRAPH:
         value = _parsed(value)
     elif kind == kinds.TENSOR:
-        value = onnx.numpy_helper.from_array(_operand(value, None, random).array)
+        value = onnx.numpy_helper.from_array(operand_of(value, None, random).array)
     elif kind in (kinds.FLOAT, kinds.FLOATS):
         value = np.array(value, float).tolist()
     return onnx.helper.make_attribute(name, value, attr_type=kind)
@@ -160,16 +123,17 @@ def _parsed(text: str) -> onnx.GraphProto:
     try:
         return onnx.parser.parse_graph(text)
     except onnx.parser.ParseError as error:
-        raise RuleError(f"this is not a graph in ONNX's text syntax: {error}") from None
+        cause = " ".join(error.args[0].decode(errors="replace").split())
+        raise RuleError(f"this is not a graph in ONNX's text syntax: {cause}") from None
 
 
-def _operand(value: Any, dtype: str | None, random: Any) -> Operand:
+def operand_of(value: Any, dtype: str | None, random: Any) -> Operand:
     try:
         if not isinstance(value, str):
             array = np.array(value)
             default = {"f": "f32", "b": "bool"}.get(array.dtype.kind, "i64") if array.size else "i64"
             return Operand(array.astype(_numpy_type(dtype or default)), None)
-        if (parts := _ARRAY.fullmatch(value.strip())) is None:
+        if (parts := ARRAY.fullmatch(value.strip())) is None:
             raise ValueError("write it like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`")
         is_constant, type_name, axes, low, high, listed = parts.groups()
         named = [axis.strip().rpartition("=") for axis in axes.split(",") if axis.strip()]
@@ -195,40 +159,3 @@ def _operand(value: Any, dtype: str | None, random: Any) -> Operand:
 
 def _numpy_type(name: str) -> np.dtype[Any]:
     return NUMPY_TYPES[name] if name in NUMPY_TYPES else np.dtype(name)
-
-
-def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
-    """Builds the example's graph, and checks that the rewrite changes it and keeps its result."""
-    entry, random = dict(entry), np.random.default_rng(0)
-    text = entry.pop("graph", as_list(body.entry["match"])[0])
-    operands = {k: _operand(v, None, random) for k, v in entry.items() if isinstance(v, str) and _ARRAY.fullmatch(v)}
-    symbols: dict[str, Any] = {}
-    inputs = {
-        name: Tensor(
-            Tensor.of(x.array).dtype,
-            tuple(symbols.setdefault(s, sizes.symbol(s)) if isinstance(s, str) else s for s in x.shape),
-        )
-        for name, x in operands.items()
-        if x.shape is not None
-    }
-    workspace = passes.Workspace(rules)
-    names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
-
-    def build() -> Graph:
-        builder = passes.Builder(workspace, inputs=list(inputs.values()))
-        try:
-            results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
-            return builder.graph(list(inputs.values()), results)
-        except (Refusal, Undecided) as refusal:
-            raise RuleError(str(refusal)) from None
-
-    feeds, original, graph = [operands[name].array for name in inputs], build(), build()
-    passes.expand_meanings(original, workspace)
-    before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
-    passes.optimise(graph, workspace, rules.targets["tflite"])
-    passes.expand_meanings(graph, workspace)
-    if body.at not in workspace.rules_used:
-        raise RuleError(f"the rewrite does not fire; the graph ends up as {[op.kind for op in graph.ops]}")
-    for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
-        if (difference := compare(got, want, END_TO_END)).share_outside:
-            raise RuleError(f"the rewrite changes the result: {difference}")
