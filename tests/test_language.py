@@ -326,7 +326,7 @@ def test_a_rule_that_fails_on_a_node_is_named(tmp_path):
         ("converters: [Relu]", "an item of `converters` must be a mapping"),
         ("converters: [{op: QuickGelu, emit: X}]", "did you mean `com.microsoft.QuickGelu`"),
         ("converters: [{op: Relu, cases: [{emit: X}, {emit: X}]}]", "never reached"),
-        ("operators: {'+': {emit: onnx.Ad}}", "did you mean `onnx.Add`"),
+        ("operators: {'+': {emit: onnx.Addd}}", "did you mean `onnx.Add`"),
         ("rewrites: [{name: a, match: 'RELU(x[0])', emit: x}]", "cannot be part of a pattern"),
         ("rewrites: [{name: a, match: x, emit: x}]", "must start with an op"),
         ("---", "one document"),
