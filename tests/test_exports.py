@@ -26,6 +26,34 @@ def test_sizes_stay_known_after_an_unpadded_convolution():
     assert "?" not in str(convert(model).outputs[0].shape)
 
 
+def test_an_output_size_that_the_exporter_works_out_again_is_the_same_size():
+    model = model_of(
+        """(float[1, 1, w] x) => (float[1, 2, ?] y) <int64[1] one = {1}, int64[1] four = {4}, int64[2] lead = {1, 2}> {
+            a = Conv <strides = [4], pads = [3, 3]> (x, k)
+            width = Shape <start = 2> (x)
+            less = Sub (width, one)
+            steps = Div (less, four)
+            length = Add (steps, one)
+            target = Concat <axis = 0> (lead, length)
+            y = Reshape (a, target)
+        }""",
+        k=(2, 1, 7),
+    )
+    assert "max" not in str(convert(model).outputs[0].shape)
+
+
+def test_sizes_that_broadcast_are_not_taken_as_equal():
+    model = model_of(
+        """(float[n] a, float[m] b) => (float[?] y, bool[1] equal) {
+            y = Add (a, b)
+            first = Shape (a)
+            second = Shape (b)
+            equal = Equal (first, second)
+        }"""
+    )
+    assert convert(model, data={"a": np.ones(1, np.float32), "b": np.ones(3, np.float32)}).validation.samples == 1
+
+
 def test_validation_finds_sizes_of_which_one_is_the_sum_of_the_others():
     model = model_of(
         """(float[n, new] x, float[n, total] mask, float[n, past] cache) => (float[n, ?] y)
@@ -45,3 +73,10 @@ def test_half_precision_may_overflow_in_the_source_alone():
     want = np.array([-np.inf, -65504, 1], np.float16)
     assert not compare(np.array([-65530, -65504, 1], np.float32), want, ONE_STEP).share_outside
     assert compare(np.array([-60000, -65504, 1], np.float32), want, ONE_STEP).share_outside
+
+
+def test_only_values_far_above_all_others_are_taken_for_a_mask():
+    spectrum = np.concatenate([np.full(30, 1e-5), np.linspace(1, 40, 70)]).astype(np.float32)
+    assert not compare(spectrum + np.float32(1e-3), spectrum, ONE_STEP).share_outside
+    scores = np.concatenate([np.full(30, -1e9), np.linspace(0.01, 1, 70)]).astype(np.float32)
+    assert compare(scores + np.float32(0.1), scores, ONE_STEP).share_outside

@@ -137,6 +137,25 @@ def bounds(size: Dim) -> tuple[int, int]:
     return (size.low, size.high) if isinstance(size, Size) else (size, size)
 
 
+def assume_at_least(size: Dim, least: int) -> None:
+    """Records a fact that holds in every run, and what follows from it for the symbols."""
+    if not isinstance(size, Size) or not size.low < least <= size.high:
+        return
+    size.low = least
+    (monomial, factor), *others = (term for term in size.terms.items() if term[0])
+    if others or len(monomial) > 1 or factor < 0:
+        return
+    (atom,) = monomial
+    atom.low = max(atom.low, -((size.terms.get((), 0) - least) // factor))
+    _within(from_atom(atom), atom.low, atom.high)
+    able = [argument for argument in atom.arguments if bounds(argument)[1] >= atom.low]
+    if atom.kind == "floordiv" and isinstance(atom.arguments[1], int):
+        assume_at_least(atom.arguments[0], atom.low * atom.arguments[1])
+    elif atom.kind == "min" or (atom.kind == "max" and len(able) == 1):
+        for argument in able:
+            assume_at_least(argument, atom.low)
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:

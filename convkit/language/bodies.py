@@ -36,7 +36,7 @@ def require(conditions: Any, scope: Scope, subject: Callable[[], str]) -> None:
     for condition in as_list(conditions):
         flag = truth(evaluate(condition, scope))
         if isinstance(flag, Size):
-            scope.context.expect(flag)
+            scope.context.require(flag)
         elif not flag:
             raise Invalid(f"{subject()} requires `{syntax.source_of(condition)}`")
 

@@ -38,7 +38,11 @@ class Context(ABC):
 
     @abstractmethod
     def expect(self, condition: Dim) -> None:
-        """Notes that the source runs only at sizes for which `condition` is not zero."""
+        """Notes that the source is likely to need sizes for which `condition` is not zero."""
+
+    @abstractmethod
+    def require(self, condition: Dim) -> None:
+        """Notes that the source runs at no other sizes."""
 
     def call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
         if name not in self.functions:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Size, Tensor, Undecided
+from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Size, Tensor, Undecided, sizes
 from ..language import OpSpec
 from ..language.bodies import evaluate
 from ..language.scope import Context
@@ -30,7 +30,7 @@ class Builder(Context):
         self.captures: dict[Tensor, Tensor] = {}  # a tensor of the parent, and the input that stands for it here
         self.assumed: dict[object, bool] = dict(parent.assumed) if parent else {}  # conditions of enclosing branches
         self.keeps_idle_ops = False  # those that change nothing
-        self.runs_always = parent is None
+        self.runs_always = False  # so that what it finds out about sizes holds everywhere
         self._own: set[Tensor] = set()
         self._emitted: dict[object, list[Tensor]] = {}
         for tensor in inputs:
@@ -80,8 +80,8 @@ class Builder(Context):
             self._own.add(tensor)
         self.size_tensors.note(tensor)
         for size in tensor.shape:
-            if type(size) is Size and size.low < 0 and self.runs_always:
-                size.low = 0  # the tensor exists
+            if self.runs_always:
+                sizes.assume_at_least(size, 0)  # the tensor exists
 
     def local(self, tensor: Tensor) -> Tensor:
         """`tensor` as an op of this graph can read it."""
@@ -204,6 +204,11 @@ class Builder(Context):
     def expect(self, condition: Dim) -> None:
         if isinstance(condition, Size):
             self.workspace.expectations[condition] = None
+
+    def require(self, condition: Dim) -> None:
+        self.expect(condition)
+        if self.runs_always:
+            sizes.assume_at_least(condition, 1)
 
     def graph(self, inputs: list[Tensor], outputs: Sequence[Tensor]) -> Graph:
         graph = Graph(inputs, [self.local(output) for output in outputs], self.ops)

@@ -79,6 +79,7 @@ class _Lowering:
         inputs = [_input_tensor(port) for port in ports]
         outputs = [port_of(value, {}) for value in source.output]
         builder = Builder(self.workspace, inputs=inputs)
+        builder.runs_always = True
         frame = _Frame(ChainMap({}), {opset.domain: opset.version for opset in self.model.proto.opset_import})
         frame.is_main = True
         try:

@@ -77,7 +77,8 @@ def _usual_size(size: Array, largest: float) -> float:
     """The largest magnitude, unless that is a mask's huge constant, which would hide all else."""
     sample = size.reshape(-1)[:: size.size // _SAMPLE | 1]
     sample = np.sort(sample[sample > 0])
-    return min(largest, max(1.0, 1e3 * float(sample[sample.size // 10]))) if sample.size else largest
+    stands_apart = sample.size and not np.any((largest / 100 < sample) & (sample < largest / 4))
+    return min(largest, max(1.0, 1e3 * float(sample[sample.size // 10]))) if stands_apart else largest
 
 
 def _slice_sizes(size: Array, largest: float) -> Array:

@@ -72,7 +72,9 @@ macros:
 converters:
   - op: Conv
     ignores: kernel_shape
-    requires: shape(X)[1] == group * shape(W)[1]
+    requires:
+      - shape(X)[1] == group * shape(W)[1]
+      - all([size + a + b > k - 1 for size, a, b, k in zip(shape(X)[2:], before, after, reach)])
     let:
       spatial: rank(X) - 2
       stride: strides or [1] * spatial

@@ -22,7 +22,7 @@ ops:
     traits: [broadcasts, fuses_activation, ordered]
     types: [f32, i32]
     table: DivOptions
-    on_sizes: x // y if (x >= 0) == (y >= 0) else -(-x // y)
+    on_sizes: max(x, 0) // y - max(-x, 0) // y if surely(y > 0) else x // y if (x >= 0) == (y >= 0) else -(-x // y)
     version: 2 if rank(result) > 4 else 1
   FLOOR_DIV:  # fails on a zero divisor, in float too
     traits: [broadcasts, ordered, jumps]
