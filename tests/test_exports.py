@@ -80,3 +80,18 @@ def test_only_values_far_above_all_others_are_taken_for_a_mask():
     assert not compare(spectrum + np.float32(1e-3), spectrum, ONE_STEP).share_outside
     scores = np.concatenate([np.full(30, -1e9), np.linspace(0.01, 1, 70)]).astype(np.float32)
     assert compare(scores + np.float32(0.1), scores, ONE_STEP).share_outside
+
+
+def test_validation_avoids_sizes_at_which_the_source_divides_by_zero():
+    model = model_of(
+        """(float[1, 1, 4, w] x, float[1, 2, 2, 2] places) => (float[1, 1, 2, 2] y)
+        <int64[1] one = {1}, int64[1] step = {64}> {
+            width = Shape <start = 3> (x)
+            coarse = Div (width, step)
+            last = Sub (coarse, one)
+            real = Cast <to = 1> (last)
+            grid = Div (places, real)
+            y = GridSample (x, grid)
+        }"""
+    )
+    assert convert(model).validation.samples == 2

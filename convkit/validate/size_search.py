@@ -16,6 +16,10 @@ class SizeSearch:
         self.inputs = graph.inputs
         self.symbols = sizes.symbols_in(size for tensor in graph.inputs for size in tensor.shape)
         inner = {s: None for op in graph.ops for x in op.outputs for s in x.shape if type(s) is Size}
+        for op in (op for op in graph.ops if any(x.dtype[0] == "f" for x in op.outputs)):
+            # A size that becomes a real number is often divided by.
+            if len(op.inputs) == 1 and op.inputs[0] and op.inputs[0].sizes is not None:
+                inner |= {s: None for s in op.inputs[0].sizes.flat if type(s) is Size}
         # A condition holds if its size is positive. Those that also depend on data cannot be judged here.
         self._conditions: dict[Atom, list[Size]] = {symbol: [] for symbol in self.symbols}
         for condition in chain(expectations, inner) if self.symbols else ():
