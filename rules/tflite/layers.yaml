@@ -49,6 +49,7 @@ ops:
     defaults: {bias: None}
     options: {padding: VALID, stride: [1, 1, 1]}
     types: [f32]
+    facts: {out_axis: -2}
     table: Conv3DOptions
     fields: {stride: [stride_d, stride_h, stride_w]}
     requires: [rank(x) == 5, "shape(x)[4] == shape(filter)[4]"]
