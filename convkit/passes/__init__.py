@@ -11,7 +11,7 @@ from .late_shapes import guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
-from .rewrite import rewrite
+from .rewrite import LATE_STAGES, rewrite
 from .storage import prepare_storage
 from .workspace import Workspace
 
@@ -37,7 +37,8 @@ def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None
             rewrite(graph, workspace, "simplify")
         expand(graph, workspace, lambda spec: spec.is_virtual)
         legalize(graph, workspace, target)
-        rewrite(graph, workspace, "finish")
+        for stage in LATE_STAGES:
+            rewrite(graph, workspace, stage)
         prepare_storage(graph, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)

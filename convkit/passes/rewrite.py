@@ -12,6 +12,7 @@ from .builder import Builder
 from .patterns import Match, Pattern, Patterns
 from .workspace import Workspace
 
+LATE_STAGES = ("finish", "restructure", "tune")  # these follow legalizing, and must keep the graph legal
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
 _MOST_SWEEPS = 8
 _MOST_RULES_IN_ORIGIN = 8
@@ -172,7 +173,7 @@ class Rewriter:
         finally:
             self.workspace.origin = origin
         table = self.workspace.rules.ops
-        if self.stage == "finish" and any(table[x.kind].objection(x) for x in builder.ops[start:]):
+        if self.stage in LATE_STAGES and any(table[x.kind].objection(x) for x in builder.ops[start:]):
             return None
         # A constant in the pattern may have broadcast the result to more axes than the replacement has.
         fits = len(new.shape) == len(old.shape) and all(

@@ -4,6 +4,11 @@ rewrites:
     match: RESHAPE(RESHAPE(x, inner), outer)
     emit: RESHAPE(x, shape(result))
     examples: [{x: "f32[2, 6]", inner: [3, 4], outer: [-1, 2]}]
+  - name: reshape-to-the-same  # what a change of layout leaves of a reshape that moved only unit axes
+    match: RESHAPE(x, target)
+    when: shape(x) == shape(result)
+    emit: x
+    examples: [{x: "f32[1, 4, 3, 1]", graph: "channels_last(RESHAPE(x, [1, 1, 4, 3]))"}]
   - name: transpose-of-unit-axes
     match: TRANSPOSE(x, perm)
     let:

@@ -1,13 +1,34 @@
 # Forms that XNNPACK takes, in place of equal ones that would split its partition.
+macros:
+  joined_by_fives(parts, axis):
+    let:
+      each: ceil_div(len(parts), min(ceil_div(len(parts), 5), 5))
+      groups: "[joined_by_fives(parts[i:i + each], axis) for i in range(0, len(parts), each)]"
+    emit: CONCATENATION(parts if len(parts) <= 5 else groups, axis=axis)
+  # Each run of `size` elements, several times in a row.
+  repeated_runs(x, size, times): MUL(RESHAPE(x, [-1, 1, size]), FILL([times, 1], 1.0))
+  mirrored(x, axis, pads, skip):
+    let:
+      before, after: pads[axis]
+      last: shape(x)[axis] - 1
+      lines(places): "[part(x, axis, place, 1) for place in places]"
+      front: lines(reversed(range(skip, skip + before)))
+    emit: joined_by_fives([*front, x, *lines([last - skip - i for i in range(after)])], axis)
+  every_nth(x, axis, first, steps, lengths):
+    let:
+      step, length: "[steps[axis], lengths[axis]]"
+      start: min(first[axis], shape(x)[axis] - step * length)  # of whole groups that hold the wanted elements
+      groups: RESHAPE(part(x, axis, start, step * length), [-1, step, prod(shape(x)[axis + 1:])])
+    cases:
+      - {when: step == 1, emit: "part(x, axis, first[axis], length)"}
+      - emit: RESHAPE(part(groups, 1, first[axis] - start, 1), replaced(shape(x), axis, length))
+
 rewrites:
   - name: nested-concatenation
     stage: finish
     match: CONCATENATION(*parts, axis=axis)
     when: [len(parts) > 5, is_float(result)]
-    let:
-      groups: min(ceil_div(len(parts), 5), 5)
-      each: ceil_div(len(parts), groups)
-    emit: CONCATENATION([CONCATENATION(parts[i:i + each], axis=axis) for i in range(0, len(parts), each)], axis=axis)
+    emit: joined_by_fives(parts, axis)
     examples: [{x: "f32[2, 3]", graph: "CONCATENATION([x * i for i in range(2, 9)], axis=1)"}]
   - name: broadcast-as-product
     stage: finish
@@ -19,3 +40,53 @@ rewrites:
       - fixed(repeats) and 1 < prod(repeats) <= 4096 and broadcast(shape(x), repeats) == shape(result)
     emit: MUL(x, FILL(repeats, 1.0))
     examples: [{x: "f32[2, 1, 3]", target: [2, 4, 3]}]
+
+  - name: upsampling-as-product
+    stage: tune
+    match: RESIZE_NEAREST_NEIGHBOR(x, size, **options)
+    let:
+      down, across: upsampling(result)
+      width, channels: shape(x)[2:]
+      wide: repeated_runs(x, channels, across) if across > 1 else x
+    when: down * across > 1
+    emit: RESHAPE(repeated_runs(wide, width * across * channels, down) if down > 1 else wide, shape(result))
+    examples:
+      - {x: "f32[2, 3, 4, 5]", graph: "RESIZE_NEAREST_NEIGHBOR(x, [6, 16])"}
+      - {x: "f32[1, 1, 4, 2]", graph: "RESIZE_NEAREST_NEIGHBOR(x, [1, 8], half_pixel_centers=True)"}
+  - name: mirror-as-slices
+    stage: tune
+    match: MIRROR_PAD(x, pads, mode=mode)
+    when: [is_float(x), fixed(shape(x)), fixed(pads), sum(flat(pads)) <= 32]
+    emit: fold(mirrored, x, range(rank(x)), values(pads), int(mode == 'REFLECT'))
+    examples:
+      - {x: "f32[2, 5, 4]", pads: [[0, 0], [4, 3], [0, 1]], mode: REFLECT}
+      - {x: "f32[2, 3]", pads: [[2, 0], [1, 3]], mode: SYMMETRIC}
+  - name: strides-as-slices
+    stage: tune
+    match: STRIDED_SLICE(x, begin, end, steps)
+    when:
+      - is_float(x) and fixed([begin, end, steps, *shape(x)]) and count(result) > 0
+      - min(flat(begin)) >= 0 and min(flat(steps)) > 0
+      - all([step * length <= size for step, length, size in zip(flat(steps), shape(result), shape(x))])
+      - flat(steps)[-1] == 1 and shape(result)[-1] >= 16  # short runs are copied faster in one op
+    emit: fold(every_nth, x, range(rank(x)), flat(begin), flat(steps), shape(result))
+    examples: [{x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}]
+  - name: gather-as-slice
+    stage: tune
+    match: GATHER(x, indices, axis=axis)
+    let:
+      first: scalar(indices)
+    when:
+      - is_float(x) and not fixed(x) and fixed([indices, *shape(x)]) and 0 < count(indices) <= 4096
+      - flat(indices) == range(first, first + count(indices))
+      - 0 <= first <= shape(x)[axis] - count(indices)
+    emit: RESHAPE(part(x, axis, first, count(indices)), shape(result))
+    examples: [{x: "f32[2, 5, 3]", indices: [[1, 2], [3, 4]], axis: 1}]
+  - name: log-softmax-in-steps
+    stage: tune
+    match: LOG_SOFTMAX(x)
+    let:
+      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
+    when: [fixed(shape(x)), count(x) > 0]
+    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
+    examples: [{x: "f32[3, 7] in -200..200"}]

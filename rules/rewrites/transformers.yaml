@@ -49,3 +49,14 @@ rewrites:
     when: [axis == rank(x) - 1, adjustable(c), "[1, *shape(c)][-1] == shape(result)[-1]", "fixed(shape(x)[-1])"]
     emit: CONCATENATION(x, y, axis=axis) * (c * signs)
     examples: [{x: "f32[2, 2]", y: "f32[2, 3]", c: "const f32[2, 5]", axis: 1}]
+  - name: empty-rows-from-the-mask  # found once for all layers, and without a pass over the scores outside XNNPACK
+    stage: restructure
+    match: SELECT_V2(SOFTMAX(scores + mask) != SOFTMAX(scores + mask), 0, SOFTMAX(scores + mask))
+    let:
+      is_open: REDUCE_ANY(NOT_EQUAL(mask, -inf), [rank(mask) - 1], keep_dims=True)
+    when: ["made_by(scores, 'BATCH_MATMUL', 'RESHAPE')", rank(mask) > 0, count(mask) < count(scores)]
+    emit: SOFTMAX(scores + SELECT_V2(is_open, mask, 0)) * CAST(is_open, to='f32')
+    examples:
+      - q: f32[3, 2, 4]
+        mask: f32[2, 2] = [-inf, -inf, 0, -inf]
+        graph: SELECT_V2(onnx.IsNaN(SOFTMAX(q @ swapped_last(q) + mask)), 0, SOFTMAX(q @ swapped_last(q) + mask))

@@ -53,7 +53,7 @@ rewrites:
   - name: shift-of-shift
     match: (x + a) + b
     # Adding and taking away a large number is a way to round, and must stay.
-    when: [is_float(x), by_channel(a), by_channel(b), "bounds(ABS(a))[1] < 1e3"]
+    when: [is_float(x), by_channel(a), by_channel(b), "max(bounds(ABS(a))[1], bounds(ABS(b))[1]) < 1e3"]
     emit: x + (a + b)
     examples: [{x: "f32[2, 3]", a: "const f32[3]", b: 2.5}]
   - name: scale-of-affine
@@ -64,7 +64,9 @@ rewrites:
 
   - name: shift-into-bias
     match: weighted(bias=b, activation='NONE', **others) + c
-    when: [by_channel(c), adjustable(b), "count(c) in [1, shape(result)[-1]]"]
+    when:
+      - by_channel(c) and adjustable(b) and count(c) in [1, shape(result)[-1]]
+      - count(c) > 1 or abs(scalar(c)) < 1e6  # a larger number is there to round
     emit: weighted(bias=channel_vector(c, shape(result)[-1]) + given(b, 0), **others)
     examples:
       - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[4]", graph: "FULLY_CONNECTED(x, w) + c"}
@@ -88,6 +90,9 @@ rewrites:
         c: const f32[3]
         graph: DEPTHWISE_CONV_2D(x, w, [1, 2, 3]) * c
       - {x: "f32[2, 3]", w: "const f32[4, 3]", graph: "FULLY_CONNECTED(x, w) / 3"}
+      - x: f32[1, 2, 2, 2, 3]
+        w: const f32[2, 2, 2, 2, 3]
+        graph: CONV_3D_TRANSPOSE([1, 3, 3, 3, 2], w, x) * [2, 5]
   - name: affine-before-reshape  # as after a 1-D convolution
     match: ["RESHAPE(x, target) * c", "RESHAPE(x, target) + b"]
     let:
@@ -98,7 +103,9 @@ rewrites:
       - shape(x)[-1] == shape(result)[-1] and count(x) == count(result)
     emit: RESHAPE(x + vector if c is None else x * vector, shape(result))
     examples:
-      - {x: "f32[2, 1, 3]", w: "const f32[4, 3]", c: "const f32[4]", graph: "RESHAPE(FULLY_CONNECTED(x, w), [2, 4]) * c"}
+      - x: f32[2, 1, 3]
+        w: const f32[4, 3]
+        graph: RESHAPE(FULLY_CONNECTED(x, w), [2, 4]) * [1, 2, 3, 4]
 
   - name: input-scale-into-weights  # zero padding is unmoved by a scale
     match:
@@ -161,7 +168,9 @@ rewrites:
       - any([takes_scale(operand(result, side)) for side in ['x', 'y']])
     emit: moves_data(x * scalar(factor_of(c, divisor)), layout)
     examples:
-      - {x: "f32[2, 3]", w: "const f32[4, 3]", graph: "TRANSPOSE(RESHAPE(FULLY_CONNECTED(x, w), [2, 2, 2]), [1, 0, 2]) * 3"}
+      - x: f32[2, 3]
+        w: const f32[4, 3]
+        graph: TRANSPOSE(RESHAPE(FULLY_CONNECTED(x, w), [2, 2, 2]), [1, 0, 2]) * 3
   - name: scale-into-both-terms  # as in a rotary embedding
     match: (x + y) * c
     when: [is_number(c), takes_scale(x), takes_scale(y)]
@@ -218,3 +227,32 @@ rewrites:
       - x: f32[1, 2, 2, 3]
         w: const f32[6, 1, 1, 3]
         graph: RESHAPE(TRANSPOSE(RESHAPE(RELU(CONV_2D(x, w)), [1, 2, 2, 2, 3]), [0, 1, 2, 4, 3]), [1, 2, 2, 6])
+
+  - name: layer-of-layer  # where one filter is smaller than the two
+    match:
+      - CONV_2D(CONV_2D(x, first, shift, **options), second, b, **last)
+      - FULLY_CONNECTED(FULLY_CONNECTED(x, first, shift, **options), second, b, **last)
+    let:
+      outputs, between: "[shape(second)[0], shape(first)[0]]"
+      mixing: RESHAPE(second, [outputs, between])
+      merged: RESHAPE(BATCH_MATMUL(mixing, RESHAPE(first, [between, -1])), [outputs, *shape(first)[1:]])
+      bias: b if shift is None else RESHAPE(FULLY_CONNECTED(RESHAPE(shift, [1, between]), mixing, b), [outputs])
+    when:
+      - all([adjustable(c) for c in [first, shift, second, b]]) and reads_channels(x, first, -1)
+      - count(second) == outputs * between and shape(second)[-1] == between
+      - options['activation'] == 'NONE' and last['activation'] == 'NONE'
+      - outputs * prod(shape(first)[1:]) < count(first) + count(second)
+    cases:
+      - {when: [rank(first) == 4, "is_pointwise(second, last)"], emit: "CONV_2D(x, merged, bias, **options)"}
+      - {when: [rank(first) == 2, "last['keep_num_dims']"], emit: "FULLY_CONNECTED(x, merged, bias, **options)"}
+    examples:
+      - x: f32[1, 5, 5, 2]
+        v: const f32[6, 3, 3, 2]
+        w: const f32[4, 1, 1, 6]
+        graph: CONV_2D(CONV_2D(x, v, [1, 2, 3, 4, 5, 6], stride=[2, 2], padding='SAME'), w, [1, 2, 3, 4])
+      - {x: "f32[2, 3]", v: "const f32[6, 3]", w: "const f32[4, 6]", graph: "FULLY_CONNECTED(FULLY_CONNECTED(x, v), w)"}
+  - name: gate-plus-one  # as in a residual squeeze and excitation
+    match: x + x * gate
+    when: [is_float(x), count(gate) < count(x)]
+    emit: x * (gate + 1)
+    examples: [{x: "f32[2, 3]", gate: "f32[3]"}]

@@ -1,0 +1,114 @@
+# Equal forms that reach XNNPACK's faster float kernels, or keep their data in the cache.
+macros:
+  # A filter for blocks of outputs, one block for each phase of a transposed convolution's stride.
+  phase_filters(w, stride, taps):
+    let:
+      outputs, height, width, inputs: shape(w)
+      filled: PAD(w, [[0, 0], [0, taps[0] * stride[0] - height], [0, taps[1] * stride[1] - width], [0, 0]])
+      phases: RESHAPE(filled, [outputs, taps[0], stride[0], taps[1], stride[1], inputs])
+      blocks: RESHAPE(TRANSPOSE(phases, [2, 4, 0, 1, 3, 5]), [prod(stride) * outputs, *taps, inputs])
+    emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
+  some_biases(b, first, n): None if b is None else part(b, 0, first, n)
+  # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
+  is_deep_product(result, x, w, b): |
+    made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and fixed(shape(result)) and shape(x)[-1] == shape(w)[-1]
+    and prod(shape(w)[1:]) >= 72 and count(result) * prod(shape(w)[1:]) >= 2 ** 17 and adjustable(w) and adjustable(b)
+
+rewrites:
+  - name: transposed-as-convolution  # XNNPACK's own kernel is about three times slower
+    stage: tune
+    match: TRANSPOSE_CONV(target, w, x, b, stride=stride, padding=padding, activation=activation)
+    let:
+      window, sizes: "[shape(w)[1:3], shape(result)[1:3]]"
+      taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
+      crop: "[max((n - 1) * s + k - size, 0) // 2 for n, s, k, size in zip(shape(x)[1:3], stride, window, sizes)]"
+      before: "[t - 1 - c // s for t, c, s in zip(taps, crop, stride)]"
+      offset: "[c % s for c, s in zip(crop, stride)]"
+      steps: "[ceil_div(size + skip, s) for size, skip, s in zip(sizes, offset, stride)]"
+      after: "[m + t - 1 - p - n for m, t, p, n in zip(steps, taps, before, shape(x)[1:3])]"
+      blocks: |
+        CONV_2D(pad_spatial(x, before, after), phase_filters(w, stride, taps),
+                None if b is None else TILE(b, [prod(stride)]), activation=activation)
+      whole: "[shape(x)[0], steps[0] * stride[0], steps[1] * stride[1], shape(w)[0]]"
+      spread: RESHAPE(blocks, whole) if stride[0] == 1 else DEPTH_TO_SPACE(blocks, block_size=stride[0])
+    when:
+      - adjustable(w) and adjustable(b) and stride[0] in [1, stride[1]]
+      - fixed([*before, *after, *offset]) and min([*before, *after]) >= 0
+      - (prod(taps) * prod(stride) - prod(window)) * shape(w)[0] * shape(w)[3] <= 2 ** 15  # zeros that it adds
+    emit: SLICE(spread, [0, *offset, 0], shape(result))
+    examples:
+      - x: f32[1, 3, 2, 4]
+        w: const f32[5, 2, 2, 4]
+        graph: RELU(TRANSPOSE_CONV([1, 6, 4, 5], w, x, [1, 2, 3, 4, 5], stride=[2, 2]))
+      - x: f32[2, 3, 2, 4]
+        w: const f32[3, 4, 3, 4]
+        graph: TRANSPOSE_CONV([2, 6, 4, 3], w, x, stride=[2, 2], padding='SAME')
+      - {x: "f32[1, 2, 3, 2]", w: "const f32[3, 2, 7, 2]", graph: "TRANSPOSE_CONV([1, 3, 15, 3], w, x, stride=[1, 3])"}
+
+  # The widest kernels give 32 channels at a time. A layer that does not fill them runs in narrower, slower ones.
+  - name: odd-channels-apart
+    stage: tune
+    match: weighted(x=x, filter=w, bias=b, **others)
+    let:
+      channels: shape(w)[0]
+      odd: channels % 32
+      layer(first, n): weighted(x=x, filter=part(w, 0, first, n), bias=some_biases(b, first, n), **others)
+    when:
+      - 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128) and 0 < odd <= 16
+      - is_deep_product(result, x, w, b)
+    emit: joined([layer(0, channels - odd), layer(channels - odd, odd)], -1)
+    examples:
+      - {x: "f32[40, 96]", w: "const f32[40, 96]", b: "const f32[40]", graph: "RELU(FULLY_CONNECTED(x, w, b))"}
+      - {x: "f32[1, 8, 8, 8]", w: "const f32[48, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME')"}
+  - name: channels-filled-up
+    stage: tune
+    match: weighted(x=x, filter=w, bias=b, **others)
+    let:
+      missing: 32 - shape(w)[0]
+      filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
+    when: [0 < missing <= 8, "is_deep_product(result, x, w, b)"]
+    emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
+    examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
+
+  - name: affine-in-one-pass
+    stage: restructure
+    match: ADD(x * a, b, activation=activation)
+    let:
+      channels: shape(x)[3]
+    when:
+      - rank(x) == 4 and is_float(x) and fixed(shape(x)) and shape(x) == shape(result)
+      - channels >= 16 and count(x) >= 4096 and by_channel(a) and by_channel(b) and adjustable(a) and adjustable(b)
+    emit: |
+      DEPTHWISE_CONV_2D(x, RESHAPE(channel_vector(a, channels), [1, 1, 1, channels]), channel_vector(b, channels),
+                        activation=activation)
+    examples: [{x: "f32[1, 16, 16, 16]", a: "const f32[16]", b: "const f32[1, 16]", graph: RELU(x * a + b)}]
+  - name: floor-before-leaky-relu  # XNNPACK merges it into the layer before
+    stage: restructure
+    match: MAXIMUM(LEAKY_RELU(x, alpha=alpha), floor)
+    when: [is_number(floor), alpha > 1e-6, -1e30 < scalar(floor) < 0]
+    emit: LEAKY_RELU(MAXIMUM(x, scalar(floor) / alpha), alpha=alpha)
+    examples: [{x: "f32[2, 9] in -5..5", alpha: 0.2, floor: -0.4}]
+
+  - name: attention-by-heads  # the scores of all heads together would not stay in the cache
+    stage: restructure
+    match: |
+      BATCH_MATMUL(SOFTMAX(BATCH_MATMUL(q, k, **scoring) or BATCH_MATMUL(q, k, **scoring) + mask), v, **mixing)
+    let:
+      scores: shape(operand(result, 'x'))
+      heads: scores[-3]
+      each: max(2 ** 18 * heads // prod(scores), ceil_div(heads, 16))
+      some(x, first): x if rank(x) < 3 or shape(x)[-3] == 1 else part(x, -3, first, min(each, heads - first))
+      attend(first):
+        let:
+          product: BATCH_MATMUL(some(q, first), some(k, first), **scoring)
+        emit: BATCH_MATMUL(SOFTMAX(product if mask is None else product + some(mask, first)), some(v, first), **mixing)
+    when:
+      - len(scores) >= 3 and fixed([*scores, *shape(q), *shape(k), *shape(v), *shape(given(mask, q))])
+      - heads > 1 and prod(scores) >= 2 ** 21 and min(scores[-2:]) >= 256
+    emit: joined_by_fives([attend(first) for first in range(0, heads, each)], rank(result) - 3)
+    examples:
+      - {q: "f32[1, 8, 512, 2]", k: "f32[1, 8, 2, 512]", v: "f32[1, 8, 512, 3]", graph: SOFTMAX(q @ k) @ v}
+      - q: f32[3, 900, 2]
+        k: f32[1, 2, 900]
+        mask: f32[3, 1, 900]
+        graph: SOFTMAX(q @ k + mask) @ swapped_last(k)
