@@ -21,7 +21,7 @@ def test_arms_of_different_rank_fork_the_rest_of_the_graph():
 
 
 def test_an_output_whose_rank_depends_on_a_size_is_refused():
-    with pytest.raises(UnsupportedError, match="different ranks"):
+    with pytest.raises(UnsupportedError, match=r"different ranks.*depending on m; pin"):
         convkit.convert(parse(f"(float[n, m] x) => (v) {{ {SQUEEZED_IF_ONE} }}"))
 
 
@@ -76,7 +76,8 @@ def test_nested_loops_capture_values_from_every_level():
 
 def test_a_loop_may_swap_and_repeat_its_state():
     text = """(float[2] x, float[2] w, int64 n) => (a, b, c, d, e) <float[2] k = {1, 2}> {
-        a, b, c, d, e = Loop(n, "", x, w, x, w, x) <body = b (int64 i, bool go, p, q, r, s, t) => (more, u, v, y, z, o) {
+        a, b, c, d, e = Loop(n, "", x, w, x, w, x) <
+          body = b (int64 i, bool go, p, q, r, s, t) => (more, u, v, y, z, o) {
             more = Identity(go) u = Identity(q) v = Identity(p) y = Add(r, s) z = Identity(y) o = Identity(k)
         }>
     }"""

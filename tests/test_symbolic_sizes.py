@@ -18,11 +18,11 @@ FAR = 2**63 - 1
 def test_slices_clamp_at_every_size(step):
     ranges = list(itertools.product([-FAR, -4, -1, 0, 2, FAR], [-FAR, -3, -1, 0, 4, FAR - 1]))
     nodes = [
-        f"a{i} = Constant<value_ints=[{a}]>() b{i} = Constant<value_ints=[{b}]>() y{i} = Slice(x, a{i}, b{i}, one, step)"
+        f"a{i} = Constant<value_ints=[{a}]>() b{i} = Constant<value_ints=[{b}]>() y{i} = Slice(x, a{i}, b{i}, one, by)"
         for i, (a, b) in enumerate(ranges)
     ]
     outputs = ", ".join(f"y{i}" for i in range(len(ranges)))
-    text = f"(float[b, n] x) => ({outputs}) <int64[1] one = {{1}}, int64[1] step = {{{step}}}> {{ {' '.join(nodes)} }}"
+    text = f"(float[b, n] x) => ({outputs}) <int64[1] one = {{1}}, int64[1] by = {{{step}}}> {{ {' '.join(nodes)} }}"
     converted(text, *({"x": floats(2, n)} for n in [7, 0, 1, 2, 3, 5]))
 
 
@@ -77,6 +77,13 @@ def test_known_parts_of_a_shape_stay_known(name):
     }}"""
     graph = converted(text, *({"x": floats(n, 4), "k": [n + 1], "v": floats()} for n in [3, 1, 10]))
     assert graph.outputs[0].shape[1] == 6
+
+
+def test_an_empty_result_can_be_read():
+    text = """(float[n] x) => (places, tail, tiled) <int64[1] two = {2}, int64[1] end = {9}> {
+        found = NonZero(x) places = Transpose(found) tail = Slice(x, two, end) size = Shape(tail) tiled = Tile(x, size)
+    }"""
+    converted(text, {"x": floats(4)}, {"x": np.zeros(2, np.float32)})
 
 
 def test_sizes_that_depend_on_data_flow_on():

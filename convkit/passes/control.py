@@ -17,7 +17,10 @@ class Fork(Refusal):
     """A branch's arms differ in rank or in length, so what follows has to be lowered once for each arm."""
 
     def __init__(self, condition: Any) -> None:
-        super().__init__("its two branches give results of different ranks, types or lengths")
+        key = condition_key(condition)
+        names = ", ".join(map(str, sizes.symbols_in([key]))) if isinstance(key, Size) else ""
+        hint = f", depending on {names}; pin the sizes with --dim or --shape" if names else ""
+        super().__init__(f"it can give results of different ranks, types or lengths{hint}")
         self.condition = condition
 
 
