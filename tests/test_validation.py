@@ -129,3 +129,17 @@ def test_without_an_oracle_the_ways_out_are_named(tmp_path):
         assert all(way in failure(proto, rules=rules, data=data) for way in ("--data", "--no-validate"))
     assert convert(proto, rules=rules, data={"x": x, "y": np.tanh(x)}).validation.samples == 1
     assert "`y` is wrong" in failure(proto, rules=rules, data={"x": x, "y": np.tanh(x) * 1.05})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "k"),
+    [
+        ("t = Tanh(x) y = Add(t, k)", 1000),
+        ("t = Tanh(x) m = Sin(t) s = Mul(m, k) y = Softmax(s)", 0.01),
+        ("m = Mul(x, k) t = Tanh(m) y = Abs(t)", 1e-7),
+    ],
+)
+def test_a_fault_is_found_where_the_output_hardly_shows_it(tmp_path, nodes, k):
+    proto = model(f"(float[4, 16] x) => (y) {{ {nodes} }}", k=np.float32(k))
+    assert convert(proto).validation.samples == 1
+    assert "Tanh `t`" in failure(proto, rules=pack(tmp_path, OFF))

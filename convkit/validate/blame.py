@@ -1,20 +1,23 @@
 """Finds the first ONNX node that its converter got wrong, also inside branches, loops and functions."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from ..errors import ConvkitError
-from ..formats.onnx_graphs import input_ports, label, needed_nodes, reads, subgraphs, with_graph
+from ..formats.onnx_graphs import cut, input_ports, label, needed_nodes, reads, subgraphs, with_graph
 from ..formats.onnx_reader import Model
 from ..graph import Array, Source, Tensor
 from ..language import OpTable
 from ..passes import Lowered
+from .compare import is_faint
 from .oracle import NoAnswer, Oracle, described
 from .stepwise import Trace, divergences
+
+_MOST_FAINT_STEPS = 4
 
 
 class Blame(NamedTuple):
@@ -38,12 +41,22 @@ class Blame(NamedTuple):
         step, name = next((step, name) for step in steps for name in step.node.output if name in wrong)
         place = label(step.node) + within
         constants = {name for name, x in results.items() if isinstance(x, Tensor) and x.is_constant}
-        for part in _parts(oracle.model, step.node, trace.values, constants):
-            with contextlib.suppress(NoAnswer, ConvkitError):  # a branch that was not taken need not run
-                inner = self.lower(part.model, input_ports(part.model, {}, {}))
-                if lines := self.explain(Oracle(part.model), part.feeds, inner, f" in {place}"):
+        inner = self._first_wrong(_parts(oracle.model, step.node, trace.values, constants), f" in {place}")
+        return inner or [f"the first node that diverges is {place}: {wrong[name]}", *named("converted", step.rules)]
+
+    def explain_faint(self, oracle: Oracle, trace: Trace) -> list[str]:
+        """Tries the last steps that gave next to nothing, like a saturated sigmoid, on livelier inputs."""
+        arrays = {name: x for name, x in trace.values.items() if isinstance(x, np.ndarray)}
+        computed = (name for node in oracle.model.proto.graph.node for name in node.output if name in arrays)
+        faint = [name for name in computed if is_faint(arrays[name])][-_MOST_FAINT_STEPS:]
+        return self._first_wrong((_step_to(name, oracle.model, arrays) for name in faint), "")
+
+    def _first_wrong(self, parts: Iterable["_Part"], within: str) -> list[str]:
+        for model, feeds in parts:
+            with contextlib.suppress(NoAnswer, ConvkitError):  # out of its context, a part need not run
+                if lines := self.explain(Oracle(model), feeds, self.lower(model, input_ports(model, {}, {})), within):
                     return lines
-        return [f"the first node that diverges is {place}: {wrong[name]}", *named("converted", step.rules)]
+        return []
 
 
 def named(verb: str, rules: tuple[str, ...]) -> list[str]:
@@ -54,6 +67,21 @@ def named(verb: str, rules: tuple[str, ...]) -> list[str]:
 class _Part(NamedTuple):
     model: Model
     feeds: dict[str, Array]
+
+
+def _step_to(name: str, model: Model, traced: dict[str, Array]) -> _Part:
+    """The nodes that give `name` from the nearest traced tensors, with noise in place of those that are floats."""
+    _, read = needed_nodes(model.proto.graph.node, traced.keys() - {name}, [name])
+    random = np.random.default_rng(0)
+    feeds = {
+        given: np.asarray(random.standard_normal(x.shape), x.dtype) if x.dtype.kind == "f" else x
+        for given, x in traced.items()
+        if given in read and given != name
+    }
+    step = cut(model, list(feeds), [name])
+    del step.proto.graph.input[:]
+    step.proto.graph.input.extend(described(given, x) for given, x in feeds.items())
+    return _Part(step, feeds)
 
 
 def _parts(model: Model, node: onnx.NodeProto, traced: Mapping[str, Any], constants: set[str]) -> Iterator[_Part]:

@@ -63,14 +63,17 @@ def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -
     return Difference(float(error.max()), scale, outside / want.size)
 
 
-def is_telling(want: Array) -> bool:
-    """Whether a fault further up would show in this result. It may not in a label, or in a map of zeros."""
-    if want.dtype.kind != "f" or want.size == 0:
+def is_telling(want: Array, error: float) -> bool:
+    """Whether a fault further up would show. It may not in a label, a map of zeros, or values that barely vary."""
+    if want.dtype.kind != "f" or want.size == 0 or not np.isfinite(want).all() or is_faint(want):
         return False
-    with np.errstate(all="ignore"):
-        return bool(
-            np.isfinite(want).all() and (want.size == 1 or np.ptp(want) > 0) and np.abs(want).max() > 1e3 * _FLOOR
-        )
+    spread = float(want.max()) - float(want.min())
+    return want.size == 1 or (spread > 0 and (want.dtype.itemsize < 4 or error <= END_TO_END.of_value * spread))
+
+
+def is_faint(want: Array) -> bool:
+    """Whether it is so near zero that the tolerance would cover a real fault."""
+    return want.dtype.kind == "f" and want.size > 0 and bool(np.abs(want).max() <= 1e3 * _FLOOR)
 
 
 def _usual_size(size: Array, largest: float) -> float:

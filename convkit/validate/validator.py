@@ -58,7 +58,7 @@ class Validator:
         want = {name: self._as_stored(name, array) for name, array in sample.expected.items()}
         differences = {name: compare(got[name], want[name], END_TO_END) for name in want}
         wrong = [name for name, difference in differences.items() if difference.share_outside]
-        if wrong or not all(map(is_telling, want.values())):
+        if wrong or not all(is_telling(want[name], differences[name].error) for name in want):
             problem = f"the output `{wrong[0]}` is wrong: {differences[wrong[0]]}" if wrong else ""
             try:
                 self._check_stepwise(sample, inputs, problem)
@@ -85,6 +85,8 @@ class Validator:
         if found or error:
             first = f"`{found[0].name}` is wrong: {found[0].difference}" if found else str(error)
             self._blame(sample, problem or first, found[0] if found else None)
+        if lines := Blame(self.lower_again, self.table).explain_faint(self.oracle, trace):
+            raise ValidationError("\n  ".join(["a step whose result is near zero is wrong on other inputs", *lines]))
         is_random = any("random" in self.table[op.kind].traits for op in self.program.all_ops())
         for name, expected in sample.expected.items() if problem and not is_random else ():
             if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
