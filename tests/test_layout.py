@@ -136,3 +136,12 @@ def test_small_graphs_get_the_optimum_of_all_orders(tmp_path):
         got, want = (execute(each, [noise(2, 2, 2)], rules.ops) for each in (graph, original))
         np.testing.assert_allclose(got, want, atol=1e-6)
     assert not missed
+
+
+def test_reading_a_size_pins_no_order():
+    proto = model(
+        "(float[n, 4, h, v] x) => (y) { a = Conv(x, w) m = GlobalAveragePool(a) s = Shape(x) y = Expand(m, s) }",
+        **WEIGHTS,
+    )
+    assert converted(proto).transposes <= 2
+    assert convert(proto, io_layout="nhwc").transposes == 0

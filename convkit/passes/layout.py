@@ -96,6 +96,10 @@ class _Rebuilder:
         assert op is not None
         self.builder.workspace.origin = op.origin
         self.builder.budget.renew()
+        result = op.outputs[0] if op.outputs else None
+        if result and result.sizes is not None and any(x and self.plan.measures(x.producer) for x in op.inputs):
+            self.stored[self.plan.views[result][0]] = {identity(len(result.shape)): self.builder.local(result)}
+            return
         before, after = node.state
         is_moved = before != identity(len(before)) or after != identity(len(after))
         names = self.builder.workspace.rules.ops[op.kind].operand_names(len(op.inputs))

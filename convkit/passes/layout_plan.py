@@ -97,10 +97,14 @@ class Plan:
         if node.rule:
             node.state = identity(len(op.inputs[0].shape) if "regroups" in rule else rank), identity(rank)  # type: ignore[union-attr]
         for name, tensor in zip(names, op.inputs, strict=True):
-            if tensor is not None:
+            if tensor is not None and not self.measures(op):
                 self._link(node, tensor, 0 if node.rule and name in follows else None)
         for tensor in op.outputs:
             self._produce(node, tensor, 1 if node.rule else None)
+
+    def measures(self, op: Op | None) -> bool:
+        """Whether an op reads only its operand's sizes, which a copy in any order has as well."""
+        return op is not None and "value" in self.builder.workspace.rules.ops[op.kind].entry
 
     def _is_flexible(self, op: Op, names: list[str]) -> bool:
         spec = self.builder.workspace.rules.ops[op.kind]
