@@ -95,3 +95,48 @@ def test_validation_avoids_sizes_at_which_the_source_divides_by_zero():
         }"""
     )
     assert convert(model).validation.samples == 2
+
+
+def test_validation_tries_long_inputs_when_no_short_one_runs():
+    model = model_of(
+        """(float[1, n] x) => (float[2, 1] y) <int64[1] place = {1500}> {
+            missing = IsNaN (x)
+            others = Not (missing)
+            found = NonZero (others)
+            picked = Gather <axis = 1> (found, place)
+            y = Cast <to = 1> (picked)
+        }"""
+    )
+    assert convert(model).validation.samples == 2
+
+
+def test_a_pattern_matches_a_constant_rounded_to_half_precision():
+    model = model_of(
+        """(float16[2, 8] x) => (float16[2, 8] y) {
+            scaled = Div (x, root)
+            curve = Erf (scaled)
+            lifted = Add (curve, one)
+            gated = Mul (x, lifted)
+            y = Mul (gated, half)
+        }"""
+    )
+    for name, value in {"root": 2**0.5, "one": 1, "half": 0.5}.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(value, np.float16), name))
+    assert set(convert(model).ops) == {"CAST", "GELU"}
+
+
+def test_codes_that_flip_inside_a_quantized_recurrence_raise_no_alarm():
+    random = np.random.default_rng(0)
+    model = model_of(
+        """(int64[200, 4] ids) => (float[200, 1, 4, 64] y)
+        <float[1] scale = {0.001}, int8[1] zero = {0}> {
+            x = Gather (table, ids)
+            y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 64>
+                (x, w, r, "", "", "", "", "", scale, zero, scale, zero)
+        }""",
+        table=(100, 64),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for name in "wr":
+        model.graph.initializer.append(numpy_helper.from_array(random.integers(-127, 128, (1, 64, 256), np.int8), name))
+    assert "compared node by node" in convert(model).notes[0]

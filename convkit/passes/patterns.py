@@ -11,6 +11,7 @@ from ..language.expressions import expression
 from ..language.scope import Context, Scope
 
 _ROUNDING = 2e-6  # how far, relatively, a constant may be from the number in a pattern
+_HALF_ROUNDING = 2**-11
 
 
 class Match(NamedTuple):
@@ -155,5 +156,5 @@ def _holds_constant(tensor: Tensor | None, wanted: Any) -> bool:
     if wanted is None or tensor.count != 1:
         return False
     # Exact numbers must match exactly, or else `x * 1` would swallow a small scale.
-    tolerance = 0 if wanted * 2 == int(wanted * 2) else _ROUNDING
+    tolerance = 0 if wanted * 2 == int(wanted * 2) else _HALF_ROUNDING if tensor.declared == "f16" else _ROUNDING
     return math.isclose(tensor.data.item(), wanted, rel_tol=tolerance)

@@ -16,6 +16,7 @@ from .size_search import SizeSearch
 
 # Pairs of a batch size and another size, most telling first.
 _WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
 _MOST_TOTALS = 4
 _STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
 
@@ -55,7 +56,7 @@ class InputMaker:
     def _accepted(self, oracle: Oracle) -> list[Sample]:
         samples: list[Sample] = []
         first_refusal = None
-        for values in self._sizes():
+        for values in self._sizes(samples):
             try:
                 samples.append(self._best(oracle, values, len(samples)))
             except NoAnswer as refusal:
@@ -66,10 +67,10 @@ class InputMaker:
             raise first_refusal
         return samples
 
-    def _sizes(self) -> Iterator[dict[Atom, int]]:
+    def _sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
         seen: list[dict[Atom, int]] = []
         symbols = self.search.symbols
-        for wish in self._wishes() if symbols else [{}] * self._wanted:
+        for wish in self._wishes(accepted) if symbols else [{}] * self._wanted:
             values = self.search.near(wish, seen[0] if seen else None)
             if seen == [values]:  # the conditions come from the rules, which may be what is wrong
                 values = wish
@@ -77,7 +78,7 @@ class InputMaker:
                 seen.append(values)
                 yield values
 
-    def _wishes(self) -> Iterator[dict[Atom, int]]:
+    def _wishes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
         symbols = self.search.symbols
         others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
         # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
@@ -90,6 +91,8 @@ class InputMaker:
         for wish, total in product(plain[1::-1], others[:_MOST_TOTALS] if len(others) > 2 else ()):
             yield wish | {total: sum(wish[symbol] for symbol in others if symbol is not total)}
         yield from plain[2:]
+        long = [dict.fromkeys(symbols, 1) | dict.fromkeys(others, size) for size in _LAST_RESORTS]
+        yield from filter(self.search.is_affordable, () if accepted else long)
 
     def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int) -> Sample:
         """The first style of values that gives finite results, or else the one that gives the most."""

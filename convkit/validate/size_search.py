@@ -40,7 +40,7 @@ class SizeSearch:
             candidates = chain(values.copy().values(), nearby, _ROUND_SIZES, range(1, _LARGEST_TRIED))
             for candidate in sorted(dict.fromkeys(candidates), key=lambda x: x == unwanted) if best else ():
                 trial = values | {symbol: candidate}
-                if (failures := self._failures(symbol, trial, best)) < best and self._is_affordable(trial):
+                if (failures := self._failures(symbol, trial, best)) < best and self.is_affordable(trial):
                     values, best = trial, failures
                     if not best:
                         break
@@ -49,7 +49,7 @@ class SizeSearch:
     def smallest(self) -> dict[Atom, int]:
         return self.near(dict.fromkeys(self.symbols, 1))
 
-    def _is_affordable(self, values: dict[Atom, int]) -> bool:
+    def is_affordable(self, values: dict[Atom, int]) -> bool:
         return all(sizes.evaluate(tensor.count, dict(values)) <= _MOST_ELEMENTS for tensor in self.inputs)
 
     def _failures(self, symbol: Atom, values: dict[Atom, int], enough: int = -1) -> int:

@@ -26,6 +26,7 @@ class _Doubt(Flag):
     NONE = 0
     ROUNDED = auto()
     JUMPED = auto()
+    SPREAD = auto()  # a jump went through weights, and so reaches every element a little
     RANDOM = auto()
 
 
@@ -57,8 +58,8 @@ class Trace:
         allowed_share = _SHARE_THAT_MAY_JUMP if _Doubt.JUMPED in doubt else 0.0
         difference = compare(got, want, ONE_STEP)
         if difference.share_outside > allowed_share and got.dtype.kind == "f" and not difference.problem:
-            noise = min(4 * self._noise(source.name), _MOST_NOISE * difference.scale)
-            difference = compare(got, want, ONE_STEP, noise)
+            noise = np.inf if _Doubt.SPREAD in doubt else 4 * self._noise(source.name)
+            difference = compare(got, want, ONE_STEP, min(noise, _MOST_NOISE * difference.scale))
         return difference if difference.share_outside > allowed_share else None
 
     def _noise(self, name: str) -> float:
@@ -97,6 +98,7 @@ def divergences(
             traits = table[step.kind].traits
             doubt |= _Doubt.RANDOM if "random" in traits else _Doubt.NONE
             doubt |= _Doubt.JUMPED if "jumps" in traits and _Doubt.ROUNDED in doubt else _Doubt.NONE
+            doubt |= _Doubt.SPREAD if "weighted" in traits and _Doubt.JUMPED in doubt else _Doubt.NONE
             if "moves_data" not in traits and any(tensor.dtype[0] == "f" for tensor in step.outputs):
                 doubt |= _Doubt.ROUNDED
         return [settle(tensor, got, doubt, op) for tensor, got in zip(op.outputs, results, strict=True)]
