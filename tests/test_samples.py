@@ -24,7 +24,7 @@ def read(path, inputs=INPUTS):
 
 def test_one_sample_is_cast_and_has_its_expected_results(tmp_path):
     np.savez(tmp_path / "a.npz", **GOOD, scores=np.array([0.5], ">f8"))
-    [(feeds, expected)] = read(tmp_path / "a.npz")
+    [(feeds, expected, _)] = read(tmp_path / "a.npz")
     assert [(name, array.dtype) for name, array in feeds.items()] == [("pixels", F32), ("ids", U8)]
     assert feeds["ids"].tolist() == [0, 1, 2]
     assert list(expected) == ["scores"] and expected["scores"].dtype.isnative and expected["scores"] == 0.5
@@ -54,7 +54,7 @@ def test_a_folder_is_read_lazily_in_sorted_order(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"pixel": 0, "ids": 0}, "named pixel; did you mean pixels"),
+        ({"pixel": 0, "ids": 0}, "named pixel; did you mean `pixels`"),
         (GOOD | {"labels": 0}, "the inputs are pixels, ids"),
         ({"ids": [0]}, "no array for the input pixels"),
         (GOOD | {"pixels": np.ones((3, 5))}, r"shape \[3, 5\], but the model has \[batch, 2\]"),
@@ -116,7 +116,7 @@ def test_damage_gives_a_model_error_or_goes_unnoticed(tmp_path, name):
 )
 def test_images_take_the_form_of_the_input(tmp_path, dtype, shape, result, pixel):
     Image.new("RGB", (8, 6), (255, 0, 51)).save(tmp_path / "a.PNG")
-    [(feeds, _)] = read(tmp_path, {"x": (dtype, shape)})
+    [(feeds, *_)] = read(tmp_path, {"x": (dtype, shape)})
     assert (feeds["x"].dtype, feeds["x"].shape) == (dtype, result)
     channels_last = feeds["x"] if shape[-1] == 3 else np.moveaxis(feeds["x"], -3, -1)
     assert np.allclose(channels_last, pixel)
