@@ -82,6 +82,16 @@ rewrites:
       - 0 <= first <= shape(x)[axis] - count(indices)
     emit: RESHAPE(part(x, axis, first, count(indices)), shape(result))
     examples: [{x: "f32[2, 5, 3]", indices: [[1, 2], [3, 4]], axis: 1}]
+  - name: slice-to-the-end  # -1 says it with a constant
+    stage: tune
+    match: SLICE(x, begin, size)
+    let:
+      lengths: |
+        [-1 if not fixed(length) and surely(first + length == whole) else length
+         for first, length, whole in zip(values(begin), shape(result), shape(x))]
+    when: [not fixed(size), is_float(x) and known(size) and fixed(begin), fixed(lengths)]
+    emit: SLICE(x, begin, lengths)
+    examples: [{x: "f32[n=3, 5]", graph: "x[:, 1:3]"}]
   - name: log-softmax-in-steps
     stage: tune
     match: LOG_SOFTMAX(x)

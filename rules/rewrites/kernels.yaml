@@ -11,8 +11,8 @@ macros:
   some_biases(b, first, n): None if b is None else part(b, 0, first, n)
   # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
   is_deep_product(result, x, w, b): |
-    made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and fixed(shape(result)) and shape(x)[-1] == shape(w)[-1]
-    and prod(shape(w)[1:]) >= 72 and count(result) * prod(shape(w)[1:]) >= 2 ** 17 and adjustable(w) and adjustable(b)
+    made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and shape(x)[-1] == shape(w)[-1] and prod(shape(w)[1:]) >= 72
+    and not surely(count(result) * prod(shape(w)[1:]) < 2 ** 17) and adjustable(w) and adjustable(b)
 
 rewrites:
   - name: transposed-as-convolution  # XNNPACK's own kernel is about three times slower
@@ -66,9 +66,58 @@ rewrites:
     let:
       missing: 32 - shape(w)[0]
       filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
-    when: [0 < missing <= 8, "is_deep_product(result, x, w, b)"]
+    when: [0 < missing <= 8, fixed(shape(result)), "is_deep_product(result, x, w, b)"]
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
+
+  - name: large-window-in-strips  # the depthwise kernels take 25 taps, and what serves for more is ten times slower
+    stage: tune
+    match: DEPTHWISE_CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
+    let:
+      window: shape(w)[1:3]
+      axis: 1 if window[0] > 1 else 2
+      length: shape(w)[axis]
+      each: max(25 * length // prod(window), 1)
+      missing: |
+        [max((outputs - 1) * s + (k - 1) * d + 1 - size, 0) if padding == 'SAME' else 0
+         for outputs, size, k, s, d in zip(shape(result)[1:3], shape(x)[1:3], window, stride, dilation)]
+      padded: pad_spatial(x, [n // 2 for n in missing], [n - n // 2 for n in missing])
+      strip(first):
+        let:
+          taps: min(each, length - first)
+          gap: dilation[axis - 1]
+          seen: part(padded, axis, first * gap, shape(padded)[axis] - (length - taps) * gap)
+        emit: |
+          DEPTHWISE_CONV_2D(seen, part(w, axis, first, taps), None if first else b, stride=stride, dilation=dilation)
+      strips: "[strip(first) for first in range(0, length, each)]"
+    when: [25 < prod(window) <= 1024, adjustable(w), fixed(missing)]
+    emit: ADD(fold(ADD, strips[0], strips[1:-1]), strips[-1], activation=activation)
+    examples:
+      - {x: "f32[n=2, 8, 9, 3]", w: "const f32[1, 7, 7, 3]", graph: "RELU(DEPTHWISE_CONV_2D(x, w, padding='SAME') + 1)"}
+      - x: f32[1, 8, 9, 2]
+        w: const f32[1, 2, 31, 2]
+        graph: DEPTHWISE_CONV_2D(x, w, [1, 2], padding='SAME', stride=[2, 3], dilation=[3, 2])
+      - {x: "f32[1, 1, n=40, 2]", w: "const f32[1, 1, 31, 2]", graph: "DEPTHWISE_CONV_2D(x, w, stride=[1, 2])"}
+  - name: wide-window-in-groups  # so that the filter and the inputs of one window stay in the first cache
+    stage: tune
+    match: DEPTHWISE_CONV_2D(PAD(x, pads) or x, w, b, depth_multiplier=1, **options)
+    let:
+      channels: shape(w)[3]
+      each: 16 * ceil_div(channels, 16 * ceil_div(channels, 192))
+      group(first):
+        let:
+          some(y): part(y, -1, first, min(each, channels - first))
+        emit: DEPTHWISE_CONV_2D(some(x) if pads is None else PAD(some(x), pads), some(w), some(b), **options)
+    when:
+      - channels > 256 and 9 < prod(shape(w)[1:3]) <= 25
+      - fixed(shape(x)) and shape(x)[3] == channels and adjustable(w) and adjustable(b)
+      - prod(shape(result)[:3]) >= 32
+    emit: joined_by_fives([group(first) for first in range(0, channels, each)], 3)
+    examples:
+      - {x: "f32[1, 6, 6, 264]", w: "const f32[1, 5, 5, 264]", graph: "DEPTHWISE_CONV_2D(x, w, padding='SAME') + 1"}
+      - x: f32[1, 12, 12, 272]
+        w: const f32[1, 5, 5, 272]
+        graph: DEPTHWISE_CONV_2D(pad_spatial(x, [2, 2], [2, 2]), w, stride=[2, 2])
 
   - name: affine-in-one-pass
     stage: restructure
