@@ -14,11 +14,16 @@ macros:
       lines(places): "[part(x, axis, place, 1) for place in places]"
       front: lines(reversed(range(skip, skip + before)))
     emit: joined_by_fives([*front, x, *lines([last - skip - i for i in range(after)])], axis)
+  bordered(x, axis, pads, value):
+    let:
+      front, back: "[FILL(replaced(shape(x), axis, length), value) for length in pads[axis]]"
+    emit: joined([front, x, back], axis)
   every_nth(x, axis, first, steps, lengths):
     let:
       step, length: "[steps[axis], lengths[axis]]"
-      start: min(first[axis], shape(x)[axis] - step * length)  # of whole groups that hold the wanted elements
-      groups: RESHAPE(part(x, axis, start, step * length), [-1, step, prod(shape(x)[axis + 1:])])
+      filled: PAD(x, replaced([[0, 0]] * rank(x), axis, [0, max(step * length - shape(x)[axis], 0)]))
+      start: min(first[axis], shape(filled)[axis] - step * length)  # of whole groups that hold the wanted elements
+      groups: RESHAPE(part(filled, axis, start, step * length), [-1, step, prod(shape(x)[axis + 1:])])
     cases:
       - {when: step == 1, emit: "part(x, axis, first[axis], length)"}
       - emit: RESHAPE(part(groups, 1, first[axis] - start, 1), replaced(shape(x), axis, length))
@@ -61,16 +66,23 @@ rewrites:
     examples:
       - {x: "f32[2, 5, 4]", pads: [[0, 0], [4, 3], [0, 1]], mode: REFLECT}
       - {x: "f32[2, 3]", pads: [[2, 0], [1, 3]], mode: SYMMETRIC}
+  - name: border-as-constants  # while they are small
+    stage: tune
+    match: PADV2(x, pads, value)
+    when: [is_float(x), "fixed([pads, value, *shape(x)])", count(result) - count(x) <= 2 ** 13]
+    emit: fold(bordered, x, range(rank(x)), values(pads), scalar(value))
+    examples: [{x: "f32[2, 3]", pads: [[1, 0], [2, 1]], value: 1.5}]
   - name: strides-as-slices
     stage: tune
     match: STRIDED_SLICE(x, begin, end, steps)
     when:
       - is_float(x) and fixed([begin, end, steps, *shape(x)]) and count(result) > 0
       - min(flat(begin)) >= 0 and min(flat(steps)) > 0
-      - all([step * length <= size for step, length, size in zip(flat(steps), shape(result), shape(x))])
       - flat(steps)[-1] == 1 and shape(result)[-1] >= 16  # short runs are copied faster in one op
     emit: fold(every_nth, x, range(rank(x)), flat(begin), flat(steps), shape(result))
-    examples: [{x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}]
+    examples:
+      - {x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}
+      - {x: "f32[7, 8, 16]", graph: "x[::2, 1::3]"}
   - name: gather-as-slice
     stage: tune
     match: GATHER(x, indices, axis=axis)
@@ -82,16 +94,6 @@ rewrites:
       - 0 <= first <= shape(x)[axis] - count(indices)
     emit: RESHAPE(part(x, axis, first, count(indices)), shape(result))
     examples: [{x: "f32[2, 5, 3]", indices: [[1, 2], [3, 4]], axis: 1}]
-  - name: slice-to-the-end  # -1 says it with a constant
-    stage: tune
-    match: SLICE(x, begin, size)
-    let:
-      lengths: |
-        [-1 if not fixed(length) and surely(first + length == whole) else length
-         for first, length, whole in zip(values(begin), shape(result), shape(x))]
-    when: [not fixed(size), is_float(x) and known(size) and fixed(begin), fixed(lengths)]
-    emit: SLICE(x, begin, lengths)
-    examples: [{x: "f32[n=3, 5]", graph: "x[:, 1:3]"}]
   - name: log-softmax-in-steps
     stage: tune
     match: LOG_SOFTMAX(x)

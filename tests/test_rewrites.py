@@ -1,0 +1,165 @@
+"""The matcher keeps any rewrite safe, and the packaged rewrites leave models in their fastest form."""
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from litert import assert_litert_agrees
+from models import converted, model, noise, pack
+
+from convkit import convert
+from convkit.errors import RuleError
+
+SINE_OF_DOUBLE = """
+rewrites:
+  - {name: mine, match: SIN(x) * COS(x), emit: SIN(x + x) * 0.5}
+"""
+
+
+def outside_xnnpack(content):
+    """The interpreter lists delegated ops too, so they are found by walking back from each partition's results."""
+    interpreter = Interpreter(model_content=content)
+    interpreter.allocate_tensors()
+    ops = interpreter._get_ops_details()
+    left = {op["index"]: op["op_name"] for op in ops if op["op_name"] != "DELEGATE"}
+    producers = {tensor: op for op in ops if op["index"] in left for tensor in op["outputs"]}
+    for partition in (op for op in ops if op["op_name"] == "DELEGATE"):
+        pending = list(partition["outputs"])
+        while pending:
+            tensor = pending.pop()
+            if tensor not in partition["inputs"] and tensor in producers and left.pop(producers[tensor]["index"], None):
+                pending.extend(producers[tensor]["inputs"])
+    return sorted(left.values())
+
+
+def weights(**shapes):
+    """Random weights that keep activations near 1."""
+    return {
+        name: noise(*shape, seed=seed) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes", "fires"),
+    [
+        ("y", "c = Cos(x) y = Mul(s, c)", True),
+        ("y", "c = Cos(x) y = Mul(c, s)", True),
+        ("y", "c = Cos(z) y = Mul(s, c)", False),
+        ("y", "c = Cos(x) p = Mul(s, c) y = Add(p, s)", False),
+        ("y, s", "c = Cos(x) y = Mul(s, c)", False),
+    ],
+    ids=["as written", "swapped", "another tensor", "inner result read again", "inner result is an output"],
+)
+def test_a_pattern_matches_only_what_it_can_replace(tmp_path, outputs, nodes, fires):
+    proto = model(f"(float[5] x, float[5] z) => ({outputs}) {{ s = Sin(x) {nodes} }}")
+    assert ("COS" not in converted(proto, rules=pack(tmp_path, SINE_OF_DOUBLE)).ops) == fires
+
+
+def test_only_commutative_ops_match_swapped(tmp_path):
+    rules = pack(tmp_path, "rewrites: [{name: mine, match: x - ABS(x), emit: 'MINIMUM(x + x, 0)'}]")
+    for operands, fires in (("x, a", True), ("a, x", False)):
+        proto = model(f"(float[5] x) => (y) {{ a = Abs(x) y = Sub({operands}) }}")
+        assert ("ABS" not in converted(proto, rules=rules).ops) == fires
+
+
+def test_an_op_that_broadcasts_is_not_taken_for_neutral():
+    proto = model("(float[5] x) => (y) { y = Mul(x, one) }", one=np.ones((1, 1), np.float32))
+    assert converted(proto).outputs[0].shape == (1, 5)
+
+
+def test_rewrites_that_undo_each_other_are_named(tmp_path):
+    rules = """
+    rewrites:
+      - {name: there, match: SIN(x), emit: COS(pi / 2 - x)}
+      - {name: back, match: COS(x), emit: SIN(pi / 2 - x)}
+    """
+    with pytest.raises(RuleError, match=r"without end.*mine\.yaml"):
+        convert(model("(float[5] x) => (y) { y = Sin(x) }"), rules=pack(tmp_path, rules))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "kind"),
+    [
+        ("Conv<pads=[1, 1, 1, 1]>", (4, 4, 3, 3), "CONV_2D"),
+        ("Conv<pads=[0, 0, 1, 1], strides=[2, 2], group=2>", (4, 2, 3, 3), "CONV_2D"),
+        ("Conv<pads=[2, 2, 2, 2], dilations=[2, 2], group=4>", (4, 1, 3, 3), "DEPTHWISE_CONV_2D"),
+    ],
+)
+def test_padding_batch_norm_and_relu_go_into_the_convolution(layer, shape, kind):
+    text = f"(float[1, 4, 6, 6] x) => (y) {{ c = {layer}(x, w) n = BatchNormalization(c, g, b, m, v) y = Relu(n) }}"
+    proto = model(text, w=shape, g=(4,), b=(4,), m=(4,), v=np.float32([1, 2, 3, 4]))
+    assert set(converted(proto).ops) == {kind, "TRANSPOSE"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "kind"),
+    [
+        ("d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)", "GELU"),
+        ("h = Mul(half, x) d = Div(x, root) e = Erf(d) a = Add(one, e) y = Mul(a, h)", "GELU"),
+        ("a = Add(x, three) c = Clip(a, zero, six) m = Mul(x, c) y = Div(m, six)", "HARD_SWISH"),
+        ("h = HardSigmoid<alpha=0.16666667>(x) y = Mul(h, x)", "HARD_SWISH"),
+    ],
+)
+def test_spelled_out_activations_become_one_op(nodes, kind):
+    numbers = {"root": 2**0.5, "zero": 0, "half": 0.5, "one": 1, "three": 3, "six": 6}
+    proto = model(f"(float[4, 9] x) => (y) {{ {nodes} }}", **{name: np.float32(n) for name, n in numbers.items()})
+    assert converted(proto).ops == {kind: 1}
+
+
+def test_rounding_by_a_large_number_stays():
+    text = "(float[4, 3] x) => (y) { p = MatMul(x, w) a = Add(p, large) y = Sub(a, large) }"
+    assert converted(model(text, w=(3, 5), large=np.float32(1.5 * 2**23))).ops["ADD"] == 2
+
+
+@pytest.mark.parametrize("stride", [(1, 1), (2, 2), (3, 3), (1, 4), (2, 1)])
+@pytest.mark.parametrize("window", [(1, 2), (2, 2), (3, 3), (4, 8)])
+@pytest.mark.parametrize("edges", ["pads=[0, 0, 0, 0]", "pads=[0, 1, 0, 1]", 'auto_pad="SAME_UPPER"'])
+def test_transposed_convolutions_keep_their_result(stride, window, edges):
+    if "SAME" in edges:  # ONNX leaves open what a window narrower than its stride gives here
+        window = tuple(map(max, window, stride))
+    text = f"(float[2, 3, 4, n] x) => (y) {{ y = ConvTranspose<strides={list(stride)}, {edges}>(x, w, b) }}"
+    proto = model(text, w=(3, 2, *window), b=(2,))
+    converted(proto)
+    ops = converted(proto, dims={"n": 3}).ops
+    assert "TRANSPOSE_CONV" not in ops or stride == (2, 1)
+
+
+def test_a_large_depthwise_window_follows_the_sizes_of_each_run():
+    text = "(float[n, 3, h, w] x) => (y) { y = Conv<group=3, pads=[3, 3, 3, 3]>(x, filter) }"
+    proto = model(text, **weights(filter=(3, 1, 7, 7)))
+    conversion = converted(proto)
+    assert conversion.ops["DEPTHWISE_CONV_2D"] == 3
+    assert_litert_agrees(conversion.content, proto, {"x": noise(2, 3, 11, 5)})
+
+
+def test_a_small_cnn_runs_wholly_in_xnnpack():
+    text = """(float[1, 3, 16, 16] x) => (y) {
+        p = Pad<mode="reflect">(x, border) a = Conv(p, first) fine = HardSwish(a)
+        d = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(fine, down) coarse = Relu(d)
+        m = GlobalAveragePool(coarse) s = HardSigmoid(m) g = Mul(coarse, s) gated = Add(coarse, g)
+        u = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(gated, "", twice)
+        j = Concat<axis=1>(u, fine) c = Conv<pads=[1, 1, 1, 1]>(j, mix)
+        v = Resize<mode="nearest">(c, "", twice) t = ConvTranspose<strides=[2, 2]>(v, up)
+        y = LogSoftmax<axis=1>(t)
+    }"""
+    filters = weights(first=(16, 3, 3, 3), down=(40, 16, 3, 3), mix=(24, 56, 3, 3), up=(24, 2, 2, 2))
+    proto = model(text, border=[0, 0, 1, 1, 0, 0, 1, 1], twice=np.float32([1, 1, 2, 2]), **filters)
+    assert outside_xnnpack(converted(proto).content) == []
+
+
+def test_a_small_transformer_runs_wholly_in_xnnpack():
+    text = """(float[1, 6, 16] x, float[1, 1, 1, 6] mask) => (y) {
+        n = LayerNormalization(x, g, b) p = MatMul(n, qkv) r = Reshape(p, heads)
+        t = Transpose<perm=[2, 0, 3, 1, 4]>(r) q = Gather(t, zero) k = Gather(t, one) v = Gather(t, two)
+        kt = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, kt) d = Div(s, root) m = Add(d, mask) w = Softmax(m)
+        a = MatMul(w, v) at = Transpose<perm=[0, 2, 1, 3]>(a) f = Reshape(at, flat) o = MatMul(f, out)
+        e = Gelu(o) z = Add(e, x) y = Gather<axis=1>(z, zero)
+    }"""
+    numbers = {"heads": [1, 6, 3, 2, 8], "flat": [1, 6, 16], "zero": 0, "one": 1, "two": 2, "root": np.float32(8**0.5)}
+    proto = model(text, g=(16,), b=(16,), **weights(qkv=(16, 48), out=(16, 16)), **numbers)
+    assert outside_xnnpack(converted(proto).content) == []
+
+
+def test_ops_outside_xnnpack_are_noticed():
+    proto = model("(float[5] x) => (y) { r = Relu(x) y = CumSum(r, axis) }", axis=0)
+    assert outside_xnnpack(converted(proto).content) == ["CUMSUM"]
