@@ -129,6 +129,7 @@ def test_a_large_depthwise_window_follows_the_sizes_of_each_run():
     proto = model(text, **weights(filter=(3, 1, 7, 7)))
     conversion = converted(proto)
     assert conversion.ops["DEPTHWISE_CONV_2D"] == 3
+    assert outside_xnnpack(conversion.content) == []
     assert_litert_agrees(conversion.content, proto, {"x": noise(2, 3, 11, 5)})
 
 

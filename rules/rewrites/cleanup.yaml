@@ -25,7 +25,7 @@ rewrites:
     emit: x
     examples: [{x: "f32[3]"}]
   - name: one-open-size  # -1 says it without any arithmetic at run time
-    stage: finish
+    stage: [finish, tune]
     match: RESHAPE(x, target)
     when:
       - not fixed(target)

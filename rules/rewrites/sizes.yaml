@@ -1,7 +1,7 @@
 # Says with constants what would otherwise take arithmetic on sizes at run time, and fall out of the delegate.
 rewrites:
   - name: slice-by-constants
-    stage: finish
+    stage: [finish, tune]
     match: SLICE(x, begin, size)
     let:
       # The numbers that Python's slicing might have had for a position.
