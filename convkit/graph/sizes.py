@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
+_DEEPEST_CASE_SPLIT = 4  # each doubles the work
 _serials = itertools.count()
 symbols_made = 0  # lets a caller tell whether a computation made up new unknowns
 
@@ -60,11 +61,8 @@ class Size:
         return monomial[0] if not others and factor == 1 and len(monomial) == 1 else None
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self.terms)
-        for monomial, factor in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
         low, high = bounds(other)
-        return _within(_from_terms(terms), self.low + low, self.high + high)
+        return _within(_from_terms(_added(self.terms, _terms(other))), self.low + low, self.high + high)
 
     def __mul__(self, other: Dim) -> Dim:
         terms: Terms = {}
@@ -237,6 +235,11 @@ def _terms(size: Dim) -> Terms:
     return {(): int(size)} if size else {}
 
 
+def _added(terms: Terms, others: Terms, times: int = 1) -> Terms:
+    total = terms | {monomial: terms.get(monomial, 0) + times * factor for monomial, factor in others.items()}
+    return {monomial: factor for monomial, factor in total.items() if factor}
+
+
 def _degree_order(monomial: Monomial) -> tuple[int, list[int]]:
     return -len(monomial), [atom.serial for atom in monomial]
 
@@ -271,7 +274,7 @@ def _apply(kind: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
     return from_atom(atom)
 
 
-def _bounds_of_terms(terms: Terms) -> tuple[int, int]:
+def _bounds_of_terms(terms: Terms, splits: int = _DEEPEST_CASE_SPLIT) -> tuple[int, int]:
     low = high = 0
     for monomial, factor in terms.items():
         ends = [factor]
@@ -280,10 +283,11 @@ def _bounds_of_terms(terms: Terms) -> tuple[int, int]:
         low, high = low + min(ends), high + max(ends)
     # Intervals alone cannot see that n - min(n, 5) is never negative; trying each argument can.
     choices = [m for m in terms if len(m) == 1 and m[0].kind in ("min", "max")]
-    if 0 < len(choices) <= _MOST_CASE_SPLITS and sum(map(bool, terms)) > 1:
-        (atom,), factor = choices[-1], terms[choices[-1]]
-        rest = _from_terms({**terms, (atom,): 0})
-        lows, highs = zip(*(bounds(rest + factor * argument) for argument in atom.arguments), strict=True)
+    if splits and 0 < len(choices) <= _MOST_CASE_SPLITS and sum(map(bool, terms)) > 1:
+        (atom,) = max(choices, key=_degree_order)  # the newest, which may hold the others
+        factor = terms[atom,]
+        cases = (_added({**terms, (atom,): 0}, _terms(argument), factor) for argument in atom.arguments)
+        lows, highs = zip(*(_bounds_of_terms(case, splits - 1) for case in cases), strict=True)
         pick = min if (atom.kind == "min") == (factor > 0) else max
         low, high = max(low, pick(lows)), min(high, pick(highs))
     return low, high
