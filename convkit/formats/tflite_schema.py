@@ -1,13 +1,13 @@
 """The TFLite schema as data, taken from the generated code of the `tflite` package."""
 
-import importlib
+import importlib.machinery
+import importlib.util
 import re
 from collections.abc import Callable
 from functools import cache
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import tflite
 from flatbuffers import number_types
 
 from ..graph import NUMPY_TYPES
@@ -28,32 +28,44 @@ class Field(NamedTuple):
     element: str  # the format of a vector's numbers; otherwise empty
 
 
-def members(enum: type) -> dict[str, int]:
-    return {name: code for name, code in vars(enum).items() if not name.startswith("_")}
+@cache
+def _generated(name: str) -> ModuleType:
+    """One module of the `tflite` package. Importing the package would load all of its two hundred."""
+    package = importlib.util.find_spec("tflite")
+    spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
+    if not spec or not spec.loader:
+        raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def members(enum: str) -> dict[str, int]:
+    return {name: code for name, code in vars(getattr(_generated(enum), enum)).items() if not name.startswith("_")}
 
 
 def names_by_code(codes: dict[str, int]) -> dict[int, str]:
     return {code: name for name, code in codes.items()}
 
 
-OPERATORS = members(tflite.BuiltinOperator)
-TENSOR_TYPES = members(tflite.TensorType)
+OPERATORS = members("BuiltinOperator")
+TENSOR_TYPES = members("TensorType")
 DTYPES = {name: TENSOR_TYPES[dtype.name.upper()] for name, dtype in NUMPY_TYPES.items()}
 INT4 = TENSOR_TYPES["INT4"]
 
 # An operator has two unions of options tables, because the first one ran out of codes.
 OPTION_UNIONS = {
-    "builtin_options": members(tflite.BuiltinOptions),
-    "builtin_options2": members(tflite.BuiltinOptions2),
+    "builtin_options": members("BuiltinOptions"),
+    "builtin_options2": members("BuiltinOptions2"),
 }
 
 # The generated code does not say which enum a field holds.
 ENUM_FIELDS = {
-    "fused_activation_function": members(tflite.ActivationFunctionType),
-    "padding": members(tflite.Padding),
-    "mode": members(tflite.MirrorPadMode),
-    "weights_format": members(tflite.FullyConnectedOptionsWeightsFormat),
-    "kernel_type": members(tflite.LSTMKernelType),
+    "fused_activation_function": members("ActivationFunctionType"),
+    "padding": members("Padding"),
+    "mode": members("MirrorPadMode"),
+    "weights_format": members("FullyConnectedOptionsWeightsFormat"),
+    "kernel_type": members("LSTMKernelType"),
     **dict.fromkeys(
         ["idx_out_type", "in_data_type", "out_data_type", "out_type", "output_type", "quantized_bias_type"], DTYPES
     ),
@@ -71,7 +83,7 @@ class _CallRecorder:
 def fields_of(table: str) -> dict[str, Field]:
     """The fields of a table, under their names in the schema."""
     fields = {}
-    for function_name, add in vars(importlib.import_module(f"tflite.{table}")).items():
+    for function_name, add in vars(_generated(table)).items():
         if (name := function_name.removeprefix(f"{table}Add")) == function_name:
             continue
         call: Any = _CallRecorder()
@@ -86,7 +98,7 @@ def fields_of(table: str) -> dict[str, Field]:
 
 
 def _element(table: str, field: str) -> str:
-    read_vector = getattr(getattr(tflite, table), f"{field}AsNumpy", None)
+    read_vector = getattr(getattr(_generated(table), table), f"{field}AsNumpy", None)
     probe = SimpleNamespace(Offset=lambda _: 1, GetVectorAsNumpy=lambda flags, _: _format(flags))
     return read_vector(SimpleNamespace(_tab=probe)) if read_vector else ""
 
