@@ -1,9 +1,11 @@
 """The command line."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
 from ..errors import ConvkitError, UsageError
+from . import commands
 from .arguments import parse_arguments
 from .terminal import printable
 
@@ -11,6 +13,9 @@ from .terminal import printable
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0 on success, 1 if the work was refused or failed validation, and 2 on wrong usage."""
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+    is_last_work = argv is None and arguments.command is commands.run
+    if is_last_work:  # the process is about to end, so looking for cycles to free would only cost time
+        gc.disable()
     try:
         return int(arguments.command(arguments))
     except ConvkitError as error:
@@ -18,3 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        if is_last_work:
+            gc.freeze()

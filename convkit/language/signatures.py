@@ -65,6 +65,10 @@ def versions(op: str, first: int, last: int) -> list[Signature]:
     while last >= max(first, 1) and (current := signature(op, last)):
         found.append(current)
         last = current.since - 1
+        if isinstance(current.schema, onnx.defs.OpSchema) and not onnx.defs.has(
+            current.schema.name, last, current.schema.domain
+        ):
+            break  # ONNX's first version, so ONNX Runtime's schemas, which are slow to load, are not needed
     return found
 
 
