@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import NUMPY_TYPES, Array
-from .registry import CACHED_ELEMENTS, KERNELS, Kernel, extremes, kernel, require
+from .registry import CACHED_ELEMENTS, KERNELS, Kernel, blocks, extremes, kernel, require
+from .threads import for_each
 
 CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
@@ -56,9 +57,11 @@ def _in_blocks(function: Kernel) -> Kernel:
     def run(x: Array, **options: Any) -> Array:
         flat, working_type = x.reshape(-1), np.promote_types(x.dtype, np.float32)
         result = np.empty(x.size, x.dtype)
-        for start in range(0, x.size, CACHED_ELEMENTS):
-            piece = slice(start, start + CACHED_ELEMENTS)
-            result[piece] = function(flat[piece].astype(working_type, copy=False), **options)
+
+        def fill(block: Any) -> None:
+            result[block] = function(flat[block].astype(working_type, copy=False), **options)
+
+        for_each(fill, blocks(flat.shape, CACHED_ELEMENTS), x.size)
         return result.reshape(x.shape)
 
     return run

@@ -11,8 +11,10 @@ from ..graph import Array, Op
 from .elementwise import activate
 from .movement import padded
 from .registry import blocks, extremes, integers, kernel, require
+from .threads import PRODUCTS_PER_ELEMENT, for_each
 
-_PATCH_ELEMENTS = 1 << 20  # how much of a convolution's input is unfolded at a time
+_PRODUCT_ROWS = 256  # with fewer at a time, BLAS spends too long arranging the other operand
+_PATCH_ELEMENTS = 1 << 19  # how much of a convolution's input is unfolded at a time
 _CACHED_TAPS = 1 << 18  # how many products a depthwise convolution forms at a time
 
 
@@ -47,6 +49,20 @@ def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
     return activate(fresh, activation)
 
 
+def _product(x: Array, y: Array) -> Array:
+    """`x @ y`, some rows at a time."""
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    x, y = (np.broadcast_to(z, (*batch, *z.shape[-2:])) for z in (x, y))
+    result = np.empty((*x.shape[:-1], y.shape[-1]), np.result_type(x, y))
+    rows = max(_PATCH_ELEMENTS // max(*y.shape[-2:], 1), _PRODUCT_ROWS)
+
+    def fill(block: Any) -> None:
+        np.matmul(x[block], y[block[: len(batch)]], out=result[block])
+
+    for_each(fill, blocks(x.shape[:-1], rows), result.size * x.shape[-1] // PRODUCTS_PER_ELEMENT)
+    return result
+
+
 @kernel
 def conv_2d(
     x: Array,
@@ -70,11 +86,15 @@ def conv_2d(
     patches = np.moveaxis(windows.reshape(*windows.shape[:-1], groups, inputs), -2, len(positions))
     weights = np.ascontiguousarray(filter).reshape(groups, outputs // groups, depth).swapaxes(1, 2)
     result = np.empty((*positions, outputs), x.dtype)
-    for block in blocks(positions, _PATCH_ELEMENTS // (groups * depth)):
+
+    def fill(block: Any) -> None:
         rows = np.ascontiguousarray(patches[block]).reshape(-1, groups, depth)
         products = result[block].reshape(len(rows), groups, outputs // groups)
         np.matmul(rows.swapaxes(0, 1), weights, out=products.swapaxes(0, 1))
         _finish(result[block], bias, activation)
+
+    pixels = max(_PATCH_ELEMENTS // max(groups * depth, outputs), _PRODUCT_ROWS // groups)
+    for_each(fill, blocks(positions, pixels), result.size * depth // PRODUCTS_PER_ELEMENT)
     return result
 
 
@@ -110,12 +130,15 @@ def depthwise_conv_2d(
     # einsum is fast only along a long axis, so a row's pixels and channels are merged into one.
     pixels = max(_CACHED_TAPS // max(filter.size, 1), 1)
     weights = np.tile(filter[0], min(pixels, result.shape[2]))
-    for block in blocks(result.shape[:3], pixels):
+
+    def fill(block: Any) -> None:
         part = result[block]
-        batch, rows, length = *part.shape[:2], part.shape[2] * channels
+        batch, rows, length = len(part), part.shape[1], part.shape[2] * channels
         taps = windows[block].transpose(0, 1, 3, 4, 2, 5).reshape(batch, rows, *window, length)
         np.einsum("nhijx,ijx->nhx", taps, weights[..., :length], out=part.reshape(batch, rows, length))
         _finish(part, bias, activation)
+
+    for_each(fill, blocks(result.shape[:3], pixels), result.size)
     return result
 
 
@@ -162,14 +185,14 @@ def fully_connected(
     require(not keep_num_dims or x.shape[-1] == inputs, f"a filter of {filter.shape} does not match {x.shape}")
     leading = x.shape[:-1] if keep_num_dims else (x.size // max(inputs, 1),)
     rows = np.ascontiguousarray(x).reshape(math.prod(leading), inputs)
-    return _finish(rows @ filter.T, bias, activation).reshape(*leading, outputs)
+    return _finish(_product(rows, filter.T), bias, activation).reshape(*leading, outputs)
 
 
 @kernel
 def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Any:
     require(min(x.ndim, y.ndim) >= 2, "each operand needs at least two axes")
     x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)  # other strides can keep numpy from using BLAS
-    return (x.mT if adj_x else x) @ (y.mT if adj_y else y)
+    return _product(x.mT if adj_x else x, y.mT if adj_y else y)
 
 
 def pool(combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float) -> Array:

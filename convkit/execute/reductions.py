@@ -10,6 +10,7 @@ import numpy as np
 from ..graph import NUMPY_TYPES, Array
 from .elementwise import divide
 from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, extremes, integers, kernel, require
+from .threads import for_each
 
 _SMALLEST_NORM = 1e-6
 
@@ -81,8 +82,8 @@ def _by_rows(function: Kernel) -> Kernel:
         require(x.ndim, "the operand needs at least one axis")
         result = np.empty(x.shape, x.dtype)
         if x.size:
-            for block in blocks(x.shape[:-1], CACHED_ELEMENTS // x.shape[-1]):
-                function(x[block], result[block], **options)
+            rows = blocks(x.shape[:-1], 2 * CACHED_ELEMENTS // x.shape[-1])
+            for_each(lambda block: function(x[block], result[block], **options), rows, x.size)
         return result
 
     return run

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..errors import ExecutionError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
+from ..graph.pages import release_pages
 from ..language.table import OpSpec, OpTable
-from .integer import INTEGER_KERNELS, run_quantized
 from .quirks import QUIRKS
 from .registry import KERNELS
+from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
 
@@ -24,16 +25,18 @@ def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
 
 def execute(graph: Graph, inputs: list[Array], table: OpTable, watch: Watch | None = None) -> list[Array]:
     """Runs `graph`. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), single_threaded_blas():
         return _Run(table, watch).graph(graph, [np.asarray(array) for array in inputs])
 
 
 class _Run:
     def __init__(self, table: OpTable | None, watch: Watch | None) -> None:
         self.table, self.watch = table, watch
+        self.main: Graph | None = None  # a loop's body needs its weights again
         self.plans: dict[Graph, list[list[Tensor]]] = {}  # so that a loop's body is checked only once
 
     def graph(self, graph: Graph, inputs: list[Array]) -> list[Array]:
+        self.main = self.main or graph
         if complaint := _mismatch("input", graph.inputs, inputs):
             raise ExecutionError(f"the graph cannot run: {complaint}")
         if graph not in self.plans:
@@ -47,10 +50,12 @@ class _Run:
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
             for tensor in finished:
                 values.pop(tensor, None)
+                if graph is self.main and isinstance(tensor.content, np.ndarray):
+                    release_pages(tensor.content)
         return [_read(tensor, values) for tensor in graph.outputs]
 
     def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
-        is_integer = op.kind in INTEGER_KERNELS and op.is_quantized
+        is_integer = op.is_quantized and op.kind in _integer().INTEGER_KERNELS
         if not is_integer and op.kind not in KERNELS:
             raise _refusal(op, "the executor has no kernel for this op")
         options = {
@@ -60,7 +65,9 @@ class _Run:
         try:
             if self.table is not None and op.kind in QUIRKS:
                 QUIRKS[op.kind](op, *arrays)
-            results = run_quantized(op, arrays, options) if is_integer else KERNELS[op.kind](*arrays, **options)
+            results = (
+                _integer().run_quantized(op, arrays, options) if is_integer else KERNELS[op.kind](*arrays, **options)
+            )
         except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
             raise _refusal(op, str(error).strip()) from error
         return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
@@ -75,6 +82,13 @@ class _Run:
                 raise _refusal(op, "the op table does not list this op")
             if complaint := _wrong_operand(spec, op) or spec.objection(op):
                 raise _refusal(op, complaint)
+
+
+def _integer() -> Any:
+    """The integer kernels, which a float model need not wait for."""
+    from . import integer
+
+    return integer
 
 
 def _refusal(op: Op, cause: str) -> ExecutionError:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,9 +16,16 @@ from google.protobuf.message import DecodeError
 
 from ..errors import ModelError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Deferred, Tensor
+from ..graph.pages import release_pages
 
 _MAPPED_FROM = 2**14  # bytes
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
+_WAYS_TO_WEIGHTS: dict[type, dict[int, str]] = {  # fields by number
+    onnx.ModelProto: {7: "graph"},
+    onnx.GraphProto: {1: "node", 5: "initializer"},
+    onnx.NodeProto: {5: "attribute"},
+    onnx.AttributeProto: {5: "t"},
+    onnx.TensorProto: {4: "float_data", 9: "raw_data"},
+}
 _NARROW_INTEGERS = {"INT4": "i8", "UINT4": "u8", "INT2": "i8", "UINT2": "u8"}
 
 
@@ -73,7 +81,9 @@ class Model:
 
         def widened() -> Array:
             with np.errstate(over="ignore"):
-                return array.astype(NUMPY_TYPES[dtype])
+                wide = array.astype(NUMPY_TYPES[dtype])
+            release_pages(array)
+            return wide
 
         if array.nbytes < _MAPPED_FROM // 8:
             return Tensor(dtype, array.shape, widened(), declared=declared)
@@ -132,29 +142,36 @@ def _map(path: Path, what: str) -> mmap.mmap:
 
 
 def _parse_without_weights(file: mmap.mmap, name: str) -> onnx.ModelProto:
-    """Parses the model, but turns each large initializer into external data that points back into its own file."""
-    model = onnx.ModelProto()
-    for number, start, content, end in _fields(file, 0, len(file)):
-        if number != _GRAPH:
-            model.MergeFromString(file[start:end])
-            continue
-        parsed_to = content
+    """Parses the model, but turns its main graph's large tensors into external data that points back into its file."""
+
+    def parse(message: Any, parsed_to: int, end: int) -> None:
+        leads_on = _WAYS_TO_WEIGHTS[type(message)]
         for number, start, content, stop in _fields(file, parsed_to, end):
-            if number != _INITIALIZER or stop - content < _MAPPED_FROM:
+            if number not in leads_on or stop - content < _MAPPED_FROM:
                 continue
-            for number, raw_start, raw, raw_end in _fields(file, content, stop):
-                if number == _RAW_DATA:
-                    model.graph.MergeFromString(file[parsed_to:start])
-                    tensor = model.graph.initializer.add()
-                    tensor.MergeFromString(file[content:raw_start] + file[raw_end:stop])
-                    tensor.data_location = onnx.TensorProto.EXTERNAL
-                    del tensor.external_data[:]
-                    for key, value in {"location": name, "offset": raw, "length": raw_end - raw}.items():
-                        tensor.external_data.add(key=key, value=str(value))
-                    parsed_to = stop
-                    break
-        model.graph.MergeFromString(file[parsed_to:end])
+            message.MergeFromString(file[parsed_to:start])
+            parsed_to = start
+            if type(message) is not onnx.TensorProto:
+                inner = getattr(message, leads_on[number])
+                parse(inner.add() if hasattr(inner, "add") else inner, content, stop)
+                parsed_to = stop
+            elif _is_all_data(message, leads_on[number], stop - content):
+                message.MergeFromString(file[stop:end])
+                message.data_location = onnx.TensorProto.EXTERNAL
+                del message.external_data[:]
+                for key, value in {"location": name, "offset": content, "length": stop - content}.items():
+                    message.external_data.add(key=key, value=str(value))
+                return
+        message.MergeFromString(file[parsed_to:end])
+
+    model = onnx.ModelProto()
+    parse(model, 0, len(file))
     return model
+
+
+def _is_all_data(tensor: onnx.TensorProto, field: str, length: int) -> bool:
+    """Packed floats are the same bytes as raw ones, but may come in several runs."""
+    return field == "raw_data" or (tensor.data_type == onnx.TensorProto.FLOAT and length == 4 * math.prod(tensor.dims))
 
 
 def _fields(file: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:

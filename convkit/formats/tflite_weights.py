@@ -1,16 +1,14 @@
 """Streams large constants into a file, each distinct one once, without holding them in memory."""
 
-import contextlib
 import hashlib
 import math
-import mmap
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from ..graph import Array
+from ..graph.pages import release_pages
 from .tflite_schema import ALIGNMENT
 
 CHUNK_BYTES = 4 << 20
@@ -35,7 +33,7 @@ class WeightStream:
             key = (array.nbytes, _digest(array))
         if key not in self._positions:
             self._positions[key] = self._append(array)
-        _release_pages(array)
+        release_pages(array)
         return self._positions[key]
 
     def _append(self, array: Array) -> int:
@@ -89,7 +87,7 @@ def _chunks(array: Array) -> Iterator[memoryview]:
     for part in (array[start : start + rows] for start in range(0, len(array), rows)) if rows else array:
         yield from _chunks(part)
         if part.flags.c_contiguous:  # the parts of a transposed array share their pages
-            _release_pages(part)
+            release_pages(part)
 
 
 def _contiguous(array: Array) -> Array:
@@ -101,19 +99,3 @@ def _contiguous(array: Array) -> Array:
     for start in range(0, array.shape[-1], width):
         copy[..., start : start + width] = array[..., start : start + width]
     return copy
-
-
-def _release_pages(array: Array) -> None:
-    """Takes a mapped array out of the process's resident memory. Reading it again brings it back."""
-    owner: Any = array
-    while owner is not None and not isinstance(owner, mmap.mmap):
-        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    if owner is None or not hasattr(mmap, "MADV_DONTNEED"):
-        return
-    whole = np.frombuffer(owner, np.uint8)
-    if whole.flags.writeable:  # a private mapping would lose its changes
-        return
-    low, high = (address - byte_bounds(whole)[0] for address in byte_bounds(array))
-    low -= low % mmap.PAGESIZE
-    with contextlib.suppress(OSError, ValueError):  # only advice
-        owner.madvise(mmap.MADV_DONTNEED, low, high - low)

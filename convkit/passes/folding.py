@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import ExecutionError
 from ..execute import KERNELS, run_op
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Deferred, Op, Size, Tensor, Undecided
+from ..graph.pages import release_pages
 from ..language import OpSpec
 from ..language.bodies import evaluate
 from ..language.scope import Scope
@@ -57,7 +58,11 @@ def _fold_constants(
     op = Op(spec.name, list(inputs), [], options, builder.workspace.origin)
 
     def compute() -> list[Array]:
-        return run_op(op, [None if tensor is None else tensor.data for tensor in inputs])
+        operands = [None if tensor is None else tensor.data for tensor in inputs]
+        results = run_op(op, operands)
+        for operand in operands:
+            release_pages(operand)
+        return results
 
     largest = max((math.prod(shape) for _, shape in inferred.types), key=lambda n: n if isinstance(n, int) else 0)
     given = sum(int(tensor.count) for tensor in inputs if tensor)

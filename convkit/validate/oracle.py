@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..formats.onnx_graphs import label, needed_nodes, reads, subgraphs, with_gr
 from ..formats.onnx_reader import Model
 from ..formats.samples import Sample
 from ..graph import Array
+from ..graph.pages import release_heap
 from ..language import signatures
 
 _OLDEST_OPSET_WITH_ALL_KERNELS = 11
@@ -30,19 +32,20 @@ class Oracle:
     @cached_property
     def _session(self) -> Any:
         try:
-            return _open(self.model)
+            return _open(self.model, recycles=True)
         except Exception:  # ONNX Runtime's errors share no narrower base
             self.is_stepwise = True
             return None
 
     def release(self) -> None:
         self.__dict__.pop("_session", None)
+        release_heap()
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
         if self._session is None or self.is_stepwise:
             values = self._step_through(feeds)
             return {name: np.asarray(values[name]) for name in self.names}
-        return _ask(self._session, self.names, feeds)
+        return deepcopy(_ask(self._session, self.names, feeds))  # the originals would keep the whole arena alive
 
     def completed(self, sample: Sample) -> Sample:
         """A user's sample, with the source's results for the outputs that it does not state."""
@@ -112,13 +115,15 @@ class Oracle:
             raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
 
 
-def _open(model: Model) -> Any:
+def _open(model: Model, recycles: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     # The model as written is the truth, and one or two runs do not repay any preparation.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.enable_cpu_mem_arena = recycles
+    # These two hold on to buffers between uses.
+    options.enable_mem_pattern = options.enable_mem_reuse = False
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -129,7 +134,8 @@ def _open(model: Model) -> Any:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         if model.own_file.is_symlink():  # ONNX Runtime does not follow links out of the folder
             proto = with_graph(model, proto.graph).proto
-            for entry in (x for tensor in proto.graph.initializer for x in tensor.external_data if x.key == "location"):
+            tensors = [*proto.graph.initializer, *(x.t for node in proto.graph.node for x in node.attribute)]
+            for entry in (x for tensor in tensors for x in tensor.external_data if x.key == "location"):
                 entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
     return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
 
