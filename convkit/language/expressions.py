@@ -93,6 +93,8 @@ def _compile(node: ast.expr) -> Code:
             return _choice(_compile(test), _compile(body), _compile(orelse))
         case ast.Call():
             return _call(node)
+        case ast.Attribute(value=owner, attr=field):
+            return _subscript(ast.Subscript(owner, ast.Constant(field)))
         case ast.Subscript():
             return _subscript(node)
         case ast.ListComp() | ast.GeneratorExp():

@@ -124,6 +124,16 @@ def per_channel(_: Context, x: Tensor) -> bool:
 
 
 @function
+def scales(_: Context, x: Tensor) -> list[float]:
+    return x.quantization.scale.tolist() if x.quantization else []  # type: ignore[no-any-return]
+
+
+@function
+def zero_points(_: Context, x: Tensor) -> list[int]:
+    return x.quantization.zero_point.tolist() if x.quantization else []  # type: ignore[no-any-return]
+
+
+@function
 def adjustable(context: Context, x: Tensor | None) -> bool:
     """Whether a constant can be replaced by another without making the file larger."""
     if x is None or not x.is_constant or x.packed:

@@ -16,9 +16,13 @@ from .functions import FUNCTIONS
 from .rules import Document, Rules
 from .scope import CONSTANTS
 from .table import OpSpec
+from .targets import listed
 
 _OP_EXPRESSIONS = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds")
 _OP_EXPRESSIONS_AFTER = ("version", "index_limit", "means")
+_OF_ANY_OP = {"op", "operands", "outputs", "result"}
+_OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers"}
+_ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 _CONTROL_FUNCTIONS = {
     "branch": ["condition", "then", "otherwise"],
     "loop": ["condition", "body", "state"],
@@ -67,9 +71,8 @@ class Linter:
             for operator in document.get("operators", {}).values():
                 self._among(as_list(operator.get("emit")), self.callables, "macro or op")
                 self._among(as_list(operator.get("match")), self.rules.ops, "op")
-            for target in document.get("targets", {}).values():
-                for narrow, wider in target.get("widen", {}).items():
-                    self._among([narrow, *wider], NUMPY_TYPES, "type")
+            for name, entry in document.get("targets", {}).items():
+                self._target(name, entry)
         return self.found
 
     def _report(self, where: Any, message: str, lines_down: int = 0) -> None:
@@ -94,6 +97,7 @@ class Linter:
 
     def _rewrite(self, entry: dict[str, Any]) -> None:
         bound = []
+        self._among(entry.get("targets", []), self.rules.targets, "target")
         for pattern in as_list(entry["match"]):
             if tree := self._parsed(pattern):
                 names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -166,6 +170,54 @@ class Linter:
                 if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
                     self._report(name, f"`{key}` needs one entry for each of `types`")
             self._expression(form.get("version"), {*spec.operands, *spec.options, "T", "result"})
+
+    def _target(self, name: Any, own: dict[str, Any]) -> None:
+        target, self.line = self.rules.targets[name], name.line
+        self._among(as_list(own.get("extends")), self.rules.targets, "target")
+        if own.get("extends") in self.rules.targets and name in self.rules.targets[own["extends"]]["lineage"]:
+            self._report(name, f"`{name}` extends itself")
+        if "accepts" not in target and set(target.get("writes", ())) - {"tflite"}:
+            self._report(name, f"`{name}` writes commands, and so needs `accepts`")
+        for narrow, wider in own.get("widen", {}).items():
+            self._among([narrow, *wider], NUMPY_TYPES, "type")
+        self._among(own.get("skips", []), [body.entry["name"] for body in self.rules.rewrites], "rewrite")
+        for kind, form in own.get("quantization", {}).items():
+            self._among([kind], self.rules.ops, "op")
+            self._among(form.get("types", []), NUMPY_TYPES, "type")
+        self._terms(own, _OF_ANY_OP)
+        for trait in own.get("traits", {}).values():
+            if isinstance(trait, list) and all(isinstance(item, str) for item in trait):
+                self._specs([*trait], also=("input", "output", "constant"))
+            else:
+                self._expression(trait, _OF_ANY_OP)
+        for key, terms in own.get("accepts", {}).items():
+            self.line = key.line
+            for spec in self._specs(listed(key)) if terms is not False else ():
+                names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
+                self._terms(terms, names)
+                self._among(terms.get("traits", {}), [*target.get("traits", {}), *_ENGINE_TRAITS], "trait")
+                self._among(terms.get("operands", []), spec.operands, "operand")
+                for part in (terms.get(part) for part in ("traits", "attributes", "as")):
+                    for value in part.values() if isinstance(part, dict) else ():
+                        self._expression(value, names)
+        for rule in filter(None, own.get("edges", {}).values()):
+            for value in [*as_list(rule["when"]), rule.get("insert")]:
+                self._expression(value, _OF_AN_EDGE)
+                for node in ast.walk(self._parsed(value) or ast.Pass()):
+                    if isinstance(node, ast.Attribute) and syntax.dotted_name(node.value) in ("producer", "consumer"):
+                        self.line = getattr(value, "line", self.line)
+                        self._among([node.attr], [*target.get("traits", {}), *_OF_ANY_OP], "trait")
+
+    def _terms(self, terms: dict[str, Any], names: set[str]) -> None:
+        self._among(terms.get("types", []), NUMPY_TYPES, "type")
+        for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
+            self._expression(guard, names)
+
+    def _specs(self, words: list[str], also: Collection[str] = ()) -> list[OpSpec]:
+        """The ops with these names, in any letter case."""
+        specs = {name.lower(): spec for name, spec in self.rules.ops.items()}
+        self._among([word for word in words if word.lower() not in [*specs, *also]], self.rules.ops, "op")
+        return [specs[word.lower()] for word in words if word.lower() in specs]
 
     def _body(self, entry: dict[str, Any], outer: set[str], outputs: Collection[str] = ()) -> None:
         self.line = getattr(entry, "line", self.line)

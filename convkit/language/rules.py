@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from .bodies import Body
 from .converters import Converter
 from .signatures import NEWEST
 from .table import OpSpec
+from .targets import Target, resolved
 
 Document = dict[str, Any]
 
@@ -17,6 +19,7 @@ Document = dict[str, Any]
 class Rules:
     def __init__(self, packs: list[list[Document]]) -> None:
         self.packs = packs
+        self.target: Target = {}  # the one that `for_target` chose
         self._by_opset: dict[tuple[str, int], list[Converter]] = {}
 
     def _documents(self) -> Iterator[Document]:
@@ -47,8 +50,31 @@ class Rules:
         return self._merged("operators")
 
     @cached_property
-    def targets(self) -> dict[str, dict[str, Any]]:
-        return self._merged("targets")
+    def targets(self) -> dict[str, Target]:
+        entries = [entry for document in self._documents() for entry in document.get("targets", {}).items()]
+        return {name: resolved(name, entries, self.ops) for name in dict(entries)}
+
+    def for_target(self, name: str) -> Rules:
+        """These rules with the rewrites of one target, and with its changes to the op table."""
+        target = self.targets[name]
+        rewrites = [
+            body
+            for body in self.rewrites
+            if not set(body.entry.get("targets", [name])).isdisjoint(target["lineage"])
+            and body.entry["name"] not in target.get("skips", ())
+        ]
+        changed = {
+            kind: OpSpec(kind, self.ops[kind].entry | {"quantized": self.ops[kind].entry.get("quantized", {}) | form})
+            for kind, form in target.get("quantization", {}).items()
+        }
+        view = copy.copy(self)
+        view.converters = self.converters  # shared, since a check reads from them which cases were taken
+        view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | changed
+        return view
+
+    @cached_property
+    def active_rewrites(self) -> list[Body]:
+        return [body for body in self.rewrites if "targets" not in body.entry]
 
     @cached_property
     def macros(self) -> dict[str, tuple[str, Any]]:

@@ -76,6 +76,8 @@ def check(node: ast.AST, depth: int = 0) -> None:
             raise BadSyntax(f"Python's {type(node).__name__} syntax is not part of the rule language")
         case ast.Constant(value=value) if not isinstance(value, int | float | str | None):
             raise BadSyntax(f"`{ast.unparse(node)}` is not a value of the rule language")
+        case ast.Attribute(value=ast.Name(id="producer" | "consumer")):  # the ends of an edge, and their traits
+            pass
         case ast.Attribute():
             raise BadSyntax(f"`{ast.unparse(node)}` is not allowed: a dot only names an op, as in `onnx.Add(a, b)`")
         case ast.Call(func=function) if dotted_name(function) is None:

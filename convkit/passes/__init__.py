@@ -29,15 +29,21 @@ __all__ = [
 ]
 
 
-def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
-    """Takes a lowered graph to one that can be written."""
+def optimise(
+    model: Graph, workspace: Workspace, target: dict[str, Any], fit: Callable[[Graph], None] | None = None
+) -> None:
+    """Takes a lowered graph to one that can be written. `fit` brings the main graph into a device's op set."""
+    table = workspace.rules.ops
     for graph in list(model.walk()):
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):
             rewrite(graph, workspace, "simplify")
-        expand(graph, workspace, lambda spec: spec.is_virtual)
-        legalize(graph, workspace, target)
-        for stage in LATE_STAGES:
+        if fit and graph is model:
+            fit(graph)
+        else:
+            expand(graph, workspace, lambda op: table[op.kind].is_virtual)
+            legalize(graph, workspace, target)
+        for stage in target.get("stages", LATE_STAGES):
             rewrite(graph, workspace, stage)
         prepare_storage(graph, workspace)
     keep_outputs_readable(model, workspace)
@@ -52,4 +58,4 @@ def versions(workspace: Workspace) -> Callable[[Op], int]:
 def expand_meanings(model: Graph, workspace: Workspace) -> None:
     """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
-        expand(graph, workspace, lambda spec: "means" in spec.entry)
+        expand(graph, workspace, lambda op: "means" in workspace.rules.ops[op.kind].entry)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import RuleError
-from ..graph import Graph, Undecided
-from ..language import OpSpec
+from ..graph import Graph, Op, Undecided
 from ..language.bodies import as_list, evaluate
 from ..language.values import Refusal
 from .builder import Builder
@@ -15,16 +14,16 @@ from .workspace import Workspace
 _DEEPEST_MEANING = 16
 
 
-def expand(graph: Graph, workspace: Workspace, is_due: Callable[[OpSpec], bool]) -> None:
+def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> None:
     table = workspace.rules.ops
     for _ in range(_DEEPEST_MEANING):
-        due = {kind for kind in {op.kind for op in graph.ops} if is_due(table[kind])}
+        due = set(filter(is_due, graph.ops))
         if not due:
             return
         builder, meant = Builder(workspace, inputs=graph.inputs), dict[Any, Any]()
         for op in graph.ops:
             op.inputs, workspace.origin = [meant.get(x, x) for x in op.inputs], op.origin
-            if op.kind not in due:
+            if op not in due:
                 builder.adopt(op)
                 continue
             builder.budget.renew()
@@ -39,4 +38,4 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[OpSpec], bool])
                 if new.producer:
                     new.source, new.quantization = old.source, old.quantization
         graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
-    raise RuleError(f"what {', '.join(sorted(due))} `means` never ends in other ops")
+    raise RuleError(f"what {', '.join(sorted({op.kind for op in due}))} `means` never ends in other ops")

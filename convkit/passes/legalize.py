@@ -19,15 +19,15 @@ _EXACT_IN_FLOAT = (-(2**24), 2**24)
 def legalize(graph: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
     table = workspace.rules.ops
     if any(table[op.kind].objection(op) for op in graph.ops):
-        _Legalizer(graph, workspace, target).sweep()
+        Legalizer(graph, workspace, target).sweep()
     refused = {f"  {op.origin.node}: {reason}": None for op in graph.ops if (reason := table[op.kind].objection(op))}
     if refused:
         raise UnsupportedError("\n".join(["the runtime cannot compute these nodes exactly:", *refused]))
 
 
-class _Legalizer(Rewriter):
-    def __init__(self, graph: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
-        super().__init__(graph, workspace, "legalize")
+class Legalizer(Rewriter):
+    def __init__(self, graph: Graph, workspace: Workspace, target: dict[str, Any], stage: str = "legalize") -> None:
+        super().__init__(graph, workspace, stage)
         self.wider: dict[str, list[str]] = target.get("widen", {})
 
     def replacement(self, op: Op) -> list[Tensor] | None:
@@ -37,13 +37,13 @@ class _Legalizer(Rewriter):
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
         self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
         try:
-            general = self._widened(spec, op) if spec.lacks_type(op) else self._merged(spec, op)
+            general = self._widened(spec, op) if spec.lacks_type(op) else self.merged(spec, op, spec.entry.get("max_rank", 0))
         except Undecided:
             general = None
         results = general or super().replacement(op)
         return results and [self.builder.local(result) for result in results]
 
-    def _emit(self, spec: OpSpec, operands: list[Any], options: dict[str, Any]) -> list[Tensor]:
+    def emitted(self, spec: OpSpec, operands: list[Any], options: dict[str, Any]) -> list[Tensor]:
         return as_list(self.builder.emit(spec, operands, options))
 
     def _widened(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
@@ -57,11 +57,11 @@ class _Legalizer(Rewriter):
                     self.builder.call(conversion, x, wide) if x and spec.operands[name] == "T" else x
                     for name, x in zip(names, op.inputs, strict=True)
                 ]
-                results = zip(op.outputs, self._emit(spec, operands, op.options), strict=True)
+                results = zip(op.outputs, self.emitted(spec, operands, op.options), strict=True)
                 return [self.builder.call(conversion, new, old.dtype) for old, new in results]
         return None
 
-    def _merged(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+    def merged(self, spec: OpSpec, op: Op, most: int) -> list[Tensor] | None:
         """Runs the op on fewer axes, by joining neighbours that it treats alike."""
         rule, names = spec.layout, spec.operand_names(len(op.inputs))
         if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
@@ -79,7 +79,7 @@ class _Legalizer(Rewriter):
             for name in as_list(rule["per_axis"]):  # a reversed axis keeps its size too
                 entries = enumerate(self.builder.values(arguments[name]))
                 apart |= {a for a, entry in entries if entry not in (0, 1, [0, 0], shapes[0][a])}
-        groups = _groups(shapes, apart, spec.entry["max_rank"])
+        groups = _groups(shapes, apart, most)
         if groups is None:
             return None
 
@@ -98,7 +98,7 @@ class _Legalizer(Rewriter):
             return value
 
         operands = [x and merged(name, x) for name, x in zip(names, op.inputs, strict=True)]
-        results = self._emit(spec, operands, {name: merged(name, value) for name, value in op.options.items()})
+        results = self.emitted(spec, operands, {name: merged(name, value) for name, value in op.options.items()})
         return [
             self.builder.call("with_shape", new, list(old.shape)) for old, new in zip(op.outputs, results, strict=True)
         ]

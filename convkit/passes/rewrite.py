@@ -28,9 +28,9 @@ class Rewrite(NamedTuple):
 def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite]]:
     if ("rewrites", stage) not in workspace.memo:
         patterns, index = Patterns(workspace.rules, Builder(workspace)), dict[str, list[Rewrite]]()
-        for body in (
-            body for body in workspace.rules.rewrites if stage in as_list(body.entry.get("stage", "simplify"))
-        ):
+        for body in workspace.rules.active_rewrites:
+            if stage not in as_list(body.entry.get("stage", "simplify")):
+                continue
             alternatives = [patterns.compile(text) for text in as_list(body.entry["match"])]
             unbound = dict.fromkeys(name for pattern in alternatives for name in pattern.names)
             for pattern in alternatives:

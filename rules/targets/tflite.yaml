@@ -11,3 +11,11 @@ targets:
       u32: [i64, i32]
       i64: [i32, f32]
       u64: [i64]
+
+  accelerator:
+    about: What devices have in common. They need fixed sizes, and gain nothing from the forms that suit a CPU.
+    extends: tflite
+    abstract: true
+    fixed_sizes: true
+    stages: [finish]
+    accepts: {}

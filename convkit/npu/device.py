@@ -1,0 +1,108 @@
+"""What a target says of one op: whether it takes it and why not, its traits, and the vendor's words for it."""
+
+from typing import Any
+
+from ..errors import RuleError
+from ..graph import Op, Tensor, Undecided
+from ..language.bodies import evaluate, holds
+from ..language.scope import Scope
+from ..language.targets import overlaid
+from ..language.values import Refusal
+from ..passes import Builder, Workspace
+from ..passes.inference import op_scope
+
+Traits = dict[str, Any]
+
+
+class Device:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.target, self.table = workspace, workspace.rules.target, workspace.rules.ops
+        self.name: str = self.target["name"]
+        shared = {key: self.target[key] for key in ("types", "max_rank", "needs", "needs_quantized") if key in self.target}
+        self.accepted: dict[str, dict[str, Any]] = {
+            kind: overlaid(shared, terms) for kind, terms in self.target["accepts"].items() if terms is not False
+        }
+        self._builder = Builder(workspace)
+
+    def refusal(self, op: Op, is_final: bool = True) -> str | None:
+        """Why the op must run on the CPU. Until the graph `is_final`, float may still become any type."""
+        terms = self.accepted.get(op.kind)
+        if terms is None:
+            return f"{self.name} has no such op"
+        computed = [x for x in (*op.inputs, *op.outputs) if x and not x.is_constant]
+        if not all(isinstance(size, int) for x in computed for size in x.shape):
+            return "it has a size that only the run can tell"
+        types = terms.get("types")
+        for dtype in (x.dtype for x in computed if types and x.dtype not in types):
+            if is_final or dtype != "f32":
+                return f"it needs {' or '.join(types or ())}, not {dtype}"
+        if self.exceeded_rank(op) is not None:
+            return f"it needs at most {terms['max_rank']} axes"
+        guards = terms.get("needs", {}) | (terms.get("needs_quantized", {}) if op.is_quantized else {})
+        for wanted, guard in guards.items():
+            if not self.ask(holds, guard, op):
+                return f"it needs {wanted}"
+        if limit := self.exceeded_batch(op):
+            return f"it needs a batch of at most {limit}"
+        if multiple := self.missed_multiple(op):
+            return f"it needs inputs in multiples of {multiple}"
+        return None
+
+    def exceeded_rank(self, op: Op) -> int | None:
+        limit = self.accepted.get(op.kind, {}).get("max_rank")
+        return limit if limit is not None and any(x and len(x.shape) > limit for x in (*op.inputs, *op.outputs)) else None
+
+    def exceeded_batch(self, op: Op) -> int | None:
+        limit, shape = self.trait(op, "max_batch"), op.outputs[0].shape
+        return limit if limit and len(shape) > 1 and isinstance(shape[0], int) and shape[0] > limit else None
+
+    def missed_multiple(self, op: Op) -> int | None:
+        multiple, data = self.trait(op, "pad_input_to"), self.table[op.kind].data_inputs(op.inputs)
+        return multiple if multiple and any(x.shape[-1] % multiple for x in data if x.shape and not x.is_constant) else None
+
+    def trait(self, op: Op, name: str) -> Any:
+        own = self.accepted.get(op.kind, {}).get("traits", {})
+        return self.ask(evaluate, own[name], op) if name in own else self._default(name, op)
+
+    def _default(self, name: str, op: Op) -> Any:
+        default = self.target.get("traits", {}).get(name)
+        if isinstance(default, list) and all(isinstance(item, str) for item in default):
+            return op.kind.lower() in map(str.lower, default)
+        return None if default is None else self.ask(evaluate, default, op)
+
+    def traits(self, op: Op) -> Traits:
+        """Every trait that the target declares, and the names that its guards can read of any op."""
+        return {name: self.trait(op, name) for name in self.target.get("traits", {})} | _common_names(op)
+
+    def vendor_name(self, op: Op) -> str:
+        names = self.accepted[op.kind].get("as", op.kind)
+        if isinstance(names, str):
+            return names
+        return next((str(name) for name, guard in names.items() if self.ask(holds, guard, op)), op.kind)
+
+    def attributes(self, op: Op) -> dict[str, Any]:
+        """What the vendor's op is told besides its tensors. One that comes out as None is left out."""
+        terms = self.accepted[op.kind]
+        if "attributes" not in terms:
+            return dict(op.options)
+        found = {name: self._builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def bound(self, op: Op) -> list[Tensor]:
+        """The tensors that the vendor's op reads, in its order."""
+        named = list(zip(self.table[op.kind].operand_names(len(op.inputs)), op.inputs, strict=True))
+        wanted = self.accepted[op.kind].get("operands", self.table[op.kind].operands)
+        return [x for name in wanted for own, x in named if x and own == name]
+
+    def ask(self, question: Any, expression: Any, op: Op, **names: Any) -> Any:
+        builder, spec = self._builder, self.table.get(op.kind)
+        builder.budget.renew()
+        own = op_scope(builder, spec, op.inputs, op.options) if spec else None
+        try:
+            return question(expression, Scope(builder, _common_names(op) | names, own))
+        except (Refusal, Undecided) as refusal:
+            raise RuleError(f"the target {self.name} fails on {op.kind} of {op.origin.node}: {refusal}") from None
+
+
+def _common_names(op: Op) -> dict[str, Any]:
+    return {"op": op.kind, "operands": [x for x in op.inputs if x], "outputs": op.outputs, "result": op.outputs[0]}

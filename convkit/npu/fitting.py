@@ -1,0 +1,87 @@
+"""Brings the ops that a target refuses into its set: by a rewrite, or by merging axes, splitting or padding."""
+
+import contextlib
+
+from ..errors import UnsupportedError
+from ..graph import Graph, Op, Tensor, Undecided
+from ..language import OpSpec
+from ..passes.expand import expand
+from ..passes.legalize import Legalizer, legalize
+from ..passes.rewrite import Rewrite, Rewriter
+from ..passes.patterns import Match
+from .device import Device
+
+
+def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
+    """Takes a simplified graph to one in which every op is taken by the target, or else by the runtime."""
+    workspace = device.workspace
+
+    def is_due(op: Op) -> bool:
+        return "means" in device.table[op.kind].entry and device.refusal(op, is_final=False) is not None
+
+    _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
+    expand(graph, workspace, is_due)
+    legalize(graph, workspace, device.target)
+    _Fitter(graph, device, has_state).sweep()
+    expand(graph, workspace, is_due)
+    legalize(graph, workspace, device.target)
+
+
+class _Fitter(Legalizer):
+    def __init__(self, graph: Graph, device: Device, has_state: bool, only_meant: bool = False) -> None:
+        super().__init__(graph, device.workspace, device.target, "refused")
+        self.device, self.has_state, self.only_meant = device, has_state, only_meant
+
+    def replacement(self, op: Op) -> list[Tensor] | None:
+        device, spec = self.device, self.device.table[op.kind]
+        if (self.only_meant and "means" not in spec.entry) or not device.refusal(op, is_final=False):
+            return None
+        if results := Rewriter.replacement(self, op):
+            return results
+        if op.kind in device.accepted and op.outputs[0].sizes is None:
+            with contextlib.suppress(Undecided):
+                if (most := device.exceeded_rank(op)) is not None:
+                    return self.merged(spec, op, most)
+                if most := device.exceeded_batch(op):
+                    return self._by_batches(spec, op, most)
+                if multiple := device.missed_multiple(op):
+                    return self._padded(spec, op, multiple)
+        return None
+
+    def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
+        """A rewrite that leaves an op which nothing can bring into the set would only give the CPU more to do."""
+        start = len(self.builder.ops)
+        result = super()._apply(rule, op, match)
+        kinds = {new.kind for new in self.builder.ops[start:]}
+        return result if all(kind in self.device.accepted or kind in self.index for kind in kinds) else None
+
+    def _by_batches(self, spec: OpSpec, op: Op, most: int) -> list[Tensor] | None:
+        batch, rank = int(op.outputs[0].shape[0]), len(op.outputs[0].shape)
+        if self.has_state or "state" in spec.operands.values():
+            raise UnsupportedError(
+                f"{op.origin.node}: {self.device.name} takes {op.kind} with a batch of at most {most}, and a batch of"
+                f" {batch} cannot be split in a model with state; pin a smaller one with --dim or --shape"
+            )
+        data = spec.data_inputs(op.inputs)
+        data = [x for x, name in zip(op.inputs, spec.operand_names(len(op.inputs)), strict=True) if x and name == "x"] if "weighted" in spec.traits else data
+        batched = [x for x in data if len(x.shape) == rank and x.shape[0] == batch]
+        parts = []
+        for start in range(0, batch, most):
+            size = min(most, batch - start)
+            operands = [self.builder.call("batch_part", x, start, size) if x in batched else x for x in op.inputs]
+            parts.append(self.emitted(spec, operands, op.options))
+            if [x.shape for x in parts[-1]] != [(size, *x.shape[1:]) for x in op.outputs]:
+                return None
+        return [self.builder.call("batch_joined", list(column)) for column in zip(*parts, strict=True)]
+
+    def _padded(self, spec: OpSpec, op: Op, multiple: int) -> list[Tensor] | None:
+        """Zero weights make the added inputs count for nothing."""
+        facts, named = spec.entry["facts"], dict(zip(spec.operands, op.inputs, strict=False))
+        x, filter = named.get("x"), named.get("filter")
+        if "weighted" not in spec.traits or not x or not filter or facts["in_axis"] == facts["out_axis"]:
+            return None
+        if x.shape[-1] != filter.shape[facts["in_axis"]]:
+            return None
+        for name, axis in (("x", -1), ("filter", facts["in_axis"])):
+            named[name] = self.builder.call("zeros_after", named[name], axis, -x.shape[-1] % multiple)
+        return self.emitted(spec, list(named.values()), op.options)

@@ -1,0 +1,26 @@
+"""Cuts a graph into runs of ops for the device and for the CPU."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ..graph import Graph, Op
+
+
+class Part(NamedTuple):
+    is_npu: bool
+    ops: list[Op]
+
+
+def partition(graph: Graph, on_cpu: Collection[Op]) -> list[Part]:
+    """The CPU and the device take turns, the CPU first, and each does all that it can by then.
+
+    No order has fewer turns of the device, and since an op only waits for earlier turns there is no cycle.
+    """
+    turn_of: dict[Op, int] = {}
+    for op in graph.ops:
+        earliest = max((turn_of[x.producer] for x in op.inputs if x and x.producer), default=0)
+        turn_of[op] = earliest + (earliest % 2 == (op in on_cpu))
+    parts = {turn: Part(turn % 2 == 1, []) for turn in sorted(set(turn_of.values()))}
+    for op, turn in turn_of.items():
+        parts[turn].ops.append(op)
+    return list(parts.values())
