@@ -18,7 +18,9 @@ class Device:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.target, self.table = workspace, workspace.rules.target, workspace.rules.ops
         self.name: str = self.target["name"]
-        shared = {key: self.target[key] for key in ("types", "max_rank", "needs", "needs_quantized") if key in self.target}
+        shared = {
+            key: self.target[key] for key in ("types", "max_rank", "needs", "needs_quantized") if key in self.target
+        }
         self.accepted: dict[str, dict[str, Any]] = {
             kind: overlaid(shared, terms) for kind, terms in self.target["accepts"].items() if terms is not False
         }
@@ -50,7 +52,9 @@ class Device:
 
     def exceeded_rank(self, op: Op) -> int | None:
         limit = self.accepted.get(op.kind, {}).get("max_rank")
-        return limit if limit is not None and any(x and len(x.shape) > limit for x in (*op.inputs, *op.outputs)) else None
+        return (
+            limit if limit is not None and any(x and len(x.shape) > limit for x in (*op.inputs, *op.outputs)) else None
+        )
 
     def exceeded_batch(self, op: Op) -> int | None:
         limit, shape = self.trait(op, "max_batch"), op.outputs[0].shape
@@ -58,7 +62,11 @@ class Device:
 
     def missed_multiple(self, op: Op) -> int | None:
         multiple, data = self.trait(op, "pad_input_to"), self.table[op.kind].data_inputs(op.inputs)
-        return multiple if multiple and any(x.shape[-1] % multiple for x in data if x.shape and not x.is_constant) else None
+        return (
+            multiple
+            if multiple and any(x.shape[-1] % multiple for x in data if x.shape and not x.is_constant)
+            else None
+        )
 
     def trait(self, op: Op, name: str) -> Any:
         own = self.accepted.get(op.kind, {}).get("traits", {})
@@ -85,7 +93,9 @@ class Device:
         terms = self.accepted[op.kind]
         if "attributes" not in terms:
             return dict(op.options)
-        found = {name: self._builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()}
+        found = {
+            name: self._builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()
+        }
         return {name: value for name, value in found.items() if value is not None}
 
     def bound(self, op: Op) -> list[Tensor]:

@@ -7,8 +7,8 @@ from ..graph import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
 from ..passes.expand import expand
 from ..passes.legalize import Legalizer, legalize
-from ..passes.rewrite import Rewrite, Rewriter
 from ..passes.patterns import Match
+from ..passes.rewrite import Rewrite, Rewriter
 from .device import Device
 
 
@@ -63,7 +63,11 @@ class _Fitter(Legalizer):
                 f" {batch} cannot be split in a model with state; pin a smaller one with --dim or --shape"
             )
         data = spec.data_inputs(op.inputs)
-        data = [x for x, name in zip(op.inputs, spec.operand_names(len(op.inputs)), strict=True) if x and name == "x"] if "weighted" in spec.traits else data
+        data = (
+            [x for x, name in zip(op.inputs, spec.operand_names(len(op.inputs)), strict=True) if x and name == "x"]
+            if "weighted" in spec.traits
+            else data
+        )
         batched = [x for x in data if len(x.shape) == rank and x.shape[0] == batch]
         parts = []
         for start in range(0, batch, most):

@@ -37,7 +37,9 @@ class Legalizer(Rewriter):
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
         self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
         try:
-            general = self._widened(spec, op) if spec.lacks_type(op) else self.merged(spec, op, spec.entry.get("max_rank", 0))
+            general = (
+                self._widened(spec, op) if spec.lacks_type(op) else self.merged(spec, op, spec.entry.get("max_rank", 0))
+            )
         except Undecided:
             general = None
         results = general or super().replacement(op)
