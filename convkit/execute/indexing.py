@@ -8,6 +8,8 @@ import numpy as np
 from ..graph import NUMPY_TYPES, Array
 from .registry import KERNELS, axis_of, extremes, integers, kernel, require
 
+_BOXES_AT_A_TIME = 128
+
 
 def _checked(indices: Array, size: int) -> Array:
     if indices.size:
@@ -129,13 +131,24 @@ def non_max_suppression_v4(
     waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
     selected, count = np.zeros(limit.item(), np.int32), 0
     most = min(len(selected), len(waiting))
+
+    def suppresses(some: Array, others: Array) -> Array:
+        width, height = (
+            (np.minimum(end[some, None], end[others]) - np.maximum(start[some, None], start[others])).clip(0, np.inf)
+            for start, end in zip(low, high, strict=True)
+        )
+        shared = width * height
+        overlap = np.where(shared > 0, shared / (areas[some, None] + areas[others] - shared), 0)
+        return np.asarray(overlap >= iou_threshold)
+
+    # A few boxes at a time, since most are never reached.
     while count < most and len(waiting):
+        batch, waiting = waiting[:_BOXES_AT_A_TIME], waiting[_BOXES_AT_A_TIME:]
+        batch = batch[~suppresses(selected[:count], batch).any(axis=0)]
+        spares, is_left = ~suppresses(batch, batch), np.ones(len(batch), bool)
         # As in the runtime, a box leaves only by overlapping itself, so one of no area is selected again and again.
-        best = waiting[:1]
-        selected[count] = best[0]
-        count += 1
-        sides = np.minimum(high[:, best], high[:, waiting]) - np.maximum(low[:, best], low[:, waiting])
-        shared = sides.clip(0, None).prod(axis=0)
-        overlap = np.where(shared > 0, shared / (areas[best] + areas[waiting] - shared), 0)
-        waiting = waiting[~(overlap >= iou_threshold)]
+        while count < most and len(batch) and is_left[best := is_left.argmax()]:
+            selected[count] = batch[best]
+            count += 1
+            is_left &= spares[best]
     return [selected, np.array(count, np.int32)]
