@@ -104,9 +104,10 @@ converters:
       asked: "[max(size, 0) for size in flat(sizes)]"
       ratios: "[as_real(size) / as_real(shape(X)[axis]) for size, axis in zip(asked, listed)]"
       common: fold(MINIMUM if keep_aspect_ratio_policy == 'not_larger' else MAXIMUM, ratios[0], ratios[1:])
+      stated: "[RESHAPE(part(scales, 0, i, 1), []) for i in range(len(listed))]"
       scale(axis): |
         tensor(1.0, 'f32') if axis not in listed else ratios[index(listed, axis)] if stretches else
-        common if by_size else scales[index(listed, axis)]
+        common if by_size else stated[index(listed, axis)]
       old: shape(X)
       new: |
         [size if axis not in listed else asked[index(listed, axis)] if stretches else
@@ -118,7 +119,7 @@ converters:
         fixed(old[axis]) and abs(scalar(scale(axis)) * old[axis] - new[axis]) < 1e-7 * new[axis])
       limit(axis, side): |
         roi[index(listed, axis) + side * len(listed)] if crops and axis in listed else tensor(side, 'f32')
-      is_cropped(axis): not (all_equal(limit(axis, 0), 0) and all_equal(limit(axis, 1), 1))
+      is_cropped(axis): crops and not (all_equal(limit(axis, 0), 0) and all_equal(limit(axis, 1), 1))
       changed: "[i for i in listed if not surely(new[i] == old[i] and is_exact(i)) or is_cropped(i)]"
       positions(axis): resize_positions(transform, old[axis], new[axis], scale(axis), limit(axis, 0), limit(axis, 1))
       picks(axis): clamped_index(nearest_whole(positions(axis), nearest_mode), old[axis])
@@ -161,21 +162,19 @@ converters:
       # Halving and the like never read the elements that are left over, and without those the scale is exact.
       is_divided(axis): |
         not by_size and transform != 'half_pixel_symmetric' and fixed(scale(axis)) and 1 / scalar(scale(axis)) % 1 == 0
-      picks_alike(axis, corners, centres):
-        cases:
-          - when: fixed([old[axis], new[axis]]) and fixed(picks(axis))
-            emit: flat(picks(axis)) == builtin_nearest_picks(old[axis], new[axis], corners, centres)
-          # Each element is repeated. From the centres, or with a power of two, rounding cannot change that.
-          - when: is_repeated(axis)
-            emit: |
-              (centres or not corners and 1024 % repeats(axis) == 0) and
-              (transform in ['asymmetric', 'tf_half_pixel_for_nn'] and nearest_mode == 'floor' or
-               transform == 'asymmetric' and nearest_mode == 'round_prefer_floor' and repeats(axis) == 2 or
-               'half_pixel' in transform and transform[:2] != 'tf' and nearest_mode[:5] == 'round')
-          - emit: "False"
-      nearest_flags: |
+      # Each element is repeated. From the centres, or with a power of two, rounding cannot change that.
+      repeats_alike(axis, corners, centres): |
+        (transform in ['asymmetric', 'tf_half_pixel_for_nn'] and nearest_mode == 'floor' or
+         transform == 'asymmetric' and nearest_mode == 'round_prefer_floor' and surely(repeats(axis) == 2) or
+         'half_pixel' in transform and transform[:2] != 'tf' and nearest_mode[:5] == 'round') and
+        not corners and is_repeated(axis) and (centres or 1024 % repeats(axis) == 0)
+      picks_alike(axis, corners, centres): |
+        flat(picks(axis)) == builtin_nearest_picks(old[axis], new[axis], corners, centres)
+        if fixed([old[axis], new[axis]]) and fixed(picks(axis)) else repeats_alike(axis, corners, centres)
+      flags_that(suit): |
         [flags for flags in [[False, False], [False, True], [True, False]]
-         if all([picks_alike(axis, *flags) for axis in image_axes])]
+         if all([suit(axis, *flags) for axis in image_axes])]
+      nearest_flags: flags_that(repeats_alike) or flags_that(picks_alike)
     cases:
       - name: nearest-builtin
         when: [mode == 'nearest', suits_builtin, len(nearest_flags) > 0]
