@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ..graph import Size, Undecided
 from . import syntax
-from .expressions import assign, define, expression
+from .expressions import Code, assign, compiled, define
 from .scope import Function, Lazy, Scope
 from .values import Invalid, Refusal, truth
 
@@ -20,7 +19,11 @@ def as_list(value: Any) -> list[Any]:
 
 def evaluate(value: Any, scope: Scope) -> Any:
     """The value of an expression, as YAML gave it."""
-    return expression(value if type(value) is str else syntax.source_of(value))(scope)
+    text = value if type(value) is str else syntax.source_of(value)
+    try:
+        return compiled(text)(scope)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Refusal(f"`{' '.join(text.split())}` fails: {error}") from error
 
 
 def holds(guard: Any, scope: Scope) -> bool:
@@ -44,9 +47,12 @@ def require(conditions: Any, scope: Scope, subject: Callable[[], str]) -> None:
 def function_of(heading: str, definition: Any) -> Callable[[Scope | None], Function]:
     """A macro, or a function in a `let`: a heading, and an expression or a body."""
     name, parameters = syntax.parse_heading(heading)
-    if isinstance(definition, dict):
-        return define(name, parameters, Body(definition).run)
-    return define(name, parameters, expression(syntax.source_of(definition)))
+    return define(name, parameters, _code(definition))
+
+
+def _code(definition: Any) -> Code:
+    """An expression or a body. Most of a rule is never reached, so it is compiled only when it is run."""
+    return Body(definition).run if isinstance(definition, dict) else partial(evaluate, definition)
 
 
 def is_heading(key: str) -> bool:
@@ -113,7 +119,7 @@ class Body:
     @cached_property
     def _lazy_names(self) -> dict[str, Lazy]:
         def lazy(key: str, value: Any) -> Lazy:
-            code = Body(value).run if isinstance(value, dict) else expression(syntax.source_of(value))
+            code = _code(value)
             return Lazy(lambda scope: assign(syntax.parse(key), code(scope), scope), self)
 
         return {n: lazy(k, v) for k, v in self.entry["let"].items() if not is_heading(k) for n in bound_by(k)}
@@ -135,4 +141,4 @@ def _names_in(value: Any) -> set[str]:
         return set().union(*map(_names_in, value))
     if not isinstance(value, str):
         return set()
-    return {node.id for node in ast.walk(syntax.parse(value.strip())) if isinstance(node, ast.Name)}
+    return set(syntax.names_in(syntax.parse(value.strip())))

@@ -15,16 +15,8 @@ _UNREAD = Lazy(lambda _: None)
 
 
 @cache
-def expression(text: str) -> Code:
-    code = _compile(syntax.parse(text.strip()))
-
-    def evaluate(scope: Scope) -> Any:
-        try:
-            return code(scope)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Refusal(f"`{' '.join(text.split())}` fails: {error}") from error
-
-    return evaluate
+def compiled(text: str) -> Code:
+    return _compile(syntax.parse(text.strip()))
 
 
 def items_of(context: Context, value: Any) -> list[Any]:

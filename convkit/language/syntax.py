@@ -51,6 +51,15 @@ def parse_heading(text: str) -> tuple[str, ast.arguments]:
     return name.strip(), function.args
 
 
+@cache
+def names_in(node: ast.AST) -> tuple[str, ...]:
+    """Every name in an expression, as written."""
+    if type(node) is ast.Name:
+        return (node.id,)
+    parts = (x for field in vars(node).values() for x in (field if type(field) is list else (field,)))
+    return tuple(name for part in parts if isinstance(part, ast.AST) for name in names_in(part))
+
+
 def dotted_name(node: ast.expr) -> str | None:
     if isinstance(node, ast.Attribute):
         owner = dotted_name(node.value)

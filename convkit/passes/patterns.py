@@ -3,11 +3,12 @@
 import ast
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ..graph import Op, Tensor
 from ..language import OpSpec, Rules, syntax
-from ..language.expressions import expression
+from ..language.bodies import evaluate
 from ..language.scope import Context, Scope
 
 _ROUNDING = 2e-6  # how far, relatively, a constant may be from the number in a pattern
@@ -25,21 +26,25 @@ Matcher: TypeAlias = Callable[[Tensor | None, Match], Iterator[Match]]
 class Pattern(NamedTuple):
     kinds: list[str]  # of the root
     needs: list[frozenset[str]]  # for a quick no: the root must read an op of each of these sets
-    matcher: Matcher
+    matcher: Callable[[], Matcher]  # made on first use, which most patterns never get
     names: list[str]
 
 
 class Patterns:
     def __init__(self, rules: Rules, context: Context) -> None:
         self.rules, self.context = rules, context
-        self._by_trait = {t: [name for name, op in rules.ops.items() if t in op.traits] for t in rules.traits}
+        self._by_trait: dict[str, list[str]] = {}
+        for name, op in rules.ops.items():
+            for trait in op.traits:
+                self._by_trait.setdefault(trait, []).append(name)
 
     def compile(self, text: str) -> Pattern:
         tree = syntax.parse(text.strip())
         _, operands, keywords = self._parts(tree)
         needs = [self._roots(operand) for operand in (*operands, *(keyword.value for keyword in keywords))]
-        names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id not in self.rules.ops]
-        return Pattern(self._roots(tree), [frozenset(kinds) for kinds in needs if kinds], self._matcher(tree), names)
+        names = [name for name in syntax.names_in(tree) if name not in self.rules.ops]
+        matcher = cache(lambda: self._matcher(tree))
+        return Pattern(self._roots(tree), [frozenset(kinds) for kinds in needs if kinds], matcher, names)
 
     def _roots(self, node: ast.expr) -> list[str]:
         """The ops that a piece of a pattern can match; none if it asks for no op."""
@@ -126,11 +131,11 @@ class Patterns:
         return match_options
 
     def _literal(self, node: ast.expr) -> Any:
-        return expression(ast.unparse(node))(Scope(self.context, {}))
+        return evaluate(ast.unparse(node), Scope(self.context, {}))
 
 
 def _is_literal(node: ast.expr) -> bool:
-    return not any(isinstance(inner, ast.Name) for inner in ast.walk(node))
+    return not syntax.names_in(node)
 
 
 def _bound(match: Match, name: str, value: Any) -> Iterator[Match]:

@@ -79,11 +79,13 @@ class Rewriter:
         return {op for op, blocks in self._blocked_by.items() if any(self.uses[x] < uses for x, uses in blocks)}
 
     def replacement(self, op: Op) -> list[Tensor] | None:
+        if op.kind not in self.index:
+            return None
         producers = {x.producer.kind for x in op.inputs if x is not None and x.producer is not None}
-        for rule in self.index.get(op.kind, ()):
-            if any(producers.isdisjoint(kinds) for kinds in rule.pattern.needs):
+        for rule in self.index[op.kind]:
+            if any(map(producers.isdisjoint, rule.pattern.needs)):
                 continue
-            for match in rule.pattern.matcher(op.outputs[0], Match({}, ())):
+            for match in rule.pattern.matcher()(op.outputs[0], Match({}, ())):
                 if self._frees_inner_ops(rule, op, match) and (result := self._apply(rule, op, match)):
                     return [result]
         return None
