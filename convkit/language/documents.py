@@ -35,6 +35,14 @@ class Entries(dict[str, Any]):
     line: int
 
 
+class _Loader(yaml.composer.Composer, getattr(yaml, "CBaseLoader", object)):  # type: ignore[misc]
+    """libyaml's fast parser under the composer in Python, which raises on deep nesting where libyaml's would crash."""
+
+    def __init__(self, text: bytes) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        self.anchors = {}
+
+
 class _Unreadable(Exception):
     pass
 
@@ -96,8 +104,7 @@ def _rejoined(sequence: yaml.SequenceNode) -> list[yaml.Node]:
 def read_document(path: Path, file: str, problems: list[Problem]) -> Any:
     """The file's data, with YAML 1.2's scalars: `1e-5` is a number, and `no` is text. None if it is unreadable."""
     try:
-        # The C loader would overflow its stack on deep nesting, where this one raises.
-        root = yaml.compose(path.read_bytes(), Loader=yaml.BaseLoader)
+        root = yaml.compose(path.read_bytes(), Loader=_Loader if yaml.__with_libyaml__ else yaml.BaseLoader)
         return Entries() if root is None else _Reader(file, problems).read(root, 0)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

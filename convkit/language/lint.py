@@ -285,7 +285,7 @@ class Linter:
     def _names(self, node: ast.AST, names: set[str], where: Any) -> None:
         children = list(ast.iter_child_nodes(node))
         match node:
-            case ast.Name(id=name) if name not in {*names, *CONSTANTS, *self.rules.macros, *self.rules.ops}:
+            case ast.Name(id=name) if not any(name in x for x in (names, CONSTANTS, self.rules.macros, self.rules.ops)):
                 known = sorted(name for name in names if name != OUTPUT_COUNT)
                 hint = nearest(name, names) or f"; the names here are {', '.join(known) or 'none'}"
                 self._report(where, f"unknown name `{name}`{hint}", node.lineno - 1)
