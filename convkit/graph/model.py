@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
@@ -41,7 +41,7 @@ class Deferred(NamedTuple):
     depth: int
 
 
-@dataclass(eq=False, slots=True, repr=False)
+@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
 class Tensor:
     dtype: str
     shape: Shape
@@ -127,6 +127,16 @@ class Graph:
 
     def all_ops(self) -> list[Op]:
         return [op for graph in self.walk() for op in graph.ops]
+
+    def copy(self) -> tuple[Graph, dict[Tensor, Tensor]]:
+        """A graph with ops and activations of its own, and the copy of each activation. Subgraphs are shared."""
+        copies = {tensor: replace(tensor) for tensor in (*self.inputs, *(x for op in self.ops for x in op.outputs))}
+        ops = [
+            Op(op.kind, [x and copies.get(x, x) for x in op.inputs], [copies[x] for x in op.outputs], op.options, op.origin)
+            for op in self.ops
+        ]
+        inputs, outputs = ([copies.get(x, x) for x in tensors] for tensors in (self.inputs, self.outputs))
+        return Graph(inputs, outputs, ops, self.input_names, self.output_names), copies
 
     def prune(self) -> None:
         """Drops the ops that no output needs."""

@@ -111,7 +111,7 @@ class Linter:
                 facts = {fact for op in self.rules.ops.values() if op.traits & called for fact in op.entry["facts"]}
                 bound.append(names - set(self.rules.ops) | facts)
         if bound:
-            self._body(entry, set.union(*bound) | {"result"})
+            self._body(entry, set.union(*bound) | {"result", "integers"})
 
     def _pattern(self, node: ast.expr, where: Any, is_root: bool = False) -> None:
         """Reports what could never match, which would leave a rewrite idle without a word."""

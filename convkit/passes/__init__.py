@@ -25,14 +25,20 @@ __all__ = [
     "lower",
     "make_images_channels_last",
     "optimise",
-    "versions",
+    "versions", "simplify", "seal", "Rewriter", "rewrite",
 ]
 
+Fit = Callable[[Graph], None]  # brings the main graph into a device's op set
 
-def optimise(
-    model: Graph, workspace: Workspace, target: dict[str, Any], fit: Callable[[Graph], None] | None = None
-) -> None:
-    """Takes a lowered graph to one that can be written. `fit` brings the main graph into a device's op set."""
+
+def optimise(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fit | None = None) -> None:
+    """Takes a lowered graph to one that can be written."""
+    simplify(model, workspace, target, fit)
+    seal(model, workspace)
+
+
+def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fit | None = None) -> None:
+    """Takes a lowered graph to float ops that the runtime has. If integers follow, the source's grids stay marked."""
     table = workspace.rules.ops
     for graph in list(model.walk()):
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
@@ -41,10 +47,16 @@ def optimise(
         if fit and graph is model:
             fit(graph)
         else:
-            expand(graph, workspace, lambda op: table[op.kind].is_virtual)
+            kept = {"marks_grid"} if workspace.integers and graph is model else set()
+            expand(graph, workspace, lambda op: table[op.kind].is_virtual and not table[op.kind].traits & kept)  # noqa: B023
             legalize(graph, workspace, target)
-        for stage in target.get("stages", LATE_STAGES):
+        for stage in target.get("stages", ["finish"] if workspace.integers else LATE_STAGES):
             rewrite(graph, workspace, stage)
+
+
+def seal(model: Graph, workspace: Workspace) -> None:
+    """The last steps before writing, after which no rewrite may run."""
+    for graph in list(model.walk()):
         prepare_storage(graph, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)

@@ -16,6 +16,7 @@ from .workspace import SMALL
 if TYPE_CHECKING:
     from .builder import Builder
 
+_OF_THE_QUANTIZED_FORM = ("homogeneous", "wide_when")
 Answer = TypeVar("Answer")
 Inputs = Sequence[Tensor | None]
 
@@ -71,7 +72,7 @@ def is_captured_by_likeness(tensor: Tensor) -> bool:
 def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
     """An expression of the op's entry that may read the op's `result`."""
     spec = builder.workspace.rules.ops[op.kind]
-    entry = spec.entry_for(op)
+    entry = spec.entry.get("quantized", {}) if field in _OF_THE_QUANTIZED_FORM else spec.entry_for(op)
     if field not in entry:
         return default
 

@@ -78,6 +78,9 @@ class Rewriter:
         """The ops whose match failed only on a result's other uses, of which some have since gone."""
         return {op for op, blocks in self._blocked_by.items() if any(self.uses[x] < uses for x, uses in blocks)}
 
+    def successors(self) -> dict[Tensor, Tensor]:
+        return {tensor: self._current(tensor) for tensor in self._replaced if tensor}
+
     def replacement(self, op: Op) -> list[Tensor] | None:
         if op.kind not in self.index:
             return None
@@ -166,7 +169,7 @@ class Rewriter:
         )
         start = len(builder.ops)
         try:
-            chosen = rule.body.choose(Scope(builder, rule.unbound | match.names | {"result": old}), [])
+            chosen = rule.body.choose(Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}), [])
             if chosen is None:
                 return None
             new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))

@@ -27,6 +27,7 @@ class Workspace:
         self.rules, self.budget, self.origin = rules, Budget(), Origin()
         self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
+        self.integers: str | None = None  # the type that activations will be quantized to, for rewrites to read
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote

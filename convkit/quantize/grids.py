@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import INTEGER_LIMITS, Array, Quantization
+from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Quantization, Tensor
 
 _SMALLEST_SPAN = 1e-12
 
@@ -26,6 +26,17 @@ class Grid(NamedTuple):
         scale = float(np.float32((high - low) / (most - least)))
         return cls(dtype, scale, min(least + round(-low / scale), most))
 
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Grid":
+        assert tensor.quantization is not None
+        return cls(tensor.dtype, tensor.quantization.scale.item(), tensor.quantization.zero_point.item())
+
+    def in_type(self, dtype: str) -> "Grid":
+        """The same values in another type, or as near as that allows."""
+        if "i16" in (self.dtype, dtype) and self.dtype != dtype:
+            return Grid.spanning(*self.ends, dtype)
+        return Grid(dtype, self.scale, self.zero_point - INTEGER_LIMITS[self.dtype][0] + INTEGER_LIMITS[dtype][0])
+
     @property
     def ends(self) -> tuple[float, float]:
         least, most = INTEGER_LIMITS[self.dtype]
@@ -43,7 +54,18 @@ class Grid(NamedTuple):
         np.rint(steps, out=steps)
         return steps.clip(least - self.zero_point, most - self.zero_point, out=steps)
 
+    def codes(self, x: Array) -> Array:
+        return np.asarray(self.steps(x) + self.zero_point).astype(NUMPY_TYPES[self.dtype])
+
     def rounded(self, x: Array) -> Array:
         steps = self.steps(x)
         steps *= np.float32(self.scale)
         return steps
+
+
+def real_values(tensor: Tensor, array: Array) -> Array:
+    if tensor.quantization is None:
+        return array
+    scale, zero_point, axis, _ = tensor.quantization
+    shape = [-1 if i == axis else 1 for i in range(array.ndim)] if scale.size > 1 else []
+    return np.asarray((array - zero_point.reshape(shape)) * scale.reshape(shape), np.float32)

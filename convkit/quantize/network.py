@@ -1,11 +1,16 @@
 """A float graph as the quantizer sees it: which tensors share a grid, and runs with some of them rounded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from ..execute import run_op
 from ..graph import Array, Graph, Op, Tensor
 from ..language import OpTable
+from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
 Rounding: TypeAlias = Mapping[Tensor, Callable[[Array], Array]]
@@ -16,14 +21,20 @@ class Network:
         self.graph, self.table = graph, table
         self.position = {op: i for i, op in enumerate(graph.ops)}
         self.readers: dict[Tensor | None, list[Op]] = {}
-        self._constants: Values = {}
+        self._constants = WeakKeyDictionary[Tensor, Array]()
         for op in graph.ops:
             for tensor in dict.fromkeys(op.inputs):
                 self.readers.setdefault(tensor, []).append(op)
 
     def form(self, op: Op) -> dict[str, Any]:
         """What the op table says of the op on quantized tensors."""
-        return dict(self.table[op.kind].entry.get("quantized", {}))
+        return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
+
+    def marked_grid(self, op: Op) -> Grid | None:
+        """The grid that `op` rounds to, if it stands for a quantization in the source model."""
+        if "marks_grid" not in self.table[op.kind].traits:
+            return None
+        return Grid(op.options["to"], op.options["scale"], op.options["zero_point"])
 
     def operand(self, op: Op, name: str) -> Tensor | None:
         return dict(zip(self.table[op.kind].operands, op.inputs, strict=False)).get(name)
@@ -38,29 +49,48 @@ class Network:
 
     def step(self, op: Op, values: Mapping[Tensor, Array], stand_in: Op | None = None) -> list[Array]:
         op = stand_in or op
+        if (grid := self.marked_grid(op)) and op.inputs[0]:
+            return [grid.rounded(values[op.inputs[0]])]
         return run_op(op, [x and (self._constant(x) if x.is_constant else values[x]) for x in op.inputs])
 
     def _constant(self, tensor: Tensor) -> Array:
-        if not isinstance(tensor.content, tuple):
-            return tensor.data
-        if tensor not in self._constants:  # each is read once for every sample
-            self._constants[tensor] = tensor.data
+        if tensor not in self._constants:  # each is read for every sample, so it is laid out well once
+            self._constants[tensor] = np.require(tensor.data, requirements="CA")
         return self._constants[tensor]
 
-    def run(
+    def stream(
         self,
-        values: Values,
-        ops: Iterable[Op] | None = None,
+        given: Values,
+        ops: Sequence[Op] | None = None,
         rounding: Rounding | None = None,
         stand_ins: Mapping[Op, Op] | None = None,
-    ) -> Values:
-        """`values`, with what `ops` make of them. A tensor in `rounding` is rounded as soon as it exists."""
-        rounding = rounding or {}
-        values = values | {tensor: rounding[tensor](values[tensor]) for tensor in rounding if tensor in values}
+    ) -> Iterator[tuple[Tensor, Array]]:
+        """The tensors that `ops` make of the given ones, or with no `ops` every tensor of the graph.
+
+        A tensor in `rounding` is rounded as soon as it exists, and `stand_ins` run in place of their ops.
+        """
+        rounding, stand_ins = rounding or {}, stand_ins or {}
+        own = {tensor: rounding[tensor](given[tensor]) for tensor in rounding if tensor in given}
+        values = ChainMap(own, given)
+        yield from (values if ops is None else own).items()
         for op in self.graph.ops if ops is None else ops:
-            for tensor, array in zip(op.outputs, self.step(op, values, (stand_ins or {}).get(op)), strict=True):
-                values[tensor] = rounding[tensor](array) if tensor in rounding else array
-        return values
+            for tensor, array in zip(op.outputs, self.step(op, values, stand_ins.get(op)), strict=True):
+                own[tensor] = rounding[tensor](array) if tensor in rounding else array
+                yield tensor, own[tensor]
+            self.drop_spent(op, own)
+
+    def drop_spent(self, op: Op, values: Values) -> None:
+        for tensor in op.inputs:
+            if tensor and not tensor.is_constant and self.readers[tensor][-1] is op:
+                values.pop(tensor, None)
+
+    def activations(self, op: Op) -> list[Tensor]:
+        """The op's float operands that are not constant."""
+        return [x for x in op.inputs if x and x.dtype == "f32" and not x.is_constant]
+
+    def name(self, tensor: Tensor) -> str:
+        names = dict(zip(self.graph.inputs, self.graph.input_names, strict=False))
+        return tensor.producer.origin.node if tensor.producer else f"the input `{names.get(tensor, '')}`"
 
     def feed(self, sample: Sequence[Array]) -> Values:
         return dict(zip(self.graph.inputs, sample, strict=True))

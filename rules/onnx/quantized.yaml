@@ -1,5 +1,9 @@
 # Quantized and integer ops, as exact arithmetic. A QLinear op is its float op between dequantizing and quantizing.
 macros:
+  # Whether the runtime's integer kernels could work with these parameters.
+  is_one_grid(scale, zero_point, type): |
+    fixed([scale, zero_point]) and count(scale) == 1 and count(zero_point) == 1 and 1e-30 < scalar(scale) < inf
+    and (type in ['i8', 'u8'] or (type == 'i16' and scalar(zero_point) == 0))
   # A scale or a zero point, shaped to broadcast against x.
   spread_parameter(p, x, axis, block_size):
     cases:
@@ -31,6 +35,10 @@ converters:
       in_blocks: RESHAPE(x, [*shape(x)[:place], size // block_size, block_size, *shape(x)[place + 1:]])
       per_block(p): RESHAPE(p, []) if surely(count(p) == 1) else unsqueezed(p, place + 1)
     cases:
+      - name: an activation on one grid
+        when: [not fixed(x), "is_one_grid(x_scale, zero, declared_type(zero))"]
+        ignores: [axis, block_size]
+        emit: DECODE(x, scale=scalar(x_scale), zero_point=scalar(zero))
       - name: whole blocks
         when: [block_size, size % block_size == 0]
         emit: RESHAPE(dequantized_codes(in_blocks, per_block(x_scale), per_block(zero)), shape(x))

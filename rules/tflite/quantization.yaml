@@ -13,6 +13,7 @@ quantization:
 
   CONV_2D:
     types: [i8, i16]
+    homogeneous: activation in ['NONE', 'RELU']
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -25,6 +26,8 @@ quantization:
       by_type(dtype(x), i8=3, i16=4) if not is_float(x) else 5 if per_channel(filter) else 2
   DEPTHWISE_CONV_2D:
     types: [i8, i16]
+    unpack_first: true
+    homogeneous: activation in ['NONE', 'RELU']
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     hybrid: {filter: [8]}
@@ -33,6 +36,7 @@ quantization:
     version: 7 if code_bits(filter) == 4 else 6 if is_float(x) else by_type(dtype(x), i8=3, i16=5)
   TRANSPOSE_CONV:
     types: [i8, i16]
+    homogeneous: activation in ['NONE', 'RELU']
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -42,6 +46,7 @@ quantization:
       4 if activation != 'NONE' else 2 if bias is None else 3
   FULLY_CONNECTED:  # the only op that XNNPACK takes with int4 weights, and only with rows of even length
     types: [i8, i16]
+    homogeneous: activation in ['NONE', 'RELU']
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -66,10 +71,14 @@ quantization:
 
   ADD:  # the optimized int8 kernel wraps a result that is beyond int16 before it clamps it
     types: [i8, i16]
+    adds: true
+    homogeneous: activation in ['NONE', 'RELU'] and not fixed(x) and not fixed(y)
     gain_below: {i8: 64, i16: 16384}
     version: by_type(T, i8=2, i16=3)
   SUB:
     types: [i8, i16]
+    adds: true
+    homogeneous: activation in ['NONE', 'RELU'] and not fixed(x) and not fixed(y)
     gain_below: {i8: 524288, i16: 16384}
     version: 5 if T == 'i16' else 3 if rank(result) > 4 else 2
   MUL: {types: [i8, i16], version: "by_type(T, i8=3, i16=4)"}
@@ -84,11 +93,11 @@ quantization:
   RSQRT: {types: [i8, i16], version: "by_type(T, i8=2, i16=3)"}
   EXP: {types: [i8, i16], version: 2}
   LOG: {types: [i8, i16], version: 2}
-  RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)"}
+  RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)", homogeneous: true}
   RELU6: {types: [i8, i16], saturates: [0, 6], version: "by_type(T, i8=2, i16=3)"}
   RELU_N1_TO_1: {types: [i8], saturates: [-1, 1]}
   RELU_0_TO_1: {types: [i8], saturates: [0, 1]}
-  LEAKY_RELU: {types: [i8, i16], version: "by_type(T, i16=2)"}
+  LEAKY_RELU: {types: [i8, i16], version: "by_type(T, i16=2)", homogeneous: true}
   ELU: {types: [i8], saturates: [-6.25, null]}
   HARD_SWISH: {types: [i8], saturates: [-3, null], gain_below: {i8: 128}}
   GELU: {types: [i8, i16], saturates: [-4, null], version: 2}
@@ -105,23 +114,40 @@ quantization:
 
   SOFTMAX:  # the int8 reference kernel aborts on a row whose exponentials sum to 512 times the largest
     types: [i8, i16]
+    wide_when: not surely(shape(x)[-1] < 512)
     scale: {i8: [0.00390625, -128], i16: [0.000030517578125, 0]}
     version: by_type(T, i8=2, i16=3)
   LOG_SOFTMAX: {types: [i8], scale: {i8: [0.0625, 127]}, version: 2}
   L2_NORMALIZATION: {types: [i8], scale: {i8: [0.0078125, 0]}, version: 2}
   SUM: {types: [i8, i16], version: 2}
-  MEAN: {types: [i8, i16], version: "by_type(T, i8=2, i16=3)"}
+  MEAN:
+    types: [i8, i16]
+    version: "by_type(T, i8=2, i16=3)"
+    homogeneous: known(axes) and all([axis % rank(x) != rank(x) - 1 for axis in flat(axes)])
   REDUCE_MAX: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
   REDUCE_MIN: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
   ARG_MAX: {types: [i8], scale: same, version: 2}
   ARG_MIN: {types: [i8], scale: same, version: 2}
   TOPK_V2: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
 
-  MAX_POOL_2D: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
-  AVERAGE_POOL_2D: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
-  RESIZE_BILINEAR: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if half_pixel_centers else 2}
+  MAX_POOL_2D:
+    types: [i8, i16]
+    scale: same
+    version: "by_type(T, i8=2, i16=3)"
+    homogeneous: activation in ['NONE', 'RELU']
+  AVERAGE_POOL_2D:
+    types: [i8, i16]
+    scale: same
+    version: "by_type(T, i8=2, i16=3)"
+    homogeneous: activation in ['NONE', 'RELU']
+  RESIZE_BILINEAR:
+    types: [i8, i16]
+    scale: same
+    version: 4 if T == 'i16' else 3 if half_pixel_centers else 2
+    homogeneous: true
   RESIZE_NEAREST_NEIGHBOR:
     types: [i8, i16]
+    homogeneous: true
     scale: same
     version: 4 if T == 'i16' else 3 if half_pixel_centers or align_corners else 2
 
@@ -133,7 +159,11 @@ quantization:
   SPLIT: {types: [i8, i16], scale: same}
   SLICE: {types: [i8, i16], scale: same}
   STRIDED_SLICE: {types: [i8, i16], scale: same}
-  PAD: {types: [i8, i16], scale: same, version: "4 if rank(x) > 4 else by_type(T, i8=2, i16=3)"}
+  PAD:
+    types: [i8, i16]
+    scale: same
+    version: "4 if rank(x) > 4 else by_type(T, i8=2, i16=3)"
+    homogeneous: values(pads)[-1] == [0, 0]
   PADV2: {types: [i8, i16], scale: same, version: "4 if rank(x) > 4 else by_type(T, i8=2, i16=3)"}
   MIRROR_PAD: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
   TILE: {types: [i8, i16], scale: same, version: 3}
@@ -141,6 +171,6 @@ quantization:
   REVERSE_V2: {types: [i8, i16], scale: same, version: "by_type(T, i8=3)"}
   DEPTH_TO_SPACE: {types: [i8], scale: same, version: 2}
   SPACE_TO_DEPTH: {types: [i8], scale: same, version: 2}
-  GATHER: {types: [i8, i16], scale: same}
+  GATHER: {types: [i8, i16], scale: same, rows_by: looked_up}
   GATHER_ND: {types: [i8, i16], scale: same}
   SHAPE: {types: [i8, i16], scale: same}

@@ -33,6 +33,9 @@ macros:
       spread(p): bounds(p)[0] if bounds(p)[0] == bounds(p)[1] else RESHAPE(p, [size for _, size in axes])
       blocks: RESHAPE(x, [size for size, _ in axes])
     emit: RESHAPE(MUL(blocks if all_equal(zero_point, 0) else SUB(blocks, spread(zero_point)), spread(scale)), shape(x))
+  requantized(x, to): QUANTIZE(x, to=to)
+  looked_up(table, indices): |
+    RESHAPE(EMBEDDING_LOOKUP(RESHAPE(indices, [count(indices)]), table), [*shape(indices), *shape(table)[1:]])
   converted(x, to):  # CAST does not know u64
     cases:
       - {when: "fixed(x) or 'u64' not in [dtype(x), to] or dtype(x) == to", emit: "CAST(x, to=to)"}

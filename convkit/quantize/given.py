@@ -1,0 +1,126 @@
+"""Models that came quantized: the ops between their grids become integer ops on those same grids."""
+
+import numpy as np
+
+from ..errors import ValidationError
+from ..execute import execute
+from ..graph import Array, Graph, Op, Tensor
+from ..passes import Workspace
+from . import layers
+from .calibration import Extremes, Inputs
+from .fidelity import Judge, scoring
+from .grids import Grid, real_values
+from .layers import Layer
+from .network import Network
+from .outcome import Outcome, Settings, as_fed, measure
+from .realise import Plan, Realised, realise
+from .substitutes import has_kernel
+
+_MOST_STEPS_OFF = 3
+
+
+def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, samples: list[Inputs]) -> Outcome | None:
+    """None if no op can run on integers, so that the exact float arithmetic is the better file."""
+    network = Network(graph, workspace.rules.ops)
+    plan, notes = _plan(network)
+    if all(network.form(op).get("scale") == "same" for op in plan.widths):
+        return None
+    realised = realise(network, plan, workspace, settings.io_type)
+    if not samples:
+        return Outcome(realised.graph, [], {}, {}, notes=notes)
+    _check_each_op(network, plan, realised, samples[0])
+    names = scoring(network, Extremes(network, samples)).names
+    outcome = measure(realised.graph, realised.twins, network, Judge(network, names, samples), names)
+    outcome.notes = notes
+    return outcome
+
+
+def _plan(network: Network) -> tuple[Plan, list[str]]:
+    def marked(op: Op) -> Grid | None:
+        grid = network.marked_grid(op)
+        return grid.in_type("i8") if grid and grid.dtype == "u8" else grid
+
+    wanted: dict[Tensor, Grid] = {}  # the one grid that a tensor is rounded to before anything else reads it
+    for op in reversed(network.graph.ops):
+        is_copy = "moves_data" in network.table[op.kind].traits and len(op.outputs) == 1
+        grid = marked(op) or (wanted.get(op.outputs[0]) if is_copy else None)
+        for tensor in network.activations(op):
+            others = [reader for reader in network.readers[tensor] if reader is not op]
+            if grid and all(marked(reader) == grid for reader in others) and tensor not in network.graph.outputs:
+                wanted[tensor] = grid
+
+    grids = {x: wanted[x] for x in network.graph.inputs if x in wanted}
+    exact: set[Tensor] = set()  # the tensors whose values are on their grids
+    widths, weights, notes = dict[Op, str](), dict[Op, Layer](), list[str]()
+    for op in network.graph.ops:
+        inputs, results = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
+        if grid := marked(op):
+            grids[op.outputs[0]] = grid
+            exact.add(op.outputs[0])
+        if grid or not inputs or not all(x in exact or (x in wanted and x.producer in widths) for x in inputs):
+            continue
+        width, scale = grids[inputs[0]].dtype, network.form(op).get("scale")
+        is_kept = scale == "same" and len({grids[x] for x in inputs}) == 1
+        found = [grids[inputs[0]] if is_kept else wanted.get(x) for x in results]
+        filter = network.operand(op, "filter") if network.is_weighted(op) else None
+        if not has_kernel(network.table, op, width) or None in found or (filter and len(filter.packed) != 3):
+            continue
+        if is_kept and not _keeps_values(network, op, grids[inputs[0]]) and not all(x in wanted for x in results):
+            continue
+        widths[op] = width
+        grids |= {x: grid for x, grid in zip(results, found, strict=True) if grid}
+        grids |= {x: grid.in_type(width) for x in op.inputs if x and x is not filter and (grid := _stored_grid(x))}
+        exact.update(results if is_kept else ())
+        if filter:
+            weights[op], is_as_given = _layer(network, op, filter)
+            notes += [] if is_as_given else ["weights that are not symmetric by channel were rounded again"]
+    return Plan(widths, grids, weights), list(dict.fromkeys(notes))
+
+
+def _keeps_values(network: Network, op: Op, grid: Grid) -> bool:
+    """Whether an op that keeps its operands' scale also gives only values of that grid."""
+    spec = network.table[op.kind]
+    constants = [x.data for x in spec.data_inputs(op.inputs) if x.is_constant]
+    is_picking = bool(spec.traits & {"moves_data", "selects"})
+    return is_picking and all(np.isneginf(c).all() or np.allclose(grid.rounded(c), c) for c in constants)
+
+
+def _stored_grid(constant: Tensor) -> Grid | None:
+    if len(constant.packed) != 3 or constant.packed[0].dtype not in ("i8", "u8"):
+        return None
+    codes, scale, zero_point = constant.packed
+    if np.ptp(scale.data) or np.ptp(zero_point.data) or not scale.data.min() > 0:
+        return None
+    return Grid(codes.dtype, float(scale.data.flat[0]), int(zero_point.data.flat[0]))
+
+
+def _layer(network: Network, op: Op, filter: Tensor) -> tuple[Layer, bool]:
+    """The layer with the source's codes in every channel where the runtime can take them, and whether that is all."""
+    plain = layers.rounded(network, op, 8)
+    codes, scale, zero_point = (part.data for part in filter.packed)
+    codes = codes.astype(np.int32) - zero_point
+    others = tuple(axis for axis, size in enumerate(plain.scale.shape) if size == 1)
+    least = scale.min(others, keepdims=True)
+    fits = (least == scale.max(others, keepdims=True)) & (least > 1e-30) & (np.abs(codes).max(others, keepdims=True) <= 127)
+    layer = plain._replace(codes=np.where(fits, codes, plain.codes), scale=np.where(fits, least, plain.scale))
+    return layer, bool(fits.all())
+
+
+def _check_each_op(network: Network, plan: Plan, realised: Realised, sample: Inputs) -> None:
+    """Two quantized networks drift apart, so each integer op is compared with its float op on the same inputs."""
+    inputs = as_fed(realised.graph, sample)
+    values: dict[Tensor, Array] = dict(zip(realised.graph.inputs, inputs, strict=True))
+
+    def watch(op: Op, results: list[Array]) -> list[Array]:
+        values.update(zip(op.outputs, results, strict=True))
+        if (source := realised.sources.get(op)) and op.outputs[0].quantization:
+            pairs = zip(source.inputs, op.inputs, strict=True)
+            given = {old: real_values(new, values[new]) for old, new in pairs if old and new in values}
+            stand_in = plan.layers[source].stand_in(network, source) if source in plan.layers else None
+            wanted = Grid.of(op.outputs[0]).codes(network.step(source, given, stand_in)[0])
+            allowed = _MOST_STEPS_OFF * (1 if op.outputs[0].dtype == "i8" else 2**8)
+            if (steps := np.abs(results[0].astype(np.int64) - wanted).max(initial=0)) > allowed:
+                raise ValidationError(f"on integers, {op.origin.node} is {steps} steps away from the source")
+        return results
+
+    execute(realised.graph, inputs, network.table, watch)

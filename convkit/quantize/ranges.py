@@ -1,0 +1,121 @@
+"""Chooses each group's range by the error that it causes in the next layer.
+
+That cuts a range where its consumer saturates, and weighs each channel as the next layer does.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from ..graph import Array, Op, Tensor
+from .calibration import Extremes, Inputs, spread
+from .grids import Grid
+from .network import Network, Values
+from .sharing import Group
+
+Spans: TypeAlias = dict[Group, tuple[float, float]]
+
+_SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
+_CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
+_DEEPEST_CONE = 5
+_CLIPPING_SAMPLES, _ROUNDING_SAMPLES = 24, 4
+_HUGE, _CUTS, _HARMLESS = 4096, [16, 32, 64, 128, 256, 512, 1024], 1e-9
+
+
+class _Cone:
+    """The ops from a group up to the next layers that mix channels."""
+
+    def __init__(self, network: Network, group: Group) -> None:
+        def passes(op: Op, depth: int) -> int | None:
+            facts = network.table[op.kind].entry["facts"]
+            if network.is_weighted(op) and facts["in_axis"] != facts["out_axis"]:
+                return None
+            if any(x.dtype != "f32" for x in op.outputs):
+                return None
+            return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
+
+        self.network, self.entries = network, group.entries
+        self.ops = [op for op in network.downstream(group.entries, passes) if op.outputs[0].dtype == "f32" and not op.subgraphs]
+        inside = set(self.ops)
+        tensors = [*group.entries, *(x for op in self.ops for x in op.outputs)]
+        outputs = network.graph.outputs
+        self.ends = {x for x in tensors if x.dtype == "f32" and (x in outputs or not inside.intersection(network.readers.get(x, ())))}
+
+    def error(self, values: Values, change: Callable[[Array], Array]) -> dict[Tensor, float]:
+        run = self.network.stream(values, self.ops, dict.fromkeys(self.entries, change))
+        return {x: _energy(array - values[x]) for x, array in dict(run).items() if x in self.ends}
+
+
+class _Meter:
+    """Errors at the ends of a cone, each relative to the energy of its tensor over all samples."""
+
+    def __init__(self, network: Network, cones: list[_Cone], samples: list[Inputs]) -> None:
+        self._energy = dict.fromkeys((x for cone in cones for x in cone.ends), 1e-30)
+        for sample in samples:
+            for tensor, array in network.stream(network.feed(sample)):
+                if tensor in self._energy:
+                    self._energy[tensor] += _energy(array) / len(samples)
+
+    def __call__(self, cone: _Cone, values: Values, change: Callable[[Array], Array]) -> float:
+        with np.errstate(all="ignore"):
+            errors = [error / self._energy[x] for x, error in cone.error(values, change).items()]
+        return float(np.nan_to_num(sum(errors), nan=np.inf, posinf=np.inf))
+
+
+def _energy(array: Array) -> float:
+    return float(np.vdot(array, array))
+
+
+def observed(network: Network, groups: list[Group], extremes: Extremes, samples: list[Inputs]) -> Spans:
+    """The ranges that hold all that was seen, less the huge values of masks, which only have to be large."""
+    spans = {group: extremes.span(*group.members) for group in groups}
+    for group in groups:
+        for table in (constant.data for constant in group.constants):
+            spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
+    cones = {group: _Cone(network, group) for group in groups if spans[group][0] < -_HUGE}
+    samples = spread(samples, _CLIPPING_SAMPLES) if cones else []
+    meter, needed = _Meter(network, list(cones.values()), samples), dict.fromkeys(cones, 0)
+    for sample in samples:
+        values = dict(network.stream(network.feed(sample)))
+        for group, cone in cones.items():
+            while needed[group] < len(_CUTS) and meter(cone, values, _clipping(0, -_CUTS[needed[group]])) > _HARMLESS:
+                needed[group] += 1
+    return spans | {group: (-2.0 * _CUTS[i], spans[group][1]) for group, i in needed.items() if i < len(_CUTS)}
+
+
+def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
+    """8-bit ranges within `spans`. Rounding error grows with the square of a range; clipping error is measured."""
+    cones = {group: _Cone(network, group) for group in spans if not group.fixed and not group.constants}
+    samples = spread(samples, _CLIPPING_SAMPLES)
+    meter = _Meter(network, list(cones.values()), samples)
+    rounding = dict.fromkeys(cones, 0.0)
+    for sample in (few := spread(samples, _ROUNDING_SAMPLES)):
+        values = dict(network.stream(network.feed(sample)))
+        for group, cone in cones.items():
+            rounding[group] += meter(cone, values, Grid.spanning(*spans[group], "i8").rounded) / len(few)
+
+    clipping = {group: np.zeros((2, len(_SHARES))) for group in cones}
+    for sample in samples:
+        values = dict(network.stream(network.feed(sample)))
+        for group, cone in cones.items():
+            for side, (end, errors) in enumerate(zip(spans[group], clipping[group], strict=True)):
+                reach = max(abs(float((np.max if side else np.min)(values[x], initial=0))) for x in cone.entries)
+                for i, share in enumerate(_SHARES[1:], 1):
+                    if errors[i] > rounding[group] or abs(end) <= 0.05 * (spans[group][1] - spans[group][0]):
+                        errors[i:] = np.inf  # no range can win that back
+                        break
+                    if reach > abs(end * share):
+                        errors[i] += _CLIPPING_WEIGHT * meter(cone, values, _clipping(side, end * share)) / len(samples)
+
+    chosen = dict(spans)
+    for group, (below, above) in clipping.items():
+        low, high = spans[group]
+        widths = (high * _SHARES - low * _SHARES[:, None]) / max(high - low, 1e-30)
+        i, j = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
+        chosen[group] = float(low * _SHARES[i]), float(high * _SHARES[j])
+    return chosen
+
+
+def _clipping(side: int, end: float) -> Callable[[Array], Array]:
+    return lambda array: (np.minimum if side else np.maximum)(array, np.float32(end))

@@ -1,0 +1,62 @@
+"""Finds the activations that must, or had better, lie on one grid."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from ..graph import Op, Tensor
+from .calibration import Extremes
+from .network import Network
+
+_NEAR = 2  # a tensor gives up this factor of its resolution to save a requantization
+
+
+@dataclass(eq=False)
+class Group:
+    members: list[Tensor]
+    fixed: dict[str, list[float]] | None = None  # scale and zero point by type, where the runtime dictates them
+    constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
+    entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
+
+
+def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Group]:
+    """The groups of the float tensors that `ops` read and write."""
+    group_of: dict[Tensor, Group] = {}
+
+    def join(kept: Group, gone: Group) -> None:
+        if kept is not gone:
+            kept.members += gone.members
+            kept.constants += gone.constants
+            kept.fixed = kept.fixed or gone.fixed
+            group_of.update(dict.fromkeys(gone.members, kept))
+
+    ordered = [op for op in network.graph.ops if op in ops]
+    for op in ordered:
+        inputs, outputs = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
+        for tensor in (*inputs, *outputs):
+            group_of.setdefault(tensor, Group([tensor]))
+        scale = network.form(op).get("scale")
+        if isinstance(scale, dict):
+            group_of[outputs[0]].fixed = scale
+        if scale != "same" or not outputs:
+            continue
+        if not inputs:
+            group_of[outputs[0]].constants += network.table[op.kind].data_inputs(op.inputs)
+        for output in outputs[1:]:
+            join(group_of[outputs[0]], group_of[output])
+        low, high = extremes.span(*outputs)
+        for tensor in inputs:
+            own_low, own_high = extremes.span(*group_of[tensor].members)
+            is_near = _NEAR * (own_high - own_low) >= high - low or len(network.readers[tensor]) == 1 == len(group_of[tensor].members)
+            if len(inputs) == 1 or (is_near and not group_of[tensor].fixed):
+                join(group_of[tensor], group_of[outputs[0]])
+    found = list(dict.fromkeys(group_of.values()))
+    for group in found:
+        group.entries = [tensor for tensor in group.members if not _is_copied(network, tensor, group_of, ops)]
+    return found
+
+
+def _is_copied(network: Network, tensor: Tensor, group_of: dict[Tensor, Group], ops: Collection[Op]) -> bool:
+    op = tensor.producer
+    if op is None or op not in ops or "moves_data" not in network.table[op.kind].traits:
+        return False
+    return all(group_of.get(x) is group_of[tensor] for x in network.table[op.kind].data_inputs(op.inputs))

@@ -1,0 +1,39 @@
+"""Finds the ops that can run on integers, and rebuilds those that cannot from ones that can."""
+
+from collections.abc import Callable
+
+from ..graph import Graph, Op, Tensor
+from ..language import OpTable
+from ..passes import Rewriter, Workspace
+
+
+def has_kernel(table: OpTable, op: Op, width: str) -> bool:
+    """Whether `op` works on floats, and the runtime can do the same on integers of that width."""
+    spec = table[op.kind]
+    form, data = spec.entry.get("quantized", {}), spec.data_inputs(op.inputs)
+    if width not in form.get("types", ()) or form.get("converts") or not data or data[0].dtype != "f32":
+        return False
+    named = zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True)
+    return all(x is None or x.is_constant for name, x in named if name in (*form.get("narrow", ()), "bias"))
+
+
+def with_integer_kernels(
+    graph: Graph, workspace: Workspace, width_of: Callable[[Op], str | None]
+) -> dict[Tensor, Tensor]:
+    """Applies the `integer` rewrites to the ops that lack a kernel. Gives each replaced tensor's successor."""
+    rewriter = _Substituter(graph, workspace, width_of)
+    rewriter.sweep()
+    return rewriter.successors()
+
+
+class _Substituter(Rewriter):
+    def __init__(self, graph: Graph, workspace: Workspace, width_of: Callable[[Op], str | None]) -> None:
+        super().__init__(graph, workspace, "integer")
+        self.widths = {op: width_of(op) for op in graph.ops}
+        self.width: str | None = None
+
+    def replacement(self, op: Op) -> list[Tensor] | None:
+        self.width = self.widths.get(op, self.width)  # what a rewrite emitted has the width of what it replaces
+        if self.width is None or has_kernel(self.workspace.rules.ops, op, self.width):
+            return None
+        return super().replacement(op)

@@ -1,0 +1,90 @@
+# Forms for models that will run on integers.
+rewrites:
+  - name: quantize-pair
+    match: DECODE(ENCODE(x, scale=scale, zero_point=zero_point, to=to), scale=scale, zero_point=zero_point)
+    shared: true
+    emit: ON_GRID(x, scale=scale, zero_point=zero_point, to=to)
+    examples: [{x: "f32[2, 7]", scale: 0.02, zero_point: 3, to: i8}]
+  - name: decode-before-moving  # brings the two halves of a pair together
+    match: ["DECODE(moves_data(x, layout), **grid)", "DECODE(PADV2(x, layout, value), **grid)"]
+    shared: true
+    when: [not fixed(x), "not made_by(operand(result, 'x'), 'PAD', 'FILL', 'SPLIT')", dtype(x) == dtype(operand(result, 'x'))]
+    emit: moves_data(DECODE(x, **grid), layout) if value is None else PADV2(DECODE(x, **grid), layout, DECODE(value, **grid))
+    examples: [{x: "u8[2, 3]", graph: "DECODE(RESHAPE(x, [3, 2]), scale=0.5, zero_point=3)"}]
+  - name: decode-before-pooling
+    match: DECODE(MAX_POOL_2D(x, **window), **grid)
+    shared: true
+    emit: MAX_POOL_2D(DECODE(x, **grid), **window)
+    examples: [{x: "u8[1, 4, 4, 2]", window: {window: [2, 2]}, grid: {scale: 0.5, zero_point: 3}}]
+
+  - name: squared-difference  # the centred values need no grid of their own on the way to a variance
+    match: (x - y) * (x - y)
+    shared: true
+    when: integers == 'i8' and is_float(x)
+    emit: SQUARED_DIFFERENCE(x, y)
+    examples: [{x: "f32[2, 7]", y: "f32[2, 1]", integers: i8}]
+
+  # For ops that have no kernel at the width that they are to run in.
+  - name: integer-hard-swish
+    stage: integer
+    match: HARD_SWISH(x)
+    emit: MUL(MUL(x, ADD(x, 3, activation='RELU6')), 1 / 6)
+    examples: [{x: "f32[2, 7] in -5..5", integers: i16}]
+  - name: integer-clamp
+    stage: integer
+    match: [RELU_0_TO_1(x), RELU_N1_TO_1(y)]
+    emit: MINIMUM(RELU(x) if y is None else -RELU(1 - y) + 1 + RELU(-1 - y), 1)
+    examples: [{x: "f32[2, 7]", integers: i16}, {y: "f32[2, 7]", integers: i16, graph: RELU_N1_TO_1(y)}]
+  - name: integer-elu
+    stage: integer
+    match: ELU(x)
+    emit: RELU(x) + EXP(MINIMUM(x, 0)) - 1
+    examples: [{x: "f32[2, 7]", integers: i16}]
+  - name: integer-square
+    stage: integer
+    match: [SQUARE(x), "SQUARED_DIFFERENCE(x, y)"]
+    let:
+      base: x if y is None else x - y
+    emit: base * base
+    examples: [{x: "f32[2, 7]", integers: i8}, {x: "f32[7]", y: "f32[7]", integers: i16, graph: "SQUARED_DIFFERENCE(x, y)"}]
+  - name: integer-negation
+    stage: integer
+    match: -x
+    when: is_float(x)
+    emit: x * -1
+    examples: [{x: "f32[2, 7]", integers: i8}]
+  - name: integer-division
+    stage: integer
+    match: DIV(x, y, **options)
+    when: is_float(x)
+    cases:
+      - {when: fixed(y), emit: "MUL(x, 1 / y, **options)"}
+      - {when: "made_by(y, 'SQRT')", emit: "MUL(x, RSQRT(operand(y, 'x')), **options)"}
+      - let: {root: RSQRT(ABS(y))}  # 1 / y is y / |y|^2, in steps that stay within range
+        emit: MUL(x * root, y * root * root * root, **options)
+    examples:
+      - {x: "f32[2, 7]", y: "const f32[7] in 1..2", options: {}, integers: i8}
+      - {x: "f32[2, 7]", y: "f32[7] in 1..2", graph: x / SQRT(y), integers: i8}
+      - {x: "f32[2]", y: "f32[2] = [-2, 3]", options: {}, integers: i8}
+  - name: integer-l2-normalization
+    stage: integer
+    match: L2_NORMALIZATION(x)
+    emit: x * RSQRT(SUM(x * x, [-1], keep_dims=True) + 1e-12)
+    examples: [{x: "f32[2, 7]", integers: i16}]
+  - name: integer-log-softmax
+    stage: integer
+    match: LOG_SOFTMAX(x)
+    let:
+      lowered: x - REDUCE_MAX(x, [-1], keep_dims=True)
+    emit: lowered - LOG(SUM(EXP(lowered), [-1], keep_dims=True))
+    examples: [{x: "f32[2, 7]", integers: i16}]
+  - name: integer-block-moves
+    stage: integer
+    match: ["DEPTH_TO_SPACE(x, block_size=k)", "SPACE_TO_DEPTH(y, block_size=k)"]
+    let:
+      batch, height, width, channels: shape(given(x, y))
+      split: "[batch, height, width, k, k, channels // k ** 2] if y is None else [batch, height // k, k, width // k, k, channels]"
+    emit: RESHAPE(TRANSPOSE(RESHAPE(given(x, y), split), [0, 1, 3, 2, 4, 5]), shape(result))
+    examples:
+      - {x: "f32[1, 2, 3, 8]", k: 2, integers: i16}
+      - {y: "f32[1, 2, 4, 3]", graph: "SPACE_TO_DEPTH(y, block_size=2)", integers: i16}
