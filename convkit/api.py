@@ -8,28 +8,31 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
-from . import passes
-from .errors import ExecutionError, UsageError, ValidationError, nearest
+from .errors import ExecutionError, UsageError, nearest
 from .execute import execute
 from .formats.atomic import staged
 from .formats.onnx_graphs import Port, all_nodes
-from .formats.onnx_reader import Model
-from .formats.samples import Sample, checked_samples, read_samples
-from .formats.tflite_reader import read_tflite
-from .formats.tflite_writer import write_tflite
+from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
 from .language import Rules, load_rules
+from .pipeline import Pipeline, runnable
 from .source import open_source
-from .validate import WAYS_OUT, InputMaker, NoAnswer, Oracle, Validation, Validator
+from .validate import Validation
+
+if TYPE_CHECKING:
+    from .quantize import Settings
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
 Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
+IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
 _DEEPEST_RECURSION = 4000  # Python frames; rules nest, graphs never do
 
 
@@ -45,6 +48,9 @@ class Conversion:
     transposes: int
     validation: Validation | None
     notes: list[str]
+    sqnr: dict[str, float]  # of a quantized model, in dB, by output or by part of one
+    layer_sqnr: dict[str, float]  # the same after each node
+    widened: list[str]
 
 
 def convert(
@@ -56,7 +62,12 @@ def convert(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int] | None = None,
     io_layout: str = "onnx",
+    quantize: str | None = None,
+    min_sqnr: float | None = 12.0,
+    io_type: str = "float",
     data: Data | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     validate: bool = True,
@@ -69,57 +80,39 @@ def convert(
         raise UsageError(f"the rules declare no target `{target}`{hint}")
     if io_layout not in ("onnx", "nhwc"):
         raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
+    settings = _quantization(quantize, min_sqnr, io_type, rules.targets[target])
+    data = data if data is None or isinstance(data, str | os.PathLike | Mapping | Sequence) else list(data)
+    if (mean or std) and not isinstance(data, str | os.PathLike):
+        raise UsageError("--mean and --std apply to images, and --data names none")
     path = _destination(model, output)
     with _roomy(), staged(path) if path else _scratch_file() as file:
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
-        progress("lowering")
-        workspace = passes.Workspace(rules)
-        graph = passes.lower(source, ports, workspace).graph
-        maker, oracle = InputMaker(graph, workspace), Oracle(source)
-        if validate:
-            progress("running the source")
-            samples = _answered(_samples(data, graph) if data is not None else None, maker, oracle)
-
-        progress("optimising")
-        channels_last = passes.make_images_channels_last(graph, workspace) if io_layout == "nhwc" else []
-        passes.optimise(graph, workspace, rules.targets[target])
-        progress("writing")
-        with file.open("w+b") as stream:
-            sources = write_tflite(graph, stream, rules.ops, passes.versions(workspace), maker.search.smallest())
-
-        def lower_again(part: Model = source, its_ports: list[Port] = ports) -> passes.Lowered:
-            lowered = passes.lower(part, its_ports, again := passes.Workspace(rules))
-            passes.expand_meanings(lowered.graph, again)
-            return lowered
-
-        validation = None
-        if validate:
-            progress("validating")
-            validator = Validator(_runnable(file, rules), graph, sources, channels_last, rules.ops, oracle, lower_again)
-            validation = validator.validate(samples)
-            del validator  # its map of the file would keep Windows from renaming it
+        read = None if data is None else partial(_samples, data, pixels=Pixels.checked(mean, std))
+        pipeline = Pipeline(source, ports, rules, target, io_layout, read, progress)
+        graph = pipeline.run(file, validate, settings)
         kinds = Counter(op.kind for op in graph.all_ops())
-        notes = [*workspace.notes, *(validation.notes if validation else ())]
-        notes += [f"channels-last: {', '.join(channels_last) or 'nothing is image-like'}"] * (io_layout == "nhwc")
         return Conversion(
             path=path,
             content=None if path else file.read_bytes(),
             size=file.stat().st_size,
-            inputs=[Port(name, x.dtype, x.shape) for name, x in zip(graph.input_names, graph.inputs, strict=True)],
-            outputs=[Port(name, x.dtype, x.shape) for name, x in zip(graph.output_names, graph.outputs, strict=True)],
+            inputs=[Port.of(name, x) for name, x in zip(graph.input_names, graph.inputs, strict=True)],
+            outputs=[Port.of(name, x) for name, x in zip(graph.output_names, graph.outputs, strict=True)],
             source_ops=sum(1 for _ in all_nodes(source.proto.graph.node)),
             ops=kinds,
             transposes=sum(count for kind, count in kinds.items() if "permutes" in rules.ops[kind].layout),
-            validation=validation,
-            notes=notes,
+            validation=pipeline.validation,
+            notes=pipeline.notes,
+            sqnr=pipeline.outcome.sqnr if pipeline.outcome else {},
+            layer_sqnr=pipeline.outcome.layers if pipeline.outcome else {},
+            widened=pipeline.outcome.widened if pipeline.outcome else [],
         )
 
 
 def run_program(program: PathLike, data: Data, *, rules: Packs = ()) -> list[dict[str, Array]]:
     """Runs a converted file on numpy, and gives the outputs for each sample."""
     rules = _loaded(rules)
-    graph = _runnable(Path(program), rules)
+    graph = runnable(Path(program), rules)
     results = []
     for sample in _samples(data, graph):
         try:
@@ -143,34 +136,32 @@ def _destination(model: PathLike | onnx.ModelProto, output: PathLike | None) -> 
     return path
 
 
-def _runnable(file: Path, rules: Rules) -> Graph:
-    graph = read_tflite(file, rules.ops)
-    passes.expand_meanings(graph, passes.Workspace(rules))
-    return graph
+def _quantization(mode: str | None, min_sqnr: float | None, io_type: str, target: dict[str, Any]) -> "Settings | None":
+    if mode not in (None, *QUANTIZATION_MODES):
+        raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
+    if io_type not in IO_TYPES:
+        raise UsageError(f"there is no I/O type `{io_type}`; there are {', '.join(IO_TYPES)}")
+    if io_type != "float" and mode not in ("int8", "int16x8"):
+        raise UsageError(f"--io-type {io_type} needs --quantize int8 or int16x8")
+    if mode is None:
+        return None
+    from .quantize import Settings
+
+    return Settings(mode, min_sqnr, IO_TYPES[io_type], target.get("weight_scales") != "per_tensor")
 
 
-def _samples(data: Data, graph: Graph) -> Iterator[Sample]:
+def _samples(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
     inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in zip(graph.input_names, graph.inputs, strict=True)}
     outputs = {name: len(x.shape) for name, x in zip(graph.output_names, graph.outputs, strict=True)}
     if isinstance(data, str | os.PathLike):
-        return read_samples(Path(data), inputs, outputs)
+        return read_samples(Path(data), inputs, outputs, pixels)
     return checked_samples([data] if isinstance(data, Mapping) else data, inputs, outputs)
-
-
-def _answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
-    """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
-    try:
-        return maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
-    except NoAnswer as error:
-        what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
-        raise ValidationError(f"validation {what}: {error}\n  {WAYS_OUT}") from None
-    finally:
-        oracle.release()
 
 
 @contextmanager
 def _scratch_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        Path(folder, "model.tflite").touch()
         yield Path(folder, "model.tflite")
 
 

@@ -13,7 +13,10 @@ import convkit
 PACKAGE = Path(convkit.__file__).parent
 FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py"))
 # Each part may import only those before it.
-LAYERS = "graph errors language execute formats passes quantize npu source validate api examples __init__ cli __main__"
+LAYERS = (
+    "graph errors language execute formats passes quantize npu source validate "
+    "pipeline api examples __init__ cli __main__"
+)
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema
 

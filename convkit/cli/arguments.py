@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 
+from ..api import IO_TYPES, QUANTIZATION_MODES
 from . import commands
 
 
@@ -21,6 +22,19 @@ def _dim(text: str) -> tuple[str, int]:
     if not name or not size.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"`{text}` should look like batch=1")
     return name, int(size)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.strip("[]() ").split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"`{text}` should look like 0.5 or 0.485,0.456,0.406") from None
+
+
+def _decibels(text: str) -> float | None:
+    if not re.fullmatch(r"off|-?\d+(\.\d*)?", text := text.lower().removesuffix("db").strip()):
+        raise argparse.ArgumentTypeError(f"`{text}` should be a number of decibels, or off")
+    return None if text == "off" else float(text)
 
 
 def _names(text: str) -> list[str]:
@@ -42,8 +56,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     run.add_argument("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
     run.add_argument("--io-layout", choices=["onnx", "nhwc"], default="onnx", help="nhwc makes images channels-last")
     run.add_argument(
-        "--data", metavar="PATH", help="samples to validate on: .npz, .npy, or a folder of those or images"
+        "--data",
+        metavar="PATH",
+        help="samples to validate and calibrate on: .npz, .npy, or a folder of those or images",
     )
+    run.add_argument("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
+    run.add_argument("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
+    run.add_argument("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")
+    run.add_argument(
+        "--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="widen the fewest layers that keep this (12)"
+    )
+    run.add_argument("--io-type", choices=IO_TYPES, default="float", help="the type at a quantized model's boundary")
     run.add_argument("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
     run.add_argument("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
     run.add_argument("--no-validate", action="store_true", help="write the file without comparing it with the source")

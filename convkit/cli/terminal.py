@@ -50,9 +50,11 @@ def summary(conversion: Conversion) -> str:
     lines = [f"wrote {conversion.path} ({size})", f"  ops     {ops}"]
     lines += [f"  input   {_port(port)}" for port in conversion.inputs]
     for port in conversion.outputs:
-        worst = validation and validation.worst.get(port.name)
+        worst = validation.worst.get(port.name) if validation and not conversion.sqnr else None
         error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
         lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
+    lines += [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in conversion.sqnr.items()]
+    lines += [f"  widened {layer}" for layer in conversion.widened]
     lines += [f"  note    {note}" for note in conversion.notes]
     lines.append(f"validated on {_counted(validation.samples, 'sample')}" if validation else "not validated")
     return printable("\n".join(lines))
@@ -60,7 +62,8 @@ def summary(conversion: Conversion) -> str:
 
 def _port(port: Port) -> str:
     sizes = (text if len(text) <= 24 else "?" for text in map(str, port.shape or ()))
-    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]"
+    grid = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
+    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{grid}"
 
 
 def _counted(count: int, noun: str) -> str:

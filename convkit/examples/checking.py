@@ -15,6 +15,7 @@ from ..language.bodies import Body, as_list, evaluate
 from ..language.converters import Converter
 from ..language.scope import Scope
 from ..language.values import Refusal
+from ..quantize.substitutes import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, Example, build_example, operand_of
 
@@ -84,7 +85,10 @@ def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     feeds, original, graph = [operands[name].array for name in inputs], build(), build()
     passes.expand_meanings(original, workspace)
     before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+    workspace.integers = entry.get("integers")
     passes.optimise(graph, workspace, rules.targets["tflite"])
+    if workspace.integers:
+        with_integer_kernels(graph, workspace, lambda op: workspace.integers)
     passes.expand_meanings(graph, workspace)
     if body.at not in workspace.rules_used:
         raise RuleError(f"the rewrite does not fire; the graph ends up as {[op.kind for op in graph.ops]}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx
 
 from ..errors import ModelError, UsageError, nearest
-from ..graph import Dim, Shape, sizes
+from ..graph import Dim, Shape, Tensor, sizes
 from .onnx_reader import Model, type_name
 
 
@@ -17,6 +17,13 @@ class Port(NamedTuple):
     name: str
     dtype: str | None
     shape: Shape | None
+    scale: float | None = None  # of a quantized one: real = scale * (stored - zero_point)
+    zero_point: int = 0
+
+    @classmethod
+    def of(cls, name: str, tensor: Tensor) -> "Port":
+        grid = tensor.quantization[:2] if tensor.quantization else ()
+        return cls(name, tensor.dtype, tensor.shape, *(part.item() for part in grid))
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -5,14 +5,14 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from ..errors import ModelError, nearest
+from ..errors import ModelError, UsageError, nearest
 from ..graph import Array, Shape, Size
 
 Inputs: TypeAlias = Mapping[str, tuple[np.dtype[Any], Shape]]
@@ -31,13 +31,28 @@ class Sample(NamedTuple):
     is_given: bool = False  # the user stated expected results
 
 
-def read_samples(path: Path, inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
+class Pixels(NamedTuple):
+    """How images are normalised, after scaling to 0..1: one number for all channels, or one for each."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    @classmethod
+    def checked(cls, mean: Sequence[float], std: Sequence[float]) -> "Pixels | None":
+        if not all(0 < x <= 2 for x in std) or not all(abs(x) <= 1 for x in mean):
+            raise UsageError("--mean and --std are for pixels from 0 to 1; divide values for 0 to 255 by 255")
+        return cls(mean or [0], std or [1]) if mean or std else None
+
+
+def read_samples(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None = None) -> Iterator[Sample]:
     """The samples in a file or a folder. `outputs` gives each output's rank, if it is known."""
     with _blaming(path):
         files = _files_in(path) if path.is_dir() else [path]
+    if pixels and not any(file.suffix.lower() in _IMAGE_SUFFIXES for file in files):
+        raise UsageError(f"--mean and --std apply to images, and {path} holds none")
     for file in files:
         with _blaming(file):
-            yield from (_checked(sample, inputs) for sample in _read_file(file, inputs, outputs))
+            yield from (_checked(sample, inputs) for sample in _read_file(file, inputs, outputs, pixels))
 
 
 def checked_samples(samples: Iterable[Mapping[str, Any]], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
@@ -85,7 +100,7 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _read_file(path: Path, inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
+def _read_file(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None) -> Iterator[Sample]:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         if suffix not in _SUFFIXES:
@@ -103,7 +118,7 @@ def _read_file(path: Path, inputs: Inputs, outputs: Outputs) -> Iterator[Sample]
         if suffix == ".npy":
             yield from _split({name: _StoredArray(name, file)}, inputs, {})
         else:
-            yield Sample({name: _read_image(file, name, dtype, shape)}, {})
+            yield Sample({name: _read_image(file, name, dtype, shape, pixels)}, {})
 
 
 class _StoredArray:
@@ -199,7 +214,7 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     return cast
 
 
-def _read_image(file: IO[bytes], name: str, dtype: np.dtype[Any], shape: Shape) -> Array:
+def _read_image(file: IO[bytes], name: str, dtype: np.dtype[Any], shape: Shape, normal: Pixels | None) -> Array:
     padded = (1,) * (4 - len(shape)) + tuple(shape)
     fixed = [None if isinstance(size, Size) else size for size in padded]
     # Where both ends could hold the channels, three of them decide it, and otherwise ONNX's convention does.
@@ -211,6 +226,10 @@ def _read_image(file: IO[bytes], name: str, dtype: np.dtype[Any], shape: Shape) 
     pixels = np.atleast_3d(_decode_image(file, _IMAGE_MODES[channels or 3], height, width))
     if np.dtype(dtype).kind == "f":
         pixels = pixels / np.float32(255)
+    if normal:
+        if np.dtype(dtype).kind != "f" or not {len(normal.mean), len(normal.std)} <= {1, pixels.shape[-1]}:
+            raise UsageError(f"--mean and --std need a float input, and 1 or {pixels.shape[-1]} numbers each")
+        pixels = (pixels - np.array(normal.mean, np.float32)) / np.array(normal.std, np.float32)
     batch = np.stack([pixels if channels_last else pixels.transpose(2, 0, 1)] * (fixed[0] or 1))
     return np.ascontiguousarray(batch.reshape(batch.shape[-len(shape) :]))
 

@@ -132,7 +132,13 @@ class Graph:
         """A graph with ops and activations of its own, and the copy of each activation. Subgraphs are shared."""
         copies = {tensor: replace(tensor) for tensor in (*self.inputs, *(x for op in self.ops for x in op.outputs))}
         ops = [
-            Op(op.kind, [x and copies.get(x, x) for x in op.inputs], [copies[x] for x in op.outputs], op.options, op.origin)
+            Op(
+                op.kind,
+                [x and copies.get(x, x) for x in op.inputs],
+                [copies[x] for x in op.outputs],
+                op.options,
+                op.origin,
+            )
             for op in self.ops
         ]
         inputs, outputs = ([copies.get(x, x) for x in tensors] for tensors in (self.inputs, self.outputs))

@@ -11,7 +11,7 @@ from .late_shapes import guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
-from .rewrite import LATE_STAGES, rewrite
+from .rewrite import LATE_STAGES, Rewriter, rewrite
 from .storage import prepare_storage
 from .workspace import Workspace
 
@@ -19,13 +19,17 @@ __all__ = [
     "CHANNELS_LAST",
     "Builder",
     "Lowered",
+    "Rewriter",
     "Workspace",
     "expand_meanings",
     "field_of",
     "lower",
     "make_images_channels_last",
     "optimise",
-    "versions", "simplify", "seal", "Rewriter", "rewrite",
+    "rewrite",
+    "seal",
+    "simplify",
+    "versions",
 ]
 
 Fit = Callable[[Graph], None]  # brings the main graph into a device's op set

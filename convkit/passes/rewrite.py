@@ -169,7 +169,9 @@ class Rewriter:
         )
         start = len(builder.ops)
         try:
-            chosen = rule.body.choose(Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}), [])
+            chosen = rule.body.choose(
+                Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}), []
+            )
             if chosen is None:
                 return None
             new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))

@@ -16,7 +16,12 @@ _NAMES_SHOWN = 5
 
 
 def quantize(
-    graph: Graph, workspace: Workspace, settings: Settings, samples: Iterable[Inputs], progress: Callable[[str], None]
+    graph: Graph,
+    workspace: Workspace,
+    settings: Settings,
+    samples: Iterable[Inputs],
+    are_real: bool,
+    progress: Callable[[str], None],
 ) -> Outcome | None:
     """None if the model came quantized, and no op of it can run on integers."""
     if any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops):
@@ -26,7 +31,9 @@ def quantize(
     elif settings.integers:
         outcome = IntegerQuantizer(graph, workspace, settings, progress).run(samples)
     else:
-        return quantize_weights(graph, workspace, settings, _some(samples), progress) if settings.mode else None
+        return (
+            quantize_weights(graph, workspace, settings, _some(samples), are_real, progress) if settings.mode else None
+        )
     if outcome and (left := list(dict.fromkeys(f"{op.kind} of {op.origin.node}" for op in _in_float(outcome.graph)))):
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
         outcome.notes.append(f"these have no integer form, and run in float: {', '.join(left[:_NAMES_SHOWN])}{more}")

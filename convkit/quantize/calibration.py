@@ -88,7 +88,9 @@ def _features(network: Network, sample: Inputs) -> Array:
     """How the network sees a sample: the mean of each channel that goes into its last few layers."""
     layers = [op for op in network.graph.ops if network.is_weighted(op)]
     wanted = {network.operand(op, "x") for op in layers[-3:]}
-    means = [x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.stream(network.feed(sample)) if t in wanted and x.size]
+    means = [
+        x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.stream(network.feed(sample)) if t in wanted and x.size
+    ]
     return np.concatenate(means, dtype=np.float64) if means else np.zeros(1)
 
 

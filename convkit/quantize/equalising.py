@@ -46,11 +46,14 @@ def _regions(network: Network, is_homogeneous: Callable[[Op], bool]) -> list[lis
         seen.add(start)
         for tensor in region:
             is_closed &= tensor not in network.graph.outputs and tensor.shape[-1:] == start.shape[-1:]
-            for op in [tensor.producer, *network.readers.get(tensor, ())]:
-                if op and network.is_weighted(op):
+            is_closed &= tensor.producer is not None
+            for op in [*([tensor.producer] if tensor.producer else []), *network.readers.get(tensor, ())]:
+                if network.is_weighted(op):
                     is_closed &= is_homogeneous(op) if op is tensor.producer else _reads_channels(network, op, tensor)
-                elif op and is_homogeneous(op):
-                    joined = [x for x in (*network.table[op.kind].data_inputs(op.inputs), *op.outputs) if x not in region]
+                elif is_homogeneous(op):
+                    joined = [
+                        x for x in (*network.table[op.kind].data_inputs(op.inputs), *op.outputs) if x not in region
+                    ]
                     region += dict.fromkeys(joined)
                     seen.update(joined)
                 else:

@@ -51,7 +51,9 @@ def _past_a_decision(network: Network) -> set[Tensor]:
     decided: set[Tensor] = set()
     for op in network.graph.ops:
         decides = network.activations(op) and any(x.dtype[0] != "f" for x in op.outputs)
-        if (decides and "value" not in network.table[op.kind].entry and not _is_input_only(network, op)) or not decided.isdisjoint(op.inputs):
+        if (
+            decides and "value" not in network.table[op.kind].entry and not _is_input_only(network, op)
+        ) or not decided.isdisjoint(op.inputs):
             decided.update(op.outputs)
     return decided
 

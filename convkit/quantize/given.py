@@ -101,7 +101,11 @@ def _layer(network: Network, op: Op, filter: Tensor) -> tuple[Layer, bool]:
     codes = codes.astype(np.int32) - zero_point
     others = tuple(axis for axis, size in enumerate(plain.scale.shape) if size == 1)
     least = scale.min(others, keepdims=True)
-    fits = (least == scale.max(others, keepdims=True)) & (least > 1e-30) & (np.abs(codes).max(others, keepdims=True) <= 127)
+    fits = (
+        (least == scale.max(others, keepdims=True))
+        & (least > 1e-30)
+        & (np.abs(codes).max(others, keepdims=True) <= 127)
+    )
     layer = plain._replace(codes=np.where(fits, codes, plain.codes), scale=np.where(fits, least, plain.scale))
     return layer, bool(fits.all())
 

@@ -123,7 +123,9 @@ class IntegerQuantizer:
     def _simulate(self, draft: _Draft) -> float:
         network, rounding = self.network, draft.rounding
         stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items()}
-        return self.judge.noise(network.stream(network.feed(x), None, rounding, stand_ins) for x in self.judge.samples).worst()
+        return self.judge.noise(
+            network.stream(network.feed(x), None, rounding, stand_ins) for x in self.judge.samples
+        ).worst()
 
     def _widened(self, draft: _Draft, samples: list[Inputs], wanted: float) -> tuple[_Draft, Outcome]:
         self.progress("finding the layers to widen")
@@ -183,7 +185,8 @@ class IntegerQuantizer:
         if fresh := [op for op in graph.ops if op not in known]:
             extremes = Extremes(network, samples)
             for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
-                grids[tensor] = Grid.spanning(*(_HEADROOM * end for end in extremes.span(tensor)), "i16")
+                low, high = extremes.span(tensor)
+                grids[tensor] = Grid.spanning(_HEADROOM * low, _HEADROOM * high, "i16")
             widths |= dict.fromkeys(fresh, "i16")
         widths = {
             op: next(w for w in (width, "i8") if has_kernel(self.table, op, w))

@@ -96,13 +96,17 @@ def _fit(network: Network, op: Op, bits: int, exact: list[Values], rough: list[V
     filter, x = _Filter(network, op), network.operand(op, "x")
     assert x is not None
     depth = filter.matrix.shape[1]
-    if x.is_constant or depth > _DEEPEST_FITTED or any(a[x].shape != b[x].shape or not a[x].size for a, b in zip(exact, rough, strict=True)):
+    if (
+        x.is_constant
+        or depth > _DEEPEST_FITTED
+        or any(a[x].shape != b[x].shape or not a[x].size for a, b in zip(exact, rough, strict=True))
+    ):
         return rounded(network, op, bits, per_channel)
     probe = linear_view(op, exact[0][x], 1)
     if probe is None:
         return rounded(network, op, bits, per_channel)
     rows = min(max(_ROWS_PER_INPUT * depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(exact) + 1
-    wanted, got = (np.concatenate([linear_view(op, v[x], rows) for v in run], 1) for run in (exact, rough))  # type: ignore[misc]
+    wanted, got = (np.concatenate([linear_view(op, v[x], rows) for v in run], 1) for run in (exact, rough))
     weights, count = filter.matrix.reshape(len(got), -1, depth), got.shape[1]
     wanted -= got
     drift, columns = wanted @ weights.swapaxes(1, 2), got.swapaxes(1, 2)

@@ -51,11 +51,11 @@ class Network:
         op = stand_in or op
         if (grid := self.marked_grid(op)) and op.inputs[0]:
             return [grid.rounded(values[op.inputs[0]])]
-        return run_op(op, [x and (self._constant(x) if x.is_constant else values[x]) for x in op.inputs])
+        return run_op(op, [None if x is None else self._constant(x) if x.is_constant else values[x] for x in op.inputs])
 
     def _constant(self, tensor: Tensor) -> Array:
         if tensor not in self._constants:  # each is read for every sample, so it is laid out well once
-            self._constants[tensor] = np.require(tensor.data, requirements="CA")
+            self._constants[tensor] = np.require(tensor.data, requirements=["C", "A"])
         return self._constants[tensor]
 
     def stream(

@@ -24,7 +24,6 @@ class Settings:
     min_sqnr: float | None = 12.0
     io_type: str = "f32"
     per_channel: bool = True
-    has_real_samples: bool = False
 
     @property
     def integers(self) -> str | None:

@@ -36,11 +36,17 @@ class _Cone:
             return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
 
         self.network, self.entries = network, group.entries
-        self.ops = [op for op in network.downstream(group.entries, passes) if op.outputs[0].dtype == "f32" and not op.subgraphs]
+        self.ops = [
+            op for op in network.downstream(group.entries, passes) if op.outputs[0].dtype == "f32" and not op.subgraphs
+        ]
         inside = set(self.ops)
         tensors = [*group.entries, *(x for op in self.ops for x in op.outputs)]
         outputs = network.graph.outputs
-        self.ends = {x for x in tensors if x.dtype == "f32" and (x in outputs or not inside.intersection(network.readers.get(x, ())))}
+        self.ends = {
+            x
+            for x in tensors
+            if x.dtype == "f32" and (x in outputs or not inside.intersection(network.readers.get(x, ())))
+        }
 
     def error(self, values: Values, change: Callable[[Array], Array]) -> dict[Tensor, float]:
         run = self.network.stream(values, self.ops, dict.fromkeys(self.entries, change))
@@ -112,8 +118,8 @@ def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
     for group, (below, above) in clipping.items():
         low, high = spans[group]
         widths = (high * _SHARES - low * _SHARES[:, None]) / max(high - low, 1e-30)
-        i, j = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
-        chosen[group] = float(low * _SHARES[i]), float(high * _SHARES[j])
+        row, column = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
+        chosen[group] = float(low * _SHARES[row]), float(high * _SHARES[column])
     return chosen
 
 

@@ -54,7 +54,9 @@ class _Realiser:
                 self._integer_op(op, self.plan.widths[op])
             else:
                 operands = [x and (x if x.is_constant else self._as(x, None)) for x in op.inputs]
-                self.ops.append(Op(op.kind, operands, [self._produced(x, None) for x in op.outputs], op.options, op.origin))
+                self.ops.append(
+                    Op(op.kind, operands, [self._produced(x, None) for x in op.outputs], op.options, op.origin)
+                )
         outputs = [x if x.is_constant else self._as(x, self._boundary_grid(x, io_type)) for x in source.outputs]
         graph = Graph(inputs, outputs, self.ops, list(source.input_names), list(source.output_names))
         graph.prune()
@@ -85,7 +87,9 @@ class _Realiser:
     def converted(self, tensor: Tensor, result: Tensor) -> Tensor:
         scratch = Builder(self.workspace)
         arguments = (Tensor(tensor.dtype, tensor.shape), result.dtype)
-        op = (scratch.call("requantized", *arguments) if result.quantization else scratch.call("unpacked", arguments[0])).producer
+        op = (
+            scratch.call("requantized", *arguments) if result.quantization else scratch.call("unpacked", arguments[0])
+        ).producer
         self.ops.append(Op(op.kind, [tensor], [result], op.options, op.origin))
         return result
 
@@ -93,8 +97,8 @@ class _Realiser:
         form, spec = self.network.form(op), self.network.table[op.kind]
         results = [x for x in op.outputs if x.dtype == "f32"]
         grids = {x: self._own_grid(x).in_type(width) for x in self.network.activations(op)}
-        for x in grids:  # the plan's 8-bit grid is cut to fit, which one derived from 16 bits is not
-            grids[x] = self.plan.grids[x] if self._own_grid(x).dtype != width == self.plan.grids[x].dtype else grids[x]
+        # The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not.
+        grids |= {x: self.plan.grids[x] for x in grids if self._own_grid(x).dtype != width == self.plan.grids[x].dtype}
         result = self.plan.grids[results[0]].in_type(width) if results else next(iter(grids.values()))
         if isinstance(form.get("scale"), dict):
             result = Grid(width, *form["scale"][width])
@@ -132,12 +136,17 @@ class _Realiser:
         floor = (np.abs(bias) / (x.scale * 2.0 ** (30 if x.dtype == "i8" else 38))).reshape(scale.shape)
         if (floor > scale).any():
             floor = floor if np.ptp(scale) or scale.size == 1 else np.full_like(floor, floor.max())
-            codes, scale = np.rint(codes * scale / np.maximum(scale, floor)), np.maximum(scale, floor).astype(np.float32)
+            codes, scale = (
+                np.rint(codes * scale / np.maximum(scale, floor)),
+                np.maximum(scale, floor).astype(np.float32),
+            )
         filter = coded_filter(layer._replace(codes=codes, scale=scale), axis)
         assert filter.quantization is not None
         steps = filter.quantization.scale.astype(np.float64) * x.scale
         bias_codes = np.rint(bias / steps)
-        sums = np.abs(np.moveaxis(codes, axis, 0).reshape(len(bias), -1)).sum(1, dtype=np.int64) * 2**15 + np.abs(bias_codes)
+        sums = np.abs(np.moveaxis(codes, axis, 0).reshape(len(bias), -1)).sum(1, dtype=np.int64) * 2**15 + np.abs(
+            bias_codes
+        )
         is_narrow = "i32" in form.get("other_bias", {}).get(x.dtype, ()) and sums.max() < 2**31  # several times faster
         stored = Tensor.of(bias_codes.astype(NUMPY_TYPES["i32" if is_narrow else form["bias"][x.dtype]]))
         stored.quantization = Quantization(steps.astype(np.float32), np.zeros(steps.size, np.int64))
@@ -154,7 +163,14 @@ def coded_filter(layer: Layer, axis: int) -> Tensor:
 
 def _like(tensor: Tensor, grid: Grid | None) -> Tensor:
     dtype, quantization = (grid.dtype, grid.quantization) if grid else (tensor.dtype, None)
-    return Tensor(dtype, tensor.shape, sizes=tensor.sizes, source=tensor.source, quantization=quantization, is_variable=tensor.is_variable)
+    return Tensor(
+        dtype,
+        tensor.shape,
+        sizes=tensor.sizes,
+        source=tensor.source,
+        quantization=quantization,
+        is_variable=tensor.is_variable,
+    )
 
 
 def _constant_grid(data: Array, dtype: str, form: Mapping[str, object], others: list[Grid]) -> Grid:

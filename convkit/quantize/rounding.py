@@ -26,10 +26,10 @@ def scales(weights: Array, bits: int) -> Array:
     most = 2 ** (bits - 1) - 1
     full = np.maximum(np.abs(weights).max(-1, keepdims=True, initial=0) / most, _SMALLEST_SCALE).astype(np.float32)
     if bits >= 8:
-        return full
+        return np.asarray(full)
     candidates = np.stack([full * np.float32(share) for share in (1, 0.9, 0.8, 0.7, 0.6, 0.5)])
     errors = [np.square(nearest(weights, s, bits) * s - weights).sum(-1, keepdims=True) for s in candidates]
-    return np.take_along_axis(candidates, np.argmin(errors, 0)[None], 0)[0]
+    return np.asarray(np.take_along_axis(candidates, np.argmin(errors, 0)[None], 0)[0])
 
 
 def nearest(weights: Array, scale: Array, bits: int) -> Array:
@@ -43,7 +43,7 @@ def refitted(weights: Array, moments: Moments, caution: float) -> Array:
     spread = moments.second - mean * mean.swapaxes(1, 2)
     drift = moments.drift - mean * moments.mean_drift[:, None]
     damped = _damped(spread, caution * (1 + 10 * spread.shape[-1] / moments.rows))
-    return weights + np.linalg.solve(damped, drift).swapaxes(1, 2)  # type: ignore[no-any-return]
+    return weights + np.linalg.solve(damped, drift).swapaxes(1, 2)
 
 
 def compensating(weights: Array, scale: Array, bits: int, moments: Moments) -> Array:

@@ -46,7 +46,9 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
         low, high = extremes.span(*outputs)
         for tensor in inputs:
             own_low, own_high = extremes.span(*group_of[tensor].members)
-            is_near = _NEAR * (own_high - own_low) >= high - low or len(network.readers[tensor]) == 1 == len(group_of[tensor].members)
+            is_near = _NEAR * (own_high - own_low) >= high - low or len(network.readers[tensor]) == 1 == len(
+                group_of[tensor].members
+            )
             if len(inputs) == 1 or (is_near and not group_of[tensor].fixed):
                 join(group_of[tensor], group_of[outputs[0]])
     found = list(dict.fromkeys(group_of.values()))

@@ -29,7 +29,12 @@ class _Forms(NamedTuple):
 
 
 def quantize_weights(
-    graph: Graph, workspace: Workspace, settings: Settings, samples: list[Inputs], progress: Callable[[str], None]
+    graph: Graph,
+    workspace: Workspace,
+    settings: Settings,
+    samples: list[Inputs],
+    are_real: bool,
+    progress: Callable[[str], None],
 ) -> Outcome:
     """With several samples, 4-bit weights are fitted to some, if the others show that it helps."""
     network = Network(graph, workspace.rules.ops)
@@ -48,7 +53,7 @@ def quantize_weights(
         return {op: form.narrow for op, form in forms.items()} | {op: forms[op].wide for op in wide}
 
     best = score(chosen([]))
-    if settings.mode == "int4" and settings.has_real_samples and len(samples) > 1:
+    if settings.mode == "int4" and are_real and len(samples) > 1:
         progress("fitting weights")
         own = [op for op in forms if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
         bits = {op: _bits(network, op, settings) for op in own}
@@ -73,7 +78,9 @@ def quantize_weights(
     twins = {new: old for old, new in copies.items()}
     outcome = measure(result, twins, network, judge, names) if samples else Outcome(result, [], {}, {})
     if wanted is not None and not outcome.reaches(wanted):
-        raise too_rough(outcome, wanted, {op.origin.node: db for op, db in harms.items()}, "try a wider --quantize mode")
+        raise too_rough(
+            outcome, wanted, {op.origin.node: db for op, db in harms.items()}, "try a wider --quantize mode"
+        )
     outcome.widened = list(dict.fromkeys(op.origin.node for op in wide))
     return outcome
 

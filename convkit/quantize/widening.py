@@ -27,7 +27,9 @@ def harm(
         values = dict(network.stream(network.feed(sample)))
         for part, change in changes.items():
             starts = [*change.rounding, *(x for op in change.stand_ins for x in op.outputs)]
-            ops = sorted({*change.stand_ins, *network.downstream(starts, lambda op, depth: 0)}, key=network.position.__getitem__)
+            ops = sorted(
+                {*change.stand_ins, *network.downstream(starts, lambda op, depth: 0)}, key=network.position.__getitem__
+            )
             results = {x: array for x, array in network.stream(values, ops, *change) if x in scored}
             for tensor, array in results.items():
                 noises[part].add(tensor, array, values[tensor])

@@ -66,6 +66,10 @@ converters:
     cases:
       - when: name[0] == 'f'
         emit: cast_to(shifted(steps), number, saturate)
+      - name: an activation on one grid
+        when: [not fixed(x), is_float(x), "is_one_grid(y_scale, given(y_zero_point, 0), name)"]
+        ignores: [axis, block_size]
+        emit: ENCODE(x, scale=scalar(y_scale), zero_point=scalar(given(y_zero_point, 0)), to=name)
       - when: width <= 16
         emit: tensor(MINIMUM(MAXIMUM(shifted(ROUND(steps)), low), low + 2 ** width - 1), onnx_type(number))
     examples:

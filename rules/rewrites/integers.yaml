@@ -8,8 +8,10 @@ rewrites:
   - name: decode-before-moving  # brings the two halves of a pair together
     match: ["DECODE(moves_data(x, layout), **grid)", "DECODE(PADV2(x, layout, value), **grid)"]
     shared: true
-    when: [not fixed(x), "not made_by(operand(result, 'x'), 'PAD', 'FILL', 'SPLIT')", dtype(x) == dtype(operand(result, 'x'))]
-    emit: moves_data(DECODE(x, **grid), layout) if value is None else PADV2(DECODE(x, **grid), layout, DECODE(value, **grid))
+    let:
+      real: DECODE(x, **grid)
+    when: not fixed(x) and not made_by(operand(result, 'x'), 'PAD', 'FILL', 'SPLIT', 'CONCATENATION')
+    emit: moves_data(real, layout) if value is None else PADV2(real, layout, DECODE(value, **grid))
     examples: [{x: "u8[2, 3]", graph: "DECODE(RESHAPE(x, [3, 2]), scale=0.5, zero_point=3)"}]
   - name: decode-before-pooling
     match: DECODE(MAX_POOL_2D(x, **window), **grid)
@@ -33,7 +35,7 @@ rewrites:
   - name: integer-clamp
     stage: integer
     match: [RELU_0_TO_1(x), RELU_N1_TO_1(y)]
-    emit: MINIMUM(RELU(x) if y is None else -RELU(1 - y) + 1 + RELU(-1 - y), 1)
+    emit: RELU6(x * 6) * (1 / 6) if y is None else RELU6(y * 3 + 3) * (1 / 3) - 1
     examples: [{x: "f32[2, 7]", integers: i16}, {y: "f32[2, 7]", integers: i16, graph: RELU_N1_TO_1(y)}]
   - name: integer-elu
     stage: integer
@@ -46,7 +48,9 @@ rewrites:
     let:
       base: x if y is None else x - y
     emit: base * base
-    examples: [{x: "f32[2, 7]", integers: i8}, {x: "f32[7]", y: "f32[7]", integers: i16, graph: "SQUARED_DIFFERENCE(x, y)"}]
+    examples:
+      - {x: "f32[2, 7]", integers: i8}
+      - {x: "f32[7]", y: "f32[7]", integers: i16, graph: "SQUARED_DIFFERENCE(x, y)"}
   - name: integer-negation
     stage: integer
     match: -x
@@ -83,7 +87,9 @@ rewrites:
     match: ["DEPTH_TO_SPACE(x, block_size=k)", "SPACE_TO_DEPTH(y, block_size=k)"]
     let:
       batch, height, width, channels: shape(given(x, y))
-      split: "[batch, height, width, k, k, channels // k ** 2] if y is None else [batch, height // k, k, width // k, k, channels]"
+      split: |
+        [batch, height, width, k, k, channels // k ** 2] if y is None else
+        [batch, height // k, k, width // k, k, channels]
     emit: RESHAPE(TRANSPOSE(RESHAPE(given(x, y), split), [0, 1, 3, 2, 4, 5]), shape(result))
     examples:
       - {x: "f32[1, 2, 3, 8]", k: 2, integers: i16}

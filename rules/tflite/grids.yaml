@@ -1,12 +1,14 @@
 # Quantizations that the source model makes. Where ops stand between them, those become integer ops on the same
 # grids. What is left is written as the arithmetic that it `means`.
 traits:
+  encodes:
+    about: Quantizes an activation, so the model may be one that came quantized.
   marks_grid:
     about: Rounds floats to the values that `to`, `scale` and `zero_point` can store.
 
 ops:
   ENCODE:
-    traits: [unary, jumps]
+    traits: [unary, jumps, encodes]
     options: {scale: null, zero_point: null, to: null}
     types: [f32]
     dtype: to

@@ -1,0 +1,150 @@
+"""The way through: lower, optimise, write and validate in float, and then the same again quantized."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from . import passes
+from .errors import ConvkitError, ValidationError
+from .execute import execute
+from .formats.onnx_graphs import Port
+from .formats.onnx_reader import Model
+from .formats.samples import Sample
+from .formats.tflite_reader import read_tflite
+from .formats.tflite_writer import write_tflite
+from .graph import Array, Graph, Source
+from .language import Rules
+from .validate import WAYS_OUT, InputMaker, NoAnswer, Oracle, Validation, Validator
+
+if TYPE_CHECKING:
+    from .quantize import Outcome, Settings
+
+_VALIDATED_OF_CALIBRATION = 4  # samples
+_NEEDS_SAMPLES = (
+    "integer ranges are measured on real inputs, and noise would give a bad model: pass --data with an .npz of "
+    "stacked samples, or a folder of .npz, .npy or image files (with --mean and --std). Some dozens are enough"
+)
+
+
+@dataclass
+class Pipeline:
+    source: Model
+    ports: list[Port]
+    rules: Rules
+    target: str
+    io_layout: str
+    data: Callable[[Graph], Iterator[Sample]] | None  # reads the user's samples afresh, for a graph's signature
+    progress: Callable[[str], None]
+    notes: list[str] = field(default_factory=list)
+    validation: Validation | None = None
+    outcome: Outcome | None = None
+
+    def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
+        """Writes `file`, and gives the graph that it holds."""
+        self.progress("lowering")
+        workspace = passes.Workspace(self.rules)
+        graph = passes.lower(self.source, self.ports, workspace).graph
+        signature = Graph(graph.inputs, graph.outputs, [], graph.input_names, graph.output_names)
+        came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
+        if settings and settings.integers and not self.data and not came_quantized:
+            raise ConvkitError(_NEEDS_SAMPLES)
+        maker, oracle, samples = InputMaker(graph, workspace), Oracle(self.source), []
+        if validate:
+            self.progress("running the source")
+            most = _VALIDATED_OF_CALIBRATION if settings else None
+            given = itertools.islice(self.data(signature), most) if self.data else None
+            samples = _answered(given, maker, oracle)
+
+        self.progress("optimising")
+        channels_last = self._simplify(graph, workspace)
+        passes.seal(graph, workspace)
+        sources = self._write(graph, workspace, maker, file)
+        if validate:
+            self.progress("validating")
+            self.validation = Validator(
+                runnable(file, self.rules), graph, sources, channels_last, self.rules.ops, oracle, self._lower_again
+            ).validate(samples)
+        self.notes += [*workspace.notes, *(self.validation.notes if self.validation else ())]
+        if self.io_layout == "nhwc":
+            self.notes.append(f"channels-last: {', '.join(channels_last) or 'nothing is image-like'}")
+        if settings or came_quantized:
+            return self._quantize(file, settings, self.data(signature) if self.data else iter(samples)) or graph
+        return graph
+
+    def _simplify(self, graph: Graph, workspace: passes.Workspace) -> list[str]:
+        """Gives the names of the inputs and outputs that became channels-last."""
+        channels_last = passes.make_images_channels_last(graph, workspace) if self.io_layout == "nhwc" else []
+        passes.simplify(graph, workspace, self.rules.targets[self.target])
+        return channels_last
+
+    def _write(self, graph: Graph, workspace: passes.Workspace, maker: InputMaker, file: Path) -> dict[str, Source]:
+        self.progress("writing")
+        file.unlink()  # a graph that was read from it may still map it
+        with file.open("x+b") as stream:
+            return write_tflite(graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest())
+
+    def _lower_again(self, part: Model | None = None, ports: list[Port] | None = None) -> passes.Lowered:
+        workspace = passes.Workspace(self.rules)
+        lowered = passes.lower(part or self.source, self.ports if ports is None else ports, workspace)
+        passes.expand_meanings(lowered.graph, workspace)
+        return lowered
+
+    def _quantize(self, file: Path, settings: Settings | None, samples: Iterator[Sample]) -> Graph | None:
+        """Starts from the source again, since integers call for other rewrites than floats do."""
+        from .quantize import Settings, as_fed, quantize
+
+        settings, workspace = settings or Settings(None), passes.Workspace(self.rules)
+        graph = passes.lower(self.source, self.ports, workspace).graph
+        came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
+        workspace.integers = "i8" if came_quantized else settings.integers
+        maker, channels_last = InputMaker(graph, workspace), self._simplify(graph, workspace)
+
+        def as_stored(name: str, array: Array) -> Array:
+            return np.ascontiguousarray(array.transpose(passes.CHANNELS_LAST)) if name in channels_last else array
+
+        is_marked = any("marks_grid" in self.rules.ops[op.kind].traits for op in graph.ops)
+        if settings.integers and not self.data and not is_marked:
+            raise ConvkitError(_NEEDS_SAMPLES)
+        feeds = ([as_stored(name, sample.feeds[name]) for name in graph.input_names] for sample in samples)
+        self.outcome = outcome = quantize(graph, workspace, settings, feeds, self.data is not None, self.progress)
+        if outcome is None:
+            self.notes += ["the model came quantized, and none of its ops can run on integers"] * bool(settings.mode)
+            return None
+        self.notes += outcome.notes
+        inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
+        measured = inputs and execute(outcome.graph, inputs, self.rules.ops)
+        passes.seal(outcome.graph, workspace)
+        self._write(outcome.graph, workspace, maker, file)
+        if inputs and measured:
+            written = execute(runnable(file, self.rules), inputs, self.rules.ops)
+            if not all(map(_is_same, written, measured)):
+                raise ValidationError("the written file does not give the results that were measured for it")
+        return outcome.graph
+
+
+def runnable(file: Path, rules: Rules) -> Graph:
+    graph = read_tflite(file, rules.ops)
+    passes.expand_meanings(graph, passes.Workspace(rules))
+    return graph
+
+
+def _is_same(got: Array, want: Array) -> bool:
+    largest = np.abs(want[np.isfinite(want)], dtype=np.float64).max(initial=0)
+    return got.shape == want.shape and np.allclose(got, want, 0, 1e-4 * largest, equal_nan=True)
+
+
+def _answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
+    """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
+    try:
+        return maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
+    except NoAnswer as error:
+        what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
+        raise ValidationError(f"validation {what}: {error}\n  {WAYS_OUT}") from None
+    finally:
+        oracle.release()
