@@ -19,7 +19,7 @@ def times(file, model, count):
     import onnxruntime
 
     import convkit
-    from convkit.execute import execute, threads
+    from convkit.execute import prepared, threads
     from convkit.formats.tflite_reader import read_tflite
 
     settings = onnxruntime.SessionOptions()
@@ -29,8 +29,8 @@ def times(file, model, count):
     session, feeds = onnxruntime.InferenceSession(model, settings), dict(np.load(model.with_suffix(".npz")))
     table = convkit.load_rules().ops
     graph, reference = read_tflite(file, table), Runner(file, model, is_reference=True)
-    inputs = list(reference.inputs.values())
-    ours, theirs = milliseconds([lambda: execute(graph, inputs, table), lambda: session.run(None, feeds)])
+    executor, inputs = prepared(graph, table), list(reference.inputs.values())
+    ours, theirs = milliseconds([lambda: executor(inputs), lambda: session.run(None, feeds)])
     is_convolutional = sum("CONV" in op.kind for op in graph.ops) >= _CONVOLUTIONAL_FROM
     return ours, theirs, milliseconds([reference], 0, 1)[0] if is_convolutional else math.nan
 

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import sys
 from pathlib import Path
 
 from environments import environment
@@ -28,12 +27,7 @@ def add_arguments(parser):
 
 
 def peer_program(options):
-    if options.peer:
-        return options.peer.absolute()
-    python = sys.executable if sys.version_info[:2] == (3, 12) else shutil.which("python3.12")
-    if not python:
-        sys.exit("onnx2tf needs Python 3.12: put python3.12 on PATH, or pass --peer")
-    return environment("onnx2tf", [PEER], python) / "onnx2tf"
+    return options.peer.absolute() if options.peer else environment("onnx2tf", [PEER], "3.12") / "onnx2tf"
 
 
 def convert_with_peer(program, model, folder, repeats):

@@ -14,8 +14,8 @@ from .registry import blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each
 
 _PRODUCT_ROWS = 256  # with fewer at a time, BLAS spends too long arranging the other operand
-_PATCH_ELEMENTS = 1 << 19  # how much of a convolution's input is unfolded at a time
-_CACHED_TAPS = 1 << 18  # how many products a depthwise convolution forms at a time
+_PATCH_ELEMENTS = 1 << 18  # how much of a convolution's input is unfolded at a time
+_CACHED_TAPS = 1 << 19  # how many products a depthwise convolution forms at a time
 
 
 def _placement(size: int, reach: int, stride: int, padding: str) -> tuple[int, tuple[int, int]]:
@@ -37,15 +37,16 @@ def _windows(
         for size, taps, step, gap in zip(x.shape[1:-1], window, stride, dilation, strict=True)
     ]
     x = np.ascontiguousarray(padded(x, [(0, 0), *(pads for _, pads in placements), (0, 0)], fill))
-    steps = np.array(x.strides[1:-1])
+    steps = [bytes_ * by for factors in (stride, dilation) for bytes_, by in zip(x.strides[1:-1], factors, strict=True)]
     shape = (len(x), *(count for count, _ in placements), *window, x.shape[-1])
-    return as_strided(x, shape, (x.strides[0], *steps * stride, *steps * dilation, x.itemsize), writeable=False)
+    return as_strided(x, shape, (x.strides[0], *steps, x.itemsize), writeable=False)
 
 
 def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
     if bias is not None:
         require(bias.size == fresh.shape[-1], f"a bias of {bias.size} does not match {fresh.shape[-1]} channels")
-        fresh += bias.reshape(-1)
+        # numpy is fast only along a long axis, and with a bias for each of a row's pixels it merges the two.
+        fresh += bias.reshape(1, -1).repeat(fresh.shape[-2] if fresh.ndim > 2 else 1, 0)
     return activate(fresh, activation)
 
 

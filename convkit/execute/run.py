@@ -25,8 +25,18 @@ def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
 
 def execute(graph: Graph, inputs: list[Array], table: OpTable, watch: Watch | None = None) -> list[Array]:
     """Runs `graph`. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
-    with np.errstate(all="ignore"), single_threaded_blas():
-        return _Run(table, watch).graph(graph, [np.asarray(array) for array in inputs])
+    return prepared(graph, table, watch)(inputs)
+
+
+def prepared(graph: Graph, table: OpTable, watch: Watch | None = None) -> Callable[[list[Array]], list[Array]]:
+    """`execute` for many inputs to a graph that does not change, which is checked only on the first."""
+    run = _Run(table, watch)
+
+    def call(inputs: list[Array]) -> list[Array]:
+        with np.errstate(all="ignore"), single_threaded_blas():
+            return run.graph(graph, [np.asarray(array) for array in inputs])
+
+    return call
 
 
 class _Run:
