@@ -21,6 +21,7 @@ from .formats.onnx_graphs import Port, all_nodes
 from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
 from .language import Rules, load_rules
+from .passes import Journal
 from .pipeline import Pipeline, runnable
 from .source import open_source
 from .validate import Validation
@@ -72,6 +73,7 @@ def convert(
     outputs: Sequence[str] = (),
     validate: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
+    journal: Journal | None = None,
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
     rules = _loaded(rules)
@@ -89,7 +91,7 @@ def convert(
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
         read = None if data is None else partial(_samples, data, pixels=Pixels.checked(mean, std))
-        pipeline = Pipeline(source, ports, rules, target, io_layout, read, progress)
+        pipeline = Pipeline(source, ports, rules, target, io_layout, read, progress, journal)
         graph = pipeline.run(file, validate, settings)
         kinds = Counter(op.kind for op in graph.all_ops())
         return Conversion(

@@ -41,6 +41,7 @@ class Pipeline:
     io_layout: str
     data: Callable[[Graph], Iterator[Sample]] | None  # reads the user's samples afresh, for a graph's signature
     progress: Callable[[str], None]
+    journal: passes.Journal | None = None
     notes: list[str] = field(default_factory=list)
     validation: Validation | None = None
     outcome: Outcome | None = None
@@ -48,7 +49,7 @@ class Pipeline:
     def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
         """Writes `file`, and gives the graph that it holds."""
         self.progress("lowering")
-        workspace = passes.Workspace(self.rules)
+        workspace = passes.Workspace(self.rules, self.journal)
         graph = passes.lower(self.source, self.ports, workspace).graph
         signature = Graph(graph.inputs, graph.outputs, [], graph.input_names, graph.output_names)
         came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
@@ -85,6 +86,8 @@ class Pipeline:
 
     def _write(self, graph: Graph, workspace: passes.Workspace, maker: InputMaker, file: Path) -> dict[str, Source]:
         self.progress("writing")
+        if self.journal and workspace.journal:
+            self.journal.events, self.journal.graph = workspace.journal.events, graph
         file.unlink()  # a graph that was read from it may still map it
         with file.open("x+b") as stream:
             return write_tflite(graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest())
@@ -99,7 +102,10 @@ class Pipeline:
         """Starts from the source again, since integers call for other rewrites than floats do."""
         from .quantize import Settings, as_fed, quantize
 
-        settings, workspace = settings or Settings(None), passes.Workspace(self.rules)
+        settings, workspace = (
+            settings or Settings(None),
+            passes.Workspace(self.rules, self.journal and passes.Journal()),
+        )
         graph = passes.lower(self.source, self.ports, workspace).graph
         came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
         workspace.integers = "i8" if came_quantized else settings.integers

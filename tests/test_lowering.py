@@ -49,7 +49,7 @@ def test_all_unsupported_nodes_are_listed_by_op():
     proto = model("(float[4] x) => (y) { a = acme.One(x) b = Relu(a) c = acme.Two(b) d = acme.One(c) y = Neg(d) }")
     with pytest.raises(UnsupportedError) as error:
         convert(proto)
-    heading, one, first, two, second = (line.strip() for line in str(error.value).splitlines())
+    heading, one, first, two, second = (line.strip() for line in str(error.value).splitlines()[:5])
     assert (heading, one, two) == ("3 nodes cannot be converted:", "acme.One", "acme.Two")
     assert first.startswith("`a`, `d`: no rule")
     assert second.startswith("`c`: no rule")

@@ -131,7 +131,11 @@ def bound_by(key: str) -> list[str]:
 
 
 def describe_failures(failed: list[tuple[Body, Any]]) -> str:
-    return "; ".join(f"`{' '.join(syntax.source_of(guard).split())}` does not hold ({b.at})" for b, guard in failed)
+    return "; ".join(f"{unmet(guard)} ({body.at})" for body, guard in failed)
+
+
+def unmet(guard: Any) -> str:
+    return f"`{' '.join(syntax.source_of(guard).split())}` does not hold"
 
 
 def _names_in(value: Any) -> set[str]:

@@ -23,10 +23,17 @@ class _Dropped(Refusal):
     """A case took the node and would lose part of it. An earlier pack must not hide that from its author."""
 
 
+class _NoCase(Refusal):
+    """No case's guards hold."""
+
+    failed: Sequence[tuple[Body, Any]] = ()
+
+
 class Choice(NamedTuple):
     converter: Converter
     case: Body
     scope: Scope
+    passed_over: list[tuple[Body, Any]]  # the earlier cases, each with its guard that failed
 
     def outputs(self, wanted: Sequence[bool]) -> list[Any]:
         """The value of each wanted output. The others are None, and cost nothing if `emit` names them."""
@@ -106,12 +113,14 @@ class Converter:
         failed: list[tuple[Body, Any]] = []
         chosen = self.body.choose(Scope(context, names), failed)
         if chosen is None:
-            raise Refusal(describe_failures(failed))
+            refusal = _NoCase(describe_failures(failed))
+            refusal.failed = failed
+            raise refusal
         if unread := [name for name in given if name not in chosen[0].mentioned]:
             listed = ", ".join(f"`{name}`" for name in unread)
             unread_note = f"{chosen[0].at} never reads {listed}: handle it, or list it under `ignores`"
             raise _Dropped("; ".join(filter(None, [describe_failures(failed), unread_note])))
-        return Choice(self, *chosen)
+        return Choice(self, *chosen, failed)
 
     def _bind_inputs(self, version: Signature, inputs: Sequence[Any]) -> dict[str, Any]:
         formals, newest = version.inputs, self.newest.inputs
@@ -149,12 +158,15 @@ def choose(
     output_count: int,
 ) -> Choice:
     """The first converter, latest pack first, that takes the node."""
-    reasons = []
+    reasons, failed = [], list[tuple[Body, Any]]()
     for converter in converters:
         try:
-            return converter.choose(context, opset, inputs, attributes, output_count)
+            choice = converter.choose(context, opset, inputs, attributes, output_count)
+            choice.passed_over[:0] = failed
+            return choice
         except Refusal as refusal:
             if len(converters) == 1 or isinstance(refusal, _Dropped):
                 raise
             reasons.append(str(refusal))
+            failed += refusal.failed if isinstance(refusal, _NoCase) else ()
     raise Refusal("; ".join(reasons))

@@ -90,6 +90,20 @@ def _as_stored(default: Any) -> Any:
     return onnx.AttributeProto(f=default).f if isinstance(default, float) else default
 
 
+def describe(signature: Signature) -> list[str]:
+    """The names that a converter reads and gives, for its author."""
+
+    def listed(formals: list[Parameter]) -> str:
+        return ", ".join(p.name + ("..." if p.is_variadic else " (optional)" * p.is_optional) for p in formals)
+
+    def default(value: Any) -> str:
+        return f"={value:.7g}" if isinstance(value, float) else f"={value!r}" * isinstance(value, int | str | list)
+
+    attributes = ", ".join(name + default(value) for name, value in sorted(signature.attributes.items()))
+    parts = {"inputs": listed(signature.inputs), "attributes": attributes, "outputs": listed(signature.outputs)}
+    return [f"{heading}: {names}" for heading, names in parts.items() if names]
+
+
 def known_ops() -> list[str]:
     return [*(op_name(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()), *_runtime_schemas()]
 

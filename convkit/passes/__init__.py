@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..graph import Graph, Op
+from ..errors import RuleError
+from ..graph import Graph, Op, Undecided
+from ..language.values import Refusal
 from .builder import Builder
 from .expand import expand
 from .inference import field_of
+from .journal import Event, Journal
 from .late_shapes import guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
@@ -18,6 +21,8 @@ from .workspace import Workspace
 __all__ = [
     "CHANNELS_LAST",
     "Builder",
+    "Event",
+    "Journal",
     "Lowered",
     "Rewriter",
     "Workspace",
@@ -68,7 +73,17 @@ def seal(model: Graph, workspace: Workspace) -> None:
 
 def versions(workspace: Workspace) -> Callable[[Op], int]:
     builder = Builder(workspace)
-    return lambda op: int(field_of(builder, op, "version", 1))
+
+    def version_of(op: Op) -> int:
+        try:
+            version = field_of(builder, op, "version", 1)
+        except (Refusal, Undecided) as refusal:
+            raise RuleError(f"the `version` of {op.kind} in the op table fails: {refusal}") from None
+        if not isinstance(version, int) or not 0 < version < 2**31:
+            raise RuleError(f"the `version` of {op.kind} in the op table gives {version!r}; it must give 1, 2, ...")
+        return int(version)
+
+    return version_of
 
 
 def expand_meanings(model: Graph, workspace: Workspace) -> None:

@@ -14,6 +14,7 @@ from ..formats.onnx_graphs import Port, all_nodes, label, needed_nodes, port_of
 from ..formats.onnx_reader import Model, working_type
 from ..graph import NUMPY_TYPES, Graph, Origin, Source, Tensor, Undecided
 from ..language import converters, signatures
+from ..language.bodies import unmet
 from ..language.scope import Lazy, Scope
 from ..language.values import Invalid, Refusal
 from . import control
@@ -91,10 +92,13 @@ class _Lowering:
             results = [_output_tensor(builder, port, value) for port, value in zip(outputs, results, strict=True)]
             graph = builder.graph(inputs, results)
         except _Blocked as blocked:
-            raise UnsupportedError(describe([*blocked.failures, *self._without_converter(frame)])) from None
+            failures = [*blocked.failures, *self._without_converter(frame)]
+            raise UnsupportedError(describe(failures, frame.opsets)) from None
         except (Refusal, Undecided) as refusal:
             raise UnsupportedError(f"the model's inputs and outputs cannot be converted: {refusal}") from None
         graph.input_names, graph.output_names = [port.name for port in ports], [port.name for port in outputs]
+        for op in graph.all_ops() if self.workspace.journal else ():
+            self.workspace.log([op.origin.node], "emitted", repr(op))
         return Lowered(graph, self.steps)
 
     def _without_converter(self, frame: _Frame) -> list[Failure]:
@@ -126,7 +130,7 @@ class _Lowering:
         outer_origin = self.workspace.origin
         for position, node in enumerate(nodes):
             results = [_FAILED] * len(node.output)
-            self.workspace.origin = Origin(label(node))
+            self.workspace.origin = Origin(" in ".join(filter(None, [label(node), outer_origin.node])))
             if frame.is_main:
                 self.workspace.rules_used = {}
             try:
@@ -145,7 +149,7 @@ class _Lowering:
                 failures += blocked.failures
                 is_invalid &= not blocked.failures
             except (Refusal, Undecided) as refusal:
-                failures.append(Failure(node, str(refusal)))
+                failures.append(Failure(node, str(refusal), [frame.values.get(name) for name in node.input]))
                 is_invalid &= isinstance(refusal, Invalid)
             except RecursionError:
                 failures.append(Failure(node, "its rules or its function call each other without end"))
@@ -193,6 +197,8 @@ class _Lowering:
             if _FAILED in inputs and candidates[0].newest.inputs[-1].is_variadic:
                 raise _Blocked
             choice = converters.choose(candidates, builder, opset, inputs, attributes, len(node.output))
+            if self.workspace.journal:
+                self._log(choice)
             with self.workspace.applying(choice.case.at):
                 results = choice.outputs([name in read for name in node.output])
             return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
@@ -200,7 +206,14 @@ class _Lowering:
             raise Refusal(NO_CONVERTER)
         if _FAILED in inputs:
             raise _Blocked
+        self.workspace.log([self.workspace.origin.node], "converted", "through its function body")
         return self._inline(builder, node, self.functions.expand(node, given, inputs, frame.opsets), inputs, read)
+
+    def _log(self, choice: converters.Choice) -> None:
+        nodes, name = [self.workspace.origin.node], choice.case.entry.get("name")
+        for body, guard in choice.passed_over:
+            self.workspace.log(nodes, "passed over", unmet(guard), body.at)
+        self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)
 
     def _inline(
         self, builder: Builder, node: onnx.NodeProto, function: Expansion, inputs: list[Any], read: set[str]

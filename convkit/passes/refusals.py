@@ -1,24 +1,29 @@
 """The one message that lists every node that could not be lowered."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
-from ..language.signatures import op_name
+from ..language.signatures import op_name, op_of
 
-NO_CONVERTER = "no rule converts it; add one under `converters:` in a pack that says `extends: builtin`"
+NO_CONVERTER = "no rule converts it"
+_ADVICE = (
+    "To add it, save this as my_pack/rules.yaml and replace each TODO. `convkit ops` lists what a rule can emit.\n"
+    "Then run `convkit check my_pack`, and `convkit run my_pack MODEL.onnx`."
+)
 _NAMES_SHOWN = 3
 
 
 class Failure(NamedTuple):
     node: onnx.NodeProto
     reason: str
+    operands: Sequence[Any] = ()  # if lowering got as far as the node
 
 
-def describe(failures: Sequence[Failure]) -> str:
+def describe(failures: Sequence[Failure], opsets: dict[str, int]) -> str:
     grouped: dict[str, dict[str, dict[str, None]]] = {}
-    for node, reason in failures:
+    for node, reason, _ in failures:
         by_reason = grouped.setdefault(op_name(node.domain, node.op_type), {})
         by_reason.setdefault(reason, {})[node.name or next(iter(node.output), "")] = None
     total = sum(len(names) for by_reason in grouped.values() for names in by_reason.values())
@@ -28,4 +33,17 @@ def describe(failures: Sequence[Failure]) -> str:
         for reason, names in by_reason.items():
             more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
             lines.append(f"    {', '.join(f'`{name}`' for name in list(names)[:_NAMES_SHOWN])}{more}: {reason}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_pack([x for x in failures if x.reason == NO_CONVERTER], opsets)])
+
+
+def _pack(missing: list[Failure], opsets: dict[str, int]) -> list[str]:
+    """A pack with a converter for the first node of each op."""
+    from .skeleton import skeleton
+
+    items: dict[str, list[str]] = {}
+    for node, _, operands in missing:
+        op, opset = op_of(node, opsets)
+        if op not in items:
+            items[op] = skeleton(node, opset, operands or [None] * len(node.input))
+    lines = [f"  {line}" for item in items.values() for line in item]
+    return ["", _ADVICE, "", "extends: builtin", "converters:", *lines] if lines else []

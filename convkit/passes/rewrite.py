@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..errors import RuleError
 from ..graph import Graph, Op, Origin, Size, Tensor, Undecided
-from ..language.bodies import Body, as_list, evaluate
+from ..language.bodies import Body, as_list, evaluate, unmet
 from ..language.scope import Scope
 from ..language.values import Refusal
 from .builder import Builder
@@ -109,7 +109,9 @@ class Rewriter:
         if self._replaced and not self._replaced.keys().isdisjoint(op.inputs):
             op.inputs, is_due = [self._current(x) for x in op.inputs], True
         if depth > _DEEPEST_CASCADE:
-            raise RuleError(f"these rewrites undo each other without end: {', '.join(op.origin.rules[1:])}")
+            raise RuleError(
+                f"these rewrites undo each other without end: {', '.join(dict.fromkeys(op.origin.rules[-3:]))}"
+            )
         self.workspace.origin = op.origin
         results = self.replacement(op) if is_due and op.outputs else None
         emitted, self.builder.ops = self.builder.ops, []
@@ -155,8 +157,13 @@ class Rewriter:
             inside = sum(other.inputs.count(result) for other in ops)
             if self.uses[result] > inside and "cheap" not in self.workspace.rules.ops[op.kind].traits:
                 self._blocked_by.setdefault(root, []).append((result, self.uses[result]))
+                self._decline(rule, match, f"the result of {op.kind} is also used elsewhere (see `shared`)")
                 return False
         return True
+
+    def _decline(self, rule: Rewrite, match: Match, reason: str) -> None:
+        nodes = (op.origin.node for op in match.ops)
+        self.workspace.log(nodes, "not rewritten", f"`{rule.name}` matches, but {reason}", rule.body.at)
 
     def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
         old, builder = op.outputs[0], self.builder
@@ -167,15 +174,18 @@ class Rewriter:
         self.workspace.origin = Origin(
             origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at)
         )
-        start = len(builder.ops)
+        start, failed = len(builder.ops), list[tuple[Body, Any]]()
         try:
             chosen = rule.body.choose(
-                Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}), []
+                Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}),
+                failed,
             )
             if chosen is None:
+                self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
             new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))
-        except Undecided:
+        except Undecided as undecided:
+            self._decline(rule, match, str(undecided))
             return None
         except Refusal as refusal:
             raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {refusal}") from None
@@ -183,12 +193,18 @@ class Rewriter:
             self.workspace.origin = origin
         table = self.workspace.rules.ops
         if self.stage in LATE_STAGES and any(table[x.kind].objection(x) for x in builder.ops[start:]):
+            self._decline(rule, match, "the runtime would refuse what it emits")
             return None
         # A constant in the pattern may have broadcast the result to more axes than the replacement has.
         fits = len(new.shape) == len(old.shape) and all(
             a == b or type(a) is Size or type(b) is Size for a, b in zip(new.shape, old.shape, strict=True)
         )
         if not fits or new.dtype != old.dtype or self._current(new) is old:
+            self._decline(rule, match, "it changes nothing" if new is old else f"it gives {new} in place of {old}")
             return None
+        if self.workspace.journal:
+            before, after = (" ".join(x.kind for x in ops) for ops in (match.ops[::-1], builder.ops[start:]))
+            text = f"`{rule.name}`: {before} -> {after or 'nothing new'}"
+            self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.rules_used[rule.body.at] = None
         return new

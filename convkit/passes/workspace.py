@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from ..language.scope import Function
 from ..language.signatures import NEWEST
 from ..language.values import Budget, Refusal
 from . import control
+from .journal import Event, Journal, Kind
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -23,7 +24,8 @@ SMALL = 64  # elements: up to here, equal constants are one tensor, and integer 
 
 
 class Workspace:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, journal: Journal | None = None) -> None:
+        self.journal = journal
         self.rules, self.budget, self.origin = rules, Budget(), Origin()
         self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
@@ -45,6 +47,10 @@ class Workspace:
         if key not in self._constants:
             self._constants[key] = Tensor.of(array)
         return self._constants[key]
+
+    def log(self, nodes: Iterable[str], kind: Kind, text: str, at: str = "") -> None:
+        if self.journal:
+            self.journal.events += [Event(node, kind, text, at) for node in dict.fromkeys(nodes)]
 
     @contextmanager
     def applying(self, rule: str) -> Iterator[None]:
