@@ -149,7 +149,7 @@ def _quantization(mode: str | None, min_sqnr: float | None, io_type: str, target
         return None
     from .quantize import Settings
 
-    return Settings(mode, min_sqnr, IO_TYPES[io_type], target.get("weight_scales") != "per_tensor")
+    return Settings(mode, min_sqnr, IO_TYPES[io_type], target.get("quantize", {}).get("per_channel", True))
 
 
 def _samples(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:

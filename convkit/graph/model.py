@@ -23,6 +23,7 @@ class Source(NamedTuple):
 
     name: str
     order: tuple[int, ...] | None = None
+    grid: tuple[float, int] | None = None  # a scale and a zero point, if the ONNX tensor holds its codes
 
 
 class Quantization(NamedTuple):

@@ -49,6 +49,9 @@ def optimise(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
 def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fit | None = None) -> None:
     """Takes a lowered graph to float ops that the runtime has. If integers follow, the source's grids stay marked."""
     table = workspace.rules.ops
+    for op in model.ops:  # codes may vanish between two ops, and validation then goes by what they stand for
+        if "decodes" in table[op.kind].traits and op.inputs[0] and op.inputs[0].source and not op.outputs[0].source:
+            op.outputs[0].source = op.inputs[0].source._replace(grid=(op.options["scale"], op.options["zero_point"]))
     for graph in list(model.walk()):
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):

@@ -27,6 +27,7 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> 
                 builder.adopt(op)
                 continue
             builder.budget.renew()
+            start = len(builder.ops)
             try:
                 meaning = evaluate(
                     table[op.kind].entry["means"], op_scope(builder, table[op.kind], op.inputs, op.options)
@@ -34,8 +35,13 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> 
             except (Refusal, Undecided) as refusal:
                 raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
             for old, new in zip(op.outputs, map(builder.local, as_list(meaning)), strict=True):
-                meant[old] = new
-                if new.producer:
-                    new.source, new.quantization = old.source, old.quantization
+                if new.producer and new.producer in builder.ops[start:] and new not in meant and new.sizes is None:
+                    # The result stays the tensor that it was, so whatever refers to it still can.
+                    old.producer, meant[new] = new.producer, old
+                    old.producer.outputs = [old if x is new else x for x in old.producer.outputs]
+                else:
+                    meant[old] = meant.get(new, new)
+        for op in builder.ops:
+            op.inputs = [meant.get(x, x) for x in op.inputs]
         graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
     raise RuleError(f"what {', '.join(sorted({op.kind for op in due}))} `means` never ends in other ops")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Graph, Op, Source, Tensor
+from ..graph import Graph, Op, Tensor
 from ..language.bodies import as_list
 from .builder import Builder
 from .layout_plan import Node, Plan, Value, moving_axes
@@ -168,6 +168,6 @@ def _moved_axes(axes: Any, order: Order) -> Any:
 
 
 def _reordered(tensor: Tensor, order: Order) -> Tensor:
-    source = tensor.source and Source(tensor.source.name, compose(tensor.source.order or identity(len(order)), order))
+    source = tensor.source and tensor.source._replace(order=compose(tensor.source.order or identity(len(order)), order))
     shape = permuted(tensor.shape, order)
     return Tensor(tensor.dtype, shape, bounds=tensor.bounds, source=source, quantization=tensor.quantization)

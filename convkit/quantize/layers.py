@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 
     @property
     def filter(self) -> Array:
-        return self.codes * self.scale
+        return np.multiply(self.codes, self.scale, dtype=np.float32)
 
     def stand_in(self, network: Network, op: Op) -> Op:
         """The float op that computes what this layer does."""

@@ -47,6 +47,8 @@ class Trace:
         value = self.values.get(source.name)
         if not isinstance(value, np.ndarray | np.generic):
             return None
+        if source.grid:
+            value = (value.astype(np.float32) - source.grid[1]) * np.float32(source.grid[0])
         fits = source.order is not None and len(source.order) == value.ndim
         return np.asarray(value).transpose(source.order if fits else range(value.ndim))
 

@@ -3,6 +3,8 @@
 traits:
   encodes:
     about: Quantizes an activation, so the model may be one that came quantized.
+  decodes:
+    about: Gives the floats that codes stand for, by its `scale` and `zero_point`.
   marks_grid:
     about: Rounds floats to the values that `to`, `scale` and `zero_point` can store.
 
@@ -14,7 +16,7 @@ ops:
     dtype: to
     means: CAST(grid_steps(x, scale, zero_point, to) + zero_point, to=to)
   DECODE:
-    traits: [unary]
+    traits: [unary, decodes]
     options: {scale: null, zero_point: null}
     dtype: "'f32'"
     means: (CAST(x, to='f32') - zero_point) * scale
