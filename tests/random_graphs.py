@@ -1,0 +1,446 @@
+"""Random ONNX graphs of several ops, and what becomes of them in LiteRT."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+from litert import run_litert
+from onnx import helper, numpy_helper
+
+from convkit import convert
+from convkit.errors import UnsupportedError, ValidationError
+
+OPSET = 22
+FLOAT, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL
+RUNS = (0, 1)  # every graph is run at two sets of sizes
+UNARY = ["Relu", "Relu", "Sigmoid", "Tanh", "Abs", "Neg", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Erf", "Gelu"]
+UNARY += ["Softplus", "Softsign", "Mish", "Identity"]
+REDUCTIONS = ["ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2", "ReduceLogSumExp"]
+
+
+class Value(NamedTuple):
+    name: str
+    shapes: list[tuple[int, ...]]  # in each run
+    dtype: int = FLOAT
+
+    @property
+    def rank(self):
+        return len(self.shapes[0])
+
+    @property
+    def sizes(self):
+        """None where the runs differ."""
+        return [a if a == b else None for a, b in zip(*self.shapes, strict=True)]
+
+
+class Unfit(Exception):
+    """The step that was drawn does not fit its operand."""
+
+
+def need(condition):
+    if not condition:
+        raise Unfit
+
+
+class Draft:
+    """A graph under construction. `random` is a `random.Random`, or the one that hypothesis steers."""
+
+    def __init__(self, random):
+        self.random, self.numbers = random, np.random.default_rng(random.randrange(2**16))
+        self.nodes, self.weights, self.inputs, self.values = [], {}, [], []
+        self.feeds, self.names = [{}, {}], 0
+        self.side = random.choice([None, None, 2, 3, 4, 6])  # equal sizes hide a swapped axis from shape checks
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def between(self, low, high, count=None):
+        return self.random.randint(low, high) if count is None else [self.between(low, high) for _ in range(count)]
+
+    def size(self):
+        return self.side or self.pick(3, 1, 2, 4, 5, 6, 7, 8, 9)
+
+    def axis(self, x):
+        need(x.rank)
+        return self.between(-x.rank, x.rank - 1)
+
+    def axes(self, x):
+        need(x.rank)
+        return [a - self.pick(0, x.rank) for a in self.random.sample(range(x.rank), self.between(1, min(x.rank, 3)))]
+
+    def noise(self, *shape, scale=1.0):
+        need(None not in shape)
+        return np.asarray(scale * self.numbers.standard_normal(shape), np.float32)
+
+    def filter(self, *shape):
+        need(None not in shape)
+        return self.noise(*shape, scale=math.prod(shape[1:]) ** -0.5)
+
+    def spread_over(self, x):
+        """A constant that broadcasts to x."""
+        kept = self.pick([], [1], [x.rank - 1], [a for a in range(x.rank) if self.pick(True, False)])
+        shape = [(size or 1) if a in kept else 1 for a, size in enumerate(x.sizes)]
+        return self.noise(*shape[self.between(0, min([*kept, x.rank])) if x.rank else 0 :])
+
+    def name(self):
+        self.names += 1
+        return f"t{self.names}"
+
+    def add_input(self, shapes):
+        x = Value(self.name(), shapes)
+        dims = [a if a == b else f"size_{a}_{b}" for a, b in zip(*shapes, strict=True)]
+        self.inputs.append(helper.make_tensor_value_info(x.name, FLOAT, dims))
+        for run in RUNS:
+            self.feeds[run][x.name] = self.noise(*shapes[run])
+        return x
+
+    def operand(self, x):
+        if x is None or isinstance(x, Value):
+            return x
+        array = np.asarray(x, np.float32 if np.asarray(x).dtype.kind == "f" else np.int64)
+        weight = numpy_helper.from_array(array, self.name())
+        self.weights[weight.name] = weight
+        return Value(weight.name, [array.shape] * 2, weight.data_type)
+
+    def op(self, kind, *operands, outputs=1, shapes=None, **attributes):
+        """Adds a node, if ONNX's own inference accepts it in both runs."""
+        operands, names = [self.operand(x) for x in operands], [self.name() for _ in range(outputs)]
+        node = helper.make_node(kind, [x.name if x else "" for x in operands], names, **attributes)
+        if shapes:
+            results = [Value(names[0], shapes)]
+        else:
+            inferred = [self.inferred(node, [x for x in operands if x], run) for run in RUNS]
+            results = [
+                Value(name, [tuple(d.dim_value for d in types[name].shape.dim) for types in inferred], kind.elem_type)
+                for name, kind in inferred[0].items()
+            ]
+        need(all(min(s, default=1) > 0 and math.prod(s) < 20_000 and len(s) < 7 for x in results for s in x.shapes))
+        self.nodes.append(node)
+        return results[0] if outputs == 1 else results
+
+    def inferred(self, node, operands, run):
+        types = {x.name: helper.make_tensor_type_proto(x.dtype, x.shapes[run]) for x in operands}
+        data = {name: self.weights[name] for name in types if name in self.weights}
+        try:
+            found = onnx.shape_inference.infer_node_outputs(
+                onnx.defs.get_schema(node.op_type, OPSET), node, types, data
+            )
+        except onnx.shape_inference.InferenceError:
+            raise Unfit from None
+        return {name: found[name].tensor_type for name in node.output}
+
+    def partner(self, x, fits):
+        """Another tensor for x to meet: an earlier one if any fits, so that the graph branches and joins."""
+        earlier = [y for y in self.values if y is not x and all(map(fits, x.shapes, y.shapes))]
+        return self.pick(*earlier) if earlier and self.between(0, 5) else self.pick(unary, affine, fresh)(self, x)
+
+
+def fresh(g, x):
+    return g.add_input(x.shapes)
+
+
+def unary(g, x):
+    return g.op(g.pick(*UNARY), x)
+
+
+def clip(g, x):
+    return g.op("Clip", x, *g.pick((0.0, 6.0), (-1.0, 1.0), (0.0, 1.0), (None, 0.5), (-0.3, None), (0.0, None)))
+
+
+def affine(g, x):
+    kind, c = g.pick("Mul", "Add", "Sub", "Div", "Max", "Min", "PRelu"), g.spread_over(x)
+    if kind in ("Div", "PRelu"):
+        return g.op(kind, x, c + np.sign(c) / 2 if kind == "Div" else c)
+    return g.op(kind, *g.pick((x, c), (x, c), (c, x)))
+
+
+def binary(g, x):
+    y = g.partner(x, lambda a, b: all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)))
+    return g.op(g.pick("Add", "Add", "Mul", "Sub", "Max", "Min"), *g.pick((x, y), (y, x)))
+
+
+def gate(g, x):
+    source = g.pick(lambda g, x: x, lambda g, x: g.op("ReduceMean", x, g.axes(x)))(g, x)
+    return g.op("Mul", x, g.op(g.pick("Sigmoid", "HardSigmoid"), source))
+
+
+def select(g, x):
+    return g.op("Where", g.op(g.pick("Greater", "Less"), x, g.spread_over(x)), unary(g, x), g.spread_over(x))
+
+
+def window(g, x):
+    spatial = x.rank - 2
+    need(1 <= spatial <= 3)
+    kernel = g.pick([1] * spatial, [3] * spatial, g.between(1, 4, spatial))
+    pads = g.pick([k // 2 for k in kernel] * 2, [0] * 2 * spatial, [g.between(0, k - 1) for k in kernel * 2])
+    padding = g.pick({"pads": pads}, {"pads": pads}, {"pads": pads}, {"auto_pad": g.pick("SAME_UPPER", "SAME_LOWER")})
+    strides = g.pick([1] * spatial, [2] * spatial, g.between(1, 3, spatial))
+    dilations = g.pick([1] * spatial, [1] * spatial, g.between(1, 2, spatial))
+    if "auto_pad" in padding:  # beyond this, ONNX Runtime refuses the node or departs from the specification
+        dilations, strides = [1] * spatial, list(map(min, strides, kernel))
+    reach = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
+    need(all(n >= r for shape in x.shapes for n, r in zip(shape[2:], reach, strict=True)))
+    return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, **padding}
+
+
+def conv(g, x):
+    options = window(g, x)
+    channels = x.sizes[1]
+    need(channels)
+    group = g.pick(1, 1, channels, g.pick(*(n for n in range(1, channels + 1) if channels % n == 0)))
+    each = g.pick(channels // group, g.size() if group == 1 else 2)
+    bias = g.pick(g.noise(each * group), None)
+    if g.between(0, 4):
+        weight = g.filter(each * group, channels // group, *options["kernel_shape"])
+        return g.op("Conv", x, weight, bias, group=group, **options)
+    if "pads" in options:
+        options["output_padding"] = [g.between(0, s - 1) for s in options["strides"]]
+    return g.op("ConvTranspose", x, g.filter(channels, each, *options["kernel_shape"]), bias, group=group, **options)
+
+
+def pool(g, x):
+    if not g.between(0, 4):
+        need(x.rank > 2)
+        return g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
+    options = window(g, x)
+    options["ceil_mode"] = g.between(0, 1) if "pads" in options else 0
+    if g.between(0, 1):
+        return g.op("MaxPool", x, **options)
+    return g.op("AveragePool", x, count_include_pad=g.between(0, 1), **options)
+
+
+def resize(g, x):
+    need(x.rank == 4)
+    scales = [1.0, 1.0, *g.pick([2.0, 2.0], [g.pick(0.5, 1.0, 2.0, 3.0) for _ in range(2)])]
+    coordinates = g.pick("half_pixel", "asymmetric", "pytorch_half_pixel")
+    options = g.pick({"mode": "linear"}, {"nearest_mode": "floor"}, {})
+    return g.op("Resize", x, None, scales, coordinate_transformation_mode=coordinates, **options)
+
+
+def pad(g, x):
+    mode, axes = g.pick("constant", "constant", "reflect", "edge", "wrap"), g.axes(x)
+    widths = [g.between(0, min(2, *(shape[a] - 1 for shape in x.shapes))) for a in axes * 2]
+    return g.op("Pad", x, widths, g.pick(None, None, 1.5) if mode == "constant" else None, axes, mode=mode)
+
+
+def transpose(g, x):
+    need(x.rank > 1)
+    last, first = [0, *range(2, x.rank), 1], [0, x.rank - 1, *range(1, x.rank - 1)]
+    return g.op("Transpose", x, perm=g.pick(last, first, g.random.sample(range(x.rank), x.rank)))
+
+
+def reshape(g, x):
+    """Merges some neighbouring axes and splits them anew, with the other sizes measured as exporters do."""
+    need(x.rank)
+    start = g.between(0, x.rank - 1)
+    stop = g.between(start + 1, x.rank)
+    counts = [math.prod(shape[start:stop]) for shape in x.shapes]
+    factor = g.pick(*(n for n in range(1, 17) if math.gcd(*counts) % n == 0))
+    middle = g.pick([-1], [factor, -1], [-1, factor])
+    shapes = [
+        (*shape[:start], *(count // -math.prod(middle) if n < 0 else n for n in middle), *shape[stop:])
+        for shape, count in zip(x.shapes, counts, strict=True)
+    ]
+    if None not in x.sizes[stop:] and g.between(0, 2):
+        return g.op("Reshape", x, [0] * start + middle + x.sizes[stop:])
+    parts = [g.op("Shape", x, end=start)] * (start > 0) + [middle]
+    parts += [g.op("Shape", x, start=stop)] if stop < x.rank else []
+    return g.op("Reshape", x, g.op("Concat", *parts, axis=0), shapes=shapes)
+
+
+def shuffle(g, x):
+    need(x.rank == 4 and None not in x.sizes[1:] and x.sizes[1] % 2 == 0)
+    halves = g.op("Reshape", x, [0, *g.pick([2, -1], [-1, 2]), *x.sizes[2:]])
+    return g.op("Reshape", g.op("Transpose", halves, perm=[0, 2, 1, 3, 4]), [0, *x.sizes[1:]])
+
+
+def blocks(g, x):
+    need(x.rank == 4)
+    if x.sizes[1] and x.sizes[1] % 4 == 0:
+        return g.op("DepthToSpace", x, blocksize=2, mode=g.pick("DCR", "CRD"))
+    need(all(n % 2 == 0 for shape in x.shapes for n in shape[2:]))
+    return g.op("SpaceToDepth", x, blocksize=2)
+
+
+def unit_axes(g, x):
+    units = [a for a, size in enumerate(x.sizes) if size == 1]
+    if units and g.between(0, 2):
+        return g.op("Squeeze", x, [g.pick(*units)])
+    if g.between(0, 2):
+        return g.op("Unsqueeze", x, [g.between(-x.rank - 1, x.rank)])
+    return g.op("Flatten", x, axis=g.axis(x))
+
+
+def repeat(g, x):
+    need(x.rank)
+    if 1 in x.sizes:
+        return g.op("Expand", x, [g.size() if size == 1 else 1 for size in x.sizes])
+    return g.op("Tile", x, [g.pick(1, 1, 2) for _ in x.sizes])
+
+
+def concat(g, x):
+    axis = g.axis(x)
+
+    def fits(a, b):
+        return len(a) == len(b) and all(a[i] == b[i] for i in range(len(a)) if i != axis % len(a))
+
+    return g.op("Concat", *g.random.sample([x, g.partner(x, fits), g.partner(x, fits)], g.between(2, 3)), axis=axis)
+
+
+def split(g, x):
+    axis = g.axis(x)
+    need(all(shape[axis] > 1 for shape in x.shapes))
+    cut = x.sizes[axis] and g.pick(None, g.between(1, x.sizes[axis] - 1))
+    lengths, options = ([[cut, x.sizes[axis] - cut]], {}) if cut else ([], {"num_outputs": 2})
+    first, second = g.op("Split", x, *lengths, axis=axis, outputs=2, **options)
+    g.values.append(first)
+    return second
+
+
+def cut(g, x):
+    axes = g.axes(x)
+    forward = [(g.pick(0, 1, -2, -3), g.pick(2**63 - 1, -1, 2, 4), g.pick(1, 1, 2)) for _ in axes]
+    starts, ends, steps = zip(*(g.pick(r, r, r, (-1, -(2**63), g.pick(-1, -2))) for r in forward), strict=True)
+    return g.op("Slice", x, starts, ends, axes, steps)
+
+
+def gather(g, x):
+    axis = g.axis(x)
+    size = min(shape[axis] for shape in x.shapes)
+    return g.op("Gather", x, g.numbers.integers(-size, size, g.pick((), (1,), (g.size(),), (2, 2))), axis=axis)
+
+
+def reduce(g, x):
+    return g.op(g.pick(*REDUCTIONS), x, g.axes(x), keepdims=g.between(0, 1))
+
+
+def along_axis(g, x):
+    kind, axis = g.pick("Softmax", "Softmax", "LogSoftmax", "CumSum"), g.axis(x)
+    return g.op(kind, x, axis, reverse=g.between(0, 1)) if kind == "CumSum" else g.op(kind, x, axis=axis)
+
+
+def norm(g, x):
+    need(x.rank > 1)
+    kind = g.pick("BatchNormalization", "BatchNormalization", "LayerNormalization", "InstanceNormalization")
+    if kind == "LayerNormalization":
+        axis = g.pick(-1, -1, g.axis(x))
+        return g.op(kind, x, g.noise(*x.sizes[axis:]), g.noise(*x.sizes[axis:]), axis=axis, epsilon=0.01)
+    scale, bias, mean, spread = (g.noise(x.sizes[1]) for _ in range(4))
+    need(x.rank > 2 or kind == "BatchNormalization")
+    return g.op(kind, x, scale, bias, *[mean, abs(spread) + 0.3] * (kind == "BatchNormalization"), epsilon=0.01)
+
+
+def linear(g, x):
+    need(x.rank)
+    weight = g.filter(g.size(), x.sizes[-1])
+    if x.rank == 2 and g.between(0, 1):
+        return g.op("Gemm", x, weight, g.noise(len(weight)), transB=1, alpha=g.pick(1.0, 0.5), beta=g.pick(1.0, 2.0))
+    if x.rank > 1 and not g.between(0, 3):
+        return g.op("MatMul", g.filter(g.size(), x.sizes[-2]), x)
+    return g.op("MatMul", x, weight.T)
+
+
+def product(g, x):
+    need(x.rank > 1)
+    y = g.op("Transpose", g.partner(x, tuple.__eq__), perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    return g.op("Div", g.op("MatMul", *g.pick((x, y), (y, x))), 3.0)
+
+
+def choice(g, x):
+    condition, arms = g.op("Greater", g.op("ReduceMean", x, keepdims=0), 0.01), {}
+    for arm in ("then_branch", "else_branch"):
+        first = len(g.nodes)
+        result = helper.make_tensor_value_info(unary(g, affine(g, x)).name, FLOAT, None)
+        arms[arm], g.nodes = helper.make_graph(g.nodes[first:], arm, [], [result]), g.nodes[:first]
+    return g.op("If", condition, shapes=x.shapes, **arms)
+
+
+STEPS = [unary, affine, binary, conv] * 4 + [transpose, reshape, pool, concat, linear, norm] * 2
+STEPS += [clip, gate, select, resize, pad, pad, shuffle, blocks, unit_axes, repeat, split, cut, gather, reduce]
+STEPS += [along_axis, product, choice]
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    feeds: list[dict[str, np.ndarray]]
+    io_layout: str
+
+    def __repr__(self):
+        return f"{self.io_layout} layout, {onnx.printer.to_text(self.model)}"
+
+
+def random_case(random):
+    g = Draft(random)
+    sizes = [g.pick(1, 2, g.size()), *(g.size() for _ in range(g.pick(3, 3, 3, 3, 2, 2, 1, 4)))]
+    open_axes = g.pick([], [], [0], [0, 2, 3], [g.between(0, len(sizes) - 1)])
+    others = [size + g.between(1, 3) * (axis in open_axes) for axis, size in enumerate(sizes)]
+    g.values.append(g.add_input([tuple(sizes), tuple(others)]))
+    wanted = g.between(3, 12)
+    for _ in range(4 * wanted):
+        count = len(g.nodes)
+        try:
+            g.values.append(g.pick(*STEPS)(g, g.values[-1] if g.between(0, 3) else g.pick(*g.values)))
+        except Unfit:
+            del g.nodes[count:]
+        if len(g.values) > wanted:
+            break
+    g.values += [unary(g, g.values[0])] if len(g.values) == 1 else []
+    read = {name for node in g.nodes for name in node.input}
+    results = [x for x in g.values[1:] if x.name not in read or not g.between(0, 7)]
+    outputs = [helper.make_tensor_value_info(x.name, FLOAT, None) for x in results]
+    graph = helper.make_graph(g.nodes, "random", g.inputs, outputs, g.weights.values())
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    return Case(model, g.feeds, g.pick("onnx", "nhwc"))
+
+
+def source_of(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def mismatch(case, conversion, answers, tolerance):
+    """How LiteRT departs from the answers, if it does. This shares nothing with convkit's own comparison."""
+    moved = [note.partition(": ")[2].split(", ") for note in conversion.notes if note.startswith("channels-last")]
+
+    def stored(port, array):
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if moved and port.name in moved[0] else array
+
+    for feeds, wanted, kernels in zip(case.feeds, answers, ("reference", "xnnpack"), strict=True):
+        for kernel_set in {kernels, "xnnpack"}:
+            try:
+                results = run_litert(
+                    conversion.content, [stored(x, feeds[x.name]) for x in conversion.inputs], kernel_set
+                )
+            except (RuntimeError, ValueError) as error:
+                return f"{kernel_set} fails: {error}"
+            for port, got, want in zip(conversion.outputs, results, wanted, strict=True):
+                want = stored(port, want)
+                if got.shape != want.shape:
+                    return f"{port.name} under {kernel_set} has the shape {got.shape}, not {want.shape}"
+                if not np.allclose(got, want, rtol=10 * tolerance, atol=tolerance * max(abs(want).max(), 0.1)):
+                    return f"{port.name} under {kernel_set} is off by {abs(got - want).max()} of {abs(want).max()}"
+    return ""
+
+
+def outcome(case, validate=False, tolerance=1e-4, **options):
+    """A verdict and its reason. With `validate`, a right file must also pass validation."""
+    try:
+        source = source_of(case.model)
+        answers = [source.run(None, feeds) for feeds in case.feeds]
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        return "no answer", str(error)
+    alarm = ""
+    try:
+        try:
+            conversion = convert(case.model, io_layout=case.io_layout, validate=validate, **options)
+        except ValidationError as error:
+            alarm, conversion = str(error), convert(case.model, io_layout=case.io_layout, validate=False, **options)
+    except UnsupportedError as error:
+        return "refused", str(error)
+    if problem := mismatch(case, conversion, answers, tolerance):
+        return "caught" if alarm else "wrong", f"{problem} {alarm}"
+    return "false alarm" if alarm else "right", alarm
