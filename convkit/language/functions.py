@@ -63,6 +63,14 @@ def declared_type(_: Context, x: Tensor) -> str:
 
 
 @function
+def standing_for(_: Context, x: Tensor, type_name: str) -> Tensor:
+    if x.is_constant:  # equal constants are shared
+        return Tensor(x.dtype, x.shape, x.content, declared=type_name)
+    x.declared = type_name
+    return x
+
+
+@function
 def bits(_: Context, type_name: str) -> int:
     return 8 * NUMPY_TYPES[type_name].itemsize
 

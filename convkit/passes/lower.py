@@ -201,6 +201,7 @@ class _Lowering:
                 self._log(choice)
             with self.workspace.applying(choice.case.at):
                 results = choice.outputs([name in read for name in node.output])
+            _pass_types_on(candidates[0].newest, inputs, results)
             return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
         if not self.functions.has_body(node, frame.opsets):
             raise Refusal(NO_CONVERTER)
@@ -253,6 +254,15 @@ class _Lowering:
     def _constant(self, proto: onnx.TensorProto) -> Tensor:
         tensor = self.model.tensor(proto)
         return self.workspace.constant(tensor.data) if not tensor.declared and int(tensor.count) <= SMALL else tensor
+
+
+def _pass_types_on(signature: signatures.Signature, inputs: list[Any], results: list[Any]) -> None:
+    """A result stands in for the same narrow float as the input that the schema gives its type."""
+    pairs = zip(signature.inputs, inputs, strict=False)
+    types = {formal.type_variable: x.declared for formal, x in pairs if type(x) is Tensor and x.declared}
+    for formal, result in zip(signature.outputs, results, strict=False) if types else ():
+        if formal.type_variable and type(result) is Tensor and result.producer and result.dtype == "f32":
+            result.declared = result.declared or types.get(formal.type_variable)
 
 
 def _input_tensor(port: Port) -> Tensor:

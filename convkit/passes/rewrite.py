@@ -9,6 +9,7 @@ from ..language.bodies import Body, as_list, evaluate, unmet
 from ..language.scope import Scope
 from ..language.values import Refusal
 from .builder import Builder
+from .exactness import needed_exactly
 from .patterns import Match, Pattern, Patterns
 from .workspace import Workspace
 
@@ -64,6 +65,7 @@ class Rewriter:
         self._replaced: dict[Tensor | None, Tensor] = {}
         self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}
         self._kept: list[Op] = []
+        self._exact = needed_exactly(graph, workspace.rules.ops)
         self._waiting: dict[Op, tuple[int, bool]] = {}  # emitted and not yet visited: depth, and whether due
 
     def sweep(self, only: set[Op] | None = None) -> None:
@@ -119,6 +121,8 @@ class Rewriter:
             self._hand_over(old, self._current(new))
         for new_op in emitted:
             self.uses.update(new_op.inputs)
+        if results and op.outputs[0] in self._exact:
+            self._exact.update(results, *(new_op.outputs for new_op in emitted))
         if results:
             self.has_changed = True
             self._release(op)
@@ -168,6 +172,8 @@ class Rewriter:
     def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
         old, builder = op.outputs[0], self.builder
         if old.sizes is not None and self.stage != "legalize":
+            return None
+        if old in self._exact and rule.body.entry.get("regroups"):
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
         origin = self.workspace.origin

@@ -51,9 +51,7 @@ def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -
         size, error = np.abs(want), np.abs(got - want)
         if not np.isfinite(error.max()):
             # Where the source gives NaN its input was out of range, and runtimes differ there.
-            # And ONNX Runtime spells a masked score, which ONNX defines as -inf, as the lowest finite value.
-            is_equal = (got == want) | (np.isneginf(got) & (want == np.finfo(np.float32).min))
-            error = np.where(is_equal | np.isnan(want), 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+            error = np.where((got == want) | np.isnan(want), 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
             size = np.where(np.isfinite(size), size, 0)
         scale = float(size.max())
         usual = _usual_size(size, scale)

@@ -1,7 +1,7 @@
 """The source model's own answers: from ONNX Runtime, and from onnx.reference where that has no kernel."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -72,19 +72,24 @@ class Oracle:
                 pass
         return self._step_through(feeds)
 
+    def second_opinion(self, name: str, traced: Mapping[str, Any]) -> Any:
+        """What onnx.reference makes of one tensor, from the nearest of the others."""
+        others = {other: value for other, value in traced.items() if other != name}
+        return self._values(others, [name], self._ask_reference).get(name)
+
     def _step_through(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        return self._values(feeds, self.names, self._run_node)
+
+    def _values(self, feeds: Mapping[str, Any], names: list[str], run: Callable[..., dict[str, Any]]) -> dict[str, Any]:
         graph = self.model.proto.graph
         values: dict[str, Any] = {tensor.name: self.model.array(tensor) for tensor in graph.initializer}
         values |= {x.values.name: self.model.sparse_tensor(x).data for x in graph.sparse_initializer} | dict(feeds)
-        for node in needed_nodes(graph.node, (), self.names)[0]:
-            values |= self._run_node(node, {name: values[name] for name in reads(node)})
+        for node in needed_nodes(graph.node, feeds.keys(), names)[0]:
+            values |= run(node, {name: values[name] for name in reads(node)})
         return values
 
     def _run_node(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> dict[str, Any]:
-        names = [name for name in node.output if name]
-        inputs = [described(name, value) for name, value in feeds.items()]
-        graph = onnx.helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in names])
-        alone = with_graph(self.model, graph)
+        names, alone = [name for name in node.output if name], self._alone(node, feeds)
         alone.proto.ir_version = min(alone.proto.ir_version, _SAFE_IR_VERSION)
         op, opset = signatures.op_of(node, {x.domain: x.version for x in alone.proto.opset_import})
         signature = signatures.signature(op, opset)
@@ -104,20 +109,32 @@ class Oracle:
             return _ask(session, names, feeds)
         except Exception as error:
             first_error = error
+        try:
+            return self._ask_reference(node, feeds)
+        except NoAnswer:
+            raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
+
+    def _ask_reference(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> dict[str, Any]:
         from onnx.reference import ReferenceEvaluator
 
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                results = ReferenceEvaluator(with_graph(self.model, graph).proto).run(None, feeds)
-            return dict(zip(names, results, strict=True))
-        except Exception:
-            raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
+                results = ReferenceEvaluator(self._alone(node, feeds).proto).run(None, feeds)
+            return dict(zip(filter(None, node.output), results, strict=True))
+        except Exception as error:
+            raise NoAnswer(str(error)) from None
+
+    def _alone(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> Model:
+        inputs = [described(name, value) for name, value in feeds.items()]
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        return with_graph(self.model, onnx.helper.make_graph([node], "node", inputs, outputs))
 
 
 def _open(model: Model, recycles: bool = False) -> Any:
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(4)  # its warnings are about its own limits, and errors are raised too
     options = onnxruntime.SessionOptions()
     # The model as written is the truth, and one or two runs do not repay any preparation.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

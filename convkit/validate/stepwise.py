@@ -3,6 +3,7 @@
 Rounding errors cannot pile up that way, nor flip a later ranking, so whatever differs is a fault.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from enum import Flag, auto
 from functools import cache
@@ -41,16 +42,12 @@ class Trace:
 
     def __init__(self, oracle: Oracle, feeds: Mapping[str, Array], names: Sequence[str]) -> None:
         self.values = oracle.trace(feeds, names)
+        self.overruled: list[str] = []  # where onnx.reference sides with the conversion
+        self._oracle, self._has_fault = oracle, False
         self._nudged: Callable[[], dict[str, Any]] = cache(lambda: oracle.trace(_nudged(feeds), names))
 
     def get(self, source: Source) -> Array | None:
-        value = self.values.get(source.name)
-        if not isinstance(value, np.ndarray | np.generic):
-            return None
-        if source.grid:
-            value = (value.astype(np.float32) - source.grid[1]) * np.float32(source.grid[0])
-        fits = source.order is not None and len(source.order) == value.ndim
-        return np.asarray(value).transpose(source.order if fits else range(value.ndim))
+        return _as_stored(self.values.get(source.name), source)
 
     def judge(self, got: Array, source: Source, doubt: _Doubt = _Doubt.NONE) -> Difference | None:
         """How `got` differs from the source's tensor, if it does by more than the source's own noise."""
@@ -62,7 +59,17 @@ class Trace:
         if difference.share_outside > allowed_share and got.dtype.kind == "f" and not difference.problem:
             noise = np.inf if _Doubt.SPREAD in doubt else 4 * self._noise(source.name)
             difference = compare(got, want, ONE_STEP, min(noise, _MOST_NOISE * difference.scale))
-        return difference if difference.share_outside > allowed_share else None
+        return difference if difference.share_outside > allowed_share and not self._is_backed(got, source) else None
+
+    def _is_backed(self, got: Array, source: Source) -> bool:
+        """Whether ONNX Runtime is the one that is off. onnx.reference is slow, so it is asked until it objects."""
+        with contextlib.suppress(NoAnswer):
+            other = None if self._has_fault else self._oracle.second_opinion(source.name, self.values)
+            if (want := _as_stored(other, source)) is not None and _confirms(want, got):
+                self.overruled.append(source.name)
+                return True
+        self._has_fault = True
+        return False
 
     def _noise(self, name: str) -> float:
         try:
@@ -112,6 +119,20 @@ def divergences(
     except ExecutionError as error:
         return found, error
     return found, None
+
+
+def _as_stored(value: Any, source: Source) -> Array | None:
+    if not isinstance(value, np.ndarray | np.generic):
+        return None
+    if source.grid:
+        value = (value.astype(np.float32) - source.grid[1]) * np.float32(source.grid[0])
+    fits = source.order is not None and len(source.order) == value.ndim
+    return np.asarray(value).transpose(source.order if fits else range(value.ndim))
+
+
+def _confirms(want: Array, got: Array) -> bool:
+    """A NaN would accept any result, and so confirms none but itself."""
+    return not compare(got, want, ONE_STEP).share_outside and np.array_equal(got != got, want != want)
 
 
 def _nudged(feeds: Mapping[str, Array]) -> dict[str, Array]:

@@ -91,7 +91,10 @@ class Validator:
         for name, expected in sample.expected.items() if problem and not is_random else ():
             if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
                 raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
-        if problem:
+        if trace.overruled:
+            note = f"ONNX Runtime differs at `{trace.overruled[0]}`, where onnx.reference agrees with the conversion"
+            self.result.notes[note] = None
+        elif problem:
             cause = "draws random numbers" if is_random else "amplifies rounding errors"
             self.result.notes[f"the source {cause}, so it was compared node by node"] = None
 

@@ -43,8 +43,8 @@ converters:
     examples: [{input: "f32[n=9]", bias: 0.3}, {input: "i32[9]", bias: 2, lambd: 1.5}, {input: "u8[9]"}]
   - op: Clip
     let:
-      raised: input if min is None else MAXIMUM(input, RESHAPE(min, []))
-    emit: raised if max is None else MINIMUM(raised, RESHAPE(max, []))
+      raised: input if min is None else MAXIMUM(RESHAPE(min, []), input)  # a NaN survives in second place
+    emit: raised if max is None else MINIMUM(RESHAPE(max, []), raised)
     examples:
       - {input: "f32[n=9]", min: -0.5, max: 0.5, opset: 7}
       - {input: "f32[9]", min: "f32[] = [1]", max: "f32[] = [-1]"}

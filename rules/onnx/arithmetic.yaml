@@ -23,6 +23,16 @@ macros:
       - {when: is_float(x), emit: "SELECT_V2(x < 0, -of_sizes, of_sizes)"}
       - emit: SELECT_V2((floored != 0) & ((x < 0) != (y < 0)), floored - y, floored)
 
+  # MAXIMUM or MINIMUM, which pass a NaN on only from their second operand.
+  extreme_of(x, y, op):
+    let:
+      is_scaled(a, b): made_by(a, 'MUL') and any([operand(a, side) is b for side in ['x', 'y']])
+      covers(a, b): fixed(b) and bounds(b)[0] <= bounds(b)[1] or is_scaled(a, b)  # a is NaN wherever b is
+    cases:
+      - {when: "not is_float(x) or covers(y, x)", emit: "op(x, y)"}
+      - {when: "covers(x, y)", emit: "op(y, x)"}
+      - emit: SELECT_V2(x != x, x, op(x, y))
+
   # x to the power of a number n >= 1, by squaring.
   multiplied_out(x, n):
     let:
@@ -97,12 +107,12 @@ converters:
       - {X: "i32[3] = [7, 10, -3]", Y: "f32[3] = [11, 0.5, 3]"}
 
   - op: Max
-    emit: fold(MAXIMUM, data_0[0], data_0[1:])
+    emit: fold(extreme_of, data_0[0], data_0[1:], MAXIMUM)
     examples:
       - {data_0: ["f32[n=2, 3]", "f32[3]", "f32[]"]}
       - {data_0: ["u64[2] = [18446744073709551615, 1]", "u64[2] = [2, 3]"]}
   - op: Min
-    emit: fold(MINIMUM, data_0[0], data_0[1:])
+    emit: fold(extreme_of, data_0[0], data_0[1:], MINIMUM)
     examples: [{data_0: ["f32[2]"]}, {data_0: ["u32[2] = [4294967295, 1]", "u32[2] = [2, 3]"]}]
   - op: Sum
     emit: fold(ADD, data_0[0], data_0[1:])

@@ -28,11 +28,11 @@ macros:
       name: onnx_type_names()[to]
       plain: tensor(x, onnx_type(to))
       float8(fraction, exponent, largest, overflow): |
-        narrow_float(plain, fraction, exponent, largest, largest if saturate else overflow)
+        standing_for(narrow_float(plain, fraction, exponent, largest, largest if saturate else overflow), name)
     cases:
       - {when: name == declared_type(x), emit: x}
-      - {when: name == 'f16', emit: "CAST(CAST(plain, to='f16'), to='f32')"}
-      - {when: name == 'bfloat16', emit: "narrow_float(plain, 7, -126, 255 * 2.0 ** 120, inf)"}
+      - {when: name == 'f16', emit: "standing_for(CAST(CAST(plain, to='f16'), to='f32'), name)"}
+      - {when: name == 'bfloat16', emit: "standing_for(narrow_float(plain, 7, -126, 255 * 2.0 ** 120, inf), name)"}
       - {when: name == 'float8e4m3fn', emit: "float8(3, -6, 448.0, nan)"}
       - {when: name == 'float8e4m3fnuz', emit: "float8(3, -7, 240.0, nan)"}
       - {when: name == 'float8e5m2', emit: "float8(2, -14, 57344.0, inf)"}
@@ -81,6 +81,8 @@ converters:
       - {input: "f32[n=3]", target_type: "f16[1]"}
       - {input: "i64[3]", target_type: "const f32[0]"}
       - {x: "f32[1] = [1e30]", half: "f16[1]", graph: "wide = Cast<to=1>(half) y = CastLike(x, wide)"}
+      - x: f32[1] = [2049]
+        graph: h = Cast<to=10>(x) sum = Add(h, h) like = CastLike(x, sum) back = Cast<to=1>(like) y = Sub(x, back)
   - op: BitCast
     let:
       source, target: "[declared_type(input), onnx_type_names()[to]]"

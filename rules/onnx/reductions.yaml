@@ -21,6 +21,8 @@ macros:
       - {when: count(x) == 0, emit: "FILL(shape(result), like(neutral, x))"}
       - emit: result
   sum_over(x, axes, keep_dims): "combined(SUM, lambda a, b: a + b, 0, x, axes)"
+  mean_over(x, axes, keep_dims): |  # of nothing it is undefined, and 0 in ONNX Runtime
+    sum_over(x, axes, True) if surely(count(x) == 0) else MEAN(x, axes, keep_dims=True)
   product_over(x, axes, keep_dims): "combined(REDUCE_PROD, lambda a, b: a * b, 1, x, axes)"
   greatest_over(x, axes, keep_dims): |
     combined(REDUCE_ANY if dtype(x) == 'bool' else REDUCE_MAX, lambda a, b: max(a, b), type_limits(dtype(x))[0],
@@ -48,8 +50,11 @@ converters:
       - {data: "f32[2, 1, 2, 3, 2, 2, 2]", axes: [1, 3, 5]}
       - {data: "f32[2, 2, 2, 2, 2, 2, 2]", axes: [0, 2, 4, 6]}
   - op: ReduceMean
-    emit: reduced(MEAN, data, axes, keepdims, noop_with_empty_axes)
-    examples: [{data: "f32[n=2, 3, h=4, 5]", axes: [2, 3]}, {data: "i32[4, 3]", axes: [-1], keepdims: 0}]
+    emit: reduced(mean_over, data, axes, keepdims, noop_with_empty_axes)
+    examples:
+      - {data: "f32[n=2, 3, h=4, 5]", axes: [2, 3]}
+      - {data: "i32[4, 3]", axes: [-1], keepdims: 0}
+      - {data: "f32[2, 0]", axes: [1]}
   - op: ReduceProd
     emit: reduced(product_over, data, axes, keepdims, noop_with_empty_axes)
     examples:

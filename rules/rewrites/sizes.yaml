@@ -1,6 +1,6 @@
-# Says with constants what would otherwise take arithmetic on sizes at run time, and fall out of the delegate.
+# Ops on sizes that only the run can tell.
 rewrites:
-  - name: slice-by-constants
+  - name: slice-by-constants  # arithmetic on sizes would fall out of the delegate
     stage: [finish, tune]
     match: SLICE(x, begin, size)
     let:
@@ -22,3 +22,16 @@ rewrites:
       - {x: "f32[n=2, m=5]", graph: "x[:, 1:-1]"}
       - {x: "f32[n=2, m=1]", graph: "x[-3:, :4]"}
       - {x: "f32[n=2, m=5]", graph: "part(x, 1, shape(x)[1] - 1, 1)"}
+  - name: rows-that-may-be-empty  # the runtime fails on rows without elements, but not on a lack of rows
+    stage: tune
+    match: along_last_axis(x, **options)
+    let:
+      length: shape(x)[-1]
+      rows: RESHAPE(x, [prod(shape(x)[:-1]) * min(length, 1), max(length, 1)])
+      # Attention is left as it is: without keys, its product fails first.
+      is_product(y, depth): |
+        made_by(y, 'BATCH_MATMUL') or depth > 0 and
+        any([is_product(z, depth - 1) for z in [operand(y, 'x'), operand(y, 'y')] if z is not None])
+    when: [not surely(length > 0), "not is_product(x, 6)"]
+    emit: RESHAPE(along_last_axis(rows, **options), shape(x))
+    examples: [{x: "f32[3, n=4]", graph: SOFTMAX(x)}, {x: "f32[2, m=3, n=4]", graph: LOG_SOFTMAX(x)}]

@@ -60,3 +60,12 @@ rewrites:
       - q: f32[3, 2, 4]
         mask: f32[2, 2] = [-inf, -inf, 0, -inf]
         graph: SELECT_V2(onnx.IsNaN(SOFTMAX(q @ swapped_last(q) + mask)), 0, SOFTMAX(q @ swapped_last(q) + mask))
+  - name: empty-rows-from-both-terms  # outside XNNPACK a sum stops short of -inf, and so the row would not be NaN
+    stage: tune
+    match: SELECT_V2(SOFTMAX(x + y) != SOFTMAX(x + y), 0, SOFTMAX(x + y))
+    shared: true
+    let:
+      weights: operand(result, 'y')
+      is_open: REDUCE_ANY((x != -inf) & (y != -inf), [rank(result) - 1], keep_dims=True)
+    emit: SELECT_V2(is_open & (weights == weights), weights, 0)
+    examples: [{x: "f32[2, 2]", y: "f32[2, 2] = [-inf, -inf, 0, -inf]"}]

@@ -39,24 +39,25 @@ rewrites:
     emit: x + -c
     examples: [{x: "f32[2, 3]", c: "const f32[3]"}]
   - name: scale-of-scale
+    regroups: true
     match: [(x * a) * c, (x * a) / divisor]
     let:
       product: a * factor_of(c, divisor)
     when:
       - is_float(x) and adjustable(a) and adjustable(given(c, divisor))
       - count(product) <= max(count(a), count(given(c, divisor)))
-      # A ratio of whole numbers is index arithmetic, whose exact result may be rounded next.
-      - divisor is None or not (all_equal(a % 1.0, 0) and all_equal(divisor % 1.0, 0))
       - bounds(ABS(product))[1] < 1e30 and bounds(ABS(factor_of(c, divisor)))[1] < 1e30
     emit: x * product
     examples: [{x: "f32[2, 3]", a: "const f32[3]", c: 2.5}]
   - name: shift-of-shift
+    regroups: true
     match: (x + a) + b
     # Adding and taking away a large number is a way to round, and must stay.
     when: [is_float(x), by_channel(a), by_channel(b), "max(bounds(ABS(a))[1], bounds(ABS(b))[1]) < 1e3"]
     emit: x + (a + b)
     examples: [{x: "f32[2, 3]", a: "const f32[3]", b: 2.5}]
   - name: scale-of-affine
+    regroups: true
     match: (x * a + b) * c
     when: [is_float(x), by_channel(a), by_channel(b), by_channel(c)]
     emit: x * (a * c) + b * c
@@ -162,6 +163,7 @@ rewrites:
         graph: DEPTHWISE_CONV_2D(x * 2 + 3, w, padding='SAME')
 
   - name: scale-toward-weights
+    regroups: true
     match: ["moves_data(x, layout) * c", "moves_data(x, layout) / divisor"]
     when:
       - is_number(given(c, divisor)) and by_channel(factor_of(c, divisor))
@@ -172,6 +174,7 @@ rewrites:
         w: const f32[4, 3]
         graph: TRANSPOSE(RESHAPE(FULLY_CONNECTED(x, w), [2, 2, 2]), [1, 0, 2]) * 3
   - name: scale-into-both-terms  # as in a rotary embedding
+    regroups: true
     match: (x + y) * c
     when: [is_number(c), takes_scale(x), takes_scale(y)]
     emit: x * c + y * c
@@ -252,6 +255,7 @@ rewrites:
         graph: CONV_2D(CONV_2D(x, v, [1, 2, 3, 4, 5, 6], stride=[2, 2], padding='SAME'), w, [1, 2, 3, 4])
       - {x: "f32[2, 3]", v: "const f32[6, 3]", w: "const f32[4, 6]", graph: "FULLY_CONNECTED(FULLY_CONNECTED(x, v), w)"}
   - name: gate-plus-one  # as in a residual squeeze and excitation
+    regroups: true
     match: x + x * gate
     when: [is_float(x), count(gate) < count(x)]
     emit: x * (gate + 1)
