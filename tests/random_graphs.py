@@ -202,7 +202,7 @@ def conv(g, x):
 
 def pool(g, x):
     if not g.between(0, 4):
-        need(x.rank > 2)
+        need(2 < x.rank < 6)
         return g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     options = window(g, x)
     options["ceil_mode"] = g.between(0, 1) if "pads" in options else 0
@@ -348,6 +348,31 @@ def product(g, x):
     return g.op("Div", g.op("MatMul", *g.pick((x, y), (y, x))), 3.0)
 
 
+def whole_numbers(g, x):
+    """Rounds an input, which is exact on both sides, and computes with the integers."""
+    scaled = g.op(g.pick("Mul", "Div"), g.op("Mul", g.op("Round", g.op("Mul", fresh(g, x), 9.0)), 7.0), 14.0)
+    whole = g.op("Cast", g.op("Floor", scaled), to=onnx.TensorProto.INT64)
+    for _ in range(g.between(1, 3)):
+        whole = g.op(g.pick("Add", "Mul", "Div", "Mod", "Max"), whole, g.pick(2, 3, -5))
+    return g.op("Add", x, g.op("Sin", g.op("Cast", g.op("Mod", whole, 11), to=FLOAT)))
+
+
+def rare(g, x):
+    kind, axis = g.pick("TopK", "GatherElements", "Trilu", "Pow", "LRN", "Einsum"), g.axis(x)
+    least = [min(sizes) for sizes in zip(*x.shapes, strict=True)]
+    if kind == "TopK":
+        return g.op(kind, x, [g.between(1, least[axis])], axis=axis, largest=g.between(0, 1), outputs=2)[0]
+    if kind == "GatherElements":
+        return g.op(kind, x, g.numbers.integers(-least[axis], least[axis], least), axis=axis)
+    if kind == "Pow":
+        return g.op(kind, g.op("Add", g.op("Abs", x), 0.5), g.pick(2.0, 0.5, -0.5, -1.0, 1.3))
+    need(x.rank == 4)
+    if kind == "Einsum":
+        equation = g.pick("abcd,ed->abce", "abcd,ed->aecb", "abcd,ed->cbe")
+        return g.op("Einsum", x, g.filter(g.size(), x.sizes[3]), equation=equation)
+    return g.op(kind, x, size=3, alpha=0.1) if kind == "LRN" else g.op(kind, x, g.between(-1, 1), upper=g.between(0, 1))
+
+
 def choice(g, x):
     condition, arms = g.op("Greater", g.op("ReduceMean", x, keepdims=0), 0.01), {}
     for arm in ("then_branch", "else_branch"):
@@ -359,7 +384,7 @@ def choice(g, x):
 
 STEPS = [unary, affine, binary, conv] * 4 + [transpose, reshape, pool, concat, linear, norm] * 2
 STEPS += [clip, gate, select, resize, pad, pad, shuffle, blocks, unit_axes, repeat, split, cut, gather, reduce]
-STEPS += [along_axis, product, choice]
+STEPS += [along_axis, product, whole_numbers, rare, rare, choice]
 
 
 class Case(NamedTuple):

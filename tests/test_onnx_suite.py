@@ -11,6 +11,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 from convkit import convert, load_rules
 from convkit.errors import ConvkitError
+from convkit.formats.onnx_reader import Model
+from convkit.formats.samples import Sample
+from convkit.validate import Oracle
 
 RULES = load_rules()
 with warnings.catch_warnings(action="ignore"):
@@ -20,7 +23,18 @@ with warnings.catch_warnings(action="ignore"):
 BOUNDARY_TYPES = {"BOOL", "FLOAT16", "FLOAT", "DOUBLE", *(f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64))}
 RANDOM = ["bernoulli*", "training_dropout", "training_dropout_default*", "training_dropout_mask"]
 # By name, the cases that are refused although a file could take their inputs and give their outputs.
-REFUSALS = {}
+NO_RULE = "no rule converts it"
+REFUSALS = {
+    "ada[gm]*": NO_RULE,  # training
+    "*momentum*": NO_RULE,
+    "ai_onnx_ml_*": NO_RULE,  # classical machine learning
+    "image_decoder_*": NO_RULE,
+    "tfidfvectorizer_*": NO_RULE,
+    "bitcast_*float64*": "in native",  # float64 is computed as float32, which has other bits
+    "log1p_near_negative_one_float64": "the output `y` is wrong",  # and in which this input is -1
+}
+# ONNX Runtime does not give the stated outputs of these either, so its own are expected.
+DISPUTED = ["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "sce_small_loss_float32_sum"]
 
 
 def matches(name, patterns):
@@ -45,6 +59,8 @@ def test_operator(name):
         with pytest.raises(ConvkitError, match=REFUSALS[refusal[0]]):
             convert(model, rules=RULES, data=feeds)
         return
+    if name in DISPUTED:
+        outputs = Oracle(Model(model)).completed(Sample(feeds, {})).expected.values()
     for got, want in zip(run_litert(convert(model, rules=RULES, data=feeds).content, inputs), outputs, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if matches(name, RANDOM):
@@ -60,7 +76,7 @@ def test_operator(name):
 def test_what_does_not_fit_a_file_is_refused():
     for case in CASES.values():
         if not fits_a_file(case.model):
-            with pytest.raises(ConvkitError, match=r"cannot take or give|not a tensor|not supported"):
+            with pytest.raises(ConvkitError, match=r"cannot take or give|not a tensor|of a TFLite file are tensors|not supported"):
                 convert(case.model, rules=RULES, validate=False)
 
 

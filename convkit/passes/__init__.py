@@ -10,7 +10,7 @@ from .builder import Builder
 from .expand import expand
 from .inference import field_of
 from .journal import Event, Journal
-from .late_shapes import guard_subgraphs, keep_outputs_readable
+from .late_shapes import guard_shared_memory, guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
@@ -72,6 +72,7 @@ def seal(model: Graph, workspace: Workspace) -> None:
         prepare_storage(graph, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)
+    guard_shared_memory(model, workspace)
 
 
 def versions(workspace: Workspace) -> Callable[[Op], int]:

@@ -1,6 +1,8 @@
-"""Works around how the runtime treats subgraphs, and tensors whose shape it learns only while it runs."""
+"""Works around how the runtime treats subgraphs, shared memory, and tensors that it sizes only while it runs."""
 
-from ..graph import Graph, Op, Size, Tensor, sizes
+from collections import Counter
+
+from ..graph import Dim, Graph, Op, Size, Tensor, sizes
 from ..language import OpTable
 from .builder import Builder
 from .workspace import Workspace
@@ -22,6 +24,38 @@ def _is_sized_late(result: Tensor, table: OpTable) -> bool:
     inherited = sizes.symbols_in(size for _, x in operands for size in x.shape)
     takes_sizes = any(not x.is_constant and (kind == "i32" or x.sizes is not None) for kind, x in operands)
     return bool(op.subgraphs) or takes_sizes or not symbols <= set(inherited)
+
+
+def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
+    """Gives a second reader to each operand that the runtime would overwrite although it is still needed.
+
+    Where several tensors share memory, the runtime counts the readers of only the first and the last.
+    """
+
+    def made_by(tensor: Tensor, *traits: str) -> bool:
+        return bool(tensor.producer and set(traits) & set(workspace.rules.ops[tensor.producer.kind].traits))
+
+    def hides_a_reader(tensor: Tensor, readers: Counter[Tensor | None]) -> bool:
+        while made_by(tensor, "aliases") and tensor.producer and (viewed := tensor.producer.inputs[0]):
+            if readers[viewed] > 1 and made_by(viewed, "aliases", "overwrites"):
+                return True
+            tensor = viewed
+        return False
+
+    for graph in model.walk():
+        readers = Counter([*graph.outputs, *(x for op in graph.ops for x in op.inputs)])
+        ops: list[Op] = []
+        for op in graph.ops:
+            for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():
+                if x and readers[x] == 1 and _may_be_equal(x.count, op.outputs[0].count) and hides_a_reader(x, readers):
+                    workspace.origin = op.origin
+                    ops += _ops_of("idle_reader", x, workspace)
+            ops.append(op)
+        graph.ops = ops
+
+
+def _may_be_equal(a: Dim, b: Dim) -> bool:
+    return sizes.equal(a, b) != 0
 
 
 def guard_subgraphs(model: Graph, workspace: Workspace) -> None:

@@ -35,6 +35,12 @@ macros:
       - when: dtype(rows) == 'bool'
         emit: segments(UNSORTED_SEGMENT_MAX if reduction in ['add', 'max'] else UNSORTED_SEGMENT_MIN, both)
       - {when: reduction == 'add', emit: "rows + SCATTER_ND(positions[:, None], updates, shape(rows))"}
+      - when: reduction == 'mean'
+        let:
+          terms: on_axis(UNSORTED_SEGMENT_SUM(FILL(shape(owners), 1), owners, total), 0, rank(rows))
+          wide(x): tensor(x, 'f32' if is_float(rows) else 'i64')
+          sums: scattered_rows(wide(rows), positions, wide(updates), 'add')
+        emit: sums / wide(terms) if is_float(rows) else like(sums // wide(terms), rows)
       - when: [not is_narrow, "reduction in ['mul', 'max', 'min']"]
         emit: repeated(count(positions), update, [rows])[0]
       - {when: reduction == 'mul', emit: "segments(UNSORTED_SEGMENT_PROD, both)"}
@@ -78,6 +84,7 @@ converters:
       - {data: "f32[3, 2]", indices: "i64[5, 1] in -3..2", updates: "f32[5, 2]", reduction: add}
       - {data: "i32[3, 2]", indices: "i64[5, 2] in -2..1", updates: "i32[5]", reduction: mul}
       - {data: "f32[3] = [-inf, -inf, 1]", indices: [[1], [1]], updates: "f32[2]", reduction: max}
+      - {data: "f32[3, 2]", indices: "i64[5, 1] in -3..2", updates: "f32[5, 2]", reduction: mean, opset: 29}
       - {data: "i64[3, 2] in 0..9000000000", indices: "i64[m=4, 1] in -3..2", updates: "i64[m=4, 2]", reduction: min}
 
   - op: ScatterElements
@@ -96,6 +103,7 @@ converters:
       - {data: "f32[2, 3]", indices: "i64[2, 4] in -3..2", updates: "f32[2, 4]", axis: 1, reduction: mul}
       - {data: "f32[3] = [inf, inf, 1]", indices: [1, 1], updates: "f32[2]", reduction: min}
       - {data: "u8[3]", indices: [1, 1], updates: "u8[2]", reduction: max}
+      - {data: "i8[3] = [1, -128, 5]", indices: [1, 1], updates: "i8[2] = [-128, -127]", reduction: mean, opset: 29}
 
   - op: Scatter
     emit: onnx.ScatterElements(data, indices, updates, axis=axis)

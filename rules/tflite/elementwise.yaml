@@ -1,25 +1,25 @@
 # Builtins that work element by element. `types` are those that all of LiteRT's kernel sets accept.
 ops:
   ADD:
-    traits: [broadcasts, commutative, fuses_activation]
+    traits: [broadcasts, commutative, fuses_activation, overwrites]
     types: [f32, i32, i64]
     table: AddOptions
     on_sizes: x + y
     version: 4 if T == 'i64' else 1
   SUB:
-    traits: [broadcasts, fuses_activation]
+    traits: [broadcasts, fuses_activation, overwrites]
     types: [f32, i32, i64]
     table: SubOptions
     on_sizes: x - y
-    version: 4 if T == 'i64' else 3 if rank(result) > 4 and shape(x) != shape(y) else 1
+    version: 4 if T == 'i64' else 3 if rank(result) > 4 and not surely(shape(x) == shape(y)) else 1
   MUL:
-    traits: [broadcasts, commutative, fuses_activation]
+    traits: [broadcasts, commutative, fuses_activation, overwrites]
     types: [f32, i32, i64]
     table: MulOptions
     on_sizes: x * y
     version: 5 if T == 'i64' else 1
   DIV:  # integers are rounded toward zero
-    traits: [broadcasts, fuses_activation, ordered]
+    traits: [broadcasts, fuses_activation, ordered, overwrites]
     types: [f32, i32]
     table: DivOptions
     on_sizes: max(x, 0) // y - max(-x, 0) // y if surely(y > 0) else x // y if (x >= 0) == (y >= 0) else -(-x // y)
@@ -125,6 +125,7 @@ ops:
       5 if any([t in ['f16', 'f64'] for t in [T, to]]) else 4 if 'u16' in [T, to] else
       3 if 'i8' in [T, to] else 2 if 'u32' in [T, to] else 1
   BITCAST:  # a narrower type adds a last axis, and a wider one takes it away
+    traits: [aliases]
     operands: {x: T}
     options: {to: null}
     fields: {to: result}

@@ -1,18 +1,18 @@
 # Builtins that copy, pick and arrange elements.
 ops:
   RESHAPE:  # a 0 is a size like any other, and one size may be -1
-    traits: [moves_data, cheap]
+    traits: [moves_data, cheap, aliases]
     operands: {x: T, target: i32}
     types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, u64, bool]
     shape: reshaped(x, flat(target))
     unchanged_when: known(target) and reshaped(x, flat(target)) == shape(x)
     layout: {regroups: target, when: known(target)}
   EXPAND_DIMS:
-    traits: [moves_data, cheap]
+    traits: [moves_data, cheap, aliases]
     operands: {x: T, axis: i32}
     shape: inserted(shape(x), flat(axis)[0] % (rank(x) + 1), 1)
   SQUEEZE:
-    traits: [moves_data, cheap]
+    traits: [moves_data, cheap, aliases]
     operands: {x: T}
     options: {squeeze_dims: null}
     table: SqueezeOptions
@@ -185,7 +185,7 @@ ops:
     shape: values(target)
     index_limit: min(values(target)[:shape(indices)[-1]])
   DYNAMIC_UPDATE_SLICE:  # starts are clamped so that the update fits
-    traits: [moves_data]
+    traits: [moves_data, overwrites]
     operands: {x: T, update: T, starts: i32}
     types: [f32, i32, i64, bool]
     shape: shape(x)

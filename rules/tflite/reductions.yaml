@@ -28,7 +28,7 @@ ops:
   UNSORTED_SEGMENT_MAX: {traits: [segments, ordered, only_compares]}
   UNSORTED_SEGMENT_MIN: {traits: [segments, ordered, only_compares]}
 
-  SOFTMAX: {traits: [along_last_axis], options: {beta: 1.0}, table: SoftmaxOptions}
+  SOFTMAX: {traits: [along_last_axis, overwrites], options: {beta: 1.0}, table: SoftmaxOptions}
   LOG_SOFTMAX: {traits: [along_last_axis]}
   L2_NORMALIZATION: {traits: [along_last_axis], table: L2NormOptions, max_rank: 4}  # the norm is at least 1e-6
   RFFT2D:  # over the last two axes, cropped or padded to lengths that are powers of two

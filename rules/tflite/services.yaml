@@ -89,6 +89,8 @@ macros:
   # An op that only copies, and ops of which the runtime can size the last only by running it.
   readable(x): BITCAST(x, to='u64') if dtype(x) == 'u64' else CAST(x, to=dtype(x))
   sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
+  # An op that reads x at no cost, also in a delegate.
+  idle_reader(x): RESHAPE(x, [-1])
 
   run_branch(condition, arguments, then_graph, else_graph): |
     IF(RESHAPE(condition, []), arguments, then_graph=then_graph, else_graph=else_graph)

@@ -40,6 +40,10 @@ traits:
     about: Can make a large tensor from a small one, so a large result is not folded.
   cheap:
     about: Costs next to nothing, so a pattern may look through it although other ops use its result.
+  aliases:
+    about: The runtime keeps its result in the memory of its first operand.
+  overwrites:
+    about: The runtime writes its result over an operand of the same size that no other op reads.
   fuses_activation:
     about: Can clamp its result for free, to RELU, RELU6 or RELU_N1_TO_1.
     options: {activation: NONE}

@@ -133,6 +133,7 @@ converters:
     examples:
       - {A: "f32[n=2, 3, 5]", B: "const i8[5, 4]", b_scale: "const f32[4] in 0.1..1", bias: "const f32[4]"}
 
+  # As ONNX Runtime on one thread. On more, it splits the batch and finds a range for each part of the state.
   - op: com.microsoft.DynamicQuantizeLSTM
     ignores: hidden_size
     let:
