@@ -10,7 +10,9 @@ def needed_exactly(graph: Graph, table: OpTable) -> set[Tensor | None]:
     """What reaches an op that `jumps` element by element, unless weights have blurred it already."""
 
     def jumps(op: Op) -> bool:
-        return "jumps" in table[op.kind].traits or any(jumps(inner) for part in op.subgraphs for inner in part.ops)
+        if "jumps" not in table[op.kind].traits:
+            return any(jumps(inner) for part in op.subgraphs for inner in part.ops)
+        return not ("dtype" in table[op.kind].entry and all(x.dtype[0] == "f" for x in op.outputs))  # to another float
 
     blurred: set[Tensor | None] = set()
     for op in graph.ops:

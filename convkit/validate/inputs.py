@@ -16,6 +16,7 @@ from .size_search import SizeSearch
 
 # Pairs of a batch size and another size, most telling first.
 _WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_WISHES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
 _LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
 _MOST_TOTALS = 4
 _STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
