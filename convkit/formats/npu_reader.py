@@ -1,0 +1,134 @@
+"""Reads a command sequence back from its two files, and refuses whatever would reach outside them."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+import numpy as np
+
+from ..errors import ModelError
+from ..graph import NUMPY_TYPES, Graph, Op, Origin, Quantization, Source, Tensor, sizes
+from ..language.loading import DATA
+from .npu_sequence import FORMAT, VERSION, Command, CommandSequence, Copy, Partition, constants_file, lists_fastest_first
+
+Document = dict[str, Any]
+
+
+class _Damage(Exception):
+    pass
+
+
+def read_sequence(path: Path, constants: Path | None = None) -> CommandSequence:
+    constants = constants or constants_file(path)
+    try:
+        document = json.loads(path.read_bytes())
+        _check(document, path)
+        data = constants.read_bytes()
+        if {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()} != document["constants"]:
+            raise ModelError(f"{constants} is damaged, or does not belong to {path.name}; convert the model again")
+        return _Reader(document, data).sequence()
+    except OSError as error:
+        raise ModelError(f"{error.filename} cannot be read: {error.strerror}") from None
+    except (_Damage, ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise ModelError(f"{path} is damaged: {error}") from None
+
+
+def _check(document: Any, path: Path) -> None:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ModelError(f"{path} is not a command sequence")
+    if document.get("version") != VERSION:
+        raise ModelError(f"{path} has the format version {document.get('version')}, and this convkit reads {VERSION}")
+    schema = json.loads((DATA / "schemas" / "command-sequence.schema.json").read_bytes())
+    if error := next(jsonschema.Draft202012Validator(schema).iter_errors(document), None):
+        raise _Damage(f"at {error.json_path}, {error.message[-200:]}")
+
+
+def _pick(tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
+    for number in (number for number in numbers if number is not None and number >= len(tensors)):
+        raise _Damage(f"there is no tensor {number}")
+    return [None if number is None else tensors[number] for number in numbers]
+
+
+class _Reader:
+    def __init__(self, document: Document, constants: bytes) -> None:
+        self.document, self.constants = document, constants
+        self.offsets: dict[Tensor, int] = {}
+
+    def sequence(self) -> CommandSequence:
+        document, entries = self.document, self.document["tensors"]
+        if [entry.get("id") for entry in entries] != list(range(len(entries))):
+            raise _Damage("the tensors are not numbered in order")
+        tensors = [self._tensor(entry, lists_fastest_first(document["axis_order"])) for entry in entries]
+        inputs, outputs = (
+            {port["name"]: _pick(tensors, [port["tensor"]])[0] for port in document[side]} for side in ("inputs", "outputs")
+        )
+        state = {pair["input"]: pair["output"] for pair in document["state"]}
+        for name, update in state.items():
+            if inputs.get(name) not in self.offsets or repr(inputs[name]) != repr(outputs.get(update)):
+                raise _Damage(f"`{name}` is not a variable that `{update}` can be written to")
+        partitions = [
+            Partition(
+                part["device"],
+                _pick(tensors, part["inputs"]),
+                _pick(tensors, part["outputs"]),
+                [self._command(entry, tensors) for entry in part["commands"]],
+            )
+            for part in document["partitions"]
+        ]
+        copies = [Copy(_pick(tensors, [copy["tensor"]])[0], copy["to"], copy["before"]) for copy in document["copies"]]
+        on_device = [x for part in partitions if part.device == "npu" for c in part.commands for x in c.inputs + c.outputs]
+        for x in [*(x for x in on_device if not x.is_constant), *(copy.tensor for copy in copies)]:
+            if x not in self.offsets:
+                raise _Damage(f"the device uses tensor {tensors.index(x)}, which is not in the arena")
+        roles = {x: entry.get("role", "transient") for x, entry in zip(tensors, entries, strict=True)}
+        arena = document["arena"]
+        return CommandSequence(
+            document["target"], document["axis_order"], arena["alignment"], arena["size"],
+            inputs, outputs, state, roles, self.offsets, partitions, copies,
+        )  # fmt: skip
+
+    def _tensor(self, entry: Document, is_reversed: bool = False) -> Tensor:
+        shape = [sizes.symbol() if size is None else size for size in entry["shape"]]
+        x = Tensor(entry["type"], tuple(shape[::-1] if is_reversed else shape))
+        x.source = Source(entry["name"]) if "name" in entry else None
+        if grid := entry.get("quantization"):
+            axis = len(shape) - 1 - grid["axis"] if is_reversed and "axis" in grid else grid.get("axis", 0)
+            scale, zero_point = np.array(grid["scale"], np.float32), np.array(grid["zero_point"], np.int64)
+            x.quantization = Quantization(scale, zero_point, axis, grid.get("bits", 8))
+        if entry["memory"] == "host":
+            return x
+        offset, room = entry["offset"], self.document[entry["memory"]]
+        subject = f"tensor {entry['id']}" if "id" in entry else "a constant"
+        if None in entry["shape"] or entry["size"] != x.nbytes:
+            raise _Damage(f"{subject} is {x}, which is not {entry['size']} bytes")
+        if offset + x.nbytes > room["size"]:
+            raise _Damage(f"{subject} ends at byte {offset + x.nbytes}, outside the {entry['memory']} of {room['size']}")
+        if offset % room.get("alignment", 1):
+            raise _Damage(f"{subject} is at byte {offset}, which is not a multiple of {room['alignment']}")
+        if entry["memory"] == "arena":
+            self.offsets[x] = offset
+        else:
+            x.content = np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.constants, offset)  # type: ignore[arg-type]
+        return x
+
+    def _command(self, entry: Document, tensors: list[Tensor]) -> Command:
+        inputs, outputs = _pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"])
+        means = self._graph(entry["means"], entry["node"]) if "means" in entry else None
+        if means and len(means.outputs) != len(outputs):
+            raise _Damage(f"{entry['op']} of {entry['node']} has {len(outputs)} outputs, and means {len(means.outputs)}")
+        return Command(entry["op"], inputs, outputs, entry["attributes"], means, entry["node"], entry.get("reason"))
+
+    def _graph(self, entry: Document, node: str) -> Graph:
+        tensors = [self._tensor(tensor) for tensor in entry["tensors"]]
+        graph = Graph(_pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"]))
+        for op in entry["ops"]:
+            options = {name: self._value(value, node) for name, value in op["options"].items()}
+            graph.ops.append(Op(op["op"], _pick(tensors, op["inputs"]), _pick(tensors, op["outputs"]), options, Origin(node)))
+        return graph
+
+    def _value(self, value: Any, node: str) -> Any:
+        if isinstance(value, dict):
+            return self._graph(value["graph"], node) if "graph" in value else float(value["float"])
+        return [self._value(item, node) for item in value] if isinstance(value, list) else value

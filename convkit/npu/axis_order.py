@@ -1,0 +1,133 @@
+"""Stores images channels-first for a device that wants them so, with a transpose only where an op needs another order."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..graph import Graph, Op, Tensor
+from ..language.bodies import as_list, holds
+from ..passes import Builder, Workspace
+from ..passes.orders import Order, compose, identity, inverse, permuted
+from .device import Device
+
+CHANNELS_FIRST: Order = (0, 3, 1, 2)
+
+
+def channels_first(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
+    """The graph as it is stored. Also, for each image op in it, the channels-last op that it stands for."""
+    sweep = _Sweep(device)
+    for op in graph.ops:
+        sweep.visit(op)
+    outputs = [sweep.stored(x, identity(len(x.shape))) for x in graph.outputs]
+    stored = Graph(graph.inputs, outputs, sweep.ops, graph.input_names, graph.output_names)
+    stored.prune()
+    return stored, sweep.images
+
+
+def moved(workspace: Workspace, ops: list[Op], macro: str, x: Tensor, argument: Any) -> Tensor:
+    """Appends the one op of an engine's macro to `ops`. Its result has the scale of `x`."""
+    builder, stand_in = Builder(workspace), Tensor(x.dtype, x.shape)
+    builder.budget.renew()
+    result = builder.tensor(builder.call(macro, stand_in, argument))
+    if result.producer is None:
+        return x
+    result.producer.inputs = [x if operand is stand_in else operand for operand in result.producer.inputs]
+    result.quantization = x.quantization
+    if x.quantization and x.quantization.scale.size > 1:  # only ever transposed
+        result.quantization = x.quantization._replace(axis=argument.index(x.quantization.axis))
+    ops.append(result.producer)
+    return result
+
+
+class _Sweep:
+    def __init__(self, device: Device) -> None:
+        self.device, self.workspace = device, device.workspace
+        self.ops: list[Op] = []
+        self.images: dict[Op, Op] = {}
+        self._copies: dict[Tensor, dict[Order, Tensor]] = {}  # as it was produced first
+
+    def _own(self, x: Tensor) -> tuple[Order, Tensor]:
+        return next(iter(self._copies.setdefault(x, {identity(len(x.shape)): x}).items()))
+
+    def stored(self, x: Tensor, order: Order) -> Tensor:
+        """`x` in an order, which may have more axes than it has."""
+        (own, made), copies = self._own(x), self._copies[x]
+        if order not in copies:
+            added = len(order) - len(own)
+            padded = (1,) * added + made.shape
+            step = compose(inverse((*range(added), *(axis + added for axis in own))), order)
+            if x.is_constant:
+                grid = x.quantization and x.quantization._replace(axis=step.index(x.quantization.axis + added))
+                copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)  # type: ignore[arg-type]
+            elif _keeps_bytes(padded, step):
+                copies[order] = moved(self.workspace, self.ops, "with_shape", made, list(permuted(padded, step)))
+            else:
+                made = moved(self.workspace, self.ops, "with_shape", made, list(padded))
+                copies[order] = moved(self.workspace, self.ops, "transposed", made, list(step))
+        return copies[order]
+
+    def visit(self, op: Op) -> None:
+        spec, self.workspace.origin = self.device.table[op.kind], op.origin
+        rule, names = spec.layout, spec.operand_names(len(op.inputs))
+        named = list(zip(names, op.inputs, strict=True))
+        data, is_placed = spec.data_inputs(op.inputs), not self.device.refusal(op)
+        if "permutes" in rule and is_placed and not data[0].is_constant:
+            own, made = self._own(data[0])
+            step = tuple(op.inputs[names.index(rule["permutes"])].data.tolist())  # type: ignore[union-attr]
+            self._copies[op.outputs[0]] = {compose(inverse(step), own): made}
+        elif spec.entry.get("layout") == "fixed" and is_placed and len(op.outputs[0].shape) == 4:
+            images = [x and (self.stored(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
+            self.images[self._append(op, images, op.options, CHANNELS_FIRST)] = op
+        elif is_placed and (order := self._followed_order(op, named)):
+            inputs = [x and self._remapped(rule, name, x, order) for name, x in named]
+            options = {name: self._remapped(rule, name, value, order) for name, value in op.options.items()}
+            if len(op.outputs[0].shape) < len(order):  # a reduction that drops its axes
+                gone = dict(named)[rule["axis"]].data % len(order)  # type: ignore[union-attr]
+                kept = [axis for axis in order if axis not in gone]
+                order = tuple(map(sorted(kept).index, kept))
+            self._append(op, inputs, options, order)
+        else:
+            self._append(op, [x and self._as_written(x, "regroups" in rule) for x in op.inputs], op.options, None)
+
+    def _as_written(self, x: Tensor, only_bytes_count: bool) -> Tensor:
+        own, made = self._own(x)
+        return made if only_bytes_count and _keeps_bytes(x.shape, own) else self.stored(x, identity(len(own)))
+
+    def _followed_order(self, op: Op, named: list[tuple[str, Tensor | None]]) -> Order | None:
+        """The order of the op's largest operand, if the op can run in it."""
+        spec = self.device.table[op.kind]
+        rule, follows = spec.layout, as_list(spec.layout.get("follows"))
+        leaders = [x for name, x in named if x and name in follows and not x.is_constant]
+        remapped = [*as_list(rule.get("axis")), *as_list(rule.get("per_axis"))]
+        if not leaders or not all(x.is_constant for name, x in named if x and name in remapped):
+            return None
+        order = self._own(max(leaders, key=lambda x: (len(x.shape), x.nbytes)))[0]
+        rank, last = len(order), rule.get("keeps_last", 0)
+        applies = "reduces" in spec.traits or self.device.ask(holds, rule.get("when", True), op)
+        fits = len(op.outputs[0].shape) <= rank and order[rank - last :] == identity(rank)[rank - last :]
+        return order if applies and fits and order != identity(rank) else None
+
+    def _remapped(self, rule: dict[str, Any], name: str, value: Any, order: Order) -> Any:
+        if name in as_list(rule["follows"]):
+            return self.stored(value, order)
+        if name in as_list(rule.get("axis")):
+            places = np.array(inverse(order), np.int32)
+            return Tensor.of(np.asarray(places[value.data])) if isinstance(value, Tensor) else int(places[value])
+        if name in as_list(rule.get("per_axis")):
+            return Tensor.of(value.data[list(order)])
+        return self.stored(value, identity(len(value.shape))) if isinstance(value, Tensor) else value
+
+    def _append(self, op: Op, inputs: list[Tensor | None], options: dict[str, Any], order: Order | None) -> Op:
+        outputs = []
+        for x in op.outputs:
+            own = identity(len(x.shape)) if order is None else order
+            outputs.append(replace(x, shape=permuted(x.shape, own)))
+            self._copies[x] = {own: outputs[-1]}
+        self.ops.append(Op(op.kind, inputs, outputs, options, op.origin))
+        return self.ops[-1]
+
+
+def _keeps_bytes(shape: tuple[Any, ...], order: Order) -> bool:
+    moving = [axis for axis in order if shape[axis] != 1]
+    return moving == sorted(moving)
