@@ -1,6 +1,6 @@
 """Converts ONNX models to TFLite by YAML rules, and validates every result."""
 
-from .api import Conversion, convert, run_program
+from .api import Conversion, convert, list_program, run_program
 from .errors import ConvkitError, ExecutionError, ModelError, RuleError, UnsupportedError, UsageError, ValidationError
 from .language import load_rules
 
@@ -14,6 +14,7 @@ __all__ = [
     "UsageError",
     "ValidationError",
     "convert",
+    "list_program",
     "load_rules",
     "run_program",
 ]

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
-from .errors import ExecutionError, UsageError, nearest
+from .errors import ExecutionError, ModelError, UsageError, nearest
 from .execute import execute
-from .formats.atomic import staged
+from .formats.atomic import all_staged
 from .formats.onnx_graphs import Port, all_nodes
 from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
@@ -27,6 +27,7 @@ from .source import open_source
 from .validate import Validation
 
 if TYPE_CHECKING:
+    from .npu.placement import Placement
     from .quantize import Settings
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -34,6 +35,7 @@ Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
 Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
 IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
+_SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timvx-source": [".timvx.cc"]}
 _DEEPEST_RECURSION = 4000  # Python frames; rules nest, graphs never do
 
 
@@ -52,6 +54,9 @@ class Conversion:
     sqnr: dict[str, float]  # of a quantized model, in dB, by output or by part of one
     layer_sqnr: dict[str, float]  # the same after each node
     widened: list[str]
+    placement: "Placement | None"  # for a target that takes only some ops
+    files: list[Path]  # all that were written, `path` first
+    contents: dict[str, bytes]  # of the same by suffix, if they were given no path
 
 
 def convert(
@@ -65,12 +70,14 @@ def convert(
     io_layout: str = "onnx",
     quantize: str | None = None,
     min_sqnr: float | None = 12.0,
-    io_type: str = "float",
+    io_type: str | None = None,
     data: Data | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
+    fallback: bool = True,
     validate: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
     journal: Journal | None = None,
@@ -80,14 +87,20 @@ def convert(
     if target not in rules.targets:
         hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
         raise UsageError(f"the rules declare no target `{target}`{hint}")
+    rules = rules.for_target(target)
+    if rules.target.get("abstract"):
+        raise UsageError(f"the target `{target}` exists only for others to extend")
     if io_layout not in ("onnx", "nhwc"):
         raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
-    settings = _quantization(quantize, min_sqnr, io_type, rules.targets[target])
+    settings = _quantization(quantize, min_sqnr, io_type, rules.target)
     data = data if data is None or isinstance(data, str | os.PathLike | Mapping | Sequence) else list(data)
     if (mean or std) and not isinstance(data, str | os.PathLike):
         raise UsageError("--mean and --std apply to images, and --data names none")
-    path = _destination(model, output)
-    with _roomy(), staged(path) if path else _scratch_file() as file:
+    suffixes = [suffix for writer in rules.target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
+    if state and ".npu.json" not in suffixes:
+        raise UsageError(f"--state is kept by a command sequence, and the target `{target}` writes none")
+    paths = _destinations(model, output, suffixes)
+    with _roomy(), _output_files(paths, suffixes) as files:
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
         read = None if data is None else partial(_samples, data, pixels=Pixels.checked(mean, std))
@@ -95,9 +108,9 @@ def convert(
         graph = pipeline.run(file, validate, settings)
         kinds = Counter(op.kind for op in graph.all_ops())
         return Conversion(
-            path=path,
-            content=None if path else file.read_bytes(),
-            size=file.stat().st_size,
+            path=paths[0] if paths else None,
+            content=contents.get(suffixes[0]),
+            size=files[suffixes[0]].stat().st_size,
             inputs=[Port.of(name, x) for name, x in zip(graph.input_names, graph.inputs, strict=True)],
             outputs=[Port.of(name, x) for name, x in zip(graph.output_names, graph.outputs, strict=True)],
             source_ops=sum(1 for _ in all_nodes(source.proto.graph.node)),
@@ -108,11 +121,21 @@ def convert(
             sqnr=pipeline.outcome.sqnr if pipeline.outcome else {},
             layer_sqnr=pipeline.outcome.layers if pipeline.outcome else {},
             widened=pipeline.outcome.widened if pipeline.outcome else [],
+            placement=pipeline.placement,
+            files=paths,
+            contents=contents,
         )
 
 
-def run_program(program: PathLike, data: Data, *, rules: Packs = ()) -> list[dict[str, Array]]:
-    """Runs a converted file on numpy, and gives the outputs for each sample."""
+def run_program(
+    program: PathLike, data: Data, *, rules: Packs = (), reset_every: int | None = None
+) -> list[dict[str, Array]]:
+    """Runs a converted file on numpy, and gives the outputs for each sample.
+
+    A command sequence carries its state from one sample to the next, and zeroes it after every `reset_every` samples.
+    """
+    if os.fspath(program).endswith(".json"):
+        return _run_sequence(Path(program), data, reset_every)
     rules = _loaded(rules)
     graph = runnable(Path(program), rules)
     results = []
@@ -125,20 +148,70 @@ def run_program(program: PathLike, data: Data, *, rules: Packs = ()) -> list[dic
     return results
 
 
+def list_program(program: PathLike) -> str:
+    """A command sequence as text."""
+    from .formats.npu_reader import read_sequence
+    from .npu.listing import listing
+
+    if not os.fspath(program).endswith(".json"):
+        raise UsageError(f"only a command sequence can be listed, and {program} is not an .npu.json file")
+    return listing(read_sequence(Path(program)))
+
+
+def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[dict[str, Array]]:
+    from .formats.npu_reader import read_sequence
+    from .npu.arena import Machine
+
+    sequence = read_sequence(program)
+    data = data if isinstance(data, str | os.PathLike | Mapping) else list(data)
+
+    def read(names: list[str]) -> list[Sample]:
+        inputs, outputs = [sequence.inputs[name] for name in names], sequence.outputs
+        return list(_samples(data, Graph(inputs, list(outputs.values()), [], names, list(outputs))))
+
+    try:
+        samples = read([name for name in sequence.inputs if name not in sequence.state])
+    except ModelError as error:
+        try:
+            samples = read(list(sequence.inputs))  # they may set the state themselves
+        except ModelError:
+            raise error from None
+    machine, results = Machine(sequence), []
+    for number, sample in enumerate(samples):
+        if reset_every and number % reset_every == 0:
+            machine.reset()
+        results.append(machine.run(sample.feeds))
+    return results
+
+
 def _loaded(rules: Packs) -> Rules:
     return rules if isinstance(rules, Rules) else load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
 
 
-def _destination(model: PathLike | onnx.ModelProto, output: PathLike | None) -> Path | None:
-    if isinstance(model, onnx.ModelProto):
-        return None if output is None else Path(output)
-    path = Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")
-    if path.exists() and os.path.exists(model) and path.samefile(model):
-        raise UsageError(f"the output {path} is the model itself")
-    return path
+def _destinations(model: PathLike | onnx.ModelProto, output: PathLike | None, suffixes: list[str]) -> list[Path]:
+    """A path for each suffix, or none for a model in memory that is given no output."""
+    is_file = not isinstance(model, onnx.ModelProto)
+    if output is None and not is_file:
+        return []
+    paths = [Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")]  # type: ignore[type-var]
+    if suffixes != [".tflite"]:
+        if paths[0].is_dir():
+            raise UsageError(f"the output {paths[0]} is a folder; name a file, and the others appear beside it")
+        stem = os.path.splitext(paths[0])[0].removesuffix(".npu")
+        paths = [Path(stem + suffix) for suffix in suffixes]
+    for path in paths:
+        if is_file and path.exists() and os.path.exists(model) and path.samefile(model):  # type: ignore[arg-type]
+            raise UsageError(f"the output {path} is the model itself")
+    return paths
 
 
-def _quantization(mode: str | None, min_sqnr: float | None, io_type: str, target: dict[str, Any]) -> "Settings | None":
+def _quantization(
+    mode: str | None, min_sqnr: float | None, io_type: str | None, target: dict[str, Any]
+) -> "Settings | None":
+    wishes = target.get("quantize", {})
+    mode = mode or wishes.get("implied")
+    usual = wishes.get("io_type", "float") if mode in ("int8", "int16x8") else "float"
+    io_type = io_type or ("int16" if (usual, mode) == ("int8", "int16x8") else usual)
     if mode not in (None, *QUANTIZATION_MODES):
         raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
     if io_type not in IO_TYPES:
@@ -149,7 +222,7 @@ def _quantization(mode: str | None, min_sqnr: float | None, io_type: str, target
         return None
     from .quantize import Settings
 
-    return Settings(mode, min_sqnr, IO_TYPES[io_type], target.get("quantize", {}).get("per_channel", True))
+    return Settings(mode, min_sqnr, IO_TYPES[io_type], wishes.get("per_channel", True), wishes.get("widens_to", "i16"))
 
 
 def _samples(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
@@ -161,10 +234,16 @@ def _samples(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator
 
 
 @contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        Path(folder, "model.tflite").touch()
-        yield Path(folder, "model.tflite")
+def _output_files(paths: list[Path], suffixes: list[str]) -> Iterator[dict[str, Path]]:
+    """Empty files by suffix, which become `paths` on success. There is always a .tflite, since validation reads one."""
+    with ExitStack() as stack:
+        files = dict(zip(suffixes, stack.enter_context(all_staged(paths)), strict=True)) if paths else {}
+        if missing := {*suffixes, ".tflite"} - files.keys():
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            for suffix in missing:
+                files[suffix] = Path(folder, f"model{suffix}")
+                files[suffix].touch()
+        yield files
 
 
 @contextmanager

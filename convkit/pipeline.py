@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from .language import Rules
 from .validate import WAYS_OUT, InputMaker, NoAnswer, Oracle, Validation, Validator
 
 if TYPE_CHECKING:
+    from .npu.compiler import Compiler
+    from .npu.placement import Placement
     from .quantize import Outcome, Settings
 
 _VALIDATED_OF_CALIBRATION = 4  # samples
@@ -37,7 +40,7 @@ class Pipeline:
     source: Model
     ports: list[Port]
     rules: Rules
-    target: str
+    compiler: Compiler | None  # for a target that takes only some ops
     io_layout: str
     data: Callable[[Graph], Iterator[Sample]] | None  # reads the user's samples afresh, for a graph's signature
     progress: Callable[[str], None]
@@ -45,6 +48,7 @@ class Pipeline:
     notes: list[str] = field(default_factory=list)
     validation: Validation | None = None
     outcome: Outcome | None = None
+    placement: Placement | None = None
 
     def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
         """Writes `file`, and gives the graph that it holds."""
@@ -64,33 +68,48 @@ class Pipeline:
 
         self.progress("optimising")
         channels_last = self._simplify(graph, workspace)
-        passes.seal(graph, workspace)
-        sources = self._write(graph, workspace, maker, file)
+        written, sources = self._write(graph, workspace, maker, file)
         if validate:
             self.progress("validating")
             self.validation = Validator(
-                runnable(file, self.rules), graph, sources, channels_last, self.rules.ops, oracle, self._lower_again
+                runnable(file, self.rules), written, sources, channels_last, self.rules.ops, oracle, self._lower_again
             ).validate(samples)
         self.notes += [*workspace.notes, *(self.validation.notes if self.validation else ())]
         if self.io_layout == "nhwc":
             self.notes.append(f"channels-last: {', '.join(channels_last) or 'nothing is image-like'}")
         if settings or came_quantized:
-            return self._quantize(file, settings, self.data(signature) if self.data else iter(samples)) or graph
-        return graph
+            data = self.data(signature) if self.data else iter(samples)
+            if quantized := self._quantize(file, settings, data, validate):
+                return quantized
+        if self.compiler:
+            self.compiler.repair(graph, workspace)
+            feeds = [_as_stored(graph, sample, channels_last) for sample in samples[:_VALIDATED_OF_CALIBRATION]]
+            self.placement = self.compiler.finish(graph, workspace, feeds)
+        return written
 
     def _simplify(self, graph: Graph, workspace: passes.Workspace) -> list[str]:
         """Gives the names of the inputs and outputs that became channels-last."""
         channels_last = passes.make_images_channels_last(graph, workspace) if self.io_layout == "nhwc" else []
-        passes.simplify(graph, workspace, self.rules.targets[self.target])
+        if self.compiler:
+            self.compiler.simplify(graph, workspace)
+        else:
+            passes.simplify(graph, workspace, self.rules.target)
         return channels_last
 
-    def _write(self, graph: Graph, workspace: passes.Workspace, maker: InputMaker, file: Path) -> dict[str, Source]:
+    def _write(
+        self, graph: Graph, workspace: passes.Workspace, maker: InputMaker, file: Path
+    ) -> tuple[Graph, dict[str, Source]]:
+        """Gives the graph as the file holds it."""
         self.progress("writing")
+        graph = self.compiler.for_tflite(graph, workspace) if self.compiler else graph
+        passes.seal(graph, workspace)
         if self.journal and workspace.journal:
             self.journal.events, self.journal.graph = workspace.journal.events, graph
         file.unlink()  # a graph that was read from it may still map it
         with file.open("x+b") as stream:
-            return write_tflite(graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest())
+            return graph, write_tflite(
+                graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest()
+            )
 
     def _lower_again(self, part: Model | None = None, ports: list[Port] | None = None) -> passes.Lowered:
         workspace = passes.Workspace(self.rules)
@@ -98,7 +117,9 @@ class Pipeline:
         passes.expand_meanings(lowered.graph, workspace)
         return lowered
 
-    def _quantize(self, file: Path, settings: Settings | None, samples: Iterator[Sample]) -> Graph | None:
+    def _quantize(
+        self, file: Path, settings: Settings | None, samples: Iterator[Sample], validate: bool
+    ) -> Graph | None:
         """Starts from the source again, since integers call for other rewrites than floats do."""
         from .quantize import Settings, as_fed, quantize
 
@@ -111,27 +132,42 @@ class Pipeline:
         workspace.integers = "i8" if came_quantized else settings.integers
         maker, channels_last = InputMaker(graph, workspace), self._simplify(graph, workspace)
 
-        def as_stored(name: str, array: Array) -> Array:
-            return np.ascontiguousarray(array.transpose(passes.CHANNELS_LAST)) if name in channels_last else array
-
         is_marked = any("marks_grid" in self.rules.ops[op.kind].traits for op in graph.ops)
         if settings.integers and not self.data and not is_marked:
             raise ConvkitError(_NEEDS_SAMPLES)
-        feeds = ([as_stored(name, sample.feeds[name]) for name in graph.input_names] for sample in samples)
-        self.outcome = outcome = quantize(graph, workspace, settings, feeds, self.data is not None, self.progress)
-        if outcome is None:
-            self.notes += ["the model came quantized, and none of its ops can run on integers"] * bool(settings.mode)
-            return None
+        feeds = (_as_stored(graph, sample, channels_last) for sample in samples)
+        with contextlib.ExitStack() as stack:
+            if self.compiler:
+                quantize = stack.enter_context(self.compiler.quantizing(workspace, quantize))
+            self.outcome = outcome = quantize(graph, workspace, settings, feeds, self.data is not None, self.progress)
+            if outcome is None:
+                self.notes += ["the model came quantized, and none of its ops can run on integers"] * bool(
+                    settings.mode
+                )
+                return None
+            inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
+            measured = inputs and execute(outcome.graph, inputs, None)
         self.notes += outcome.notes
-        inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
-        measured = inputs and execute(outcome.graph, inputs, self.rules.ops)
-        passes.seal(outcome.graph, workspace)
-        self._write(outcome.graph, workspace, maker, file)
+        if self.compiler:
+            self.compiler.repair(outcome.graph, workspace)
+            self.placement = self.compiler.finish(outcome.graph, workspace, [inputs] if inputs and validate else [])
+            if "tflite" not in self.rules.target.get("writes", ["tflite"]):
+                return outcome.graph
+        written, _ = self._write(outcome.graph, workspace, maker, file)
         if inputs and measured:
-            written = execute(runnable(file, self.rules), inputs, self.rules.ops)
-            if not all(map(_is_same, written, measured)):
+            results = execute(runnable(file, self.rules), inputs, self.rules.ops)
+            if not all(map(_is_same, results, measured)):
                 raise ValidationError("the written file does not give the results that were measured for it")
-        return outcome.graph
+        return written
+
+
+def _as_stored(graph: Graph, sample: Sample, channels_last: list[str]) -> list[Array]:
+    return [
+        np.ascontiguousarray(sample.feeds[name].transpose(passes.CHANNELS_LAST))
+        if name in channels_last
+        else sample.feeds[name]
+        for name in graph.input_names
+    ]
 
 
 def runnable(file: Path, rules: Rules) -> Graph:

@@ -37,6 +37,19 @@ def _decibels(text: str) -> float | None:
     return None if text == "off" else float(text)
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, _, update = text.partition("=")
+    if not name or not update:
+        raise argparse.ArgumentTypeError(f"`{text}` should name an input and an output, like h=h_next")
+    return name, update
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"`{text}` should be a whole number from 1 up")
+    return int(text)
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
@@ -66,16 +79,20 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     run.add_argument(
         "--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="widen the fewest layers that keep this (12)"
     )
-    run.add_argument("--io-type", choices=IO_TYPES, default="float", help="the type at a quantized model's boundary")
+    run.add_argument("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
     run.add_argument("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
     run.add_argument("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
+    run.add_argument("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
+    run.add_argument("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
     run.add_argument("--no-validate", action="store_true", help="write the file without comparing it with the source")
 
     execute = group.add_parser("exec", help="run a converted file on numpy")
     execute.set_defaults(command=commands.execute)
     execute.add_argument("rules", **packs)  # type: ignore[arg-type]
     execute.add_argument("program", metavar="PROGRAM")
-    execute.add_argument("--data", required=True, metavar="IN.npz", help="one sample or several")
+    execute.add_argument("--data", metavar="IN.npz", help="one sample or several")
+    execute.add_argument("--list", action="store_true", help="print a command sequence, and run nothing")
+    execute.add_argument("--reset-every", type=_count, metavar="N", help="zero the state after every N samples")
     execute.add_argument("-o", "--output", metavar="OUT.npz", help="where to save the results")
 
     check = group.add_parser("check", help="lint rule packs and run their examples")

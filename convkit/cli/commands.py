@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..api import convert, run_program
+from ..api import convert, list_program, run_program
 from ..errors import ConvkitError, UsageError
 from ..formats.atomic import staged
 from ..formats.samples import write_arrays
@@ -34,6 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
             std=arguments.std,
             inputs=arguments.inputs or (),
             outputs=arguments.outputs or (),
+            state=dict(arguments.state or ()),
+            fallback=not arguments.no_fallback,
             validate=not arguments.no_validate,
             progress=show_stage,
         )
@@ -42,7 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    first, *others = results = run_program(arguments.program, arguments.data, rules=arguments.rules)
+    if arguments.list:
+        print(printable(list_program(arguments.program)))
+        return 0
+    if arguments.data is None:
+        raise UsageError("exec needs samples to run on: pass --data, or --list to print a command sequence")
+    results = run_program(arguments.program, arguments.data, rules=arguments.rules, reset_every=arguments.reset_every)
+    first, *others = results
     if any(result[name].shape != first[name].shape for result in others for name in first):
         raise ConvkitError("the samples give results of different shapes, which cannot be stacked; run them one by one")
     arrays = {name: np.stack([result[name] for result in results]) for name in first} if others else first

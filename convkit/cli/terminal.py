@@ -47,7 +47,14 @@ def summary(conversion: Conversion) -> str:
     ops = (
         f"{conversion.source_ops} in, {conversion.ops.total()} out, {_counted(conversion.transposes, 'transpose')} left"
     )
-    lines = [f"wrote {conversion.path} ({size})", f"  ops     {ops}"]
+    others = "".join(f", {file.name}" for file in conversion.files[1:])
+    lines = [f"wrote {conversion.path} ({size}){others}", f"  ops     {ops}"]
+    if placed := conversion.placement:
+        on_device = f"{_counted(placed.device_ops, 'op')} in {_counted(placed.partitions, 'partition')}"
+        lines.append(f"  device  {on_device}, and {_counted(len(placed.cpu_ops), 'op')} on the CPU")
+        lines += [f"  CPU     {line}" for line in placed.reasons()]
+        if placed.arena:
+            lines.append(f"  arena   {placed.arena} bytes, of which at most {placed.live_peak} are live at once")
     lines += [f"  input   {_port(port)}" for port in conversion.inputs]
     for port in conversion.outputs:
         worst = validation.worst.get(port.name) if validation and not conversion.sqnr else None

@@ -15,6 +15,7 @@ from ..language.bodies import Body, as_list, evaluate
 from ..language.converters import Converter
 from ..language.scope import Scope
 from ..language.values import Refusal
+from ..npu.compiler import Compiler
 from ..quantize.substitutes import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, Example, build_example, operand_of
@@ -59,6 +60,7 @@ def check_rules(
 
 def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     """Builds the example's graph, and checks that the rewrite changes it and keeps its result."""
+    rules = rules.for_target(entry.get("target") or body.entry.get("targets", ["tflite"])[0])
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", as_list(body.entry["match"])[0])
     operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
@@ -86,7 +88,10 @@ def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     passes.expand_meanings(original, workspace)
     before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     workspace.integers = entry.get("integers")
-    passes.optimise(graph, workspace, rules.targets["tflite"])
+    if "accepts" in rules.target:
+        Compiler({}).simplify(graph, workspace)
+    else:
+        passes.optimise(graph, workspace, rules.target)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)
     passes.expand_meanings(graph, workspace)

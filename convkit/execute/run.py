@@ -1,6 +1,7 @@
 """Runs one op or a whole graph, and holds each op to the op table and to its declared results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ from .registry import KERNELS
 from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
+# By op, what runs in place of a kernel that the executor lacks.
+FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback")
 
 
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
@@ -23,7 +26,7 @@ def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
         return _Run(None, None).op(op, arrays)
 
 
-def execute(graph: Graph, inputs: list[Array], table: OpTable, watch: Watch | None = None) -> list[Array]:
+def execute(graph: Graph, inputs: list[Array], table: OpTable | None, watch: Watch | None = None) -> list[Array]:
     """Runs `graph`. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
     return prepared(graph, table, watch)(inputs)
 
@@ -67,6 +70,8 @@ class _Run:
     def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
         is_integer = op.is_quantized and op.kind in _integer().INTEGER_KERNELS
         if not is_integer and op.kind not in KERNELS:
+            if fallback := FALLBACK.get({}).get(op.kind):
+                return fallback(op, arrays)
             raise _refusal(op, "the executor has no kernel for this op")
         options = {
             name: partial(self.graph, value) if isinstance(value, Graph) else value

@@ -11,7 +11,16 @@ import numpy as np
 from ..errors import ModelError
 from ..graph import NUMPY_TYPES, Graph, Op, Origin, Quantization, Source, Tensor, sizes
 from ..language.loading import DATA
-from .npu_sequence import FORMAT, VERSION, Command, CommandSequence, Copy, Partition, constants_file, lists_fastest_first
+from .npu_sequence import (
+    FORMAT,
+    VERSION,
+    Command,
+    CommandSequence,
+    Copy,
+    Partition,
+    constants_file,
+    lists_fastest_first,
+)
 
 Document = dict[str, Any]
 
@@ -62,7 +71,8 @@ class _Reader:
             raise _Damage("the tensors are not numbered in order")
         tensors = [self._tensor(entry, lists_fastest_first(document["axis_order"])) for entry in entries]
         inputs, outputs = (
-            {port["name"]: _pick(tensors, [port["tensor"]])[0] for port in document[side]} for side in ("inputs", "outputs")
+            {port["name"]: _pick(tensors, [port["tensor"]])[0] for port in document[side]}
+            for side in ("inputs", "outputs")
         )
         state = {pair["input"]: pair["output"] for pair in document["state"]}
         for name, update in state.items():
@@ -78,7 +88,9 @@ class _Reader:
             for part in document["partitions"]
         ]
         copies = [Copy(_pick(tensors, [copy["tensor"]])[0], copy["to"], copy["before"]) for copy in document["copies"]]
-        on_device = [x for part in partitions if part.device == "npu" for c in part.commands for x in c.inputs + c.outputs]
+        on_device = [
+            x for part in partitions if part.device == "npu" for c in part.commands for x in c.inputs + c.outputs
+        ]
         for x in [*(x for x in on_device if not x.is_constant), *(copy.tensor for copy in copies)]:
             if x not in self.offsets:
                 raise _Damage(f"the device uses tensor {tensors.index(x)}, which is not in the arena")
@@ -104,7 +116,9 @@ class _Reader:
         if None in entry["shape"] or entry["size"] != x.nbytes:
             raise _Damage(f"{subject} is {x}, which is not {entry['size']} bytes")
         if offset + x.nbytes > room["size"]:
-            raise _Damage(f"{subject} ends at byte {offset + x.nbytes}, outside the {entry['memory']} of {room['size']}")
+            raise _Damage(
+                f"{subject} ends at byte {offset + x.nbytes}, outside the {entry['memory']} of {room['size']}"
+            )
         if offset % room.get("alignment", 1):
             raise _Damage(f"{subject} is at byte {offset}, which is not a multiple of {room['alignment']}")
         if entry["memory"] == "arena":
@@ -117,7 +131,9 @@ class _Reader:
         inputs, outputs = _pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"])
         means = self._graph(entry["means"], entry["node"]) if "means" in entry else None
         if means and len(means.outputs) != len(outputs):
-            raise _Damage(f"{entry['op']} of {entry['node']} has {len(outputs)} outputs, and means {len(means.outputs)}")
+            raise _Damage(
+                f"{entry['op']} of {entry['node']} has {len(outputs)} outputs, and means {len(means.outputs)}"
+            )
         return Command(entry["op"], inputs, outputs, entry["attributes"], means, entry["node"], entry.get("reason"))
 
     def _graph(self, entry: Document, node: str) -> Graph:
@@ -125,7 +141,9 @@ class _Reader:
         graph = Graph(_pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"]))
         for op in entry["ops"]:
             options = {name: self._value(value, node) for name, value in op["options"].items()}
-            graph.ops.append(Op(op["op"], _pick(tensors, op["inputs"]), _pick(tensors, op["outputs"]), options, Origin(node)))
+            graph.ops.append(
+                Op(op["op"], _pick(tensors, op["inputs"]), _pick(tensors, op["outputs"]), options, Origin(node))
+            )
         return graph
 
     def _value(self, value: Any, node: str) -> Any:

@@ -16,7 +16,9 @@ _SPREAD_LEVELS = {"tensors": 1, "copies": 1, "partitions": 3}  # so that each te
 
 def write_sequence(sequence: CommandSequence, text: IO[str], constants: IO[bytes]) -> Document:
     document = _Writer(sequence, constants).document()
-    entries = (f" {json.dumps(key)}: {_spread(value, _SPREAD_LEVELS.get(key, 0), 2)}" for key, value in document.items())
+    entries = (
+        f" {json.dumps(key)}: {_spread(value, _SPREAD_LEVELS.get(key, 0), 2)}" for key, value in document.items()
+    )
     text.write("{\n" + ",\n".join(entries) + "\n}\n")
     return document
 

@@ -35,7 +35,7 @@ def checked_packs(
             else:
                 unreadable += path.read_bytes()
         problems += _duplicates(pack)
-    extends = any("extends" in document for document in loaded[0]) or b"extends:" in unreadable
+    extends = any("extends" in document for document in loaded[0]) or b"extends: builtin" in unreadable
     rules = Rules([*(packaged() if extends else []), *loaded])
     for problem in Linter(rules).problems([document for pack in loaded for document in pack]):
         # What an unreadable file may define is not reported as unknown.

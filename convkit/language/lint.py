@@ -178,6 +178,8 @@ class Linter:
             self._report(name, f"`{name}` extends itself")
         if "accepts" not in target and set(target.get("writes", ())) - {"tflite"}:
             self._report(name, f"`{name}` writes commands, and so needs `accepts`")
+        if "timvx-source" in target.get("writes", ()) and "commands" not in target["writes"]:
+            self._report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
         for narrow, wider in own.get("widen", {}).items():
             self._among([narrow, *wider], NUMPY_TYPES, "type")
         self._among(own.get("skips", []), [body.entry["name"] for body in self.rules.rewrites], "rewrite")

@@ -1,4 +1,4 @@
-"""Stores images channels-first for a device that wants them so, with a transpose only where an op needs another order."""
+"""Stores images channels-first for a device that wants that, with a transpose only where an op needs one."""
 
 from dataclasses import replace
 from typing import Any

@@ -49,7 +49,11 @@ def command_sequence(
         Partition("npu" if part.is_npu else "cpu", *sides, [command(op) for op in part.ops])
         for part, sides in zip(parts, ends, strict=True)
     ]
-    used = [*graph.inputs, *(x for part in partitions for c in part.commands for x in c.inputs + c.outputs), *graph.outputs]
+    used = [
+        *graph.inputs,
+        *(x for part in partitions for c in part.commands for x in c.inputs + c.outputs),
+        *graph.outputs,
+    ]
     roles = {x: "constant" if x.is_constant else "transient" for x in used}
     for part, (given, made) in zip(parts, ends, strict=True):
         roles |= {x: "input" for x in given if part.is_npu and roles[x] != "output"}

@@ -17,7 +17,9 @@ def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
     workspace = device.workspace
 
     def is_due(op: Op) -> bool:
-        return "means" in device.table[op.kind].entry and device.refusal(op, is_final=False) is not None
+        spec = device.table[op.kind]
+        is_kept = workspace.integers and "marks_grid" in spec.traits
+        return "means" in spec.entry and not is_kept and device.refusal(op, is_final=False) is not None
 
     _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
     expand(graph, workspace, is_due)

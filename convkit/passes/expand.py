@@ -1,6 +1,7 @@
 """Replaces ops by what their entries say that they mean."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..errors import RuleError
@@ -8,6 +9,7 @@ from ..graph import Graph, Op, Undecided
 from ..language.bodies import as_list, evaluate
 from ..language.values import Refusal
 from .builder import Builder
+from .coded_meanings import spelled_out
 from .inference import op_scope
 from .workspace import Workspace
 
@@ -16,6 +18,9 @@ _DEEPEST_MEANING = 16
 
 def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> None:
     table = workspace.rules.ops
+    if coded := {op for op in graph.ops if is_due(op) and op.is_quantized}:
+        in_float = partial(expand, workspace=workspace, is_due=lambda op: "means" in table[op.kind].entry)
+        graph.ops = [new for op in graph.ops for new in (spelled_out(op, workspace, in_float) if op in coded else [op])]
     for _ in range(_DEEPEST_MEANING):
         due = set(filter(is_due, graph.ops))
         if not due:

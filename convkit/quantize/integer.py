@@ -162,7 +162,9 @@ class IntegerQuantizer:
             op: "i16" if any(x in grids and grids[x].dtype == "i16" for x in (*op.inputs, *op.outputs)) else "i8"
             for op in self.ops
         }
-        network, plan, twins = self._runnable(Plan(widths, grids, draft.layers), samples)
+        is_float = self.width == "i8" and self.settings.widens_to == "f32"
+        on_integers = {op: width for op, width in widths.items() if width == "i8" or not is_float}
+        network, plan, twins = self._runnable(Plan(on_integers, grids, draft.layers), samples)
         realised = realise(network, plan, self.workspace, self.settings.io_type)
         twins = {new: twins[old] for new, old in realised.twins.items() if old in twins}
         outcome = measure(realised.graph, twins, self.network, self.judge, self.scoring.names)

@@ -24,6 +24,7 @@ class Settings:
     min_sqnr: float | None = 12.0
     io_type: str = "f32"
     per_channel: bool = True
+    widens_to: str = "i16"  # or f32, for a target without 16-bit kernels
 
     @property
     def integers(self) -> str | None:

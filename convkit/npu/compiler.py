@@ -1,0 +1,131 @@
+"""The steps that a device adds to a conversion, in the order in which the pipeline takes them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from .. import passes
+from ..errors import ExecutionError, UnsupportedError, UsageError, ValidationError, nearest
+from ..execute import execute
+from ..execute.run import FALLBACK
+from ..graph import Array, Graph, Op, Tensor
+from ..passes import Workspace
+from ..passes.expand import expand
+from .axis_order import channels_first
+from .device import Device
+from .edges import repair_edges
+from .fitting import fit
+from .numbers import quantizer
+from .placement import Placement
+
+Quantizer = TypeVar("Quantizer")
+
+
+@dataclass
+class Compiler:
+    files: Mapping[str, Path]  # by suffix
+    state: Mapping[str, str] = field(default_factory=dict)
+    allows_fallback: bool = True
+
+    def simplify(self, graph: Graph, workspace: Workspace) -> None:
+        device = Device(workspace)
+        _check_state(graph, self.state)
+        passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
+        repair_edges(graph, device, is_final=False)
+
+    @contextmanager
+    def quantizing(self, workspace: Workspace, usual: Quantizer) -> Iterator[Quantizer]:
+        """Gives the function that quantizes for this target, and lets it run the target's own ops."""
+        name = workspace.rules.target.get("quantize", {}).get("format")
+        with running_meanings(workspace):
+            yield quantizer(name) if name else usual
+
+    def repair(self, graph: Graph, workspace: Workspace) -> None:
+        repair_edges(graph, Device(workspace), is_final=True)
+
+    def for_tflite(self, graph: Graph, workspace: Workspace) -> Graph:
+        """A copy in which the device's own ops are spelled out, unless they are custom ops."""
+        copy, _ = graph.copy()
+        expand(copy, workspace, lambda op: workspace.rules.ops[op.kind].is_virtual)
+        return copy
+
+    def finish(self, graph: Graph, workspace: Workspace, samples: Sequence[list[Array]]) -> Placement:
+        """Places the final graph. If the target has a command sequence, writes it and checks it on the samples."""
+        device, stored, images = Device(workspace), graph, dict[Op, Op]()
+        if ".npu.json" in self.files:
+            stored = _with_state_on_its_grid(graph, workspace, self.state)
+            if device.target.get("axis_order") in ("NCHW", "WHCN"):
+                stored, images = channels_first(stored, device)
+        reasons = {op: reason for op in stored.ops if (reason := device.refusal(images.get(op, op)))}
+        placement = Placement.of(stored, reasons)
+        if reasons and not self.allows_fallback:
+            heading = f"{device.name} leaves these to the CPU, which --no-fallback forbids:"
+            raise UnsupportedError("\n  ".join([heading, *placement.reasons()]))
+        if ".npu.json" in self.files:
+            from .commands import command_sequence
+            from .files import write_and_check
+
+            sequence, peak = command_sequence(stored, device, reasons, images, self.state)
+            with running_meanings(workspace):
+                plain = _with_state_on_its_grid(graph, workspace, self.state)
+                answers = [(inputs, execute(plain, inputs, None)) for inputs in samples]
+            is_random = any("random" in device.table[op.kind].traits for op in graph.all_ops())
+            try:
+                write_and_check(sequence, self.files, [] if is_random else answers)
+            except ExecutionError as error:
+                raise ValidationError(f"the command sequence does not run: {error}") from None
+            placement.arena, placement.live_peak = sequence.arena_size, peak
+        return placement
+
+
+@contextmanager
+def running_meanings(workspace: Workspace) -> Iterator[None]:
+    """Meanwhile the executor runs an op that it has no kernel for as what the op means."""
+
+    def run(op: Op, arrays: list[Array | None]) -> list[Array]:
+        pairs = [(x, array) for x, array in zip(op.inputs, arrays, strict=True) if x and array is not None]
+        own = {x: replace(x, shape=array.shape, producer=None) for x, array in pairs if not x.is_constant}
+        graph = Graph(list(own.values()))
+        operands = [x and own.get(x, x) for x in op.inputs]
+        if op.is_quantized:
+            graph.outputs = [replace(x) for x in op.outputs]
+            graph.ops = [Op(op.kind, operands, graph.outputs, op.options, op.origin)]
+        else:
+            builder = passes.Builder(workspace)
+            builder.budget.renew()
+            results = builder.emit(workspace.rules.ops[op.kind], operands, op.options)
+            graph = builder.graph(graph.inputs, results if isinstance(results, list) else [results])
+        passes.expand_meanings(graph, workspace)
+        return execute(graph, [dict(pairs)[x] for x in own], None)
+
+    token = FALLBACK.set({kind: run for kind, spec in workspace.rules.ops.items() if "means" in spec.entry})
+    try:
+        yield
+    finally:
+        FALLBACK.reset(token)
+
+
+def _check_state(graph: Graph, state: Mapping[str, str]) -> None:
+    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+    for name, update in state.items():
+        for word, ports, what in ((name, inputs, "input"), (update, outputs, "output")):
+            if word not in ports:
+                raise UsageError(f"--state: the model has no {what} `{word}`{nearest(word, ports)}")
+        if repr(inputs[name]) != repr(outputs[update]):
+            raise UsageError(f"--state: `{name}` is {inputs[name]}, and `{update}` is {outputs[update]}")
+
+
+def _with_state_on_its_grid(graph: Graph, workspace: Workspace, state: Mapping[str, str]) -> Graph:
+    """Codes can be carried from an output to an input only if they stand for the same values in both."""
+    graph = Graph(graph.inputs, list(graph.outputs), list(graph.ops), graph.input_names, graph.output_names)
+    for name, update in state.items():
+        variable, position = graph.inputs[graph.input_names.index(name)], graph.output_names.index(update)
+        x, grid = graph.outputs[position], variable.quantization
+        if grid and x.quantization and (grid.scale, grid.zero_point) != x.quantization[:2]:
+            like = passes.Builder(workspace).call("requantized", Tensor(x.dtype, x.shape), variable.dtype).producer
+            graph.outputs[position] = Tensor(variable.dtype, x.shape, quantization=grid)
+            graph.ops.append(Op(like.kind, [x], [graph.outputs[position]], like.options, like.origin))
+    return graph

@@ -1,0 +1,34 @@
+"""Writes a command sequence and what is made from it, and checks the written bytes."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..errors import ValidationError
+from ..formats.npu_reader import read_sequence
+from ..formats.npu_sequence import CommandSequence
+from ..formats.npu_writer import write_sequence
+from ..graph import Array
+from ..validate.compare import END_TO_END, compare
+from .arena import Machine
+
+
+def write_and_check(
+    sequence: CommandSequence, files: Mapping[str, Path], answers: Iterable[tuple[list[Array], list[Array]]]
+) -> None:
+    """`answers` are inputs, each with the outputs that the validated graph gives for them."""
+    with (
+        files[".npu.json"].open("w", encoding="ascii", newline="\n") as text,
+        files[".npu.bin"].open("wb") as constants,
+    ):
+        document = write_sequence(sequence, text, constants)
+    if ".timvx.cc" in files:
+        from ..formats.timvx_source import timvx_source
+
+        files[".timvx.cc"].write_text(timvx_source(document), encoding="ascii", newline="\n")
+    machine = None
+    for inputs, outputs in answers:
+        machine = machine or Machine(read_sequence(files[".npu.json"], files[".npu.bin"]))
+        got = machine.run(dict(zip(sequence.inputs, inputs, strict=True)))
+        for name, want in zip(sequence.outputs, outputs, strict=True):
+            if (difference := compare(got[name], want, END_TO_END)).share_outside:
+                raise ValidationError(f"run in its arena, the command sequence gives a wrong `{name}`: {difference}")

@@ -1,0 +1,33 @@
+"""Closes the open sizes of a model's inputs, for a target that needs them fixed."""
+
+import re
+
+from ..errors import UnsupportedError
+from ..formats.onnx_graphs import Port
+
+_BATCH, _LENGTH = re.compile("batch", re.I), re.compile("seq|time|len|frame|step|token|sample", re.I)
+
+
+def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[str]]:
+    """Also gives notes. A batch is a size that is called so, or else a first axis that is not called a length."""
+    is_open = [
+        (port, axis, size) for port in ports for axis, size in enumerate(port.shape or ()) if not isinstance(size, int)
+    ]
+    batches = {size for _, _, size in is_open if _BATCH.search(str(size))} or {
+        size
+        for port, axis, size in is_open
+        if axis == 0 and len(port.shape or ()) > 1 and (_is_unnamed(port, size) or not _LENGTH.search(str(size)))
+    }
+    flags = {f"--shape {port.name}=...": None for port in ports if port.shape is None}
+    for port, _, size in (entry for entry in is_open if entry[2] not in batches):
+        sizes = ",".join("1" if s in batches else str(s) if isinstance(s, int) else "SIZE" for s in port.shape or ())
+        flags[f"--shape {port.name}={sizes}" if _is_unnamed(port, size) else f"--dim {size}=SIZE"] = None
+    if flags:
+        raise UnsupportedError(f"{target} needs fixed sizes; pin the open ones with {' '.join(flags)}")
+    fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]
+    names = ", ".join(sorted(f"`{size}`" for size in batches))
+    return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] * bool(batches)
+
+
+def _is_unnamed(port: Port, size: object) -> bool:
+    return str(size).startswith(f"{port.name}[")

@@ -1,0 +1,83 @@
+# The activations that TIM-VX has as one op, and what brings other ops into its set.
+ops:
+  SWISH: {traits: [unary], types: [f32], means: "MUL(x, LOGISTIC(x))"}
+  MISH: {traits: [unary], types: [f32], means: onnx.Mish(x)}
+
+quantization:
+  SWISH: {types: [i8], saturates: [-8, null]}
+  MISH: {types: [i8], saturates: [-8, null]}
+
+rewrites:
+  - name: swish
+    targets: [timvx]
+    match: x * LOGISTIC(x)
+    emit: SWISH(x)
+    examples: [{x: "f32[2, 7] in -9..9"}]
+  - name: mish
+    targets: [timvx]
+    match:
+      - |
+        x * ((EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2)) / (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) + 2))
+      - x * TANH(MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x))
+      - x * TANH(LOG(1 + EXP(x)))
+    emit: MISH(x)
+    examples:
+      - {x: "f32[2, 7] in -9..9", graph: onnx.Mish(x)}
+      - {x: "f32[2, 7] in -9..9", graph: x * TANH(onnx.Softplus(x))}
+      - {x: "f32[2, 7] in -9..9", graph: x * TANH(LOG(1 + EXP(x)))}
+
+  - name: vx-rows
+    targets: [timvx]
+    stage: refused
+    match: FULLY_CONNECTED(x, w, b, **options)
+    when: [fixed(w), "rank(x) != 2 or shape(x)[1] != shape(w)[1]"]
+    emit: RESHAPE(FULLY_CONNECTED(RESHAPE(x, [-1, shape(w)[1]]), w, b, **options), shape(result))
+    examples: [{x: "f32[2, 3, 4]", w: "const f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
+  - name: vx-computed-weights
+    targets: [timvx]
+    stage: refused
+    match: FULLY_CONNECTED(x, w, b)
+    when: not fixed(w)
+    let:
+      product: BATCH_MATMUL(RESHAPE(x, [-1, shape(w)[1]]), w, adj_y=True)
+    emit: RESHAPE(product if b is None else product + b, shape(result))
+    examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
+  - name: vx-prelu
+    targets: [timvx]
+    stage: refused
+    match: PRELU(x, slope)
+    emit: RELU(x) + MINIMUM(x, 0) * slope
+    examples: [{x: "f32[2, 7]", slope: "const f32[7]"}]
+  - name: vx-unit-clamp
+    targets: [timvx]
+    stage: refused
+    match: RELU_0_TO_1(x)
+    emit: MINIMUM(RELU(x), 1)
+    examples: [{x: "f32[2, 7] in -2..2"}]
+  - name: vx-squared-difference
+    targets: [timvx]
+    stage: refused
+    match: SQUARED_DIFFERENCE(x, y)
+    emit: (x - y) * (x - y)
+    examples: [{x: "f32[2, 7]", y: "f32[7]"}]
+  - name: vx-cosine
+    targets: [timvx]
+    stage: refused
+    match: COS(x)
+    emit: 1 - 2 * SQUARE(SIN(x * 0.5))  # adding a quarter turn would round a large angle
+    examples: [{x: "f32[2, 7] in -1..1"}]
+  - name: vx-log-softmax
+    targets: [timvx]
+    stage: refused
+    match: LOG_SOFTMAX(x)
+    let:
+      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
+    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
+    examples: [{x: "f32[2, 7]"}]
+  - name: vx-pad-with-value
+    targets: [timvx]
+    stage: refused
+    match: PADV2(x, pads, value)
+    when: [is_float(x), fixed([pads, value]), abs(scalar(value)) < inf]
+    emit: PAD(x, pads) + PADV2(FILL(shape(x), 0.0), pads, value)
+    examples: [{x: "f32[2, 3]", graph: "PADV2(x, [[0, 1], [2, 0]], 1.5)"}]
