@@ -104,8 +104,18 @@ def convert(
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
         read = None if data is None else partial(_samples, data, pixels=Pixels.checked(mean, std))
-        pipeline = Pipeline(source, ports, rules, target, io_layout, read, progress, journal)
-        graph = pipeline.run(file, validate, settings)
+        notes, compiler = list[str](), None
+        if rules.target.get("fixed_sizes"):
+            from .npu.fixed_sizes import with_fixed_sizes
+
+            ports, notes = with_fixed_sizes(ports, target)
+        if "accepts" in rules.target:
+            from .npu.compiler import Compiler
+
+            compiler = Compiler(files, state or {}, fallback)
+        pipeline = Pipeline(source, ports, rules, compiler, io_layout, read, progress, journal, notes=notes)
+        graph = pipeline.run(files[".tflite"], validate, settings)
+        contents = {} if paths else {suffix: files[suffix].read_bytes() for suffix in suffixes}
         kinds = Counter(op.kind for op in graph.all_ops())
         return Conversion(
             path=paths[0] if paths else None,

@@ -78,6 +78,6 @@ rewrites:
     targets: [timvx]
     stage: refused
     match: PADV2(x, pads, value)
-    when: [is_float(x), fixed([pads, value]), abs(scalar(value)) < inf]
+    when: [is_float(x), fixed(pads), fixed(value), abs(scalar(value)) < inf]
     emit: PAD(x, pads) + PADV2(FILL(shape(x), 0.0), pads, value)
     examples: [{x: "f32[2, 3]", graph: "PADV2(x, [[0, 1], [2, 0]], 1.5)"}]

@@ -26,7 +26,7 @@ targets:
           constant weights: fixed(filter) and (bias is None or fixed(bias))
           weights of the type of its input: dtype(filter) == dtype(x) and code_bits(filter) != 4
       CONV_2D:
-        as: {GroupedConv2d: vx_groups(x, filter) > 1, Conv2d: true}
+        as: {GroupedConv2d: "vx_groups(x, filter) > 1", Conv2d: true}
         needs: {a batch of 1 if it has groups: "vx_groups(x, filter) == 1 or shape(x)[0] == 1"}
         attributes:
           padding: padding
@@ -140,7 +140,8 @@ targets:
       STRIDED_SLICE:
         as: StridedSlice
         operands: [x]
-        needs: {constant and positive steps: fixed([begin, end, strides]) and min(flat(strides)) > 0}
+        needs:
+          constant and positive steps: fixed([begin, end, strides]) and min(flat(strides)) > 0
         attributes:
           begin: reversed(vx_starts(x, begin, begin_mask))
           end: |
