@@ -31,6 +31,7 @@ class Value:
     tensor: Tensor
     weight: int
     links: list[Link] = field(default_factory=list)  # the producer's first
+    costs: dict[Order, tuple[tuple[Any, ...], tuple[Any, ...]]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -209,5 +210,7 @@ def moving_axes(tensor: Tensor, order: Order) -> Order:
 
 
 def costs(value: Value, order: Order) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    moving = moving_axes(value.tensor, order)
-    return (value.weight, moving), (1, moving, permuted(value.tensor.shape, order))
+    if order not in value.costs:
+        moving = moving_axes(value.tensor, order)
+        value.costs[order] = (value.weight, moving), (1, moving, permuted(value.tensor.shape, order))
+    return value.costs[order]

@@ -10,12 +10,22 @@ class Network:
         self._edges: list[list[int]] = [[], []]
         self._heads: list[int] = []  # edge e runs to _heads[e], and e ^ 1 is its reverse
         self._room: list[float] = []
+        self._surplus: dict[int, float] = {}  # what a node gets from the source, less what it gives the sink
 
     def add_node(self) -> int:
         self._edges.append([])
         return len(self._edges) - 1
 
     def add_edge(self, tail: int, head: int, capacity: float) -> None:
+        # Most edges touch an end, and most of those cancel out.
+        if tail == SOURCE:
+            self._surplus[head] = self._surplus.get(head, 0) + capacity
+        elif head == SINK:
+            self._surplus[tail] = self._surplus.get(tail, 0) - capacity
+        else:
+            self._join(tail, head, capacity)
+
+    def _join(self, tail: int, head: int, capacity: float) -> None:
         for start, end, room in ((tail, head, capacity), (head, tail, 0)):
             self._edges[start].append(len(self._heads))
             self._heads.append(end)
@@ -23,6 +33,10 @@ class Network:
 
     def source_side(self) -> set[int]:
         """The smallest side of a minimum cut that holds the source."""
+        for node, surplus in self._surplus.items():
+            if surplus:
+                self._join(*((SOURCE, node) if surplus > 0 else (node, SINK)), abs(surplus))
+        self._surplus = {}
         while SINK in (levels := self._levels()):
             self._saturate(levels)
         return set(levels)
