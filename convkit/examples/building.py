@@ -61,6 +61,8 @@ def _built(converter: Converter, entry: dict[str, Any]) -> Example:
             add(name, operand_of(value, None, random))
     else:
         signature = next((v for v in converter.versions if v.since <= opset), converter.versions[-1])
+        if "signatures" in converter.entry:  # from the cache, which leaves out the schema
+            signature = signatures.signature(converter.entry["op"], signature.since) or signature
         inputs = _inputs(signature, entry, add, random)
         required = sum(not output.is_optional for output in signature.outputs) or len(signature.outputs)
         formals = [

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import jsonschema
+import onnx
 
 from ..errors import RuleError, nearest
+from . import signatures
 from .documents import Entries, Problem, read_document
 from .lint import Linter
 from .rules import Document, Rules
@@ -47,6 +49,10 @@ def checked_packs(
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
         advice = ["to build on the packaged rules, add `extends: builtin`"] * (not unreadable and not rules.ops)
         raise RuleError("\n  ".join([heading, *map(str, problems), *advice]))
+    for converter in (converter for group in rules.converters.values() for converter in group):
+        # The cache is renewed when onnx changes, but not when ONNX Runtime does.
+        if all(isinstance(version.schema, onnx.defs.OpSchema) for version in converter.versions):
+            converter.entry["signatures"] = signatures.spelled_out(converter.versions)
     return rules.packs
 
 

@@ -75,6 +75,8 @@ class Converter:
     def versions(self) -> list[Signature]:
         if "inputs" in self.entry:
             return [signatures.declared(self.entry)]
+        if "signatures" in self.entry:
+            return signatures.read_back(self.entry["signatures"])
         return signatures.versions(self.entry["op"], self.since, self.until)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -70,6 +71,20 @@ def versions(op: str, first: int, last: int) -> list[Signature]:
         ):
             break  # ONNX's first version, so ONNX Runtime's schemas, which are slow to load, are not needed
     return found
+
+
+def spelled_out(signatures: list[Signature]) -> str:
+    """As text for the cache of checked rules, so that a conversion need not load all of ONNX's schemas."""
+    return json.dumps([signature._replace(schema=None) for signature in signatures])
+
+
+def read_back(text: str) -> list[Signature]:
+    def parameters(rows: list[list[Any]]) -> list[Parameter]:
+        return [Parameter._make([*fields, tuple(types)]) for *fields, types in rows]
+
+    return [
+        Signature(since, parameters(ins), parameters(outs), named) for since, ins, outs, named, _ in json.loads(text)
+    ]
 
 
 def declared(entry: dict[str, Any]) -> Signature:
