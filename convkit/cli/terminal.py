@@ -9,6 +9,7 @@ from ..api import Conversion
 from ..formats.onnx_graphs import Port
 
 _QUIET_SECONDS = 1.0
+_WIDENED_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -61,7 +62,9 @@ def summary(conversion: Conversion) -> str:
         error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
         lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
     lines += [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in conversion.sqnr.items()]
-    lines += [f"  widened {layer}" for layer in conversion.widened]
+    lines += [f"  widened {layer}" for layer in conversion.widened[:_WIDENED_SHOWN]]
+    if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
+        lines.append(f"  widened {more} more, which --report lists")
     lines += [f"  note    {note}" for note in conversion.notes]
     lines.append(f"validated on {_counted(validation.samples, 'sample')}" if validation else "not validated")
     return printable("\n".join(lines))

@@ -8,7 +8,7 @@ from ..graph import Graph, Op, Undecided
 from ..language.values import Refusal
 from .builder import Builder
 from .expand import expand
-from .inference import field_of
+from .inference import field_of, quantized_form_says
 from .journal import Event, Journal
 from .late_shapes import guard_shared_memory, guard_subgraphs, keep_outputs_readable
 from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
@@ -31,6 +31,7 @@ __all__ = [
     "lower",
     "make_images_channels_last",
     "optimise",
+    "quantized_form_says",
     "rewrite",
     "seal",
     "simplify",

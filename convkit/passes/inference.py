@@ -16,7 +16,6 @@ from .workspace import SMALL
 if TYPE_CHECKING:
     from .builder import Builder
 
-_OF_THE_QUANTIZED_FORM = ("homogeneous", "wide_when")
 Answer = TypeVar("Answer")
 Inputs = Sequence[Tensor | None]
 
@@ -72,7 +71,7 @@ def is_captured_by_likeness(tensor: Tensor) -> bool:
 def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
     """An expression of the op's entry that may read the op's `result`."""
     spec = builder.workspace.rules.ops[op.kind]
-    entry = spec.entry.get("quantized", {}) if field in _OF_THE_QUANTIZED_FORM else spec.entry_for(op)
+    entry = spec.entry_for(op)
     if field not in entry:
         return default
 
@@ -83,6 +82,14 @@ def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
         return evaluate(entry[field], scope)
 
     return remembered(builder, field, spec, op.inputs, op.options, ask)
+
+
+def quantized_form_says(builder: Builder, op: Op, condition: str) -> bool:
+    """Whether a condition in the op's `quantization` entry holds. It may look at the ops around this one."""
+    spec = builder.workspace.rules.ops[op.kind]
+    builder.budget.renew()
+    guard = spec.entry.get("quantized", {}).get(condition)
+    return guard is not None and holds(guard, op_scope(builder, spec, op.inputs, op.options))
 
 
 def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Inferred:

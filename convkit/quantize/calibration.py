@@ -22,6 +22,7 @@ class Extremes:
     def __init__(self, network: Network, samples: Iterable[Inputs]) -> None:
         self.lows: dict[Tensor, Array] = {}
         self.highs: dict[Tensor, Array] = {}
+        self.fractional: set[Tensor] = set()  # the others held only whole numbers, as masks do
         for number, sample in enumerate(samples, 1):
             for tensor, array in network.stream(network.feed(sample)):
                 if tensor.dtype != "f32":
@@ -30,6 +31,8 @@ class Extremes:
                 rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
                 self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), _reduced(np.minimum, rows))
                 self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), _reduced(np.maximum, rows))
+                if tensor not in self.fractional and (np.rint(array) != array).any():
+                    self.fractional.add(tensor)
                 if np.isnan(self.lows[tensor]).any():
                     raise ModelError(f"calibration sample {number} gives NaN in {network.name(tensor)}")
 

@@ -10,6 +10,7 @@ from ..graph import Array, Op, Tensor
 from .calibration import Extremes, Inputs
 from .network import Network
 
+_MASK_NAMES = ("attention_mask", "input_mask")
 _APART = 8  # parts of an output whose ranges differ by this factor cannot share a scale
 
 
@@ -74,28 +75,40 @@ def _deciders(network: Network, output: Tensor, decided: set[Tensor]) -> Iterabl
                 yield x, op
 
 
+def real_tokens(network: Network, sample: Inputs) -> Array | None:
+    """Where an attention mask is set. Results at padding mean nothing, and are chaotic even in float."""
+    masks = (x for name, x in zip(network.graph.input_names, sample, strict=True) if name.endswith(_MASK_NAMES))
+    return next((mask == 1 for mask in masks if mask.ndim == 2 and (mask == 1).any()), None)
+
+
 class Noise:
-    """Adds up signal and error over samples."""
+    """The SQNR of tensors: their mean signal against their mean error on the quarter of the samples that is worst.
+
+    Inputs in the field vary more than a few dozen samples do, and the hard ones are where a model gives way.
+    """
 
     def __init__(self) -> None:
-        self._sums: dict[Tensor, Array] = {}
+        self._sums: dict[Tensor, list[list[float]]] = {}
 
-    def add(self, tensor: Tensor, got: Array, want: Array) -> None:
+    def add(self, tensor: Tensor, got: Array, want: Array, tokens: Array | None = None) -> None:
+        if tokens is not None and got.shape == want.shape and want.shape[: tokens.ndim] == tokens.shape:
+            got, want = got[tokens], want[tokens]
         with np.errstate(all="ignore"):
             is_signal = np.abs(want) < 1e30  # a mask's constant is none
             error = np.where(is_signal, got - want, 0) if got.shape == want.shape else want
             sums = [np.square(x, dtype=np.float64).sum() for x in (np.where(is_signal, want, 0), error)]
-        self._sums[tensor] = self._sums.get(tensor, 0) + np.nan_to_num(sums, nan=np.inf, posinf=np.inf)
+        self._sums.setdefault(tensor, []).append(np.nan_to_num(sums, nan=np.inf, posinf=np.inf).tolist())
 
     def decibels(self) -> dict[Tensor, float]:
-        return {tensor: _decibels(*sums) for tensor, sums in self._sums.items()}
+        return {tensor: _decibels(*np.transpose(sums)) for tensor, sums in self._sums.items()}
 
     def worst(self) -> float:
         return min(self.decibels().values(), default=math.inf)
 
 
-def _decibels(signal: float, error: float) -> float:
-    return math.inf if error == 0 else 10 * math.log10(max(signal / error, 1e-30))
+def _decibels(signals: Array, errors: Array) -> float:
+    error = np.sort(errors)[-max(len(errors) // 4, 1) :].mean()
+    return math.inf if error == 0 else 10 * math.log10(max(signals.mean() / error, 1e-30))
 
 
 class Judge:
@@ -103,6 +116,7 @@ class Judge:
 
     def __init__(self, network: Network, scored: Iterable[Tensor], samples: list[Inputs]) -> None:
         self.scored, self.samples = set(scored), samples
+        self._tokens = [real_tokens(network, sample) for sample in samples]
         self._wanted = [self._scored(network.stream(network.feed(sample))) for sample in samples]
 
     def _scored(self, tensors: Iterable[tuple[Tensor, Array]]) -> Mapping[Tensor, Array]:
@@ -111,7 +125,7 @@ class Judge:
     def noise(self, runs: Iterable[Iterable[tuple[Tensor, Array]]]) -> Noise:
         """`runs` gives the tensors of one run for each of the judge's samples."""
         noise = Noise()
-        for run, wanted in zip(runs, self._wanted, strict=True):
+        for run, wanted, tokens in zip(runs, self._wanted, self._tokens, strict=True):
             for tensor, array in self._scored(run).items():
-                noise.add(tensor, array, wanted[tensor])
+                noise.add(tensor, array, wanted[tensor], tokens)
         return noise

@@ -1,5 +1,6 @@
 """Grids: the evenly spaced values that a quantized activation can take."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ class Grid(NamedTuple):
             return cls(dtype, float(np.float32(max(-low, high) / most)), 0)
         scale = float(np.float32((high - low) / (most - least)))
         return cls(dtype, scale, min(least + round(-low / scale), most))
+
+    @classmethod
+    def holding_whole_numbers(cls, low: float, high: float, dtype: str) -> "Grid":
+        scale = 2.0 ** math.ceil(math.log2(cls.spanning(low, high, dtype).scale))
+        return cls(dtype, scale, 0 if dtype == "i16" else INTEGER_LIMITS[dtype][0] + round(-low / scale))
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Grid":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from ..graph import Graph, Op, Tensor
-from ..passes import Builder, Workspace, field_of, rewrite
+from ..passes import Builder, Workspace, quantized_form_says, rewrite
 from . import layers, ranges
 from .calibration import Extremes, Inputs, keeping, split, spread
 from .equalising import equalise
@@ -36,6 +36,8 @@ class _Draft:
         if group.fixed and dtype in group.fixed:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
         low, high = self.seen[group] if group in self.wide else self.cut[group]
+        if group.is_whole:
+            return Grid.holding_whole_numbers(low, high, dtype)
         headroom = _HEADROOM if group in self.wide else 1
         return Grid.spanning(low * headroom, high * headroom, dtype)
 
@@ -96,14 +98,30 @@ class IntegerQuantizer:
     def _plain(self, samples: list[Inputs], extremes: Extremes) -> _Draft:
         seen = ranges.observed(self.network, self.groups, extremes, samples)
         builder = Builder(self.workspace)
-        unsafe = {x for op in self.ops if field_of(builder, op, "wide_when") for x in op.outputs}
+        unsafe = {x for op in self.ops if quantized_form_says(builder, op, "wide_when") for x in op.outputs}
+        if self.settings.min_sqnr is not None:
+            unsafe |= self._delicate(builder)
         wide = (group for group in self.groups if self.width == "i16" or not unsafe.isdisjoint(group.members))
         return _Draft(seen, seen, self._plain_layers(), frozenset(wide))
+
+    def _delicate(self, builder: Builder) -> set[Tensor]:
+        """A norm's statistics, and the running sum that it reads, where outliers leave 8 bits too few steps."""
+        tensors: set[Tensor] = set()
+        for op in reversed(self.ops):
+            inputs = self.network.activations(op)
+            is_affine = self.network.form(op).get("adds") or (
+                "broadcasts" in self.table[op.kind].traits and len(inputs) == 1
+            )
+            if quantized_form_says(builder, op, "delicate") or (is_affine and op.outputs[0] in tensors):
+                tensors.update(inputs, op.outputs)
+        return tensors
 
     def _equalised(self, plain: _Draft, samples: list[Inputs], extremes: Extremes, everything: Extremes) -> _Draft:
         score, builder = self._simulate(plain), Builder(self.workspace)
         originals = {op: op.inputs for op in self.network.graph.ops}
-        factors = equalise(self.network, extremes, lambda op: op in self.ops and field_of(builder, op, "homogeneous"))
+        factors = equalise(
+            self.network, extremes, lambda op: op in self.ops and quantized_form_says(builder, op, "homogeneous")
+        )
         evened = self._plain(samples, extremes.divided(factors)) if factors else plain
         if factors and self._simulate(evened) > score:
             everything.lows, everything.highs = (all_evened := everything.divided(factors)).lows, all_evened.highs

@@ -92,7 +92,7 @@ def observed(network: Network, groups: list[Group], extremes: Extremes, samples:
 
 def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
     """8-bit ranges within `spans`. Rounding error grows with the square of a range; clipping error is measured."""
-    cones = {group: _Cone(network, group) for group in spans if not group.fixed and not group.constants}
+    cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
     samples = spread(samples, _CLIPPING_SAMPLES)
     meter = _Meter(network, list(cones.values()), samples)
     rounding = dict.fromkeys(cones, 0.0)

@@ -7,6 +7,7 @@ from ..graph import Op, Tensor
 from .calibration import Extremes
 from .network import Network
 
+_MOST_WHOLE = 256
 _NEAR = 2  # a tensor gives up this factor of its resolution to save a requantization
 
 
@@ -16,6 +17,7 @@ class Group:
     fixed: dict[str, list[float]] | None = None  # scale and zero point by type, where the runtime dictates them
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
+    is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
 
 
 def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Group]:
@@ -53,6 +55,9 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
                 join(group_of[tensor], group_of[outputs[0]])
     found = list(dict.fromkeys(group_of.values()))
     for group in found:
+        low, high = extremes.span(*group.members)
+        is_free = not group.fixed and not group.constants
+        group.is_whole = is_free and 0 < high - low < _MOST_WHOLE and extremes.fractional.isdisjoint(group.members)
         group.entries = [tensor for tensor in group.members if not _is_copied(network, tensor, group_of, ops)]
     return found
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from ..graph import Op, Tensor
 from .calibration import Inputs
-from .fidelity import Noise
+from .fidelity import Noise, real_tokens
 from .network import Network, Rounding
 
 Part = TypeVar("Part")
@@ -32,7 +32,7 @@ def harm(
             )
             results = {x: array for x, array in network.stream(values, ops, *change) if x in scored}
             for tensor, array in results.items():
-                noises[part].add(tensor, array, values[tensor])
+                noises[part].add(tensor, array, values[tensor], real_tokens(network, sample))
     return dict(sorted(((part, noise.worst()) for part, noise in noises.items()), key=lambda entry: entry[1]))
 
 

@@ -19,12 +19,17 @@ rewrites:
     emit: MAX_POOL_2D(DECODE(x, **grid), **window)
     examples: [{x: "u8[1, 4, 4, 2]", window: {window: [2, 2]}, grid: {scale: 0.5, zero_point: 3}}]
 
-  - name: squared-difference  # the centred values need no grid of their own on the way to a variance
-    match: (x - y) * (x - y)
-    shared: true
-    when: integers == 'i8' and is_float(x)
-    emit: SQUARED_DIFFERENCE(x, y)
-    examples: [{x: "f32[2, 7]", y: "f32[2, 1]", integers: i8}]
+  # Squares span too wide a range for any grid, so they are summed inside a product. RSQRT is a coarse table in
+  # 16 bits, so it gets the deviation, whose range is far narrower than that of the variance.
+  - name: integer-deviation
+    match: RSQRT(MEAN(x * x, axes, keep_dims=True) + epsilon)
+    let:
+      length: shape(x)[-1]
+      rows: RESHAPE(x, [prod(shape(x)[:-1]), 1, length])
+      root: RSQRT(SQRT(BATCH_MATMUL(rows, rows, adj_y=True) + epsilon * length))
+    when: [integers, is_number(epsilon), fixed(length), "[axis % rank(x) for axis in flat(axes)] == [rank(x) - 1]"]
+    emit: RESHAPE(root * sqrt(length) * root, shape(result))
+    examples: [{x: "f32[n=2, 7]", axes: [-1], epsilon: 0.1, integers: i8}]
 
   # For ops that have no kernel at the width that they are to run in.
   - name: integer-hard-swish

@@ -59,6 +59,7 @@ quantization:
       6 if bias is None else 5 if keep_num_dims else 4
   BATCH_MATMUL:
     types: [i8, i16]
+    delicate: x is y
     hybrid: {y: [8]}
     hybrid_max_rank: 3
     transposed_by: adj_y
@@ -77,11 +78,15 @@ quantization:
     version: by_type(T, i8=2, i16=3)
   SUB:
     types: [i8, i16]
+    delicate: made_by(y, 'MEAN')
     adds: true
     homogeneous: activation in ['NONE', 'RELU'] and not fixed(x) and not fixed(y)
     gain_below: {i8: 524288, i16: 16384}
     version: 5 if T == 'i16' else 3 if rank(result) > 4 else 2
-  MUL: {types: [i8, i16], version: "by_type(T, i8=3, i16=4)"}
+  MUL:
+    types: [i8, i16]
+    delicate: made_by(x, 'RSQRT') or made_by(y, 'RSQRT')
+    version: by_type(T, i8=3, i16=4)
   SQUARED_DIFFERENCE: {types: [i8], version: 2}
   MAXIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
   MINIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
@@ -89,8 +94,8 @@ quantization:
   SELECT_V2: {types: [i8, i16], scale: same}
 
   ABS: {types: [i8, i16], version: "by_type(T, i8=2, i16=4)"}
-  SQRT: {types: [i8, i16], version: 2}
-  RSQRT: {types: [i8, i16], version: "by_type(T, i8=2, i16=3)"}
+  SQRT: {types: [i8, i16], delicate: true, version: 2}
+  RSQRT: {types: [i8, i16], delicate: true, version: "by_type(T, i8=2, i16=3)"}
   EXP: {types: [i8, i16], version: 2}
   LOG: {types: [i8, i16], version: 2}
   RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)", homogeneous: true}
