@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Array, Op, Tensor
+from ..graph import Array, Graph, Op, Tensor
 from .calibration import Extremes, Inputs
 from .network import Network
 
@@ -46,6 +46,20 @@ def _parts(network: Network, output: Tensor) -> tuple[list[Tensor], list[Op]]:
     inner = [_parts(network, x) if len(network.readers[x]) == 1 else ([x], []) for x in network.activations(op)]
     parts = list(dict.fromkeys(part for found, _ in inner for part in found))
     return (parts, [op, *(x for _, ops in inner for x in ops)]) if len(parts) > 1 else ([output], [])
+
+
+def split_outputs(graph: Graph, assembled: set[Tensor]) -> None:
+    """Makes each part of an output an output, since one integer tensor cannot have a scale for each."""
+
+    def parts(tensor: Tensor) -> list[Tensor]:
+        inputs = tensor.producer.inputs if tensor.producer and tensor in assembled else []
+        return [part for x in inputs if x and x.dtype == "f32" for part in parts(x)] or [tensor]
+
+    named = []
+    for name, output in zip(graph.output_names, graph.outputs, strict=True):
+        found = parts(output)
+        named += [(f"{name}:{i}" if len(found) > 1 else name, part) for i, part in enumerate(found)]
+    graph.output_names, graph.outputs = [name for name, _ in named], [part for _, part in named]
 
 
 def _past_a_decision(network: Network) -> set[Tensor]:

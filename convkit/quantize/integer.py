@@ -8,7 +8,7 @@ from ..passes import Builder, Workspace, quantized_form_says, rewrite
 from . import layers, ranges
 from .calibration import Extremes, Inputs, keeping, split, spread
 from .equalising import equalise
-from .fidelity import Judge, scoring
+from .fidelity import Judge, scoring, split_outputs
 from .grids import Grid
 from .layers import Layer
 from .network import Network, Rounding
@@ -183,6 +183,8 @@ class IntegerQuantizer:
         is_float = self.width == "i8" and self.settings.widens_to == "f32"
         on_integers = {op: width for op, width in widths.items() if width == "i8" or not is_float}
         network, plan, twins = self._runnable(Plan(on_integers, grids, draft.layers), samples)
+        if self.settings.io_type != "f32":
+            split_outputs(network.graph, {new for new, old in twins.items() if old.producer in self.scoring.assembly})
         realised = realise(network, plan, self.workspace, self.settings.io_type)
         twins = {new: twins[old] for new, old in realised.twins.items() if old in twins}
         outcome = measure(realised.graph, twins, self.network, self.judge, self.scoring.names)

@@ -92,6 +92,7 @@ def observed(network: Network, groups: list[Group], extremes: Extremes, samples:
 
 def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
     """8-bit ranges within `spans`. Rounding error grows with the square of a range; clipping error is measured."""
+    spans = {group: _unsaturated(network, group, *span) for group, span in spans.items()}
     cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
     samples = spread(samples, _CLIPPING_SAMPLES)
     meter = _Meter(network, list(cones.values()), samples)
@@ -121,6 +122,15 @@ def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
         row, column = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
         chosen[group] = float(low * _SHARES[row]), float(high * _SHARES[column])
     return chosen
+
+
+def _unsaturated(network: Network, group: Group, low: float, high: float) -> tuple[float, float]:
+    """The part of a range in which the op table says that some reader still tells values apart."""
+    readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
+    if not readers or any(x in network.graph.outputs for x in group.members):
+        return low, high
+    lows, highs = zip(*(network.form(op).get("saturates", [None, None]) for op in readers), strict=True)
+    return low if None in lows else max(low, min(lows)), high if None in highs else min(high, max(highs))
 
 
 def _clipping(side: int, end: float) -> Callable[[Array], Array]:
