@@ -31,7 +31,7 @@ def execute(graph: Graph, inputs: list[Array], table: OpTable | None, watch: Wat
     return prepared(graph, table, watch)(inputs)
 
 
-def prepared(graph: Graph, table: OpTable, watch: Watch | None = None) -> Callable[[list[Array]], list[Array]]:
+def prepared(graph: Graph, table: OpTable | None, watch: Watch | None = None) -> Callable[[list[Array]], list[Array]]:
     """`execute` for many inputs to a graph that does not change, which is checked only on the first."""
     run = _Run(table, watch)
 
