@@ -1,9 +1,12 @@
 """The source model's own answers: from ONNX Runtime, and from onnx.reference where that has no kernel."""
 
+import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from ..language import signatures
 
 _OLDEST_OPSET_WITH_ALL_KERNELS = 11
 _SAFE_IR_VERSION = 10
+_MOST_CALLS = 100_000  # for a second opinion; onnx.reference runs some ops element by element, for hours
 
 
 class NoAnswer(Exception):
@@ -75,7 +79,7 @@ class Oracle:
     def second_opinion(self, name: str, traced: Mapping[str, Any]) -> Any:
         """What onnx.reference makes of one tensor, from the nearest of the others."""
         others = {other: value for other, value in traced.items() if other != name}
-        return self._values(others, [name], self._ask_reference).get(name)
+        return self._values(others, [name], partial(self._ask_reference, most_calls=_MOST_CALLS)).get(name)
 
     def _step_through(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
         return self._values(feeds, self.names, self._run_node)
@@ -114,13 +118,15 @@ class Oracle:
         except NoAnswer:
             raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
 
-    def _ask_reference(self, node: onnx.NodeProto, feeds: dict[str, Any]) -> dict[str, Any]:
+    def _ask_reference(self, node: onnx.NodeProto, feeds: dict[str, Any], most_calls: int = 0) -> dict[str, Any]:
         from onnx.reference import ReferenceEvaluator
 
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                results = ReferenceEvaluator(self._alone(node, feeds).proto).run(None, feeds)
+                evaluator = ReferenceEvaluator(self._alone(node, feeds).proto)
+                with _limited(most_calls) if most_calls else nullcontext():
+                    results = evaluator.run(None, feeds)
             return dict(zip(filter(None, node.output), results, strict=True))
         except Exception as error:
             raise NoAnswer(str(error)) from None
@@ -129,6 +135,22 @@ class Oracle:
         inputs = [described(name, value) for name, value in feeds.items()]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         return with_graph(self.model, onnx.helper.make_graph([node], "node", inputs, outputs))
+
+
+@contextmanager
+def _limited(most_calls: int) -> Iterator[None]:
+    """Raises once that many Python functions have been called, which unlike a timer is the same on every machine."""
+    calls, previous = count(), sys.gettrace()
+
+    def note_call(*_: Any) -> None:
+        if next(calls) > most_calls:
+            raise NoAnswer("it takes too long")
+
+    sys.settrace(note_call)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
 
 
 def _open(model: Model, recycles: bool = False) -> Any:
