@@ -203,14 +203,14 @@ def _destinations(model: PathLike | onnx.ModelProto, output: PathLike | None, su
     is_file = not isinstance(model, onnx.ModelProto)
     if output is None and not is_file:
         return []
-    paths = [Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")]  # type: ignore[type-var]
+    paths = [Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")]
     if suffixes != [".tflite"]:
         if paths[0].is_dir():
             raise UsageError(f"the output {paths[0]} is a folder; name a file, and the others appear beside it")
         stem = os.path.splitext(paths[0])[0].removesuffix(".npu")
         paths = [Path(stem + suffix) for suffix in suffixes]
     for path in paths:
-        if is_file and path.exists() and os.path.exists(model) and path.samefile(model):  # type: ignore[arg-type]
+        if is_file and path.exists() and os.path.exists(model) and path.samefile(model):
             raise UsageError(f"the output {path} is the model itself")
     return paths
 

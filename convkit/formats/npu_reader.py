@@ -124,7 +124,7 @@ class _Reader:
         if entry["memory"] == "arena":
             self.offsets[x] = offset
         else:
-            x.content = np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.constants, offset)  # type: ignore[arg-type]
+            x.content = np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.constants, offset)
         return x
 
     def _command(self, entry: Document, tensors: list[Tensor]) -> Command:

@@ -133,12 +133,12 @@ def per_channel(_: Context, x: Tensor) -> bool:
 
 @function
 def scales(_: Context, x: Tensor) -> list[float]:
-    return x.quantization.scale.tolist() if x.quantization else []  # type: ignore[no-any-return]
+    return x.quantization.scale.tolist() if x.quantization else []
 
 
 @function
 def zero_points(_: Context, x: Tensor) -> list[int]:
-    return x.quantization.zero_point.tolist() if x.quantization else []  # type: ignore[no-any-return]
+    return x.quantization.zero_point.tolist() if x.quantization else []
 
 
 @function

@@ -20,8 +20,7 @@ class Machine:
         except (MemoryError, ValueError):
             raise ExecutionError(f"there is no room for an arena of {sequence.arena_size} bytes") from None
         self.device: dict[Tensor, Array] = {
-            x: np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.arena, offset)  # type: ignore[arg-type]
-            for x, offset in sequence.offsets.items()
+            x: np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.arena, offset) for x, offset in sequence.offsets.items()
         }
         self.reset()
 

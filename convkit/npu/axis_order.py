@@ -59,7 +59,7 @@ class _Sweep:
             step = compose(inverse((*range(added), *(axis + added for axis in own))), order)
             if x.is_constant:
                 grid = x.quantization and x.quantization._replace(axis=step.index(x.quantization.axis + added))
-                copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)  # type: ignore[arg-type]
+                copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)
             elif _keeps_bytes(padded, step):
                 copies[order] = moved(self.workspace, self.ops, "with_shape", made, list(permuted(padded, step)))
             else:

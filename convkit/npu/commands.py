@@ -27,7 +27,7 @@ def command_sequence(
     ends = _ends(parts, graph.outputs)
     copies = _copies(parts, ends, graph.outputs, variables)
 
-    least = device.target.get("alignment", _ALIGNMENT)
+    least: int = device.target.get("alignment", _ALIGNMENT)
     placed, wanted = [op for part in parts if part.is_npu for op in part.ops], dict[Tensor | None, int]()
     for op in placed:
         own = device.trait(images.get(op, op), "alignment") or 1

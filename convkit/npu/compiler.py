@@ -31,7 +31,8 @@ class Compiler:
 
     def simplify(self, graph: Graph, workspace: Workspace) -> None:
         device = Device(workspace)
-        _check_state(graph, self.state)
+        if self.state:
+            _check_state(graph, self.state)
         passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
         repair_edges(graph, device, is_final=False)
 

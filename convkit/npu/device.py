@@ -18,7 +18,7 @@ class Device:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.target, self.table = workspace, workspace.rules.target, workspace.rules.ops
         self.name: str = self.target["name"]
-        shared = {
+        shared: dict[str, Any] = {
             key: self.target[key] for key in ("types", "max_rank", "needs", "needs_quantized") if key in self.target
         }
         self.accepted: dict[str, dict[str, Any]] = {

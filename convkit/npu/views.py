@@ -45,9 +45,9 @@ def _containment(op: Op, table: OpTable) -> tuple[Tensor, list[tuple[Tensor, int
     if not all(x.count for x in (*data, *op.outputs)) or spec.entry.get("layout") == "fixed":
         return None
     starts = dict(zip(data, accumulate((int(x.count) for x in data), initial=0), strict=False))
-    numbered = {x: np.arange(at, at + int(x.count), dtype=np.int32).reshape(x.shape) for x, at in starts.items()}  # type: ignore[arg-type]
+    numbered = {x: np.arange(at, at + int(x.count), dtype=np.int32).reshape(x.shape) for x, at in starts.items()}
     plain = Op(op.kind, [], [], op.options)
-    results = run_op(plain, [x and (x.data if x.is_constant else numbered[x]) for x in op.inputs])
+    results = run_op(plain, [(x.data if x.is_constant else numbered[x]) if x else None for x in op.inputs])
     if any((np.diff(result.ravel()) != 1).any() for result in results):
         return None
     width = data[0].nbytes // int(data[0].count)
