@@ -21,6 +21,7 @@ from .formats.onnx_graphs import Port, all_nodes
 from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
 from .language import Rules, load_rules
+from .language.signatures import op_name
 from .passes import Journal
 from .pipeline import Pipeline, runnable
 from .source import open_source
@@ -83,7 +84,7 @@ def convert(
     journal: Journal | None = None,
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
-    rules = _loaded(rules)
+    rules = loaded(rules)
     if target not in rules.targets:
         hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
         raise UsageError(f"the rules declare no target `{target}`{hint}")
@@ -100,10 +101,10 @@ def convert(
     if state and ".npu.json" not in suffixes:
         raise UsageError(f"--state is kept by a command sequence, and the target `{target}` writes none")
     paths = _destinations(model, output, suffixes)
-    with _roomy(), _output_files(paths, suffixes) as files:
+    with roomy(), _output_files(paths, suffixes) as files:
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
-        read = None if data is None else partial(_samples, data, pixels=Pixels.checked(mean, std))
+        read = None if data is None else partial(samples_of, data, pixels=Pixels.checked(mean, std))
         notes, compiler = list[str](), None
         if rules.target.get("fixed_sizes"):
             from .npu.fixed_sizes import with_fixed_sizes
@@ -116,6 +117,9 @@ def convert(
         pipeline = Pipeline(source, ports, rules, compiler, io_layout, read, progress, journal, notes=notes)
         graph = pipeline.run(files[".tflite"], validate, settings)
         contents = {} if paths else {suffix: files[suffix].read_bytes() for suffix in suffixes}
+        if journal:
+            nodes = all_nodes(source.proto.graph.node)
+            journal.rules, journal.source_ops = rules, [op_name(node.domain, node.op_type) for node in nodes]
         kinds = Counter(op.kind for op in graph.all_ops())
         return Conversion(
             path=paths[0] if paths else None,
@@ -146,10 +150,10 @@ def run_program(
     """
     if os.fspath(program).endswith(".json"):
         return _run_sequence(Path(program), data, reset_every)
-    rules = _loaded(rules)
+    rules = loaded(rules)
     graph = runnable(Path(program), rules)
     results = []
-    for sample in _samples(data, graph):
+    for sample in samples_of(data, graph):
         try:
             arrays = execute(graph, [sample.feeds[name] for name in graph.input_names], rules.ops)
         except MemoryError:
@@ -177,7 +181,7 @@ def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[di
 
     def read(names: list[str]) -> list[Sample]:
         inputs, outputs = [sequence.inputs[name] for name in names], sequence.outputs
-        return list(_samples(data, Graph(inputs, list(outputs.values()), [], names, list(outputs))))
+        return list(samples_of(data, Graph(inputs, list(outputs.values()), [], names, list(outputs))))
 
     try:
         samples = read([name for name in sequence.inputs if name not in sequence.state])
@@ -194,7 +198,7 @@ def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[di
     return results
 
 
-def _loaded(rules: Packs) -> Rules:
+def loaded(rules: Packs) -> Rules:
     return rules if isinstance(rules, Rules) else load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
 
 
@@ -235,7 +239,7 @@ def _quantization(
     return Settings(mode, min_sqnr, IO_TYPES[io_type], wishes.get("per_channel", True), wishes.get("widens_to", "i16"))
 
 
-def _samples(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
+def samples_of(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
     inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in zip(graph.input_names, graph.inputs, strict=True)}
     outputs = {name: len(x.shape) for name, x in zip(graph.output_names, graph.outputs, strict=True)}
     if isinstance(data, str | os.PathLike):
@@ -257,7 +261,7 @@ def _output_files(paths: list[Path], suffixes: list[str]) -> Iterator[dict[str, 
 
 
 @contextmanager
-def _roomy() -> Iterator[None]:
+def roomy() -> Iterator[None]:
     """A conversion builds many objects that stay, so collecting cycles meanwhile would only cost time."""
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _DEEPEST_RECURSION))

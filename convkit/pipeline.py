@@ -64,10 +64,11 @@ class Pipeline:
             self.progress("running the source")
             most = _VALIDATED_OF_CALIBRATION if settings else None
             given = itertools.islice(self.data(signature), most) if self.data else None
-            samples = _answered(given, maker, oracle)
+            samples = answered(given, maker, oracle)
 
         self.progress("optimising")
         channels_last = self._simplify(graph, workspace)
+        self._record(graph, workspace)
         written, sources = self._write(graph, workspace, maker, file)
         if validate:
             self.progress("validating")
@@ -87,6 +88,12 @@ class Pipeline:
             self.placement = self.compiler.finish(graph, workspace, feeds)
         return written
 
+    def _record(self, graph: Graph, workspace: passes.Workspace) -> None:
+        """The journal follows the graph that is to be written, through the changes that it has yet to undergo."""
+        if self.journal and workspace.journal:
+            self.journal.events, self.journal.graph = workspace.journal.events, graph
+            workspace.journal = self.journal
+
     def _simplify(self, graph: Graph, workspace: passes.Workspace) -> list[str]:
         """Gives the names of the inputs and outputs that became channels-last."""
         channels_last = passes.make_images_channels_last(graph, workspace) if self.io_layout == "nhwc" else []
@@ -103,8 +110,6 @@ class Pipeline:
         self.progress("writing")
         graph = self.compiler.for_tflite(graph, workspace) if self.compiler else graph
         passes.seal(graph, workspace)
-        if self.journal and workspace.journal:
-            self.journal.events, self.journal.graph = workspace.journal.events, graph
         file.unlink()  # a graph that was read from it may still map it
         with file.open("x+b") as stream:
             return graph, write_tflite(
@@ -148,6 +153,7 @@ class Pipeline:
             inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
             measured = inputs and execute(outcome.graph, inputs, None)
         self.notes += outcome.notes
+        self._record(outcome.graph, workspace)
         if self.compiler:
             self.compiler.repair(outcome.graph, workspace)
             self.placement = self.compiler.finish(outcome.graph, workspace, [inputs] if inputs and validate else [])
@@ -181,7 +187,7 @@ def _is_same(got: Array, want: Array) -> bool:
     return got.shape == want.shape and np.allclose(got, want, 0, 1e-4 * largest, equal_nan=True)
 
 
-def _answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
+def answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
     """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
     try:
         return maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]

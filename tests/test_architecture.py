@@ -15,7 +15,7 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = (
     "graph errors language execute formats passes quantize source validate npu "
-    "pipeline api examples __init__ cli __main__"
+    "pipeline api examples verify report __init__ cli __main__"
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema
@@ -51,7 +51,8 @@ def test_imports_go_one_way(file):
     assert own in layers, "give the new part its place in LAYERS"
     ours = {name.split(".")[1] for name in imported if name.startswith("convkit.")}
     assert ours <= set(layers[: layers.index(own) + 1])
-    assert not {name.split(".")[0] for name in imported} & {"tensorflow", "torch", "ai_edge_litert"}
+    barred = {"tensorflow", "torch", *["ai_edge_litert"] * (file != "verify/programs.py")}  # for --runtime litert
+    assert not {name.split(".")[0] for name in imported} & barred
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -85,7 +85,7 @@ def test_exec(convkit, tmp_path):
 
 
 def test_check(convkit):
-    assert convkit("check", ROOT / "examples" / "quick_gelu") == (0, "1 examples run, 0 problems\n")
+    assert convkit("check", ROOT / "examples" / "quick_gelu") == (0, "1 example run, 0 problems\n")
 
 
 def test_the_same_model_gives_the_same_bytes(convkit):

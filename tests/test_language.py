@@ -140,7 +140,7 @@ def test_every_mistake_is_reported_in_one_run(tmp_path):
         (18, "not an expression"),
         (20, "did you mean `emit`"),
     ]:
-        assert re.search(f"mine.yaml:{line}: .*{words}", message), message
+        assert re.search(f"mine.yaml:{line}: (.+\n){{0,3}}.*{words}", message), message
     assert "torn.yaml:3" in message
 
 
@@ -333,7 +333,7 @@ def test_a_rule_that_fails_on_a_node_is_named(tmp_path):
     ],
 )
 def test_one_mistake_gives_one_message(tmp_path, text, words):
-    _, line = mistakes(pack(tmp_path, text)).splitlines()
+    _, line = mistakes(pack(tmp_path, text)).split("\n\n")
     assert "mine.yaml:2: " in line
     assert words in line
 

@@ -2,10 +2,13 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from ..api import IO_TYPES, QUANTIZATION_MODES
-from . import commands
+from . import authoring, commands
+
+Add = Callable[..., object]  # adds an argument to a command
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:
@@ -54,51 +57,80 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _report(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".json", ".html"):
+        raise argparse.ArgumentTypeError(f"`{text}` should end in .json or .html")
+    return Path(text)
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="convkit", description="Converts ONNX models to TFLite, and validates them.")
     group = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    packs = {"nargs": "*", "metavar": "RULES", "help": "rule packs, layered in order (default: the packaged rules)"}
 
-    run = group.add_parser("run", help="convert, validate and write a model")
-    run.set_defaults(command=commands.run)
-    run.add_argument("rules", **packs)  # type: ignore[arg-type]
-    run.add_argument("model", metavar="MODEL.onnx")
-    run.add_argument("-o", "--output", metavar="OUT", help="the file to write (default: MODEL.tflite)")
-    run.add_argument("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
-    run.add_argument("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="pin an input's shape")
-    run.add_argument("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
-    run.add_argument("--io-layout", choices=["onnx", "nhwc"], default="onnx", help="nhwc makes images channels-last")
-    run.add_argument(
-        "--data",
-        metavar="PATH",
-        help="samples to validate and calibrate on: .npz, .npy, or a folder of those or images",
-    )
-    run.add_argument("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
-    run.add_argument("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
-    run.add_argument("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")
-    run.add_argument(
-        "--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="widen the fewest layers that keep this (12)"
-    )
-    run.add_argument("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
-    run.add_argument("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
-    run.add_argument("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
-    run.add_argument("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
-    run.add_argument("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
-    run.add_argument("--no-validate", action="store_true", help="write the file without comparing it with the source")
+    def command(name: str, function: Callable[[argparse.Namespace], int], purpose: str) -> Add:
+        own = group.add_parser(name, help=purpose, description=purpose)
+        own.set_defaults(command=function)
+        if function is not authoring.init:
+            own.add_argument(
+                "rules", nargs="*", metavar="RULES", help="rule packs, in order (default: the packaged one)"
+            )
+        return own.add_argument
 
-    execute = group.add_parser("exec", help="run a converted file on numpy")
-    execute.set_defaults(command=commands.execute)
-    execute.add_argument("rules", **packs)  # type: ignore[arg-type]
-    execute.add_argument("program", metavar="PROGRAM")
-    execute.add_argument("--data", metavar="IN.npz", help="one sample or several")
-    execute.add_argument("--list", action="store_true", help="print a command sequence, and run nothing")
-    execute.add_argument("--reset-every", type=_count, metavar="N", help="zero the state after every N samples")
-    execute.add_argument("-o", "--output", metavar="OUT.npz", help="where to save the results")
+    add = command("run", commands.run, "convert, validate and write a model")
+    _conversion_options(add)
+    add("-o", "--output", metavar="OUT", help="the file to write (default: MODEL.tflite)")
+    add("--report", type=_report, action="append", metavar="FILE", help="also write a .json or an .html report")
+    add("--no-validate", action="store_true", help="write the file without comparing it with the source")
 
-    check = group.add_parser("check", help="lint rule packs and run their examples")
-    check.set_defaults(command=commands.check)
-    check.add_argument("rules", **packs)  # type: ignore[arg-type]
-    check.add_argument("--op", action="append", metavar="NAME", help="only this converter or rewrite")
+    add = command("exec", commands.execute, "run a converted file on numpy")
+    add("program", metavar="PROGRAM")
+    add("--data", metavar="IN.npz", help="one sample or several")
+    add("--list", action="store_true", help="print a command sequence, and run nothing")
+    add("--reset-every", type=_count, metavar="N", help="zero the state after every N samples")
+    add("-o", "--output", metavar="OUT.npz", help="where to save the results")
+
+    add = command("verify", commands.verify, "compare any .tflite or a command sequence with its source")
+    _source_options(add)
+    add("program", metavar="PROGRAM")
+    add("--runtime", choices=["numpy", "litert"], default="numpy", help="what runs the program (default: numpy)")
+
+    add = command("init", authoring.init, "start a rule pack")
+    add("folder", metavar="DIR")
+
+    add = command("check", authoring.check, "lint rule packs and run their examples")
+    add("--op", action="append", metavar="NAME", help="only this converter or rewrite")
+    add("--fuzz", type=_count, metavar="N", help="also try up to N random nodes on each rule")
+    add("--seed", type=int, default=0, help="of the random nodes (default: 0)")
+
+    add = command("explain", authoring.explain, "show which rule took each node, and what became of its ops")
+    _conversion_options(add)
+    add("--node", action="append", metavar="NAME", help="only the nodes with this name or op, in full")
+
+    add = command("ops", authoring.ops, "list the ops that the rules convert and can emit")
+    add("--target", metavar="NAME", help="only this target")
+    add("--op", action="append", metavar="NAME", help="show one ONNX op, TFLite op or macro in full")
 
     chosen = group.choices.get(argv[0]) if argv else None
     return chosen.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
+
+
+def _source_options(add: Add) -> None:
+    add("model", metavar="MODEL.onnx")
+    add("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="pin an input's shape")
+    add("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
+    add("--data", metavar="PATH", help="samples: .npz, .npy, or a folder of those or of images")
+    add("--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="what a quantized model must keep (12)")
+
+
+def _conversion_options(add: Add) -> None:
+    _source_options(add)
+    add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
+    add("--io-layout", choices=["onnx", "nhwc"], default="onnx", help="nhwc makes images channels-last")
+    add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
+    add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
+    add("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")
+    add("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
+    add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
+    add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
+    add("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
+    add("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")

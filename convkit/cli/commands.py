@@ -1,26 +1,42 @@
 """Each command: takes the parsed arguments, calls the Python interface, and prints."""
 
 import argparse
-import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
-from ..api import convert, list_program, run_program
-from ..errors import ConvkitError, UsageError
-from ..formats.atomic import staged
+from ..api import Conversion, convert, list_program, run_program
+from ..errors import ConvkitError, UsageError, ValidationError
+from ..formats.atomic import all_staged, staged
 from ..formats.samples import write_arrays
-from ..language import load_rules
-from .terminal import printable, progress, summary
+from ..passes import Journal
+from .terminal import counted, printable, progress, summary
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.rules and arguments.rules[-1].lower().endswith(".onnx") and Path(arguments.rules[-1]).is_file():
         raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
+    journal = Journal() if arguments.report else None
+    with all_staged(arguments.report) if journal else nullcontext(list[Path]()) as files:
+        conversion = converted(arguments, arguments.output, journal, not arguments.no_validate)
+        if journal:
+            from ..report import report_of, write_report
+
+            report = report_of(conversion, journal)
+            for file in files:
+                write_report(report, file)
+    print(summary(conversion))
+    return 0
+
+
+def converted(
+    arguments: argparse.Namespace, output: Path | None, journal: Journal | None, validate: bool
+) -> Conversion:
     with progress() as show_stage:
-        conversion = convert(
+        return convert(
             arguments.model,
-            arguments.output,
+            output,
             rules=arguments.rules,
             target=arguments.target,
             shapes=dict(arguments.shape or ()),
@@ -36,11 +52,10 @@ def run(arguments: argparse.Namespace) -> int:
             outputs=arguments.outputs or (),
             state=dict(arguments.state or ()),
             fallback=not arguments.no_fallback,
-            validate=not arguments.no_validate,
+            validate=validate,
+            journal=journal,
             progress=show_stage,
         )
-    print(summary(conversion))
-    return 0
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -63,11 +78,25 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def check(arguments: argparse.Namespace) -> int:
-    from ..examples import check_rules
+def verify(arguments: argparse.Namespace) -> int:
+    from ..verify import verify
 
-    findings, examples = check_rules(load_rules(arguments.rules), arguments.op or ())
-    for finding in findings:
-        print(printable(finding), file=sys.stderr)
-    print(f"{examples} examples run, {len(findings)} problems")
-    return 1 if findings else 0
+    result = verify(
+        arguments.model,
+        arguments.program,
+        runtime=arguments.runtime,
+        rules=arguments.rules,
+        data=arguments.data,
+        shapes=dict(arguments.shape or ()),
+        dims=dict(arguments.dim or ()),
+        min_sqnr=arguments.min_sqnr,
+    )
+    for name, (difference, sqnr, _) in result.outputs.items():
+        error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}, SQNR {sqnr:.1f} dB"
+        print(printable(f"  output  {name}: {difference.problem or error}"))
+    for note in result.notes:
+        print(printable(f"  note    {note}"), flush=True)
+    if result.problems:
+        raise ValidationError("\n  ".join(result.problems))
+    print(printable(f"{arguments.program} agrees with {arguments.model} on {counted(result.samples, 'sample')}"))
+    return 0

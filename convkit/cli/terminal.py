@@ -46,13 +46,13 @@ def summary(conversion: Conversion) -> str:
     validation = conversion.validation
     size = f"{conversion.size / 1e6:.1f} MB" if conversion.size >= 1e5 else f"{conversion.size / 1e3:.1f} kB"
     ops = (
-        f"{conversion.source_ops} in, {conversion.ops.total()} out, {_counted(conversion.transposes, 'transpose')} left"
+        f"{conversion.source_ops} in, {conversion.ops.total()} out, {counted(conversion.transposes, 'transpose')} left"
     )
     others = "".join(f", {file.name}" for file in conversion.files[1:])
     lines = [f"wrote {conversion.path} ({size}){others}", f"  ops     {ops}"]
     if placed := conversion.placement:
-        on_device = f"{_counted(placed.device_ops, 'op')} in {_counted(placed.partitions, 'partition')}"
-        lines.append(f"  device  {on_device}, and {_counted(len(placed.cpu_ops), 'op')} on the CPU")
+        on_device = f"{counted(placed.device_ops, 'op')} in {counted(placed.partitions, 'partition')}"
+        lines.append(f"  device  {on_device}, and {counted(len(placed.cpu_ops), 'op')} on the CPU")
         lines += [f"  CPU     {line}" for line in placed.reasons()]
         if placed.arena:
             lines.append(f"  arena   {placed.arena} bytes, of which at most {placed.live_peak} are live at once")
@@ -66,7 +66,7 @@ def summary(conversion: Conversion) -> str:
     if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
         lines.append(f"  widened {more} more, which --report lists")
     lines += [f"  note    {note}" for note in conversion.notes]
-    lines.append(f"validated on {_counted(validation.samples, 'sample')}" if validation else "not validated")
+    lines.append(f"validated on {counted(validation.samples, 'sample')}" if validation else "not validated")
     return printable("\n".join(lines))
 
 
@@ -76,5 +76,5 @@ def _port(port: Port) -> str:
     return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{grid}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,102 +1,119 @@
-"""Checks each converter and rewrite on its examples."""
+"""Checks a pack's converters and rewrites: what they leave unread, and how they do on their examples."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
+import onnx
 
-from .. import passes
 from ..api import Conversion, convert
-from ..errors import ConvkitError, RuleError, UsageError, nearest
-from ..execute import execute
-from ..graph import Graph, Tensor, Undecided, sizes
-from ..language import Rules
-from ..language.bodies import Body, as_list, evaluate
+from ..errors import ConvkitError, UsageError, nearest
+from ..language import Rules, signatures
+from ..language.bodies import Body
 from ..language.converters import Converter
-from ..language.scope import Scope
-from ..language.values import Refusal
-from ..npu.compiler import Compiler
-from ..quantize.substitutes import with_integer_kernels
-from ..validate.compare import END_TO_END, compare
-from .building import ARRAY, Example, build_example, operand_of
+from ..language.problems import Problem
+from .building import Example, build_example
+from .rewrites import check_rewrite, plain_example
+
+Also: TypeAlias = Callable[[Example, Conversion], None]
 
 
-def check_rules(
-    rules: Rules, only: Collection[str] = (), also: Callable[[Example, Conversion], None] | None = None
-) -> tuple[list[str], int]:
+class Subject(NamedTuple):
+    name: str
+    body: Body
+    converter: Converter | None  # None for a rewrite
+
+    @property
+    def examples(self) -> list[dict[str, Any]]:
+        return list(self.body.entry.get("examples", []))
+
+
+def schema_of(converter: Converter) -> Any:
+    """None for a private op."""
+    signature = signatures.signature(converter.entry["op"], converter.until)
+    return signature and signature.schema
+
+
+def subjects(rules: Rules, only: Collection[str] = ()) -> list[Subject]:
+    """The last pack's converters and rewrites. One that `only` names may also come from an earlier pack."""
+    own = {id(entry) for x in rules.packs[-1] for key in ("converters", "rewrites") for entry in x.get(key, [])}
+    every = [Subject(op, c.body, c) for op, group in rules.converters.items() for c in group]
+    every += [Subject(body.entry["name"], body, None) for body in rules.rewrites]
+    chosen = [subject for subject in every if id(subject.body.entry) in own and (not only or subject.name in only)]
+    for name in only:
+        namesakes = [subject for subject in every if subject.name == name]
+        if not namesakes:
+            raise UsageError(f"the rules have no converter or rewrite `{name}`{nearest(name, [s.name for s in every])}")
+        chosen += [] if any(subject.name == name for subject in chosen) else namesakes
+    return chosen
+
+
+def check_rules(rules: Rules, only: Collection[str] = (), also: Also | None = None) -> tuple[list[str], int]:
     """What is wrong with the last pack's converters and rewrites, and how many examples were run."""
-    own = {
-        id(entry)
-        for document in rules.packs[-1]
-        for key in ("converters", "rewrites")
-        for entry in document.get(key, [])
-    }
-    converters = [c for group in rules.converters.values() for c in group if id(c.entry) in own]
-    subjects: list[tuple[str, Body, Converter | None]] = [(c.entry["op"], c.body, c) for c in converters]
-    subjects += [(body.entry["name"], body, None) for body in rules.rewrites if id(body.entry) in own]
-    for name in set(only) - {name for name, *_ in subjects}:
-        raise UsageError(f"the pack has no converter or rewrite `{name}`{nearest(name, [s[0] for s in subjects])}")
-    findings, count = [], 0
-    for name, body, converter in (subject for subject in subjects if not only or subject[0] in only):
-        for case in body.leaves():
-            case.was_taken = False
-        for number, entry in enumerate(body.entry.get("examples", []), 1):
-            count += 1
-            try:
-                if converter is None:
-                    _check_rewrite(rules, body, entry)
-                    continue
-                example = build_example(converter, entry)
-                conversion = convert(example.model, rules=rules, data=example.data)
-                if also:
-                    also(example, conversion)
-            except ConvkitError as error:
-                findings.append(f"{body.at}: example {number} of `{name}`: {error}")
-        findings += [
-            f"{case.at}: no example of `{name}` reaches this case" for case in body.leaves() if not case.was_taken
-        ]
-    return findings, count
+    chosen, problems = subjects(rules, only), list[Problem]()
+    for subject in chosen:
+        problems += [*(() if _may_grow(subject) else _unread(subject)), *_tried(rules, subject, also)]
+    return [str(problem) for problem in problems], sum(len(subject.examples) for subject in chosen)
 
 
-def _check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
-    """Builds the example's graph, and checks that the rewrite changes it and keeps its result."""
-    rules = rules.for_target(entry.get("target") or body.entry.get("targets", ["tflite"])[0])
-    entry, random = dict(entry), np.random.default_rng(0)
-    text = entry.pop("graph", as_list(body.entry["match"])[0])
-    operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
-    symbols: dict[str, Any] = {}
-    inputs = {
-        name: Tensor(
-            Tensor.of(x.array).dtype,
-            tuple(symbols.setdefault(s, sizes.symbol(s)) if isinstance(s, str) else s for s in x.shape),
-        )
-        for name, x in operands.items()
-        if x.shape is not None
-    }
-    workspace = passes.Workspace(rules)
-    names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
+def warnings_of(rules: Rules, only: Collection[str] = ()) -> list[str]:
+    return [str(problem) for subject in subjects(rules, only) if _may_grow(subject) for problem in _unread(subject)]
 
-    def build() -> Graph:
-        builder = passes.Builder(workspace, inputs=list(inputs.values()))
-        try:
-            results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
-            return builder.graph(list(inputs.values()), results)
-        except (Refusal, Undecided) as refusal:
-            raise RuleError(str(refusal)) from None
 
-    feeds, original, graph = [operands[name].array for name in inputs], build(), build()
-    passes.expand_meanings(original, workspace)
-    before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
-    workspace.integers = entry.get("integers")
-    if "accepts" in rules.target:
-        Compiler({}).simplify(graph, workspace)
-    else:
-        passes.optimise(graph, workspace, rules.target)
-    if workspace.integers:
-        with_integer_kernels(graph, workspace, lambda op: workspace.integers)
-    passes.expand_meanings(graph, workspace)
-    if body.at not in workspace.rules_used:
-        raise RuleError(f"the rewrite does not fire; the graph ends up as {[op.kind for op in graph.ops]}")
-    for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
-        if (difference := compare(got, want, END_TO_END)).share_outside:
-            raise RuleError(f"the rewrite changes the result: {difference}")
+def _may_grow(subject: Subject) -> bool:
+    """ONNX Runtime's own ops gain names from one release to the next, which no rule can keep up with."""
+    schema = subject.converter and schema_of(subject.converter)
+    return bool(schema) and not isinstance(schema, onnx.defs.OpSchema)
+
+
+def _unread(subject: Subject) -> Iterator[Problem]:
+    if subject.converter is None:
+        return
+    read = set().union(*(case.mentioned for case in subject.body.leaves()))
+    signature = subject.converter.newest
+    names = [*(formal.name for formal in signature.inputs), *sorted(signature.attributes)]
+    if unread := ", ".join(f"`{name}`" for name in names if name not in read):
+        fault = f"`{subject.name}` never reads {unread}, and so refuses a node that sets one"
+        yield Problem.at(subject.body.at, f"{fault}; use each, test it under `when`, or list it under `ignores`")
+
+
+def _tried(rules: Rules, subject: Subject, also: Also | None) -> Iterator[Problem]:
+    name, body, converter = subject
+    for case in body.leaves():
+        case.was_taken = False
+    examples = list(zip(body.entry.get("examples_at", []), subject.examples, strict=True))
+    if not examples:
+        entry = plain_example(rules, body) if converter is None else None
+        yield Problem.at(body.at, f"`{name}` has no example; add one under `examples`, so that it is tested")
+        if entry and (fault := _fault(rules, subject, entry)) and "not fire" not in fault:
+            yield Problem.at(body.at, f"`{name}` fails on {entry}\n{fault}")
+        return
+    faults = [(number, at, _fault(rules, subject, entry, also)) for number, (at, entry) in enumerate(examples, 1)]
+    yield from (Problem.at(at, f"example {n} of `{name}` fails\n{fault}") for n, at, fault in faults if fault)
+    if any(fault for *_, fault in faults):
+        return
+    for case in (case for case in body.leaves() if not case.was_taken):
+        yield Problem.at(case.at, f"no example of `{name}` reaches this case; add one, or mend the guards")
+    if converter and not any(_is_compared(converter, entry) for _, entry in examples):
+        wanted = f'{converter.newest.outputs[0].name}: "f32[2] = [0.5, 1]"'
+        fault = f"nothing else runs `{name}`, and no example states its result"
+        yield Problem.at(body.at, f"{fault}; give one fixed inputs, and an output like `{wanted}`")
+
+
+def _is_compared(converter: Converter, entry: dict[str, Any]) -> bool:
+    signature = converter.newest
+    return bool(schema_of(converter)) or "graph" in entry or any(output.name in entry for output in signature.outputs)
+
+
+def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | None = None) -> str | None:
+    try:
+        if subject.converter is None:
+            check_rewrite(rules, subject.body, entry)
+            return None
+        example = build_example(subject.converter, entry)
+        is_compared = _is_compared(subject.converter, entry)
+        conversion = convert(example.model, rules=rules, data=example.data, validate=is_compared)
+        if also and is_compared:
+            also(example, conversion)
+    except ConvkitError as error:
+        return "\n".join(line.strip() for line in str(error).splitlines())
+    return None

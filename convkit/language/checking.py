@@ -11,8 +11,9 @@ import onnx
 
 from ..errors import RuleError, nearest
 from . import signatures
-from .documents import Entries, Problem, read_document
+from .documents import Entries, read_document
 from .lint import Linter
+from .problems import Problem
 from .rules import Document, Rules
 
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
@@ -45,10 +46,10 @@ def checked_packs(
         if not (unknown and re.search(rb"\b%b ?[:(\n]" % re.escape(unknown[1].encode()), unreadable)):
             problems.append(problem)
     if problems:
-        problems = sorted(set(problems))
+        problems = sorted(set(problems), key=lambda problem: problem[:3])
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
         advice = ["to build on the packaged rules, add `extends: builtin`"] * (not unreadable and not rules.ops)
-        raise RuleError("\n  ".join([heading, *map(str, problems), *advice]))
+        raise RuleError("\n\n".join([heading, *map(str, problems), *advice]))
     for converter in (converter for group in rules.converters.values() for converter in group):
         # The cache is renewed when onnx changes, but not when ONNX Runtime does.
         if all(isinstance(version.schema, onnx.defs.OpSchema) for version in converter.versions):
@@ -68,7 +69,10 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) 
         if error.validator == "additionalProperties":
             allowed = error.schema["properties"]
             for key in [key for key in error.instance if key not in allowed]:
-                problems.append(Problem(file, key.line, f"unknown key `{key}`{nearest(key, allowed)}"))
+                is_torn = key.count(")") > key.count("(")
+                hint = "; inside {...}, quote an expression that has a comma" if is_torn else nearest(key, allowed)
+                hint = hint or f"; the keys here are {', '.join(allowed)}"
+                problems.append(Problem(file, key.line, f"unknown key `{key}`{hint}"))
         elif error.validator != "oneOf" or isinstance(error.instance, dict):
             problems.append(Problem(file, line, _explain(error)))
             broken.add(tuple(error.absolute_path)[:2])
@@ -101,6 +105,8 @@ def _located(document: Document, file: str) -> Document:
     def locate(body: Any) -> None:
         if isinstance(body, Entries):
             body["at"] = f"{file}:{body.line}"
+            if "examples" in body:
+                body["examples_at"] = [f"{file}:{example.line}" for example in body["examples"]]
             for inner in [*body.get("cases", []), *body.get("let", {}).values()]:
                 locate(inner)
 

@@ -1,10 +1,16 @@
 """Reads a YAML file into plain data that remembers its lines."""
 
+import ast
+import contextlib
+import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
+
+from . import syntax
+from .problems import Problem
 
 MOST_VALUES = 200_000
 DEEPEST_NESTING = 50
@@ -12,15 +18,6 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 _PLAIN_TAGS = re.compile(r"tag:yaml.org,2002:(str|seq|map|int|float|bool|null)")
-
-
-class Problem(NamedTuple):
-    file: str
-    line: int
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.message}"
 
 
 class Text(str):
@@ -101,19 +98,36 @@ def _rejoined(sequence: yaml.SequenceNode) -> list[yaml.Node]:
     return items
 
 
+def _misspelt(error: yaml.MarkedYAMLError, path: Path, file: str) -> Problem:
+    """Most often an expression has a character that means something to YAML. The mend is then spelled out."""
+    row, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
+    if "single document" in (error.context or ""):
+        return Problem(file, row + 1, "a rule file holds one document; remove this `---`")
+    mend = "check the indentation, and quote an expression that has `: ` or stands inside brackets"
+    source = b"".join(path.read_bytes().splitlines()[row : row + 1]).decode(errors="replace")
+    if parts := re.fullmatch(r"([\s-]*)(\w[^:]*): +(.+?)\s*", source):
+        indent, key, text = parts.groups()
+        with contextlib.suppress(syntax.BadSyntax):
+            tree = syntax.parse(text)
+            if key in ("when", "requires") and isinstance(tree, ast.List):
+                items = [f"\n{' ' * len(indent)}  - {_quoted(ast.unparse(item))}" for item in tree.elts]
+                mend = f"inside [...] YAML reads quotes and brackets itself, so write\n{indent}{key}:{''.join(items)}"
+            elif not isinstance(tree, ast.Dict | ast.Set | ast.Name) and _quoted(text) != text:
+                mend = f"put the expression in quotes\n{indent}{key}: {_quoted(text)}"
+    return Problem(file, row + 1, f"this is not valid YAML: {error.problem}; {mend}", column)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text) if re.search(r"""^[][*'"]|: | #""", text) else text
+
+
 def read_document(path: Path, file: str, problems: list[Problem]) -> Any:
     """The file's data, with YAML 1.2's scalars: `1e-5` is a number, and `no` is text. None if it is unreadable."""
     try:
         root = yaml.compose(path.read_bytes(), Loader=_Loader if yaml.__with_libyaml__ else yaml.BaseLoader)
         return Entries() if root is None else _Reader(file, problems).read(root, 0)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "quote an expression that has `: `, starts with `[`, `*` or a quote, or stands in brackets"
-        is_second_document = "single document" in (error.context or "")
-        cause = (
-            "a rule file holds one document; remove this `---`" if is_second_document else f"{error.problem} ({hint})"
-        )
-        problems.append(Problem(file, line, f"this is not valid YAML: {cause}"))
+        problems.append(_misspelt(error, path, file))
     except yaml.YAMLError as error:
         problems.append(Problem(file, 1, f"this is not UTF-8 text: {' '.join(str(error).split())}"))
     except RecursionError:

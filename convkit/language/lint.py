@@ -11,8 +11,8 @@ from ..graph import NUMPY_TYPES
 from . import signatures, syntax
 from .bodies import as_list, bound_by, is_heading
 from .converters import OUTPUT_COUNT, Converter
-from .documents import Problem
 from .functions import FUNCTIONS
+from .problems import Problem
 from .rules import Document, Rules
 from .scope import CONSTANTS
 from .table import OpSpec

@@ -15,7 +15,7 @@ from .rules import Document, Rules
 _PACKAGE = Path(__file__).resolve().parent.parent
 DATA = _PACKAGE if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent  # installed, or in a checkout
 BUILTIN = DATA / "rules"
-_SCHEMA = DATA / "schemas" / "rules.schema.json"
+SCHEMA = DATA / "schemas" / "rules.schema.json"
 _MOST_CACHED = 64  # sets of rules
 
 
@@ -24,10 +24,15 @@ def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
     return Rules(_load([Path(pack) for pack in packs] or [BUILTIN]))
 
 
+def is_packaged(place: str) -> bool:
+    """Whether a rule's `file:line` is in the packaged rules."""
+    return place.startswith(f"{BUILTIN.name}/") and (DATA / place.rpartition(":")[0]).exists()
+
+
 def _load(packs: list[Path]) -> list[list[Document]]:
     files = [_files(pack) for pack in packs]
     builtin = _files(BUILTIN)
-    engine = [*sorted((_PACKAGE / "language").glob("*.py")), _SCHEMA]
+    engine = [*sorted((_PACKAGE / "language").glob("*.py")), SCHEMA]
     digest = hashlib.sha256(onnx.__version__.encode())
     try:
         for file in [*engine, *builtin, *(file for pack in files for file in pack)]:
@@ -45,7 +50,7 @@ def _load(packs: list[Path]) -> list[list[Document]]:
 
     from .checking import checked_packs  # jsonschema and yaml are slow to import
 
-    documents = checked_packs(files, _SCHEMA, lambda: _load([BUILTIN]))
+    documents = checked_packs(files, SCHEMA, lambda: _load([BUILTIN]))
     text = json.dumps(documents).encode()
     with contextlib.suppress(OSError):  # the seal makes a torn write harmless
         cache.parent.mkdir(parents=True, exist_ok=True)

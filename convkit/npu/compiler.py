@@ -61,6 +61,8 @@ class Compiler:
                 stored, images = channels_first(stored, device)
         reasons = {op: reason for op in stored.ops if (reason := device.refusal(images.get(op, op)))}
         placement = Placement.of(stored, reasons)
+        if workspace.journal:
+            workspace.journal.graph, workspace.journal.on_cpu = stored, reasons
         if reasons and not self.allows_fallback:
             heading = f"{device.name} leaves these to the CPU, which --no-fallback forbids:"
             raise UnsupportedError("\n  ".join([heading, *placement.reasons()]))

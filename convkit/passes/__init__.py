@@ -20,6 +20,7 @@ from .workspace import Workspace
 
 __all__ = [
     "CHANNELS_LAST",
+    "LATE_STAGES",
     "Builder",
     "Event",
     "Journal",

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..graph import Graph
+from ..graph import Graph, Op
+from ..language import Rules
 
-Kind: TypeAlias = Literal["passed over", "converted", "emitted", "rewritten", "not rewritten"]
+Kind: TypeAlias = Literal["passed over", "converted", "emitted", "layout", "rewritten", "not rewritten"]
 
 
 class Event(NamedTuple):
@@ -18,4 +19,7 @@ class Event(NamedTuple):
 @dataclass
 class Journal:
     events: list[Event] = field(default_factory=list)
-    graph: Graph = field(default_factory=Graph)  # as it was written
+    graph: Graph = field(default_factory=Graph)  # as it ended up
+    on_cpu: dict[Op, str] = field(default_factory=dict)  # why a device does not take each
+    rules: Rules = field(default_factory=lambda: Rules([]))
+    source_ops: list[str] = field(default_factory=list)

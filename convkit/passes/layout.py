@@ -26,7 +26,9 @@ def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
     has_moved = plan.optimise() | search_small_regions(plan)
     if not has_moved and not any(x and x.producer in transposes for op in transposes for x in op.inputs):
         return False
+    nodes = [op.origin.node for op in graph.ops if op in transposes]
     _Rebuilder(plan, builder).rebuild(graph)
+    workspace.log(nodes, "layout", "its transposes are taken out, and come back only where two orders meet")
     return True
 
 
@@ -120,6 +122,7 @@ class _Rebuilder:
                 inputs.append(self._in_order(tensor, identity(len(tensor.shape))))
         options, outputs = dict(op.options), op.outputs
         if is_moved:
+            self.builder.workspace.log([op.origin.node], "layout", f"{op.kind} runs in the axis order {list(after)}")
             options |= {
                 name: _moved_axes(options[name], after) for name in as_list(rule.get("axis")) if name in options
             }

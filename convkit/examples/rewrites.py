@@ -1,0 +1,91 @@
+"""Runs a rewrite on an example: it must fire, come to rest, and keep the result."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import passes
+from ..errors import RuleError, ValidationError
+from ..execute import execute
+from ..graph import Graph, Tensor, Undecided, sizes
+from ..language import Rules, syntax
+from ..language.bodies import Body, as_list, evaluate
+from ..language.scope import Scope
+from ..language.values import Refusal
+from ..npu.compiler import Compiler
+from ..quantize.substitutes import with_integer_kernels
+from ..validate.compare import END_TO_END, compare
+from .building import ARRAY, operand_of
+
+_TURNS_TO_SETTLE = 3
+
+
+def plain_example(rules: Rules, body: Body) -> dict[str, Any]:
+    """A guess for a rewrite that has no example: every name in its pattern is a small tensor."""
+    names = syntax.names_in(syntax.parse(as_list(body.entry["match"])[0].strip()))
+    return {name: "f32[2, 7]" for name in names if name not in rules.ops}
+
+
+def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
+    """Raises a ValidationError if the rewrite is wrong, and a RuleError if the example does not show it."""
+    rules = rules.for_target(entry.get("target") or body.entry.get("targets", ["tflite"])[0])
+    entry, random = dict(entry), np.random.default_rng(0)
+    text = entry.pop("graph", as_list(body.entry["match"])[0])
+    operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
+    symbols: dict[str, Any] = {}
+    inputs = {
+        name: Tensor(
+            Tensor.of(x.array).dtype,
+            tuple(symbols.setdefault(s, sizes.symbol(s)) if isinstance(s, str) else s for s in x.shape),
+        )
+        for name, x in operands.items()
+        if x.shape is not None
+    }
+    journal = passes.Journal()
+    workspace = passes.Workspace(rules, journal)
+    names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
+
+    def build() -> Graph:
+        builder = passes.Builder(workspace, inputs=list(inputs.values()))
+        try:
+            results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
+            return builder.graph(list(inputs.values()), results)
+        except (Refusal, Undecided) as refusal:
+            raise RuleError(f"the rewrite does not fire, since the example cannot be built: {refusal}") from None
+
+    feeds, original, graph, again = [operands[name].array for name in inputs], build(), build(), build()
+    passes.expand_meanings(original, workspace)
+    before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+    workspace.integers = entry.get("integers")
+    if "accepts" in rules.target:
+        Compiler({}).simplify(graph, workspace)
+    else:
+        passes.optimise(graph, workspace, rules.target)
+    if workspace.integers:
+        with_integer_kernels(graph, workspace, lambda op: workspace.integers)
+    passes.expand_meanings(graph, workspace)
+    if body.at not in workspace.rules_used:
+        raise RuleError(_why_idle(body, journal, graph))
+    for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
+        if (difference := compare(got, want, END_TO_END)).share_outside:
+            others = [at for at in workspace.rules_used if at != body.at]
+            also = f"\nthese rules also had a hand in it: {', '.join(others)}" * bool(others)
+            raise ValidationError(f"the rewrite changes the result: {difference}{also}")
+    _check_rest(body, again, workspace)
+
+
+def _why_idle(body: Body, journal: passes.Journal, graph: Graph) -> str:
+    reasons = [event.text for event in journal.events if event.at == body.at]
+    earlier = [f"{event.text} ({event.at})" for event in journal.events if event.kind == "rewritten"]
+    ending = f"the rewrite does not fire, and the graph ends up as {' '.join(op.kind for op in graph.ops) or 'no op'}"
+    return "\n".join([ending, *dict.fromkeys(reasons or earlier)])
+
+
+def _check_rest(body: Body, graph: Graph, workspace: passes.Workspace) -> None:
+    """Rewrites that undo each other may stop for the while, and start again on every later sweep."""
+    for stage in set(as_list(body.entry.get("stage", "simplify"))) & {"simplify", *passes.LATE_STAGES}:
+        for _ in range(_TURNS_TO_SETTLE):
+            workspace.rules_used = {}
+            passes.rewrite(graph, workspace, stage)
+        if body.at in workspace.rules_used:
+            raise ValidationError(f"the rewrite loops: it never comes to rest, with {', '.join(workspace.rules_used)}")

@@ -1,0 +1,6 @@
+"""Accounts of the rules and of a conversion: the support table, the explanation, and the report."""
+
+from .facts import Report, report_of
+from .files import write_report
+
+__all__ = ["Report", "report_of", "write_report"]

@@ -1,0 +1,124 @@
+"""The support table, in Markdown, from the rules alone."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx
+
+from ..errors import UsageError, nearest
+from ..language import OpSpec, Rules, signatures, syntax
+from ..language.bodies import as_list
+from ..language.converters import Converter
+
+WITHOUT_CONVERTER = "## Without a converter"
+
+
+def support_table(rules: Rules, target: str | None = None) -> str:
+    """For one target, or for all."""
+    if target is not None and target not in rules.targets:
+        raise UsageError(f"the rules declare no target `{target}`{nearest(target, rules.targets)}")
+    converters = [[op, _opsets(group), _guards(group), _files(group)] for op, group in sorted(rules.converters.items())]
+    parts = [
+        "# Supported ops",
+        "This is the output of `convkit ops`. `convkit ops --op NAME` shows one op or macro in full.",
+        "## ONNX ops",
+        "A node is converted if the guards hold and one of the rule's cases takes it. Otherwise it is refused.",
+        _table(["Op", "Opsets", "Guards", "Rules"], converters),
+    ]
+    for name in [target] if target else [name for name, entry in rules.targets.items() if not entry.get("abstract")]:
+        parts += [f"## The target `{name}`", *_target(rules, name)]
+    return "\n\n".join([*parts, WITHOUT_CONVERTER, *_others(rules)])
+
+
+def _target(rules: Rules, name: str) -> list[str]:
+    target = rules.targets[name]
+    if "accepts" not in target:
+        rows = [
+            [f"`{_call(spec)}`", _types(spec), spec.entry.get("max_rank", "")] for _, spec in sorted(rules.ops.items())
+        ]
+        note = "A rule can emit any of these. Other types are widened, and axes are merged until the rank fits."
+        return [note, _table(["Op", "Types", "Most axes"], rows)]
+    rows = []
+    for op, terms in sorted(target["accepts"].items()):
+        if terms is not False:
+            names, limits = terms.get("as", op), target | terms
+            vendor = names if isinstance(names, str) else ", ".join(names)
+            rows.append([op, vendor, " ".join(limits.get("types", ["any"])), limits.get("max_rank", ""), _needs(terms)])
+    note = "The device runs these. Any other op is rewritten into them where a rule allows, or else runs on the CPU."
+    note += f" Every op needs: {_needs(target)}." if _needs(target) else ""
+    return [note, _table(["Op", "As", "Types", "Most axes", "Needs"], rows)]
+
+
+def _needs(terms: dict[str, Any]) -> str:
+    guards = terms.get("needs", {}) | terms.get("needs_quantized", {})
+    return "; ".join(f"(waived: {words})" if guard is True else words for words, guard in guards.items())
+
+
+def _others(rules: Rules) -> list[str]:
+    groups: dict[bool, list[str]] = {True: [], False: []}
+    for schema in onnx.defs.get_all_schemas():
+        if (op := signatures.op_name(schema.domain, schema.name)) not in rules.converters:
+            groups[schema.has_function or schema.has_context_dependent_function].append(op)  # type: ignore[attr-defined]
+    return [
+        f"Lowered through their function bodies in onnx {onnx.__version__}: {', '.join(sorted(groups[True]))}.",
+        f"Refused: {', '.join(sorted(groups[False]))}.",
+    ]
+
+
+def entry_of(rules: Rules, name: str) -> str:
+    """What a rule's author needs to know of one ONNX op, op of the table, or macro."""
+    name, lines = name.removeprefix("onnx."), []
+    if spec := rules.ops.get(name):
+        lines += [_call(spec), f"  types: {_types(spec)}", f"  traits: {', '.join(sorted(spec.traits)) or 'none'}"]
+        lines += [
+            f"  {key}: {_one_line(spec.entry[key])}" for key in ("requires", "shape", "means") if key in spec.entry
+        ]
+    elif name in rules.macros:
+        heading, definition = rules.macros[name]
+        lines += [heading, f"  {definition['at'] if isinstance(definition, dict) else _one_line(definition)}"]
+    elif signature := rules.converters[name][0].newest if name in rules.converters else signatures.signature(name):
+        lines += [name, *(f"  {line}" for line in signatures.describe(signature))]
+        for converter in rules.converters.get(name, ()):
+            lines.append(f"  rule: {converter.body.at}, opsets {_opsets([converter])}")
+            for case in converter.body.leaves():
+                guards = ", ".join(f"`{_one_line(guard)}`" for guard in case.guards)
+                lines += [f"    {case.at}: {f'when {guards}' if guards else 'otherwise'}"] * bool(guards or case.parent)
+        lines += ["  no converter"] * (name not in rules.converters)
+    else:
+        known = [*rules.ops, *rules.macros, *rules.converters, *signatures.known_ops()]
+        raise UsageError(f"there is no op or macro `{name}`{nearest(name, known)}")
+    return "\n".join(lines)
+
+
+def _call(spec: OpSpec) -> str:
+    operands = [f"*{x}" if x == spec.variadic else x + "=None" * (x in spec.entry["defaults"]) for x in spec.operands]
+    options = [f"{name}={'...' if default is None else repr(default)}" for name, default in spec.options.items()]
+    return f"{spec.name}({', '.join([*operands, *options])})"
+
+
+def _types(spec: OpSpec) -> str:
+    return "written as its meaning" if spec.is_virtual else " ".join(spec.entry.get("types", ["any"])) or "quantized"
+
+
+def _opsets(group: list[Converter]) -> str:
+    first, last = min(c.since for c in group), max(c.until for c in group)
+    return f"{first} to {last}" if last != signatures.NEWEST else f"from {first}" if first > 1 else "all"
+
+
+def _guards(group: list[Converter]) -> str:
+    return ", ".join(f"`{_one_line(guard)}`" for guard in as_list(group[0].entry.get("when")))
+
+
+def _files(group: list[Converter]) -> str:
+    return ", ".join(dict.fromkeys(c.body.at.rpartition(":")[0] for c in group))
+
+
+def _one_line(expression: object) -> str:
+    return " ".join(syntax.source_of(expression).split())
+
+
+def _table(headings: list[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [
+        " | ".join(str(cell).replace("|", "\\|") for cell in row) for row in [headings, ["---"] * len(headings), *rows]
+    ]
+    return "\n".join(f"| {line} |" for line in lines)

@@ -1,0 +1,56 @@
+"""Says why each transpose is still in a graph."""
+
+from collections import deque
+
+from ..graph import Graph, Op
+from ..language import Rules
+from ..passes import Builder, Workspace
+from ..passes.layout_plan import Link, Plan, Value, moving_axes
+from ..passes.orders import Order
+
+
+def why_transposes_stay(graph: Graph, rules: Rules) -> dict[Op, str]:
+    transposes = [op for op in graph.ops if "permutes" in rules.ops[op.kind].layout]
+    if not transposes:
+        return {}
+    plan, reasons = Plan(graph, Builder(Workspace(rules))), {}
+    for op in transposes:
+        if op.inputs[0] not in plan.views:
+            reasons[op] = "it reorders a constant that is stored small"
+            continue
+        (value, before), (_, after) = plan.views[op.inputs[0]], plan.views[op.outputs[0]]
+        earlier, later = _obstacle(value, after), _obstacle(value, before)
+        ends = [_described(link, graph, rules) if link else "ops where it would cost more" for link in (earlier, later)]
+        reasons[op] = f"it lies between {ends[0]} and {ends[1]}"
+    return reasons
+
+
+def _obstacle(start: Value, wanted: Order) -> Link | None:
+    """The nearest op that could not follow if `start` were stored in this order."""
+    seen, queue = {start}, deque([(start, wanted)])
+    while queue:
+        value, order = queue.popleft()
+        for link in value.links:
+            if moving_axes(value.tensor, link.order(link.node.state)) == moving_axes(value.tensor, order):
+                continue
+            if (state := link.state_for(order)) is None:
+                return link
+            onward = [x for x in link.node.links if x.side is not None and x.value not in seen]
+            seen.update(x.value for x in onward)
+            queue.extend((x.value, x.order(state)) for x in onward)
+    return None
+
+
+def _described(link: Link, graph: Graph, rules: Rules) -> str:
+    op, rule = link.node.op, link.node.rule
+    if op is None:
+        is_input = link is link.value.links[0]
+        mend = "; see --io-layout nhwc" * (len(link.view) == 4 and bool(graph.input_names))
+        return f"an {'input' if is_input else 'output'} (whose axis order is set{mend})"
+    if rules.ops[op.kind].entry.get("layout") == "fixed":
+        why = "has a fixed layout"
+    elif "regroups" in rule:
+        why = "merges or splits the axes that would move"
+    else:
+        why = "keeps its last axes in place" if "keeps_last" in rule else "takes this operand only as written"
+    return f"{op.kind} of {op.origin.node} (which {why})"

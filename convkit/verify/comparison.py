@@ -1,0 +1,214 @@
+"""Runs a program beside its source, and finds where they first part."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from .. import passes
+from ..api import Data, Packs, PathLike, loaded, roomy, samples_of
+from ..errors import ConvkitError, ValidationError
+from ..formats.onnx_graphs import Port, label, needed_nodes
+from ..formats.onnx_reader import Model
+from ..formats.samples import Sample
+from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
+from ..language import Rules
+from ..passes.orders import Order, identity, inverse, permuted
+from ..pipeline import answered
+from ..quantize.fidelity import Noise
+from ..quantize.grids import Grid
+from ..source import open_source
+from ..validate import InputMaker, NoAnswer, Oracle
+from ..validate.compare import END_TO_END, Difference, compare
+from ..validate.stepwise import Trace, divergences
+from .matching import orders, paired, stem
+from .programs import Program, name_of, open_program
+
+_SAME_TENSOR = 30.0  # dB: above this, two float tensors of one name are taken to mean the same
+
+
+class Agreement(NamedTuple):
+    difference: Difference
+    sqnr: float
+    order: Order
+
+
+@dataclass
+class Verification:
+    samples: int = 0
+    outputs: dict[str, Agreement] = field(default_factory=dict)  # the worst of all samples, by the source's name
+    problems: list[str] = field(default_factory=list)  # none if the program agrees with its source
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+def verify(
+    model: PathLike | onnx.ModelProto,
+    program: PathLike,
+    *,
+    runtime: str = "numpy",
+    rules: Packs = (),
+    data: Data | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    min_sqnr: float | None = 12.0,
+) -> Verification:
+    """A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output."""
+    rules = loaded(rules)
+    with roomy():
+        opened = open_program(Path(program), runtime, rules)
+        source, ports = open_source(model, rules, shapes or {}, dims or {}, (), ())
+        by_name, stored = {port.name: port for port in ports}, opened.graph.inputs
+        names = paired(opened.graph.input_names, list(by_name), "inputs")
+        choices = [orders(by_name[name].shape or x.shape, x.shape) for name, x in zip(names, stored, strict=True)]
+        for name, tensor in (pair for *pair, found in zip(names, stored, choices, strict=True) if not found):
+            raise ValidationError(f"the input `{name}` is {tensor}, which does not fit the source's in any axis order")
+        failures: list[Verification | ConvkitError] = []
+        for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
+            try:
+                comparison = _Comparison(source, opened, rules, list(zip(names, layout, strict=True)), min_sqnr)
+                if not (result := comparison.run(ports, data)).problems:
+                    return result
+                failures.append(result)
+            except ConvkitError as error:
+                failures.append(error)
+    results = [failure for failure in failures if isinstance(failure, Verification)]
+    if not results:
+        raise next(failure for failure in failures if isinstance(failure, ConvkitError))
+    return max(results, key=lambda result: min(x.sqnr for x in result.outputs.values()))
+
+
+class _Comparison:
+    def __init__(
+        self, source: Model, program: Program, rules: Rules, inputs: list[tuple[str, Order]], min_sqnr: float | None
+    ) -> None:
+        self.source, self.program, self.rules, self.inputs = source, program, rules, inputs
+        self.min_sqnr = -np.inf if min_sqnr is None else min_sqnr
+        self.oracle, self.result = Oracle(source), Verification()
+        names = paired(program.graph.output_names, self.oracle.names, "outputs")
+        self.outputs = dict(zip(names, program.graph.outputs, strict=True))
+        self.is_moved = any(order != identity(len(order)) for _, order in inputs)
+
+    def run(self, ports: list[Port], data: Data | None) -> Verification:
+        result = self.result
+        for name, order in self.inputs:
+            self._note_order("input", name, order)
+        for sample in self._samples(ports, data):
+            self._check(sample)
+            result.samples += 1
+            if result.problems:
+                break
+        if self.program.is_lossy:
+            result.notes[f"it is quantized, so each output must reach {self.min_sqnr:g} dB (--min-sqnr)"] = None
+        if self.program.is_lossy and data is None:
+            result.notes["the inputs were made up, and it was calibrated on others: pass real ones with --data"] = None
+        return result
+
+    def _note_order(self, role: str, name: str, order: Order) -> None:
+        if order != identity(len(order)):
+            self.result.notes[f"the {role} `{name}` has the source's axes in the order {list(order)}"] = None
+
+    def _samples(self, ports: list[Port], data: Data | None) -> list[Sample]:
+        """Sizes that the source leaves open, and the program does not, are taken from the program."""
+        pinned, shapes = dict[Dim, Dim](), {port.name: port.shape for port in ports}
+        for (name, order), tensor in zip(self.inputs, self.program.graph.inputs, strict=True):
+            theirs = permuted(tensor.shape, inverse(order))
+            shapes[name] = shape = shapes[name] or theirs
+            pinned |= {a: b for a, b in zip(shape, theirs, strict=True) if type(b) is int}
+        ports = [port._replace(shape=tuple(pinned.get(x, x) for x in shapes[port.name] or ())) for port in ports]
+        workspace = passes.Workspace(self.rules)
+        graph = Graph([Tensor(p.dtype or "f32", p.shape or ()) for p in ports], [], [], [port.name for port in ports])
+        with contextlib.suppress(ConvkitError):  # lowering only makes the inputs more plausible
+            graph = passes.lower(self.source, ports, workspace).graph
+        if not graph.outputs:
+            graph.outputs, graph.output_names = list(self.outputs.values()), list(self.outputs)
+        return answered(None if data is None else samples_of(data, graph), InputMaker(graph, workspace), self.oracle)
+
+    def _check(self, sample: Sample) -> None:
+        tensors = self.program.graph.inputs
+        fed = [
+            _stored(sample.feeds[name].transpose(order), x)
+            for (name, order), x in zip(self.inputs, tensors, strict=True)
+        ]
+        results, problems = self.program.run(fed, ()), []
+        for name, tensor in self.outputs.items():
+            found = _agreement(tensor, results[tensor], sample.expected[name], self.is_moved)
+            self.result.outputs[name] = min(found, self.result.outputs.get(name, found), key=lambda x: x.sqnr)
+            self._note_order("output", name, found.order)
+            if not self._is_close(found):
+                problems.append(f"the output `{name}` is wrong: {found.difference} (SQNR {found.sqnr:.1f} dB)")
+        if problems:
+            try:
+                where = self._parting(sample, fed)
+            except NoAnswer:
+                where = ["the source does not run, so nothing tells where they part"]
+            if where:
+                self.result.problems = [*problems, *where]
+            else:
+                self.result.notes["the source amplifies rounding errors, so it was compared node by node"] = None
+
+    def _is_close(self, found: Agreement) -> bool:
+        if self.program.is_lossy:
+            return not found.difference.problem and found.sqnr >= self.min_sqnr
+        return not found.difference.share_outside
+
+    def _parting(self, sample: Sample, fed: list[Array]) -> list[str]:
+        """Where the two first differ. Nowhere, if every step is right on the source's own inputs to it."""
+        nodes = {name: node for node in self.source.proto.graph.node for name in node.output if name}
+        stems = {stem(name): name for name in nodes}
+        twins = {x: name_of(x) if name_of(x) in nodes else stems.get(stem(name_of(x)), "") for x in self.program.inner}
+        twins = {x: name for x, name in twins.items() if name} | {x: name for name, x in self.outputs.items()}
+        trace, results = Trace(self.oracle, sample.feeds, list(twins.values())), self.program.run(fed, twins)
+        ends = set(self.outputs.values())
+        found = {
+            x: _agreement(x, results[x], want, self.is_moved or x not in ends)
+            for x, name in twins.items()
+            if (want := trace.get(Source(name))) is not None
+        }
+        least = self.min_sqnr if self.program.is_lossy else _SAME_TENSOR
+        same = [x for x, agreement in found.items() if agreement.sqnr >= least and not agreement.difference.problem]
+        sources = {x: [Source(twins[x], found[x].order)] for x in (*same, *ends) if x in found}
+        # A tensor that differs though a later one agrees only shares a name with the source's.
+        telling = [twins[x] for x in same if x.dtype != "bool" and results[x].size > 8 and np.ptp(results[x]) > 0]
+        _, vindicated = needed_nodes(self.source.proto.graph.node, (), telling)
+        wrong = [(twins[x], a.difference) for x, a in found.items() if x not in sources and twins[x] not in vindicated]
+        if self.program.is_lossy:
+            wrong += [(twins[x], found[x].difference) for x in sources if not self._is_close(found[x])]
+        elif self.program.graph.ops:
+            steps, error = divergences(self.program.graph, fed, self.rules.ops, sources, trace)
+            if not steps and not error and not sample.is_given:
+                return []
+            wrong += [(step.name, step.difference) for step in steps]
+        else:
+            wrong += [(to.name, gap) for x, (to,) in sources.items() if (gap := trace.judge(results[x], to))]
+        compared = f"{len(found)} of the source's {len(nodes)} tensors have a namesake in the program"
+        position = {name: i for i, name in enumerate(twins.values())}
+        for name, difference in sorted(wrong, key=lambda pair: position[pair[0]])[:1]:
+            given_by = f", which {label(nodes[name])} gives" if name in nodes else ""
+            return [f"they first part at `{name}`{given_by}: {difference}", compared]
+        return [f"no step differs by more than the source's own noise; {compared}"]
+
+
+def _stored(array: Array, tensor: Tensor) -> Array:
+    if tensor.quantization and array.dtype.kind == "f":
+        return Grid.of(tensor).codes(array).copy()
+    return array.astype(NUMPY_TYPES[tensor.dtype], order="C")
+
+
+def _agreement(tensor: Tensor, got: Array, want: Array, may_be_moved: bool) -> Agreement:
+    """In the axis order that fits best."""
+    if (grid := tensor.quantization) and want.dtype.kind == "f" and grid.scale.size == 1:
+        got = np.asarray((got.astype(np.float32) - int(grid.zero_point.item())) * grid.scale.item())
+
+    def in_order(order: Order) -> Agreement:
+        noise, moved = Noise(), want.transpose(order)
+        noise.add(tensor, got.astype(np.float64), moved.astype(np.float64))
+        return Agreement(compare(got, moved, END_TO_END), noise.worst(), order)
+
+    candidates = orders(want.shape, got.shape, may_be_moved) or [identity(want.ndim)]
+    return max(map(in_order, candidates), key=lambda agreement: agreement.sqnr)

@@ -1,0 +1,133 @@
+"""What can be verified: a .tflite on numpy or in LiteRT, or a command sequence."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
+from ..execute import execute
+from ..graph import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
+from ..language import Rules
+from ..pipeline import runnable
+
+Results: TypeAlias = dict[Tensor, Array]
+_TRY_LITERT = "to run it in LiteRT itself, pass --runtime litert"
+
+
+class Program(NamedTuple):
+    graph: Graph  # it has ops only if they run on numpy
+    inner: list[Tensor]  # the results of its ops, in running order
+    run: Callable[[list[Array], Collection[Tensor]], Results]  # gives the outputs, and the inner tensors asked for
+    is_lossy: bool  # quantized, or stored in float16
+
+
+def open_program(path: Path, runtime: str, rules: Rules) -> Program:
+    if runtime not in ("numpy", "litert"):
+        raise UsageError(f"the runtime is `numpy` or `litert`, not `{runtime}`")
+    if not path.is_file():
+        raise ModelError(f"{path} does not exist, or is not a file")
+    if path.suffix != ".json":
+        return _in_litert(path) if runtime == "litert" else _on_numpy(path, rules)
+    if runtime == "litert":
+        raise UsageError("a command sequence runs only on numpy")
+    return _sequence(path)
+
+
+def _is_lossy(tensors: Collection[Tensor | None]) -> bool:
+    return any(x and (x.quantization or x.dtype == "f16") for x in tensors)
+
+
+def _on_numpy(path: Path, rules: Rules) -> Program:
+    try:
+        graph = runnable(path, rules)
+    except ConvkitError as error:
+        raise ModelError(f"{error}\n  {_TRY_LITERT}") from None
+
+    def run(inputs: list[Array], wanted: Collection[Tensor]) -> Results:
+        results: Results = {}
+
+        def keep(op: Op, arrays: list[Array]) -> list[Array]:
+            results.update((x, array) for x, array in zip(op.outputs, arrays, strict=True) if x in wanted)
+            return arrays
+
+        try:
+            outputs = execute(graph, inputs, rules.ops, keep)
+        except ExecutionError as error:
+            raise ExecutionError(f"{path} does not run on numpy: {error}\n  {_TRY_LITERT}") from None
+        return results | dict(zip(graph.outputs, outputs, strict=True))
+
+    inner = [x for op in graph.ops for x in op.outputs]
+    return Program(graph, inner, run, _is_lossy([x for op in graph.all_ops() for x in op.inputs]))
+
+
+def _sequence(path: Path) -> Program:
+    from ..formats.npu_reader import read_sequence
+    from ..npu.arena import Machine
+
+    sequence = read_sequence(path)
+    inputs, outputs = sequence.inputs, sequence.outputs
+
+    def run(arrays: list[Array], wanted: Collection[Tensor]) -> Results:
+        results = Machine(sequence).run(dict(zip(inputs, arrays, strict=True)))
+        return {x: results[name] for name, x in outputs.items()}
+
+    graph = Graph(list(inputs.values()), list(outputs.values()), [], list(inputs), list(outputs))
+    return Program(graph, [], run, _is_lossy(sequence.roles))
+
+
+def _in_litert(path: Path) -> Program:
+    """Asks LiteRT for everything, so that it works for files that convkit cannot read."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        raise ConvkitError("--runtime litert needs LiteRT: pip install ai-edge-litert") from None
+    try:
+        interpreter = Interpreter(model_path=str(path))
+        tensors = {details["index"]: _tensor(details) for details in interpreter.get_tensor_details()}
+        ends = [
+            [x["index"] for x in side] for side in (interpreter.get_input_details(), interpreter.get_output_details())
+        ]
+        signatures = interpreter._get_full_signature_list()  # the public way to these indices allocates the tensors
+        written = [int(index) for op in interpreter._get_ops_details() for index in op["outputs"]]
+    except (ValueError, RuntimeError) as error:
+        raise ModelError(f"LiteRT cannot load {path}: {error}") from None
+    signature: Any = signatures.get("serving_default") or next(iter(signatures.values()), {})
+    names = []
+    for side, indices in zip(("inputs", "outputs"), ends, strict=True):
+        named = {index: name for name, index in signature.get(side, {}).items()}
+        names.append([named.get(index) or name_of(tensors[index]) for index in indices])
+    graph = Graph([tensors[i] for i in ends[0]], [tensors[i] for i in ends[1]], [], *names)
+
+    def run(inputs: list[Array], wanted: Collection[Tensor]) -> Results:
+        try:
+            runner = Interpreter(model_path=str(path), experimental_preserve_all_tensors=bool(wanted))
+            for index, array in zip(ends[0], inputs, strict=True):
+                runner.resize_tensor_input(index, array.shape)
+            runner.allocate_tensors()
+            for index, array in zip(ends[0], inputs, strict=True):
+                if array.size:
+                    runner.set_tensor(index, array)
+            runner.invoke()
+            found = {tensors.get(details["index"]): details for details in runner.get_tensor_details()}
+            return {
+                x: runner.get_tensor(found[x]["index"]) if all(found[x]["shape"]) else np.empty(found[x]["shape"])
+                for x in (*graph.outputs, *wanted)
+            }
+        except (ValueError, RuntimeError) as error:
+            raise ExecutionError(f"{path} does not run in LiteRT: {error}") from None
+
+    return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(tensors.values()))
+
+
+def _tensor(details: dict[str, Any]) -> Tensor:
+    shape = tuple(sizes.symbol() if size < 0 else int(size) for size in details["shape_signature"])
+    tensor = Tensor(TYPE_NAMES.get(np.dtype(details["dtype"]), "?"), shape, source=Source(details["name"]))
+    if (grid := details["quantization_parameters"])["scales"].size:
+        tensor.quantization = Quantization(grid["scales"], grid["zero_points"])
+    return tensor
+
+
+def name_of(tensor: Tensor) -> str:
+    return tensor.source.name if tensor.source else ""
