@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Graph, Op, Tensor
+from ..graph import Graph, Op, Quantization, Tensor
 from ..language.bodies import as_list, holds
 from ..passes import Builder, Workspace
 from ..passes.orders import Order, compose, identity, inverse, permuted
@@ -33,9 +33,7 @@ def moved(workspace: Workspace, ops: list[Op], macro: str, x: Tensor, argument: 
     if result.producer is None:
         return x
     result.producer.inputs = [x if operand is stand_in else operand for operand in result.producer.inputs]
-    result.quantization = x.quantization
-    if x.quantization and x.quantization.scale.size > 1:  # only ever transposed
-        result.quantization = x.quantization._replace(axis=argument.index(x.quantization.axis))
+    result.quantization = _moved_grid(x, argument)  # weights with several scales are only ever transposed
     ops.append(result.producer)
     return result
 
@@ -58,7 +56,7 @@ class _Sweep:
             padded = (1,) * added + made.shape
             step = compose(inverse((*range(added), *(axis + added for axis in own))), order)
             if x.is_constant:
-                grid = x.quantization and x.quantization._replace(axis=step.index(x.quantization.axis + added))
+                grid = _moved_grid(x, step, added)
                 copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)
             elif _keeps_bytes(padded, step):
                 copies[order] = moved(self.workspace, self.ops, "with_shape", made, list(permuted(padded, step)))
@@ -71,15 +69,17 @@ class _Sweep:
         spec, self.workspace.origin = self.device.table[op.kind], op.origin
         rule, names = spec.layout, spec.operand_names(len(op.inputs))
         named = list(zip(names, op.inputs, strict=True))
-        data, is_placed = spec.data_inputs(op.inputs), not self.device.refusal(op)
-        if "permutes" in rule and is_placed and not data[0].is_constant:
+        data = spec.data_inputs(op.inputs)
+        is_sized = all(isinstance(size, int) for x in (*op.inputs, *op.outputs) if x for size in x.shape)
+        is_image_op = spec.entry.get("layout") == "fixed" and len(op.outputs[0].shape) == 4
+        if "permutes" in rule and is_sized and not data[0].is_constant:
             own, made = self._own(data[0])
             step = tuple(op.inputs[names.index(rule["permutes"])].data.tolist())  # type: ignore[union-attr]
             self._copies[op.outputs[0]] = {compose(inverse(step), own): made}
-        elif spec.entry.get("layout") == "fixed" and is_placed and len(op.outputs[0].shape) == 4:
+        elif is_image_op and not self.device.refusal(op):
             images = [x and (self.stored(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
             self.images[self._append(op, images, op.options, CHANNELS_FIRST)] = op
-        elif is_placed and (order := self._followed_order(op, named)):
+        elif is_sized and (order := self._followed_order(op, named)):
             inputs = [x and self._remapped(rule, name, x, order) for name, x in named]
             options = {name: self._remapped(rule, name, value, order) for name, value in op.options.items()}
             if len(op.outputs[0].shape) < len(order):  # a reduction that drops its axes
@@ -110,7 +110,7 @@ class _Sweep:
 
     def _remapped(self, rule: dict[str, Any], name: str, value: Any, order: Order) -> Any:
         if name in as_list(rule["follows"]):
-            return self.stored(value, order)
+            return value if value.is_constant and not value.shape else self.stored(value, order)
         if name in as_list(rule.get("axis")):
             places = np.array(inverse(order), np.int32)
             return Tensor.of(np.asarray(places[value.data])) if isinstance(value, Tensor) else int(places[value])
@@ -126,6 +126,11 @@ class _Sweep:
             self._copies[x] = {own: outputs[-1]}
         self.ops.append(Op(op.kind, inputs, outputs, options, op.origin))
         return self.ops[-1]
+
+
+def _moved_grid(x: Tensor, order: Order, added: int = 0) -> Quantization | None:
+    grid = x.quantization
+    return grid._replace(axis=order.index(grid.axis + added)) if grid and grid.scale.size > 1 else grid
 
 
 def _keeps_bytes(shape: tuple[Any, ...], order: Order) -> bool:
