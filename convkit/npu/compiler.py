@@ -13,6 +13,7 @@ from ..execute.run import FALLBACK
 from ..graph import Array, Graph, Op, Tensor
 from ..passes import Workspace
 from ..passes.expand import expand
+from ..passes.storage import prepare_storage
 from .axis_order import channels_first
 from .device import Device
 from .edges import repair_edges
@@ -59,6 +60,9 @@ class Compiler:
             stored = _with_state_on_its_grid(graph, workspace, self.state)
             if device.target.get("axis_order") in ("NCHW", "WHCN"):
                 stored, images = channels_first(stored, device)
+        else:  # the device gets what the .tflite holds
+            stored = self.for_tflite(graph, workspace)
+            prepare_storage(stored, workspace)
         reasons = {op: reason for op in stored.ops if (reason := device.refusal(images.get(op, op)))}
         placement = Placement.of(stored, reasons)
         if workspace.journal:
