@@ -88,6 +88,8 @@ def convert(
     if target not in rules.targets:
         hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
         raise UsageError(f"the rules declare no target `{target}`{hint}")
+    if variant := rules.targets[target].get("quantize", {}).get("variants", {}).get(quantize):
+        target, quantize = variant, None
     rules = rules.for_target(target)
     if rules.target.get("abstract"):
         raise UsageError(f"the target `{target}` exists only for others to extend")

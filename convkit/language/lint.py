@@ -18,7 +18,17 @@ from .scope import CONSTANTS
 from .table import OpSpec
 from .targets import listed
 
-_OP_EXPRESSIONS = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds")
+_OP_EXPRESSIONS = (
+    "shape",
+    "shapes",
+    "dtype",
+    "requires",
+    "unchanged_when",
+    "value",
+    "on_sizes",
+    "bounds",
+    "one_by_one",
+)
 _OP_EXPRESSIONS_AFTER = ("version", "index_limit", "means")
 _OF_ANY_OP = {"op", "operands", "outputs", "result"}
 _OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers"}
@@ -182,6 +192,7 @@ class Linter:
             self._report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
         for narrow, wider in own.get("widen", {}).items():
             self._among([narrow, *wider], NUMPY_TYPES, "type")
+        self._among(own.get("quantize", {}).get("variants", {}).values(), self.rules.targets, "target")
         self._among(own.get("skips", []), [body.entry["name"] for body in self.rules.rewrites], "rewrite")
         for kind, form in own.get("quantization", {}).items():
             self._among([kind], self.rules.ops, "op")

@@ -5,7 +5,9 @@ import contextlib
 from ..errors import UnsupportedError
 from ..graph import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
+from ..language.bodies import as_list, evaluate
 from ..passes.expand import expand
+from ..passes.inference import op_scope
 from ..passes.legalize import Legalizer, legalize
 from ..passes.patterns import Match
 from ..passes.rewrite import Rewrite, Rewriter
@@ -40,6 +42,8 @@ class _Fitter(Legalizer):
             return None
         if results := Rewriter.replacement(self, op):
             return results
+        if "one_by_one" in spec.entry and op.kind not in device.accepted:
+            return as_list(evaluate(spec.entry["one_by_one"], op_scope(self.builder, spec, op.inputs, op.options)))
         if op.kind in device.accepted and op.outputs[0].sizes is None:
             with contextlib.suppress(Undecided):
                 if (most := device.exceeded_rank(op)) is not None:

@@ -67,6 +67,7 @@ def _fold_constants(
     largest = max((math.prod(shape) for _, shape in inferred.types), key=lambda n: n if isinstance(n, int) else 0)
     given = sum(int(tensor.count) for tensor in inputs if tensor)
     allowed = LARGEST_REPETITION if spec.traits & {"repeats", "broadcasts"} else LARGEST_RESULT
+    allowed = builder.workspace.rules.target.get("largest_constant", allowed)
     if isinstance(largest, int) and largest > max(allowed, 2 * given):
         return None
     depth = 1 + max((x.content.depth for x in inputs if x and isinstance(x.content, Deferred)), default=0)

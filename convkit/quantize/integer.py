@@ -134,7 +134,7 @@ class IntegerQuantizer:
         return replace(draft, cut=ranges.searched(self.network, draft.seen, samples))
 
     def _fitted(self, draft: _Draft, samples: list[Inputs]) -> _Draft:
-        bits = dict.fromkeys(draft.layers, 8)
+        bits = {op: layer.bits for op, layer in draft.layers.items()}
         fitted = layers.fitted(self.network, bits, draft.rounding, samples, self.settings.per_channel)
         return replace(draft, layers=fitted, is_fitted=True)
 
@@ -169,8 +169,8 @@ class IntegerQuantizer:
         raise too_rough(trials[count][1], wanted, blamed, "16-bit activations do not mend it; try --quantize float16")
 
     def _plain_layers(self) -> dict[Op, Layer]:
-        weighted = filter(self.network.is_weighted, self.ops)
-        return {op: layers.rounded(self.network, op, 8, self.settings.per_channel) for op in weighted}
+        bits = {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}
+        return {op: layers.rounded(self.network, op, bits[op], self.settings.per_channel) for op in bits}
 
     def _outcome(self, draft: _Draft, samples: list[Inputs]) -> Outcome:
         """Builds the draft's integer graph, and measures it."""

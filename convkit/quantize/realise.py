@@ -114,7 +114,7 @@ class _Realiser:
         for name, x in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True):
             if name in operands or x is None:
                 inputs.append(operands.get(name))
-            elif x.dtype != "f32" or not x.is_constant:
+            elif x.dtype != "f32" or not x.is_constant or spec.operands[name] == "f32":
                 inputs.append(x if x.is_constant else self._as(x, grids.get(x)))
             else:
                 dtype = "i8" if name in form.get("narrow", ()) else width
@@ -133,7 +133,7 @@ class _Realiser:
         # A 16-bit layer without a bias would sum in 32 bits.
         bias = np.zeros(scale.size, np.float32) if layer.bias is None else layer.bias
         # A channel with tiny weights would need a bias beyond the accumulator, so its steps are made coarser.
-        floor = (np.abs(bias) / (x.scale * 2.0 ** (30 if x.dtype == "i8" else 38))).reshape(scale.shape)
+        floor = (np.abs(bias) / (x.scale * 2.0 ** (30 if form["bias"][x.dtype] == "i32" else 38))).reshape(scale.shape)
         if (floor > scale).any():
             floor = floor if np.ptp(scale) or scale.size == 1 else np.full_like(floor, floor.max())
             codes, scale = (

@@ -46,6 +46,9 @@ ops:
     types: [f32, i32, i64, i8, u8, i16]
     table: SplitOptions
     shapes: "[replaced(shape(x), values(axis), shape(x)[values(axis)] // num_splits)] * num_splits"
+    one_by_one: |
+      [part(x, values(axis), i * size, size) for size in [shape(x)[values(axis)] // num_splits]
+       for i in range(num_splits)]
     layout: {follows: [x], axis: axis}
     max_rank: 6
     version: by_type(T, i16=4, i32=3, i8=2)
