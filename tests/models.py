@@ -44,3 +44,9 @@ def converted(proto, **options):
     feeds = {name: noise(*shape, seed=100 + i) for i, (name, shape) in enumerate(shapes.items())}
     assert_litert_agrees(conversion.content, proto, options.get("data", feeds))
     return conversion
+
+
+def decibels(got, want):
+    """The ratio of signal to error."""
+    got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
+    return 10 * np.log10(np.square(want).sum() / max(np.square(got - want).sum(), 1e-30))

@@ -34,7 +34,7 @@ rewrites:
     emit: RESHAPE(FULLY_CONNECTED(RESHAPE(x, [-1, shape(w)[1]]), w, b, **options), shape(result))
     examples: [{x: "f32[2, 3, 4]", w: "const f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
   - name: vx-computed-weights
-    targets: [timvx]
+    targets: [timvx, neuropilot]
     stage: refused
     match: FULLY_CONNECTED(x, w, b)
     when: not fixed(w)
@@ -49,7 +49,7 @@ rewrites:
     emit: RELU(x) + MINIMUM(x, 0) * slope
     examples: [{x: "f32[2, 7]", slope: "const f32[7]"}]
   - name: vx-unit-clamp
-    targets: [timvx]
+    targets: [timvx, neuropilot]
     stage: refused
     match: RELU_0_TO_1(x)
     emit: MINIMUM(RELU(x), 1)
@@ -67,7 +67,7 @@ rewrites:
     emit: 1 - 2 * SQUARE(SIN(x * 0.5))  # adding a quarter turn would round a large angle
     examples: [{x: "f32[2, 7] in -1..1"}]
   - name: vx-log-softmax
-    targets: [timvx]
+    targets: [timvx, neuropilot]
     stage: refused
     match: LOG_SOFTMAX(x)
     let:
