@@ -19,6 +19,7 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
     """`journal` is the one that `convert` was given."""
     placement, validation, graph = conversion.placement, conversion.validation, journal.graph
     worst = validation.worst if validation and not conversion.sqnr else {}
+    ops = list(_ops(journal, placement is not None))
     return {
         "version": 1,
         "file": conversion.path and str(conversion.path),
@@ -34,8 +35,8 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         "widened": conversion.widened,
         "notes": conversion.notes,
         "ops_before": dict(Counter(journal.source_ops).most_common()),
-        "ops_after": dict(conversion.ops.most_common()),
-        "transposes": conversion.transposes,
+        "ops_after": dict(Counter(op["op"] for op in ops).most_common()),
+        "transposes": sum(op["transpose_reason"] is not None for op in ops),
         "placement": placement
         and {
             "npu_ops": placement.device_ops,
@@ -44,7 +45,7 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         },
         "arena": {"bytes": placement and placement.arena, "live_bytes": _live_bytes(graph)},
         "nodes": nodes_of(journal),
-        "ops": list(_ops(journal, placement is not None)),
+        "ops": ops,
     }
 
 

@@ -50,7 +50,8 @@ function draw() {
     const row = add(rows, "div", "", { class: i === picked ? "row picked" : "row", style });
     add(svg, "circle", "", { cx: x(i), cy: y(place), r: 4, class: op.device });
     add(row, "b", op.op, { class: op.device });
-    for (const text of [op.results.join(", "), op.node, op.rules.at(-1) ?? ""]) add(row, "span", text, { title: text });
+    const rule = (op.rules.at(-1) ?? "").split(/[\\/]/).at(-1);
+    for (const text of [op.results.join(", "), op.node, rule]) add(row, "span", text, { title: text });
     row.onclick = () => pick(i);
   }
 }
