@@ -28,7 +28,8 @@ def plain_example(rules: Rules, body: Body) -> dict[str, Any]:
 
 def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     """Raises a ValidationError if the rewrite is wrong, and a RuleError if the example does not show it."""
-    rules = rules.for_target(entry.get("target") or body.entry.get("targets", ["tflite"])[0])
+    named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
+    rules = rules.for_target([*named, *body.entry.get("targets", ["tflite"])][0])
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", as_list(body.entry["match"])[0])
     operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
@@ -68,8 +69,8 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         raise RuleError(_why_idle(body, journal, graph))
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
         if (difference := compare(got, want, END_TO_END)).share_outside:
-            others = [at for at in workspace.rules_used if at != body.at]
-            also = f"\nthese rules also had a hand in it: {', '.join(others)}" * bool(others)
+            others = {event.at: None for event in journal.events if event.kind == "rewritten" and event.at != body.at}
+            also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" * bool(others)
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
 

@@ -51,4 +51,4 @@ class Problem(NamedTuple):
         for word in [*quoted, *(word.partition("(")[0] for word in quoted)]:
             if word and (found := re.search(rf"(?<!\w){re.escape(word)}(?!\w)", source)):
                 return found.span()
-        return len(source) - len(source.lstrip(" -")), len(source)
+        return len(source) - len(source.lstrip(" -")), len(source.partition("  #")[0])

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from ..language.signatures import op_name, op_of
+from ..language.signatures import op_name, op_of, signature
 
 NO_CONVERTER = "no rule converts it"
 _ADVICE = (
     "To add it, save this as my_pack/rules.yaml and replace each TODO. `convkit ops` lists what a rule can emit.\n"
     "Then run `convkit check my_pack`, and `convkit run my_pack MODEL.onnx`."
 )
+_NEEDS_RESULTS = "\nNothing else runs a private op, so that run needs --data with the model's inputs and outputs."
 _NAMES_SHOWN = 3
 
 
@@ -46,4 +47,5 @@ def _pack(missing: list[Failure], opsets: dict[str, int]) -> list[str]:
         if op not in items:
             items[op] = skeleton(node, opset, operands or [None] * len(node.input))
     lines = [f"  {line}" for item in items.values() for line in item]
-    return ["", _ADVICE, "", "extends: builtin", "converters:", *lines] if lines else []
+    is_private = any(signature(*op_of(node, opsets)) is None for node, *_ in missing)
+    return ["", _ADVICE + _NEEDS_RESULTS * is_private, "", "extends: builtin", "converters:", *lines] if lines else []

@@ -28,10 +28,13 @@ class Difference(NamedTuple):
     scale: float  # the largest magnitude in the source's result
     share_outside: float  # of the elements, those outside the tolerance
     problem: str = ""
+    instance: str = ""  # the first value that is outside, beside what it should be
 
     def __str__(self) -> str:
         share = f"{self.share_outside:.1%} of the values differ" if self.share_outside >= 0.001 else "values differ"
-        return self.problem or f"{share}, by up to {self.error:.3g} where the largest is {self.scale:.3g}"
+        return (
+            self.problem or f"{share}, by up to {self.error:.3g} where the largest is {self.scale:.3g}{self.instance}"
+        )
 
 
 def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -> Difference:
@@ -57,8 +60,10 @@ def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -
         usual = _usual_size(size, scale)
         allowed = np.minimum(_slice_sizes(size, scale), usual) * np.float32(tolerance.of_slice)
         allowed += np.float32(_FLOOR + noise + tolerance.of_tensor * usual)
-        outside = np.count_nonzero(error > allowed + size * np.float32(tolerance.of_value))
-    return Difference(float(error.max()), scale, outside / want.size)
+        outside = error > allowed + size * np.float32(tolerance.of_value)
+    count, first = np.count_nonzero(outside), outside.argmax()
+    instance = f" ({got.flat[first]:.6g} should be {want.flat[first]:.6g})" if count else ""
+    return Difference(float(error.max()), scale, count / want.size, instance=instance)
 
 
 def is_telling(want: Array, error: float) -> bool:

@@ -9,6 +9,7 @@ from ..execute import execute
 from ..formats.samples import Sample
 from ..graph import Array, Graph, Op, Source
 from ..language import OpTable
+from ..language.loading import is_packaged
 from ..passes import CHANNELS_LAST, Lowered
 from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
@@ -64,7 +65,7 @@ class Validator:
                 self._check_stepwise(sample, inputs, problem)
             except NoAnswer:  # all there is to go by is the expected arrays
                 if any(compare(got[name], want[name], ONE_STEP).share_outside for name in wrong):
-                    raise ValidationError(problem) from None
+                    raise self._without_source(problem) from None
         for name, difference in differences.items():
             self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
 
@@ -103,12 +104,19 @@ class Validator:
         try:
             lines = Blame(self.lower_again, self.table).explain(self.oracle, sample.feeds, self.lower_again())
         except NoAnswer:
-            raise ValidationError(problem) from None
+            raise self._without_source(problem) from None
         if not lines and in_file and in_file.op:
             origin = self.written.ops[self.program.ops.index(in_file.op)].origin if self._is_as_written() else None
             lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
             lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])] if origin else []
         raise ValidationError("\n  ".join([problem, *lines]))
+
+    def _without_source(self, problem: str) -> ValidationError:
+        """No node can be found at fault, so the suspects are the rules that the user added."""
+        own = {at: None for op in self.written.all_ops() for at in op.origin.rules if not is_packaged(at)}
+        advice = f"try `convkit check` on the added rules that had a hand in it: {', '.join(list(own)[:8])}"
+        lines = [problem, "the source cannot be run, so nothing tells which node diverges first", advice]
+        return ValidationError("\n  ".join(lines[: 2 + bool(own)]))
 
     def _is_as_written(self) -> bool:
         return len(self.program.ops) == len(self.written.ops)
