@@ -66,7 +66,7 @@ def test_validation_finds_sizes_of_which_one_is_the_sum_of_the_others():
             y = Mul (both, picked)
         }"""
     )
-    assert convert(model).validation.samples == 2
+    assert convert(model).validation.samples == 2 + 3  # a tiny model gets three more
 
 
 def test_half_precision_may_overflow_in_the_source_alone():
@@ -94,7 +94,7 @@ def test_validation_avoids_sizes_at_which_the_source_divides_by_zero():
             y = GridSample (x, grid)
         }"""
     )
-    assert convert(model).validation.samples == 2
+    assert convert(model).validation.samples == 2 + 3
 
 
 def test_validation_tries_long_inputs_when_no_short_one_runs():
@@ -107,7 +107,7 @@ def test_validation_tries_long_inputs_when_no_short_one_runs():
             y = Cast <to = 1> (picked)
         }"""
     )
-    assert convert(model).validation.samples == 2
+    assert convert(model).validation.samples == 2 + 3
 
 
 def test_a_pattern_matches_a_constant_rounded_to_half_precision():

@@ -64,4 +64,4 @@ def test_weights_stay_in_their_file(tmp_path, is_raw, is_node):
     assert not oracle.is_stepwise
     oracle.is_stepwise = True
     np.testing.assert_allclose(oracle.run({"x": x})["y"], x @ weights, atol=1e-4)
-    assert convert(path).validation.samples == 1
+    assert convert(path).validation.samples >= 1

@@ -1,6 +1,7 @@
 """Makes up seeded, plausible inputs that the source model accepts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -19,7 +20,10 @@ _WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2
 _WISHES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
 _LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
 _MOST_TOTALS = 4
+_FEW_ELEMENTS = 2**11
+_FEW_OPS = 200
 _STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
+_FURTHER_STYLES = ("varied", "positive", "faint")  # for a tiny model, whose few values reach few of its cases
 
 
 @dataclass
@@ -37,6 +41,7 @@ class InputMaker:
         self.search = SizeSearch(graph, workspace.expectations)
         self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
         self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
+        self._is_tiny = _is_tiny(graph, workspace)
         telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1]
         readers: dict[Tensor | None, list[Op]] = {}
         for op in graph.ops if telling else ():
@@ -45,7 +50,7 @@ class InputMaker:
         self._uses = {tensor: _uses_of(tensor, readers, Builder(workspace)) for tensor in telling}
 
     def samples(self, oracle: Oracle) -> list[Sample]:
-        """Samples with the source's results: two if the model has open sizes or branches, else one."""
+        """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
         try:
             return self._accepted(oracle)
         except NoAnswer:
@@ -56,16 +61,21 @@ class InputMaker:
 
     def _accepted(self, oracle: Oracle) -> list[Sample]:
         samples: list[Sample] = []
-        first_refusal = None
+        first_refusal, first = None, {}
         for values in self._sizes(samples):
             try:
-                samples.append(self._best(oracle, values, len(samples)))
+                samples.append(self._best(oracle, values, len(samples), _STYLES))
+                first = values if len(samples) == 1 else first
             except NoAnswer as refusal:
                 first_refusal = first_refusal or refusal
             if len(samples) == self._wanted:
                 break
         if not samples and first_refusal:
             raise first_refusal
+        is_cheap = self._is_tiny and samples and _has_few_elements(samples[0])
+        for turn, style in enumerate(_FURTHER_STYLES if is_cheap and self.ports else (), 2):
+            with suppress(NoAnswer):
+                samples += [x for x in [self._best(oracle, first, turn, [style])] if _worth(x) == 1]
         return samples
 
     def _sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
@@ -95,12 +105,12 @@ class InputMaker:
         long = [dict.fromkeys(symbols, 1) | dict.fromkeys(others, size) for size in _LAST_RESORTS]
         yield from filter(self.search.is_affordable, () if accepted else long)
 
-    def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int) -> Sample:
-        """The first style of values that gives finite results, or else the one that gives the most."""
+    def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int, styles: Sequence[str]) -> Sample:
+        """The first style of values that gives finite and lively results, or else the one that comes nearest."""
         tried: list[tuple[float, Sample]] = []
         refusal = None
         has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
-        for style in _STYLES:
+        for style in styles:
             random = np.random.default_rng(turn)
             feeds = {name: self._array(x, values, style, turn, random) for name, x in self.ports.items()}
             try:
@@ -110,8 +120,7 @@ class InputMaker:
                 if not has_integers and style == "positive":
                     break
                 continue
-            floats = [x for x in results.values() if x.dtype.kind == "f" and x.size]
-            tried.append((min((float(np.isfinite(x).mean()) for x in floats), default=1.0), Sample(feeds, results)))
+            tried.append((_worth(sample := Sample(feeds, results)), sample))
             if tried[-1][0] == 1 or style == "large":
                 break
         if not tried:
@@ -126,13 +135,13 @@ class InputMaker:
         if tensor.count == 1 and style == "varied" and (uses.compared_with or dtype.kind == "b"):
             first = (uses.compared_with or [1])[0]
             choices = list(dict.fromkeys([*uses.compared_with, first + 1, first - 1])) if dtype.kind != "b" else [1, 0]
-            return np.asarray(np.full(shape, choices[turn]).astype(dtype))
+            return np.asarray(np.full(shape, choices[turn % len(choices)]).astype(dtype))
         if dtype.kind == "f":
-            if style == "varied":
-                return np.asarray(random.standard_normal(shape, np.float32), dtype)
+            if style in ("varied", "faint"):
+                return np.asarray(random.standard_normal(shape, np.float32) * (0.02 if style == "faint" else 1), dtype)
             low, width = (1.1, 2.0) if style == "large" else (0.05, 0.9)
             return np.asarray(low + width * random.random(shape, np.float32), dtype)
-        if dtype.kind == "b" or (uses.is_mask and not uses.limits and dtype.itemsize > 2):
+        if dtype.kind == "b" or (uses.is_mask and shape and not uses.limits and dtype.itemsize > 2):
             mask = np.asarray(random.random(shape) < 0.75, dtype)
             mask[(..., slice(1))[: 1 + bool(shape)]] = 1  # a row with nothing in it is not plausible
             return mask
@@ -144,6 +153,25 @@ class InputMaker:
         signs = random.choice([1, 1, -1], shape) if style == "varied" and dtype.kind == "i" and shape else 1
         low, high = {"small": (0, 2), "large": (1, 3)}.get(style, (1, 10))
         return np.asarray(random.integers(low, high, shape) * signs, dtype)
+
+
+def _worth(sample: Sample) -> float:
+    """The share of finite results; less if they are empty or all alike, where another try costs little."""
+    results = list(sample.expected.values())
+    finite = min((float(np.isfinite(x).mean()) for x in results if x.dtype.kind == "f" and x.size), default=1.0)
+    is_dull = all(x.size == 0 or (x.size > 1 and (x == x.flat[0]).all()) for x in results)
+    return 0.9 * finite if is_dull and _has_few_elements(sample) else finite
+
+
+def _has_few_elements(sample: Sample) -> bool:
+    return sum(x.size for x in sample.feeds.values()) <= _FEW_ELEMENTS
+
+
+def _is_tiny(graph: Graph, workspace: Workspace) -> bool:
+    """A quantized model never is: off its range, inputs tell nothing about it."""
+    if len(graph.ops) > _FEW_OPS or any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops):
+        return False
+    return sum(int(x.count) for op in graph.all_ops() for x in op.inputs if x and x.is_constant) <= _FEW_ELEMENTS
 
 
 def _uses_of(start: Tensor, readers: dict[Tensor | None, list[Op]], builder: Builder) -> _Uses:
