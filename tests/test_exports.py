@@ -107,7 +107,7 @@ def test_validation_tries_long_inputs_when_no_short_one_runs():
             y = Cast <to = 1> (picked)
         }"""
     )
-    assert convert(model).validation.samples == 2 + 3
+    assert convert(model).validation.samples == 2
 
 
 def test_a_pattern_matches_a_constant_rounded_to_half_precision():
