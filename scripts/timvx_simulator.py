@@ -26,6 +26,14 @@ import convkit
 IMAGE = "float[1, 4, 6, 10] x"
 MOST_STEPS, MOST_FLOAT_ERROR = 2, 1e-4  # for one command: int8 steps, and a share of the largest value
 LEAST_NETWORK_SQNR = 30  # dB; in a network, one step's difference spreads
+# Builtins that no single ONNX node is lowered to. A pack gives each a private op.
+PROBES = {
+    "Square": "SQUARE(x)",
+    "L2": "L2_NORMALIZATION(x)",
+    "Reverse": "REVERSE_V2(x, [2])",
+    "Reflect": "MIRROR_PAD(x, [[0, 0], [0, 0], [1, 0], [2, 3]])",
+    "Symmetric": "MIRROR_PAD(x, [[0, 0], [0, 0], [1, 0], [2, 3]], mode='SYMMETRIC')",
+}
 
 
 def unary(node):
@@ -67,17 +75,21 @@ CASES = {
     "bilinear": resize('mode = "linear"'),
     "bilinear-corners": resize('mode = "linear", coordinate_transformation_mode = "align_corners"'),
     **{node.lower(): binary(node) for node in ("Add", "Sub", "Mul", "Min", "Max")},
+    "compare": (
+        f"{IMAGE}, float[1, 4, 1, 10] z",
+        """a = Less(x, z) b = GreaterOrEqual(x, c) d = And(a, b) e = Greater(z, c) f = LessOrEqual(x, low) g = Or(e, f)
+           r = Floor(x) h = Equal(r, low) i = Or(d, h) j = And(i, g) k = Not(j) l = Or(k, f) y = Where(l, x, r)""",
+        {"c": np.float32(0.5), "low": np.float32(-1)},
+    ),
     "div": (IMAGE, "a = Abs(x) b = Add(a, c) y = Div(x, b)", {"c": np.float32(0.5)}),
     "pow": (IMAGE, "a = Abs(x) y = Pow(a, c)", {"c": np.float32(1.7)}),
     **{node.lower(): unary(node) for node in ("Abs", "Neg", "Sin", "Exp", "Floor", "Relu", "Elu", "Gelu", "Tanh")},
     **{node.lower(): unary(node) for node in ("Sigmoid", "HardSwish", "Mish", "LeakyRelu", "Softmax")},
     **{node.lower(): positive(node) for node in ("Log", "Sqrt")},
     "rsqrt": (IMAGE, "a = Abs(x) b = Add(a, c) r = Sqrt(b) y = Reciprocal(r)", {"c": np.float32(0.5)}),
-    "square": (IMAGE, "y = Pow(x, c)", {"c": np.float32(2)}),
     "relu6": (IMAGE, "y = Clip(x, low, high)", {"low": np.float32(0), "high": np.float32(6)}),
     "relu1": (IMAGE, "y = Clip(x, low, high)", {"low": np.float32(-1), "high": np.float32(1)}),
     "swish": (IMAGE, "s = Sigmoid(x) y = Mul(x, s)", {}),
-    "l2": unary("LpNormalization"),
     **{node.lower(): reduction(node) for node in ("ReduceMean", "ReduceSum", "ReduceMin", "ReduceMax")},
     "reshape": (IMAGE, "r = Reshape(x, to) y = Softmax(r)", {"to": [8, 30]}),
     "transpose": unary("Transpose<perm = [0, 3, 1, 2]>"),
@@ -85,9 +97,8 @@ CASES = {
     "split": (IMAGE, "a, b = Split<axis = 2, num_outputs = 2>(x) y = Sub(a, b)", {}),
     "slice": (IMAGE, "y = Slice(x, first, stop, axes)", {"first": [1, 2], "stop": [3, 9], "axes": [1, 3]}),
     "strided": (IMAGE, "y = Slice(x, a, b, axes, by)", {"a": [1, 2], "b": [6, 9], "axes": [2, 3], "by": [2, 3]}),
-    "reverse": (IMAGE, "y = Slice(x, a, b, axes, a)", {"a": [-1], "b": [-99], "axes": [2]}),
     "pad": (IMAGE, "y = Pad(x, pads)", {"pads": [0, 0, 1, 2, 0, 1, 0, 3]}),
-    "reflect": (IMAGE, 'y = Pad<mode = "reflect">(x, pads)', {"pads": [0, 0, 1, 2, 0, 0, 0, 3]}),
+    **{name.lower(): unary(f"probe.{name}") for name in PROBES},
     "depth-to-space": ("float[1, 8, 3, 5] x", "y = DepthToSpace<blocksize = 2>(x)", {}),
     "space-to-depth": unary("SpaceToDepth<blocksize = 2>"),
     "gather": (IMAGE, "y = Gather<axis = 2>(x, rows)", {"rows": [4, 0, 3, 3]}),
@@ -137,14 +148,19 @@ template <class Build> int Check(Build build, const std::string& stem) {
 def converted(name, mode, stem):
     """Writes the case's files and two samples. Gives the executor's results, and the commands."""
     inputs, nodes, weights = CASES[name]
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> g ({inputs}) => (y) {{ {nodes} }}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 20, "probe": 1]> g ({inputs}) => (y) {{ {nodes} }}'
+    )
     random = np.random.default_rng(0)
     for key, value in weights.items():
         array = random.standard_normal(value, np.float32) / 3 if isinstance(value, tuple) else np.asarray(value)
         model.graph.initializer.append(from_array(array, key))
     shapes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in model.graph.input}
     data = [{key: 2 * random.standard_normal(shape, np.float32) for key, shape in shapes.items()} for _ in range(8)]
-    conversion = convkit.convert(model, f"{stem}.tflite", data=data, fallback=False, **MODES[mode])
+    probes = [{"op": f"probe.{op}", "inputs": ["x"], "outputs": ["y"], "emit": emit} for op, emit in PROBES.items()]
+    (pack := Path(stem).with_name("probes.yaml")).write_text(json.dumps({"extends": "builtin", "converters": probes}))
+    options = {"rules": pack, "data": data, "fallback": False, "validate": "probe." not in nodes} | MODES[mode]
+    conversion = convkit.convert(model, f"{stem}.tflite", **options)
     for number, sample in enumerate(data[:2]):
         for port in conversion.inputs:
             if port.scale:

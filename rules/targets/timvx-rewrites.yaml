@@ -42,6 +42,13 @@ rewrites:
       product: BATCH_MATMUL(RESHAPE(x, [-1, shape(w)[1]]), w, adj_y=True)
     emit: RESHAPE(product if b is None else product + b, shape(result))
     examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
+  - name: vx-constant-indices
+    targets: [timvx]
+    stage: refused
+    match: GATHER(x, indices, axis=axis)
+    when: [fixed(indices), dtype(indices) == 'i64' or rank(indices) == 0]
+    emit: RESHAPE(GATHER(x, tensor(flat(indices), 'i32'), axis=axis), shape(result))
+    examples: [{x: "f32[2, 7]", rows: "const i64[3] = [5, 0, 3]", graph: "GATHER(x, rows, axis=1)"}]
   - name: vx-prelu
     targets: [timvx]
     stage: refused

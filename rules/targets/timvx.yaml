@@ -9,6 +9,7 @@ targets:
     alignment: 64
     skips: [fused-activation]  # TIM-VX has none in its API, and fuses by itself
     quantize: {widens_to: f32}  # the delegate takes no 16-bit results
+    quantization: {SELECT_V2: {types: []}}  # the delegate selects only among floats
     types: [f32, i8, u8]
     max_rank: 6
     needs:
@@ -16,7 +17,7 @@ targets:
         all([count(x) > 0 for x in operands + outputs]) and
         all([rank(x) > 0 for x in operands + outputs if not fixed(x)])
       axes of at most 65535 after the first: all([size <= 65535 for x in operands for size in shape(x)[1:]])
-      8-bit tensors to be quantized: all([is_float(x) or scales(x) for x in operands + outputs if not fixed(x)])
+      8-bit tensors to be quantized: all([scales(x) for x in operands + outputs if dtype(x) in ['i8', 'u8']])
     accepts:
       ADD, SUB, MUL, DIV, CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED, MAX_POOL_2D, AVERAGE_POOL_2D:
         needs: {no fused activation: activation == 'NONE'}
@@ -108,6 +109,20 @@ targets:
         needs: {an activation as its input: not fixed(x)}
         attributes: {}
 
+      EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, SELECT_V2:
+        types: [f32, bool]
+        needs: {float values: T == 'f32'}
+      EQUAL: {as: Equal}
+      NOT_EQUAL: {as: NotEqual}
+      LESS: {as: Less}
+      LESS_EQUAL: {as: LessOrEqual}
+      GREATER: {as: Greater}
+      GREATER_EQUAL: {as: GreaterOrEqual}
+      SELECT_V2: {as: Select, needs: {a condition with the rank of its values: rank(condition) == rank(x)}}
+      LOGICAL_AND: {as: LogicalAnd, types: [bool]}
+      LOGICAL_OR: {as: LogicalOr, types: [bool]}
+      LOGICAL_NOT: {as: LogicalNot, types: [bool]}
+
       SOFTMAX: {as: Softmax, attributes: {beta: beta, axis: 0}}
       L2_NORMALIZATION: {as: L2Normalization, attributes: {axis: 0}}
       MEAN, SUM, REDUCE_MIN, REDUCE_MAX:
@@ -172,7 +187,7 @@ targets:
         as: Gather
         types: [f32, i8, u8, i32]
         needs:
-          8-bit tensors to be quantized: is_float(x) or scales(x)
+          a table of real numbers: T != 'i32'
           a list or table of 32-bit indices: dtype(indices) == 'i32' and rank(indices) > 0 and batch_dims == 0
         attributes: {axis: "vx_axis(x, axis)"}
 
