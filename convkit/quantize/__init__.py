@@ -34,7 +34,8 @@ def quantize(
         return (
             quantize_weights(graph, workspace, settings, _some(samples), are_real, progress) if settings.mode else None
         )
-    if outcome and (left := list(dict.fromkeys(f"{op.kind} of {op.origin.node}" for op in _in_float(outcome.graph)))):
+    floats = [op for op in _in_float(outcome.graph) if op.origin.node not in outcome.widened] if outcome else []
+    if outcome and (left := list(dict.fromkeys(f"{op.kind} of {op.origin.node}" for op in floats))):
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
         outcome.notes.append(f"these have no integer form, and run in float: {', '.join(left[:_NAMES_SHOWN])}{more}")
     return outcome

@@ -140,7 +140,8 @@ class IntegerQuantizer:
 
     def _simulate(self, draft: _Draft) -> float:
         network, rounding = self.network, draft.rounding
-        stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items()}
+        floats = self._in_float(draft)
+        stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items() if op not in floats}
         return self.judge.noise(
             network.stream(network.feed(x), None, rounding, stand_ins) for x in self.judge.samples
         ).worst()
@@ -168,6 +169,13 @@ class IntegerQuantizer:
         blamed = {op.origin.node: decibels for op, decibels in harm(network, weights, scored, few).items()}
         raise too_rough(trials[count][1], wanted, blamed, "16-bit activations do not mend it; try --quantize float16")
 
+    def _in_float(self, draft: _Draft) -> set[Op]:
+        """The widened ops, for a target that has no 16-bit kernels."""
+        if self.width != "i8" or self.settings.widens_to != "f32":
+            return set()
+        wide = {tensor for group in draft.wide for tensor in group.members}
+        return {op for op in self.ops if not wide.isdisjoint((*op.inputs, *op.outputs))}
+
     def _plain_layers(self) -> dict[Op, Layer]:
         bits = {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}
         return {op: layers.rounded(self.network, op, bits[op], self.settings.per_channel) for op in bits}
@@ -180,8 +188,8 @@ class IntegerQuantizer:
             op: "i16" if any(x in grids and grids[x].dtype == "i16" for x in (*op.inputs, *op.outputs)) else "i8"
             for op in self.ops
         }
-        is_float = self.width == "i8" and self.settings.widens_to == "f32"
-        on_integers = {op: width for op, width in widths.items() if width == "i8" or not is_float}
+        floats = self._in_float(draft)
+        on_integers = {op: width for op, width in widths.items() if op not in floats}
         network, plan, twins = self._runnable(Plan(on_integers, grids, draft.layers), samples)
         if self.settings.io_type != "f32":
             split_outputs(network.graph, {new for new, old in twins.items() if old.producer in self.scoring.assembly})
