@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 import onnx
 
 from ..api import Conversion, convert
-from ..errors import ConvkitError, UsageError, nearest
+from ..errors import ConvkitError, UsageError, ValidationError, nearest
 from ..language import Rules, signatures
 from ..language.bodies import Body
 from ..language.converters import Converter
 from ..language.problems import Problem
+from ..passes.skeleton import flow
 from .building import Example, build_example
-from .rewrites import check_rewrite, plain_example
+from .rewrites import Untried, check_rewrite, plain_example
 
 Also: TypeAlias = Callable[[Example, Conversion], None]
 
@@ -84,11 +85,14 @@ def _tried(rules: Rules, subject: Subject, also: Also | None) -> Iterator[Proble
     if not examples:
         entry = plain_example(rules, body) if converter is None else None
         yield Problem.at(body.at, f"`{name}` has no example; add one under `examples`, so that it is tested")
-        if entry and (fault := _fault(rules, subject, entry)) and "not fire" not in fault:
-            yield Problem.at(body.at, f"`{name}` fails on {entry}\n{fault}")
+        if entry and (fault := _fault(rules, subject, entry)) and not isinstance(fault, Untried):
+            yield Problem.at(body.at, f"`{name}` fails on {flow(entry)}\n{fault}")
         return
     faults = [(number, at, _fault(rules, subject, entry, also)) for number, (at, entry) in enumerate(examples, 1)]
-    yield from (Problem.at(at, f"example {n} of `{name}` fails\n{fault}") for n, at, fault in faults if fault)
+    for number, at, fault in (failed for failed in faults if failed[2]):
+        lines = [line.strip() for line in str(fault).splitlines()]
+        is_alone = isinstance(fault, ValidationError) and converter and not schema_of(converter)  # no need to search
+        yield Problem.at(at, "\n".join([f"example {number} of `{name}` fails", *(lines[:1] if is_alone else lines)]))
     if any(fault for *_, fault in faults):
         return
     for case in (case for case in body.leaves() if not case.was_taken):
@@ -104,7 +108,7 @@ def _is_compared(converter: Converter, entry: dict[str, Any]) -> bool:
     return bool(schema_of(converter)) or "graph" in entry or any(output.name in entry for output in signature.outputs)
 
 
-def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | None = None) -> str | None:
+def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | None = None) -> ConvkitError | None:
     try:
         if subject.converter is None:
             check_rewrite(rules, subject.body, entry)
@@ -115,5 +119,5 @@ def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | N
         if also and is_compared:
             also(example, conversion)
     except ConvkitError as error:
-        return "\n".join(line.strip() for line in str(error).splitlines())
+        return error
     return None

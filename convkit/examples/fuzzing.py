@@ -9,16 +9,17 @@ from random import Random
 import onnx
 
 from ..api import convert
-from ..errors import ConvkitError, UnsupportedError, ValidationError
+from ..errors import ConvkitError, UnsupportedError
 from ..formats.onnx_reader import Model
 from ..language import Rules, signatures
+from ..language.converters import Converter
 from ..language.problems import Problem
 from ..language.rules import Document
 from ..passes.skeleton import flow
 from ..validate import NoAnswer, Oracle
-from .building import build_example
+from .building import Example, build_example
 from .checking import Subject, subjects
-from .rewrites import check_rewrite, plain_example
+from .rewrites import Untried, check_rewrite, plain_example
 from .variants import Entry, simpler, varied
 
 _DRAWS_PER_VALID = 10
@@ -103,23 +104,29 @@ def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
     """One of invalid, refused, right and wrong, and the message."""
     (rules,) = _IN_WORKER
     _, body, converter = subjects(rules, only)[position]
-    if converter is None:
-        try:
+    try:
+        if converter is None:
             check_rewrite(rules, body, entry)
-        except ConvkitError as error:
-            return "wrong" if isinstance(error, ValidationError) else "invalid", str(error)
-        return "right", ""
+        else:
+            example = _valid_example(converter, entry)
+            convert(example.model, rules=rules, data=example.data)
+    except Untried:
+        return "invalid", ""
+    except UnsupportedError:
+        return "refused", ""
+    except Exception as error:  # a fault in convkit itself is a finding too
+        return "wrong", str(error) if isinstance(error, ConvkitError) else repr(error)
+    return "right", ""
+
+
+def _valid_example(converter: Converter, entry: Entry) -> Example:
     try:
         example = build_example(converter, entry)
         onnx.shape_inference.infer_shapes(example.model, check_type=True, strict_mode=True)
         oracle = Oracle(Model(example.model))
         oracle.run(example.data)
-    except (ConvkitError, NoAnswer, onnx.shape_inference.InferenceError):
-        return "invalid", ""
+    except (ConvkitError, NoAnswer, ValueError, onnx.shape_inference.InferenceError):
+        raise Untried from None
     if oracle.is_stepwise or not converter.since <= entry.get("opset", converter.since) <= converter.until:
-        return "invalid", ""  # onnx.reference answers for nodes that are not valid, too
-    try:
-        convert(example.model, rules=rules, data=example.data)
-    except ConvkitError as error:
-        return "refused" if isinstance(error, UnsupportedError) else "wrong", str(error)
-    return "right", ""
+        raise Untried  # onnx.reference answers for nodes that are not valid, too
+    return example

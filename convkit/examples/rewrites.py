@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import passes
-from ..errors import RuleError, ValidationError
+from ..errors import ExecutionError, RuleError, ValidationError
 from ..execute import execute
 from ..graph import Graph, Tensor, Undecided, sizes
 from ..language import Rules, syntax
@@ -20,6 +20,10 @@ from .building import ARRAY, operand_of
 _TURNS_TO_SETTLE = 3
 
 
+class Untried(RuleError):
+    """The example does not put the rewrite to the test."""
+
+
 def plain_example(rules: Rules, body: Body) -> dict[str, Any]:
     """A guess for a rewrite that has no example: every name in its pattern is a small tensor."""
     names = syntax.names_in(syntax.parse(as_list(body.entry["match"])[0].strip()))
@@ -27,7 +31,7 @@ def plain_example(rules: Rules, body: Body) -> dict[str, Any]:
 
 
 def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
-    """Raises a ValidationError if the rewrite is wrong, and a RuleError if the example does not show it."""
+    """Raises a ConvkitError unless the example shows that the rewrite is right."""
     named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
     rules = rules.for_target([*named, *body.entry.get("targets", ["tflite"])][0])
     entry, random = dict(entry), np.random.default_rng(0)
@@ -52,11 +56,14 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
             results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
             return builder.graph(list(inputs.values()), results)
         except (Refusal, Undecided) as refusal:
-            raise RuleError(f"the rewrite does not fire, since the example cannot be built: {refusal}") from None
+            raise Untried(f"the example cannot be built: {refusal}") from None
 
     feeds, original, graph, again = [operands[name].array for name in inputs], build(), build(), build()
     passes.expand_meanings(original, workspace)
-    before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+    try:
+        before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
+    except ExecutionError as error:
+        raise Untried(f"the example does not run: {error}") from None
     workspace.integers = entry.get("integers")
     if "accepts" in rules.target:
         Compiler({}).simplify(graph, workspace)
@@ -66,7 +73,7 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)
     passes.expand_meanings(graph, workspace)
     if body.at not in workspace.rules_used:
-        raise RuleError(_why_idle(body, journal, graph))
+        raise Untried(_why_idle(body, journal, graph))
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
         if (difference := compare(got, want, END_TO_END)).share_outside:
             others = {event.at: None for event in journal.events if event.kind == "rewritten" and event.at != body.at}
