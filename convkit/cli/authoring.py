@@ -9,7 +9,9 @@ from ..errors import ConvkitError
 from ..language import load_rules
 from ..passes import Journal
 from .commands import converted
-from .terminal import counted, printable
+from .terminal import counted, printable, progress
+
+_NOT_COMPARED = {"refused": "refused by a guard", "invalid": "not valid", "crashed": "crashed or hung"}
 
 
 def init(arguments: argparse.Namespace) -> int:
@@ -29,7 +31,8 @@ def check(arguments: argparse.Namespace) -> int:
     if arguments.fuzz:
         from ..examples.fuzzing import fuzz_rules
 
-        broken, tally = fuzz_rules(rules, arguments.fuzz, only, arguments.seed)
+        with progress() as show_stage:
+            broken, tally = fuzz_rules(rules, arguments.fuzz, only, arguments.seed, show_stage)
         findings += broken
         parts.append(f"{tally['right'] + tally['wrong']} random ones compared")
         parts += [f"{tally[verdict]} {words}" for verdict, words in _NOT_COMPARED.items() if tally[verdict]]
@@ -38,9 +41,6 @@ def check(arguments: argparse.Namespace) -> int:
         print(printable(f"{text}\n"), file=sys.stderr)
     print(", ".join([*parts, counted(len(findings), "problem"), *[counted(len(warnings), "warning")] * bool(warnings)]))
     return 1 if findings else 0
-
-
-_NOT_COMPARED = {"refused": "refused by a guard", "invalid": "not valid", "crashed": "crashed the process"}
 
 
 def explain(arguments: argparse.Namespace) -> int:

@@ -99,8 +99,8 @@ def _tried(rules: Rules, subject: Subject, also: Also | None) -> Iterator[Proble
         yield Problem.at(case.at, f"no example of `{name}` reaches this case; add one, or mend the guards")
     if converter and not any(_is_compared(converter, entry) for _, entry in examples):
         wanted = f'{converter.newest.outputs[0].name}: "f32[2] = [0.5, 1]"'
-        fault = f"nothing else runs `{name}`, and no example states its result"
-        yield Problem.at(body.at, f"{fault}; give one fixed inputs, and an output like `{wanted}`")
+        gap = f"nothing else runs `{name}`, and no example states its result"
+        yield Problem.at(body.at, f"{gap}; give one fixed inputs, and an output like `{wanted}`")
 
 
 def _is_compared(converter: Converter, entry: dict[str, Any]) -> bool:

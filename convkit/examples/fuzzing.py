@@ -1,8 +1,9 @@
 """Tries rules on random nodes, and shrinks what fails to an example."""
 
+import faulthandler
 import multiprocessing
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from random import Random
 
@@ -24,17 +25,25 @@ from .variants import Entry, simpler, varied
 
 _DRAWS_PER_VALID = 10
 _MOST_SHRINKS = 200
+_MOST_SECONDS = 60  # for one node
 _IN_WORKER: list[Rules] = []
 
 
-def fuzz_rules(rules: Rules, count: int, only: Collection[str] = (), seed: int = 0) -> tuple[list[str], Counter[str]]:
+def fuzz_rules(
+    rules: Rules,
+    count: int,
+    only: Collection[str] = (),
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda _: None,
+) -> tuple[list[str], Counter[str]]:
     """Tries up to `count` valid nodes on each rule. Gives each rule's first failure, and how the draws ended."""
     findings, tally, judge = [], Counter[str](), _Judge(rules, only)
     try:
         for position, subject in enumerate(subjects(rules, only)):
-            signature = subject.converter and signatures.signature(subject.name, subject.converter.until)
+            signature = signatures.signature(subject.name, subject.converter.until) if subject.converter else None
             if subject.converter and not signature:
                 continue  # a private op: nothing knows its results
+            progress(f"fuzzing {subject.name}")
             random, known, tried = Random(f"{seed} {subject.name}"), _seeds(rules, subject), 0
             seen = set(map(repr, known))
             for _ in range(count * _DRAWS_PER_VALID):
@@ -103,6 +112,7 @@ def _start(packs: list[list[Document]]) -> None:
 def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
     """One of invalid, refused, right and wrong, and the message."""
     (rules,) = _IN_WORKER
+    faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)  # a random loop may never end
     _, body, converter = subjects(rules, only)[position]
     try:
         if converter is None:

@@ -89,7 +89,7 @@ class _Comparison:
     ) -> None:
         self.source, self.program, self.rules, self.inputs = source, program, rules, inputs
         self.min_sqnr = -np.inf if min_sqnr is None else min_sqnr
-        self.oracle, self.result = Oracle(source), Verification()
+        self.oracle, self.result, self.noise = Oracle(source), Verification(), Noise()
         names = paired(program.graph.output_names, self.oracle.names, "outputs")
         self.outputs = dict(zip(names, program.graph.outputs, strict=True))
         self.is_moved = any(order != identity(len(order)) for _, order in inputs)
@@ -98,8 +98,10 @@ class _Comparison:
         result = self.result
         for name, order in self.inputs:
             self._note_order("input", name, order)
-        for sample in self._samples(ports, data):
-            self._check(sample)
+        if not (samples := self._samples(ports, data)):
+            raise ValidationError("there is no sample to compare on")
+        for sample in samples:
+            self._check(sample, sample is samples[-1])
             result.samples += 1
             if result.problems:
                 break
@@ -129,19 +131,21 @@ class _Comparison:
             graph.outputs, graph.output_names = list(self.outputs.values()), list(self.outputs)
         return answered(None if data is None else samples_of(data, graph), InputMaker(graph, workspace), self.oracle)
 
-    def _check(self, sample: Sample) -> None:
-        tensors = self.program.graph.inputs
-        fed = [
-            _stored(sample.feeds[name].transpose(order), x)
-            for (name, order), x in zip(self.inputs, tensors, strict=True)
-        ]
+    def _check(self, sample: Sample, is_last: bool) -> None:
+        """Float is judged sample by sample. The SQNR is that of all samples together, as when quantizing."""
+        pairs = zip(self.inputs, self.program.graph.inputs, strict=True)
+        fed = [_stored(sample.feeds[name].transpose(order), x) for (name, order), x in pairs]
         results, problems = self.program.run(fed, ()), []
         for name, tensor in self.outputs.items():
-            found = _agreement(tensor, results[tensor], sample.expected[name], self.is_moved)
-            self.result.outputs[name] = min(found, self.result.outputs.get(name, found), key=lambda x: x.sqnr)
+            want = sample.expected[name]
+            found = _agreement(tensor, results[tensor], want, self.is_moved)
+            self.noise.add(tensor, _real(tensor, results[tensor], want), want.transpose(found.order).astype(float))
+            found = found._replace(sqnr=self.noise.decibels()[tensor])
+            worst = max(found.difference, self.result.outputs.get(name, found).difference)
+            self.result.outputs[name] = found._replace(difference=worst)
             self._note_order("output", name, found.order)
-            if not self._is_close(found):
-                problems.append(f"the output `{name}` is wrong: {found.difference} (SQNR {found.sqnr:.1f} dB)")
+            if not self._is_close(found) and (is_last or found.difference.problem or not self.program.is_lossy):
+                problems.append(f"the output `{name}` is wrong: {self._told(found)}")
         if problems:
             try:
                 where = self._parting(sample, fed)
@@ -156,6 +160,10 @@ class _Comparison:
         if self.program.is_lossy:
             return not found.difference.problem and found.sqnr >= self.min_sqnr
         return not found.difference.share_outside
+
+    def _told(self, found: Agreement) -> str:
+        is_noisy = self.program.is_lossy and not found.difference.problem
+        return f"its SQNR is {found.sqnr:.1f} dB" if is_noisy else str(found.difference)
 
     def _parting(self, sample: Sample, fed: list[Array]) -> list[str]:
         """Where the two first differ. Nowhere, if every step is right on the source's own inputs to it."""
@@ -176,16 +184,16 @@ class _Comparison:
         # A tensor that differs though a later one agrees only shares a name with the source's.
         telling = [twins[x] for x in same if x.dtype != "bool" and results[x].size > 8 and np.ptp(results[x]) > 0]
         _, vindicated = needed_nodes(self.source.proto.graph.node, (), telling)
-        wrong = [(twins[x], a.difference) for x, a in found.items() if x not in sources and twins[x] not in vindicated]
+        wrong = [(twins[x], self._told(a)) for x, a in found.items() if x not in sources and twins[x] not in vindicated]
         if self.program.is_lossy:
-            wrong += [(twins[x], found[x].difference) for x in sources if not self._is_close(found[x])]
+            wrong += [(twins[x], self._told(found[x])) for x in sources if not self._is_close(found[x])]
         elif self.program.graph.ops:
             steps, error = divergences(self.program.graph, fed, self.rules.ops, sources, trace)
             if not steps and not error and not sample.is_given:
                 return []
-            wrong += [(step.name, step.difference) for step in steps]
+            wrong += [(step.name, str(step.difference)) for step in steps]
         else:
-            wrong += [(to.name, gap) for x, (to,) in sources.items() if (gap := trace.judge(results[x], to))]
+            wrong += [(to.name, str(gap)) for x, (to,) in sources.items() if (gap := trace.judge(results[x], to))]
         compared = f"{len(found)} of the source's {len(nodes)} tensors have a namesake in the program"
         position = {name: i for i, name in enumerate(twins.values())}
         for name, difference in sorted(wrong, key=lambda pair: position[pair[0]])[:1]:
@@ -200,14 +208,19 @@ def _stored(array: Array, tensor: Tensor) -> Array:
     return array.astype(NUMPY_TYPES[tensor.dtype], order="C")
 
 
+def _real(tensor: Tensor, got: Array, want: Array) -> Array:
+    if (grid := tensor.quantization) and want.dtype.kind == "f" and grid.scale.size == 1:
+        return np.asarray((got.astype(np.float32) - int(grid.zero_point.item())) * grid.scale.item())
+    return got
+
+
 def _agreement(tensor: Tensor, got: Array, want: Array, may_be_moved: bool) -> Agreement:
     """In the axis order that fits best."""
-    if (grid := tensor.quantization) and want.dtype.kind == "f" and grid.scale.size == 1:
-        got = np.asarray((got.astype(np.float32) - int(grid.zero_point.item())) * grid.scale.item())
+    got = _real(tensor, got, want)
 
     def in_order(order: Order) -> Agreement:
         noise, moved = Noise(), want.transpose(order)
-        noise.add(tensor, got.astype(np.float64), moved.astype(np.float64))
+        noise.add(tensor, got, moved.astype(float))
         return Agreement(compare(got, moved, END_TO_END), noise.worst(), order)
 
     candidates = orders(want.shape, got.shape, may_be_moved) or [identity(want.ndim)]

@@ -1,5 +1,6 @@
 """What can be verified: a .tflite on numpy or in LiteRT, or a command sequence."""
 
+import warnings
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -35,8 +36,10 @@ def open_program(path: Path, runtime: str, rules: Rules) -> Program:
     return _sequence(path)
 
 
-def _is_lossy(tensors: Collection[Tensor | None]) -> bool:
-    return any(x and (x.quantization or x.dtype == "f16") for x in tensors)
+def _is_lossy(graph: Graph, tensors: Collection[Tensor | None]) -> bool:
+    """With float16 at its boundary, a program only follows a source that has it."""
+    follows_source = any(x.dtype == "f16" for x in (*graph.inputs, *graph.outputs))
+    return any(x and (x.quantization or (x.dtype == "f16" and not follows_source)) for x in tensors)
 
 
 def _on_numpy(path: Path, rules: Rules) -> Program:
@@ -59,7 +62,7 @@ def _on_numpy(path: Path, rules: Rules) -> Program:
         return results | dict(zip(graph.outputs, outputs, strict=True))
 
     inner = [x for op in graph.ops for x in op.outputs]
-    return Program(graph, inner, run, _is_lossy([x for op in graph.all_ops() for x in op.inputs]))
+    return Program(graph, inner, run, _is_lossy(graph, [x for op in graph.all_ops() for x in op.inputs]))
 
 
 def _sequence(path: Path) -> Program:
@@ -74,7 +77,7 @@ def _sequence(path: Path) -> Program:
         return {x: results[name] for name, x in outputs.items()}
 
     graph = Graph(list(inputs.values()), list(outputs.values()), [], list(inputs), list(outputs))
-    return Program(graph, [], run, _is_lossy(sequence.roles))
+    return Program(graph, [], run, _is_lossy(graph, sequence.roles))
 
 
 def _in_litert(path: Path) -> Program:
@@ -102,7 +105,8 @@ def _in_litert(path: Path) -> Program:
 
     def run(inputs: list[Array], wanted: Collection[Tensor]) -> Results:
         try:
-            runner = Interpreter(model_path=str(path), experimental_preserve_all_tensors=bool(wanted))
+            with warnings.catch_warnings(action="ignore"):  # that keeping all tensors takes memory
+                runner = Interpreter(model_path=str(path), experimental_preserve_all_tensors=bool(wanted))
             for index, array in zip(ends[0], inputs, strict=True):
                 runner.resize_tensor_input(index, array.shape)
             runner.allocate_tensors()
@@ -118,7 +122,7 @@ def _in_litert(path: Path) -> Program:
         except (ValueError, RuntimeError) as error:
             raise ExecutionError(f"{path} does not run in LiteRT: {error}") from None
 
-    return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(tensors.values()))
+    return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(graph, tensors.values()))
 
 
 def _tensor(details: dict[str, Any]) -> Tensor:
