@@ -41,6 +41,8 @@ def _built(converter: Converter, entry: dict[str, Any]) -> Example:
     domain, _, op_type = op.rpartition(".")
     newest = 1 if domain else max(_NEWEST_OPSET, converter.versions[-1].since)
     opset = entry.pop("opset", min(converter.until, max(newest, converter.since)))
+    if not isinstance(opset, int):
+        raise ValueError("`opset` must be a whole number")
     graph = onnx.GraphProto(name="example")
     random, data = np.random.default_rng(0), {}
 
@@ -109,7 +111,8 @@ def _inputs(
 def _attribute(signature: signatures.Signature, name: str, value: Any, random: Any) -> onnx.AttributeProto:
     if name not in signature.attributes:
         allowed = [*signature.attributes, *(formal.name for formal in signature.inputs)]
-        raise RuleError(f"the op has no input or attribute `{name}` in this opset{nearest(name, allowed)}")
+        hint = nearest(name, allowed) or f"; it has {', '.join(allowed)}"
+        raise RuleError(f"the op has no input or attribute `{name}` in this opset{hint}")
     kinds = onnx.AttributeProto
     kind = int(signature.schema.attributes[name].type) if signature.schema else None
     if kind == kinds.GRAPH:
@@ -139,6 +142,8 @@ def operand_of(value: Any, dtype: str | None, random: Any) -> Operand:
             raise ValueError("write it like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`")
         is_constant, type_name, axes, low, high, listed = parts.groups()
         named = [axis.strip().rpartition("=") for axis in axes.split(",") if axis.strip()]
+        if not all(size.strip().isdecimal() for *_, size in named):
+            raise ValueError("each axis needs a number, and a symbolic one is written like `n=3`")
         shape, kind = [int(size) for *_, size in named], _numpy_type(type_name)
         if np.prod(shape, dtype=float) > _LARGEST_EXAMPLE:
             raise ValueError(f"an example may have at most {_LARGEST_EXAMPLE:,} elements")

@@ -7,7 +7,7 @@ import numpy as np
 from .. import passes
 from ..errors import ExecutionError, RuleError, ValidationError
 from ..execute import execute
-from ..graph import Graph, Tensor, Undecided, sizes
+from ..graph import TYPE_NAMES, Graph, Origin, Tensor, Undecided, sizes
 from ..language import Rules, syntax
 from ..language.bodies import Body, as_list, evaluate
 from ..language.scope import Scope
@@ -37,6 +37,8 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", as_list(body.entry["match"])[0])
     operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
+    if odd := [name for name, operand in operands.items() if operand.array.dtype not in TYPE_NAMES]:
+        raise Untried(f"`{odd[0]}` has a type that TFLite lacks")
     symbols: dict[str, Any] = {}
     inputs = {
         name: Tensor(
@@ -51,12 +53,17 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
 
     def build() -> Graph:
+        workspace.origin = Origin("the example")
         builder = passes.Builder(workspace, inputs=list(inputs.values()))
         try:
+            syntax.check(syntax.parse(syntax.source_of(text)))
             results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
             return builder.graph(list(inputs.values()), results)
-        except (Refusal, Undecided) as refusal:
-            raise Untried(f"the example cannot be built: {refusal}") from None
+        except (Refusal, Undecided, syntax.BadSyntax) as refusal:
+            cause = refusal.__cause__
+            gap = f"it gives no `{cause.args[0]}`" if isinstance(cause, KeyError) else refusal
+            mend = "give each name in the pattern a value, or write an expression under `graph`"
+            raise Untried(f"the example cannot be built: {gap}\n{mend}") from None
 
     feeds, original, graph, again = [operands[name].array for name in inputs], build(), build(), build()
     passes.expand_meanings(original, workspace)

@@ -17,6 +17,7 @@ DEEPEST_NESTING = 50
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf": 1e999, "-.inf": -1e999}
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_BARE_TENSOR = re.compile(r"(?<=: )((?:const )?(?:[fiu]\d+|bool)\[[^\]]*\](?: in [^,}]+| = \[[^\]]*\])?)")
 _PLAIN_TAGS = re.compile(r"tag:yaml.org,2002:(str|seq|map|int|float|bool|null)")
 
 
@@ -105,14 +106,16 @@ def _misspelt(error: yaml.MarkedYAMLError, path: Path, file: str) -> Problem:
         return Problem(file, row + 1, "a rule file holds one document; remove this `---`")
     mend = "check the indentation, and quote an expression that has `: ` or stands inside brackets"
     source = b"".join(path.read_bytes().splitlines()[row : row + 1]).decode(errors="replace")
-    if parts := re.fullmatch(r"([\s-]*)(\w[^:]*): +(.+?)\s*", source):
+    if (quoted := _BARE_TENSOR.sub(r'"\1"', source)) != source and "{" in source:
+        mend = f"inside {{...}}, put each tensor in quotes\n{quoted}"
+    elif parts := re.fullmatch(r"([\s-]*)(\w[^:]*): +(.+?)\s*", source):
         indent, key, text = parts.groups()
         with contextlib.suppress(syntax.BadSyntax):
             tree = syntax.parse(text)
             if key in ("when", "requires") and isinstance(tree, ast.List):
                 items = [f"\n{' ' * len(indent)}  - {_quoted(ast.unparse(item))}" for item in tree.elts]
                 mend = f"inside [...] YAML reads quotes and brackets itself, so write\n{indent}{key}:{''.join(items)}"
-            elif not isinstance(tree, ast.Dict | ast.Set | ast.Name) and _quoted(text) != text:
+            elif "{" not in text and _quoted(text) != text:
                 mend = f"put the expression in quotes\n{indent}{key}: {_quoted(text)}"
     return Problem(file, row + 1, f"this is not valid YAML: {error.problem}; {mend}", column)
 

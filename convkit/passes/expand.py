@@ -37,6 +37,7 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> 
                 meaning = evaluate(
                     table[op.kind].entry["means"], op_scope(builder, table[op.kind], op.inputs, op.options)
                 )
+                meaning = [builder.tensor(result) for result in as_list(meaning)]
             except (Refusal, Undecided) as refusal:
                 raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
             for old, new in zip(op.outputs, map(builder.local, as_list(meaning)), strict=True):
