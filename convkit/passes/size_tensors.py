@@ -107,9 +107,9 @@ class SizeTensors:
                 return self.builder.capture(self.builder.parent.size_tensors._scalar(size))
             if is_symbol:
                 raise Undecided(f"no tensor here has the size {size}")
-            for factor in (x for x in self._readers if not self.can_compute(x)):  # a subgraph may see only 2 * n
-                if (rest := size // factor) * factor == size and rest != size:
-                    return self._combine("product", [self._scalar(factor), self._scalar(rest)])
+            for known in (x for x in self._readers if not self.can_compute(x)):  # a subgraph may see only 2 * n
+                if (rest := size // known) * known == size and rest != size:
+                    return self._combine("product", [self._scalar(known), self._scalar(rest)])
         if size.atom:
             return self._combine(size.atom.kind, [self._scalar(argument) for argument in size.atom.arguments])
         terms = []

@@ -61,7 +61,7 @@ class InputMaker:
 
     def _accepted(self, oracle: Oracle) -> list[Sample]:
         samples: list[Sample] = []
-        first_refusal, first = None, {}
+        first_refusal, first = None, dict[Atom, int]()
         for values in self._sizes(samples):
             try:
                 samples.append(self._best(oracle, values, len(samples), _STYLES))
