@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,12 @@ class Pipeline:
         came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
         if settings and settings.integers and not self.data and not came_quantized:
             raise ConvkitError(_NEEDS_SAMPLES)
+        if self.data and self.compiler and self.compiler.state:
+            from .npu.compiler import check_state
+            from .npu.streams import with_state
+
+            check_state(signature, self.compiler.state)
+            self.data = partial(with_state, self.data, self.source, self.compiler.state)
         maker, oracle, samples = InputMaker(graph, workspace), Oracle(self.source), []
         if validate:
             self.progress("running the source")

@@ -68,7 +68,7 @@ class _Run:
         return [_read(tensor, values) for tensor in graph.outputs]
 
     def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
-        is_integer = op.is_quantized and op.kind in _integer().INTEGER_KERNELS
+        is_integer = runs_on_codes(op)
         if not is_integer and op.kind not in KERNELS:
             if fallback := FALLBACK.get({}).get(op.kind):
                 return fallback(op, arrays)
@@ -97,6 +97,11 @@ class _Run:
                 raise _refusal(op, "the op table does not list this op")
             if complaint := _wrong_operand(spec, op) or spec.objection(op):
                 raise _refusal(op, complaint)
+
+
+def runs_on_codes(op: Op) -> bool:
+    """Whether `op` is quantized, and has an integer kernel of its own."""
+    return op.is_quantized and op.kind in _integer().INTEGER_KERNELS
 
 
 def _integer() -> Any:

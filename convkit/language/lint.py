@@ -204,7 +204,7 @@ class Linter:
         self._terms(own, _OF_ANY_OP)
         for trait in own.get("traits", {}).values():
             if isinstance(trait, list) and all(isinstance(item, str) for item in trait):
-                self._specs([*trait], also=("input", "output", "constant"))
+                self._specs([*trait], also=("input", "output", "constant", "memory"))
             else:
                 self._expression(trait, _OF_ANY_OP)
         for key, terms in own.get("accepts", {}).items():

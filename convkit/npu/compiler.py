@@ -31,9 +31,9 @@ class Compiler:
     allows_fallback: bool = True
 
     def simplify(self, graph: Graph, workspace: Workspace) -> None:
-        device = Device(workspace)
+        device, workspace.state = Device(workspace), self.state
         if self.state:
-            _check_state(graph, self.state)
+            check_state(graph, self.state)
         passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
         repair_edges(graph, device, is_final=False)
 
@@ -114,7 +114,7 @@ def running_meanings(workspace: Workspace) -> Iterator[None]:
         FALLBACK.reset(token)
 
 
-def _check_state(graph: Graph, state: Mapping[str, str]) -> None:
+def check_state(graph: Graph, state: Mapping[str, str]) -> None:
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
     for name, update in state.items():

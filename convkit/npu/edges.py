@@ -24,7 +24,7 @@ class _Edge(NamedTuple):
 
 def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
     rules = {name: rule for name, rule in device.target.get("edges", {}).items() if rule}
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS + max((len(op.inputs) for op in graph.ops), default=0)):
         repaired = [_repair(graph, device, name, rule, is_final) for name, rule in rules.items() if "insert" in rule]
         if not any(repaired):
             break
@@ -90,25 +90,31 @@ def _edges(graph: Graph, device: Device, is_final: bool) -> Iterator[_Edge]:
     placed = {op: device.traits(op) for op in graph.ops if not device.refusal(op, is_final)}
     uses: list[tuple[Op | None, int, Tensor]] = [(op, i, x) for op in graph.ops for i, x in enumerate(op.inputs) if x]
     uses += [(None, i, x) for i, x in enumerate(graph.outputs)]
-    readers: dict[Tensor, list[Op | None]] = {}
-    for op, _, x in uses:
-        readers.setdefault(x, []).append(op)
+    readers: dict[Tensor, list[tuple[Op | None, int]]] = {}
+    for op, position, x in uses:
+        readers.setdefault(x, []).append((op, position))
+    state = device.workspace.state
+    variables = {graph.inputs[graph.input_names.index(name)] for name in state}
+    updates = {graph.output_names.index(name) for name in state.values()}
 
     @cache
     def end(op: Op | None, x: Tensor, outside: str) -> Traits:
         return placed[op] if op in placed else device.traits(Op(outside, [x], [Tensor(x.dtype, x.shape)], {}))
 
     def producer(x: Tensor) -> Traits:
-        return end(x.producer, x, "constant" if x.is_constant else "input")
+        return end(x.producer, x, "constant" if x.is_constant else "memory" if x in variables else "input")
+
+    def consumer_of(op: Op | None, position: int, x: Tensor) -> Traits:
+        return end(op, x, "memory" if op is None and position in updates else "output")
 
     for op, position, x in uses:
         if op in placed or x.producer in placed or (op is None and x.producer is None):
-            consumer = end(op, x, "output")
+            consumer = consumer_of(op, position, x)
             yield _Edge(op, position, x, {
                 "x": x,
                 "position": position,
                 "producer": producer(x),
                 "consumer": consumer,
                 "producers": [producer(operand) for operand in consumer["operands"]],
-                "consumers": [end(reader, x, "output") for reader in readers[x]],
+                "consumers": [consumer_of(*reader, x) for reader in readers[x]],
             })  # fmt: skip

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import RuleError
+from ..execute.run import runs_on_codes
 from ..graph import Graph, Op, Undecided
 from ..language.values import Refusal
 from .builder import Builder
@@ -95,4 +96,4 @@ def versions(workspace: Workspace) -> Callable[[Op], int]:
 def expand_meanings(model: Graph, workspace: Workspace) -> None:
     """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
-        expand(graph, workspace, lambda op: "means" in workspace.rules.ops[op.kind].entry)
+        expand(graph, workspace, lambda op: "means" in workspace.rules.ops[op.kind].entry and not runs_on_codes(op))

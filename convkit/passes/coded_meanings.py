@@ -28,7 +28,7 @@ def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -
     coded = {new: old for old, new in reals.items()}
     if ops := _on_codes(inner, coded, dict(zip(inner.outputs, op.outputs, strict=True)), workspace.rules.ops):
         return ops
-    before = [_converted(workspace, coded[x], x, op) for x in inner.inputs if coded[x].quantization]
+    before = [converted(workspace, coded[x], x, op) for x in inner.inputs if coded[x].quantization]
     pairs = list(zip(inner.outputs, op.outputs, strict=True))
     same = {x: old for x, old in [*coded.items(), *pairs] if not old.quantization}  # these need no converting
     steps = [
@@ -41,7 +41,7 @@ def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -
         )
         for step in inner.ops
     ]
-    return before + steps + [_converted(workspace, x, old, op) for x, old in pairs if old.quantization]
+    return before + steps + [converted(workspace, x, old, op) for x, old in pairs if old.quantization]
 
 
 def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, Tensor], table: OpTable) -> list[Op]:
@@ -63,7 +63,7 @@ def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, T
     return ops if results.keys().isdisjoint(given) else []
 
 
-def _converted(workspace: Workspace, x: Tensor, result: Tensor, neighbour: Op) -> Op:
+def converted(workspace: Workspace, x: Tensor, result: Tensor, neighbour: Op) -> Op:
     stand_in, builder = Tensor(x.dtype, x.shape), Builder(workspace)
     like = (
         builder.call("requantized", stand_in, result.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ class Workspace:
         self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
         self.integers: str | None = None  # the type that activations will be quantized to, for rewrites to read
+        self.state: Mapping[str, str] = {}  # for an input that a device keeps, the output that is its next value
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
