@@ -101,8 +101,11 @@ def test_a_decoder_follows_its_source_step_by_step(tmp_path, mode, least):
 
 def test_the_custom_ops_have_the_vendors_operands_and_options():
     proto = model(
-        "(float[1, 8, 2, 3] x) => (y) { c = Conv(x, w, b) r = Relu(c) y = LayerNormalization<epsilon=0.25>(r, g, s) }",
-        w=(4, 8, 1, 1), b=(4,), g=(3,), s=(3,),
+        """(float[1, 8, 2, 3] x) => (y) {
+          c = Conv(x, w, b)  r = Relu(c)  t = Transpose<perm=[0, 2, 3, 1]>(r)
+          y = LayerNormalization<epsilon=0.25>(t, g, s)
+        }""",
+        w=(4, 8, 1, 1), b=(4,), g=(4,), s=(4,),
     )  # fmt: skip
     conversion = convert(proto, target="neuropilot", quantize="int4", data=[{"x": x} for x in noise(16, 1, 8, 2, 3)])
     found = {name: (options, operands) for name, options, operands in operators(conversion.content)}

@@ -1,0 +1,314 @@
+# Brings ops into GNA's few layers. The target's `edges` then add the identities, diagonals and copies.
+macros:
+  # Layers read their operands as flat memory, so they can look through reshapes.
+  gna_bare(x): gna_bare(operand(x, 'x')) if made_by(x, 'RESHAPE') else x
+  gna_reshaped(x, sizes): RESHAPE(gna_bare(x), sizes)
+  gna_is_wide(x): made_by(gna_bare(x), 'sums_products')
+  gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % 8)
+  gna_affine(x, w, bias, sizes): GNA_AFFINE(gna_bare(x), gna_rows(w), given(bias, zeros(shape(w)[:1])), sizes=sizes)
+  gna_swapped(x):  # of a matrix
+    cases:
+      - {when: "1 in shape(x)", emit: "gna_reshaped(x, reversed(shape(x)))"}
+      - {when: "made_by(x, 'TRANSPOSE')", emit: "operand(x, 'x')"}
+      - emit: swapped_last(x)
+
+  # An activation belongs right after the layer, so it passes what only rearranges the sums.
+  gna_activated(x, function, *parameters):
+    let:
+      inner: gna_activated(operand(x, 'x'), function, *parameters)
+    cases:
+      - {when: "made_by(x, 'RESHAPE')", emit: "gna_reshaped(inner, shape(x))"}
+      - when: made_by(x, 'TRANSPOSE') and gna_is_wide(operand(x, 'x'))
+        emit: TRANSPOSE(inner, operand(x, 'perm'))
+      - emit: GNA_PWL(x, function=function, parameters=parameters)
+
+  # x * w + b, each broadcast to `sizes`, in as many layers as its length needs.
+  gna_diagonal(x, w, b, sizes):
+    let:
+      total, most: "[prod(sizes), 65504]"
+      spread(y): |
+        BROADCAST_TO(y, sizes) if not is_tensor(y) or fixed(y) else gna_bare(y) if count(y) == total else
+        gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)
+      piece(start, length): |
+        GNA_DIAGONAL(*[part(RESHAPE(spread(y), [total]), 0, start, length) for y in [x, w, b]], sizes=[length])
+    cases:
+      - {when: total <= 65528, emit: "GNA_DIAGONAL(spread(x), spread(w), spread(b), sizes=sizes)"}
+      - emit: RESHAPE(CONCATENATION([piece(i, min(most, total - i)) for i in range(0, total, most)]), sizes)
+
+  # An affine filter does what `move` does to x, by a matrix of zeros and ones. Numbering x from 1 leaves 0 for padding.
+  gna_numbered(x): RESHAPE(iota(count(x)) + 1, shape(x))
+  gna_selection(numbers, length): ONE_HOT(RESHAPE(numbers, [-1]) - 1, length, 1.0, 0.0)
+  gna_filter_fits(x, result): is_float(x) and 0 < count(x) <= 65528 and 0 < count(x) * count(result) <= 2 ** 25
+  gna_moved(move, x):
+    let:
+      moved: move(gna_numbered(x))
+      total: count(moved)
+      # Each reads from the boundary before the first element that it picks.
+      filter(numbers, sizes):
+        let:
+          start: (bounds(SELECT_V2(numbers > 0, numbers, count(x)))[0] - 1) // 32 * 32
+          length: max(bounds(numbers)[1] - start, 1)
+          run: x if length == count(x) else part(gna_reshaped(x, [count(x)]), 0, start, length)
+        emit: gna_affine(run, gna_selection(numbers - start, length), None, sizes)
+      block(start, length): filter(part(RESHAPE(moved, [total]), 0, start, length), [length])
+    cases:
+      - {when: total <= 256, emit: "filter(moved, shape(moved))"}
+      - emit: RESHAPE(CONCATENATION([block(i, min(256, total - i)) for i in range(0, total, 256)]), shape(moved))
+
+  # `edges` has the zeros before and after the height and the width.
+  gna_convolved(x, w, bias, stride, edges):
+    let:
+      window: shape(w)[1:3]
+      source: operand(gna_bare(x), 'x')
+    cases:
+      - when: any([before != after or before >= k for (before, after), k in zip(edges, window)])
+        let:
+          padded: "gna_moved(lambda numbers: PAD(numbers, [[0, 0], *edges, [0, 0]]), x)"
+        emit: gna_convolved(padded, w, bias, stride, [[0, 0]] * 2)
+      - name: channels first  # a signal's channels are as well the rows of an image, and then nothing is transposed
+        when:
+          - made_by(gna_bare(x), 'TRANSPOSE') and shape(x)[1] == 1 and edges[0] == [0, 0]
+          - gna_long_axes(source) == reversed(shape(x)[2:]) and shape(x)[3] <= 255
+        emit: |
+          GNA_CONVOLUTION(gna_reshaped(source, [1, shape(x)[3], shape(x)[2], 1]), gna_rows(TRANSPOSE(w, [0, 3, 2, 1])),
+                          bias, window=[shape(x)[3], window[1]], stride=[1, stride[1]], pads=[0, edges[1][0]])
+      - emit: |
+          GNA_CONVOLUTION(gna_reshaped(x, shape(x)), gna_rows(w), bias, window=window, stride=stride,
+                          pads=[before for before, _ in edges])
+  gna_identity(length): gna_selection(iota(length) + 1, length)
+
+rewrites:
+  - name: gna-spelled-leaky-relu
+    targets: [gna]
+    match: [RELU(x) - RELU(-x or x * -1) * slope, RELU(x) + RELU(-x or x * -1) * negated]
+    when: is_number(given(slope, negated))
+    emit: LEAKY_RELU(x, alpha=scalar(slope) if negated is None else -scalar(negated))
+    examples: [{x: "f32[2, 7]", graph: RELU(x) - RELU(-x) * 0.2}]
+  - name: gna-softplus  # in steps, its exponential would outgrow 16 bits
+    targets: [gna]
+    match:
+      - MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
+      - LOG(1 + EXP(x))
+    emit: GNA_PWL(x, function='softplus')
+    examples: [{x: "f32[2, 7] in -9..9", graph: onnx.Softplus(x)}]
+
+  - name: gna-affine  # a batch is interleaved, and stays so from one layer to the next
+    targets: [gna]
+    stage: refused
+    match: FULLY_CONNECTED(x, w, b, keep_num_dims=keeps)
+    let:
+      batch: count(x) // shape(w)[1]
+      rows: gna_reshaped(x, [batch, shape(w)[1]])
+    when: [fixed(w), b is None or fixed(b), not fixed(x), count(result) > 0]
+    cases:
+      - when: batch <= 8
+        emit: gna_reshaped(gna_swapped(gna_affine(gna_swapped(rows), w, b, [shape(w)[0], batch])), shape(result))
+      - when: rank(x) != 2 or not keeps
+        emit: RESHAPE(FULLY_CONNECTED(rows, w, b), shape(result))
+    examples:
+      - {x: "f32[3, 5]", w: "const f32[4, 5]", graph: "FULLY_CONNECTED(x, w)"}
+      - {x: "f32[2, 5, 8]", w: "const f32[16, 8]", graph: "FULLY_CONNECTED(x, w)"}
+  - name: gna-reduction
+    targets: [gna]
+    stage: refused
+    match: ["MEAN(x, axes, **options)", "SUM(x, axes, **options)"]
+    let:
+      goals: BROADCAST_TO(RESHAPE(gna_numbered(result), reduced_shape(x, axes, True)), shape(x))
+      share: count(result) / count(x) if made_by(result, 'MEAN') else 1
+    when: ["gna_filter_fits(x, result)", fixed(axes)]
+    emit: gna_affine(x, swapped_last(gna_selection(goals, count(result))) * share, None, shape(result))
+    examples: [{x: "f32[2, 3, 4]", graph: "MEAN(x, [1]) + SUM(x, [-2])"}]
+  - name: gna-averaging  # its matrix is what it makes of each unit vector
+    targets: [gna]
+    stage: refused
+    match: AVERAGE_POOL_2D(x, activation='NONE', **options)
+    let:
+      images: AVERAGE_POOL_2D(RESHAPE(gna_identity(count(x)), [-1, *shape(x)[1:]]), **options)
+    when: gna_filter_fits(x, x)
+    emit: gna_affine(x, swapped_last(RESHAPE(images, [count(x), count(result)])), None, shape(result))
+    examples: [{x: "f32[2, 1, 6, 2]", graph: "AVERAGE_POOL_2D(x, window=[1, 3], stride=[1, 2], padding='SAME')"}]
+  - name: gna-largest
+    targets: [gna]
+    stage: refused
+    match: REDUCE_MAX(x, axes, **options)
+    let:
+      places: sorted([axis % rank(x) for axis in flat(axes)])
+      length: prod(pick(shape(x), places))
+      image: gna_reshaped(x, [1, prod(shape(x)[:places[0]]), length, -1])
+    when: [is_float(x), fixed(axes), "places == range(places[0], places[-1] + 1)", 0 < length <= 255]
+    emit: RESHAPE(MAX_POOL_2D(image, window=[1, length]), shape(result))
+    examples: [{x: "f32[2, 3, 4]", axes: [1], options: {}}]
+
+  - name: gna-convolution  # groups and dilation become zeros in a dense filter
+    targets: [gna]
+    stage: refused
+    match:
+      - CONV_2D(PAD(x, pads) or x, w, b, padding=padding, stride=stride, dilation=dilation)
+      - |
+        DEPTHWISE_CONV_2D(PAD(x, pads) or x, w, b, padding=padding, stride=stride, dilation=dilation,
+                          depth_multiplier=multiplier)
+    let:
+      grouped: w if multiplier is None else TRANSPOSE(w, [3, 1, 2, 0])
+      filters, height, width, depth: shape(grouped)
+      groups: shape(x)[3] // depth
+      own: iota(filters)[:, None, None, None] // (filters // groups) == iota(shape(x)[3]) // depth
+      dense: grouped if groups == 1 else TILE(grouped, [1, 1, 1, groups]) * tensor(own, 'f32')
+      spaced(y, axis, step): |
+        part(RESHAPE(zeros_after(unsqueezed(y, axis + 1), axis + 1, step - 1), replaced(shape(y), axis, -1)),
+             axis, 0, (shape(y)[axis] - 1) * step + 1)
+      filter: spaced(spaced(dense, 1, dilation[0]), 2, dilation[1])
+      explicit: "[[0, 0]] * 4 if pads is None else values(pads)"
+      implied: |
+        [max((made - 1) * step + k - size - sum(pair), 0) for made, step, k, size, pair
+         in zip(shape(result)[1:3], stride, shape(filter)[1:3], shape(x)[1:3], explicit[1:3])]
+      # A stride may not be larger than the kernel, so zeros lengthen that, and the input if need be.
+      window: "[max(pair) for pair in zip(shape(filter)[1:3], stride)]"
+      whole: PAD(filter, [[0, 0], *[[0, k - own] for k, own in zip(window, shape(filter)[1:3])], [0, 0]])
+      edges: |
+        [[before + n // 2, max(after + n - n // 2, (made - 1) * step + k - size - before - n // 2)]
+         for (before, after), n, made, step, k, size
+         in zip(explicit[1:3], implied, shape(result)[1:3], stride, window, shape(x)[1:3])]
+    when:
+      - fixed([w, b]) and not fixed(x) and shape(x)[0] == 1
+      - (pads is None or fixed(pads)) and explicit[0] + explicit[3] == [0] * 4
+      - all([before == after for before, after in edges]) or count(x) <= 65528
+    emit: gna_convolved(x, whole, b, stride, edges)
+    examples:
+      - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 3]", graph: "onnx.Conv(x, w, pads=[1, 1])"}
+      - {x: "f32[2, 4, 9]", w: "const f32[6, 2, 3]", graph: "onnx.Conv(x, w, pads=[4, 0], dilations=[2], group=2)"}
+      - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 1]", graph: "onnx.Conv(x, w, strides=[2])"}
+      - x: f32[1, 6, 7, 2]
+        w: const f32[1, 3, 3, 4]
+        graph: DEPTHWISE_CONV_2D(x, w, padding='SAME', stride=[2, 2], depth_multiplier=2)
+  - name: gna-pooling  # only a convolution can pool, and it does so before its activation
+    targets: [gna]
+    stage: refused
+    match: MAX_POOL_2D(x, window=window, stride=stride, padding=padding)
+    let:
+      last: gna_bare(x)
+      function, parameters: "[operand(last, 'function'), operand(last, 'parameters')]"
+      rises: |
+        made_by(last, 'GNA_PWL') and
+        (function in ['clamp', 'logistic', 'tanh', 'exp', 'elu'] or (function == 'leaky_relu' and parameters[0] >= 0))
+      layer: operand(last, 'x') if rises else last
+      of(name): operand(layer, name)
+      pooled: |
+        GNA_CONVOLUTION(of('x'), of('filter'), of('bias'), window=of('window'), stride=of('stride'), pads=of('pads'),
+                        pool=window, pool_stride=stride)
+    when:
+      - shape(x)[0] == 1 and max(window) <= 255
+      - all([(n - 1) * step + k <= size for n, step, k, size in zip(shape(result)[1:3], stride, window, shape(x)[1:3])])
+    cases:
+      - when:
+          - made_by(layer, 'GNA_CONVOLUTION') and shape(layer) == shape(x)
+          - of('pool') + of('pool_stride') == [1] * 4
+        emit: gna_activated(pooled, function, *parameters) if rises else pooled
+      - emit: |
+          GNA_CONVOLUTION(x, gna_rows(gna_identity(shape(x)[3])), zeros(shape(x)[3:]), window=[1, 1], pool=window,
+                          pool_stride=stride)
+    examples:
+      - {x: "f32[1, 1, 9, 2]", w: "const f32[3, 1, 2, 2]", graph: "MAX_POOL_2D(TANH(CONV_2D(x, w)), window=[1, 3])"}
+      - {x: "f32[1, 4, 4, 2]", graph: "MAX_POOL_2D(ABS(x), window=[2, 2], stride=[2, 2])"}
+
+  - name: gna-sum  # the bias is the operand that has 32 bits, or is constant
+    targets: [gna]
+    stage: refused
+    match: [x + y, x - y]
+    let:
+      sign: 1.0 if made_by(result, 'ADD') else -1.0
+      sum_of(a, w, b): gna_diagonal(a, w, b, shape(result))
+    when: [is_float(x), count(result) > 0]
+    cases:
+      - {when: fixed(y), emit: "sum_of(x, 1.0, y * sign)"}
+      - {when: x is y, emit: "sum_of(x, 1 + sign, 0.0)"}
+      - {when: sign < 0 or fixed(x) or (gna_is_wide(x) and not gna_is_wide(y)), emit: "sum_of(y, sign, x)"}
+      - emit: sum_of(x, 1.0, y)
+    examples:
+      - {x: "f32[2, 7]", y: "f32[7]", graph: "(x + x) - y + (x - 2)"}
+      - {x: "f32[70000]", y: "f32[70000]"}
+  - name: gna-product
+    targets: [gna]
+    stage: refused
+    match: [x * y, SQUARE(x)]
+    let:
+      narrow: gna_activated(x, 'identity') if gna_is_wide(x) else x
+      factors: "[narrow, narrow] if y is None or x is y else [y, x] if fixed(x) else [x, y]"
+    when: [is_float(x), count(result) > 0]
+    emit: gna_diagonal(*factors, 0.0, shape(result))
+    examples: [{x: "f32[2, 7]", y: "f32[2, 1]", graph: "SQUARE(x * y) * 3"}]
+  - name: gna-scale-and-shift
+    targets: [gna]
+    stage: finish
+    match: GNA_DIAGONAL(GNA_DIAGONAL(x, w, b, sizes=inner), gain, shift, sizes=sizes)
+    when: [all_equal(b, 0), "all_equal(gain, 1)", fixed(w) or fixed(shift)]
+    emit: GNA_DIAGONAL(x, w, shift, sizes=sizes)
+    examples: [{x: "f32[2, 7]", c: "const f32[7]", graph: x * c + c}]
+  - name: gna-arithmetic
+    targets: [gna]
+    stage: refused
+    match: [-x, x / y, "SQUARED_DIFFERENCE(x, y)", "PRELU(x, y)"]
+    when: is_float(x)
+    emit: |
+      x * -1 if y is None else SQUARE(x - y) if made_by(result, 'SQUARED_DIFFERENCE') else
+      RELU(x) + MINIMUM(x, 0) * y if made_by(result, 'PRELU') else
+      x * (1 / y if fixed(y) else gna_activated(y, 'power', -1.0))
+    examples: [{x: "f32[2, 7]", y: "f32[7] in 1..2", graph: "SQUARED_DIFFERENCE(-x / y, PRELU(x, y))"}]
+
+  - name: gna-activation
+    targets: [gna]
+    stage: refused
+    match: ["unary(x, **options)", "MINIMUM(x, c)", "MAXIMUM(x, c)", x ** c]
+    let:
+      number: scalar(c) if c is not None else None
+      curves: |
+        [['RELU', 'clamp', 0.0, inf], ['RELU6', 'clamp', 0.0, 6.0], ['RELU_N1_TO_1', 'clamp', -1.0, 1.0],
+         ['RELU_0_TO_1', 'clamp', 0.0, 1.0], ['MINIMUM', 'clamp', -inf, number], ['MAXIMUM', 'clamp', number, inf],
+         ['POW', 'power', number], ['SQRT', 'power', 0.5], ['RSQRT', 'power', -0.5],
+         ['LEAKY_RELU', 'leaky_relu', operand(result, 'alpha') if made_by(result, 'LEAKY_RELU') else None],
+         ['GELU', 'gelu', int(made_by(result, 'GELU') and operand(result, 'approximate'))],
+         *[[op, lower(op)] for op in ['LOGISTIC', 'TANH', 'EXP', 'LOG', 'ABS', 'SIGN', 'ELU', 'HARD_SWISH']]]
+      found: "[curve[1:] for curve in curves if made_by(result, curve[0])]"
+    when: [is_float(x), c is None or is_number(c), found]
+    emit: gna_reshaped(gna_activated(x, *found[0]), shape(result))
+    examples:
+      - {x: "f32[2, 7]", graph: "MINIMUM(LEAKY_RELU(GELU(x), alpha=3), 1)"}
+      - {x: "f32[2, 7] in 1..2", graph: "RSQRT(LOGISTIC(x))"}
+  - name: gna-extreme
+    targets: [gna]
+    stage: refused
+    match: ["MAXIMUM(x, y)", "MINIMUM(x, y)"]
+    when: is_float(x)
+    emit: y + RELU(x - y) if made_by(result, 'MAXIMUM') else x - RELU(x - y)
+    examples: [{x: "f32[2, 7]", y: "f32[7]", graph: "MAXIMUM(x, y) * MINIMUM(x, y)"}]
+
+  - name: gna-crop-filter
+    targets: [gna]
+    stage: refused
+    match: SLICE(x, begin, size)
+    when: [fixed(begin), "gna_filter_fits(x, result)"]
+    emit: "gna_moved(lambda numbers: SLICE(numbers, begin, size), x)"
+    examples: [{x: "f32[1, 400]", graph: "x[:, 37:390]"}]
+  - name: gna-concat-filter  # each part is moved to its place, and added to those before it
+    targets: [gna]
+    stage: refused
+    match: CONCATENATION(*parts, axis=axis)
+    let:
+      alone(i): |
+        CONCATENATION([gna_numbered(x) if j == i else zeros(shape(x), 'i32') for j, x in enumerate(parts)], axis=axis)
+      constants: CONCATENATION([x if fixed(x) else zeros(shape(x)) for x in parts], axis=axis)
+      added(sums, i): gna_affine(parts[i], gna_selection(alone(i), count(parts[i])), sums, shape(result))
+    when: gna_filter_fits(result, result)
+    emit: fold(added, constants, [i for i, x in enumerate(parts) if not fixed(x)])
+    examples: [{x: "f32[2, 3]", c: "const f32[2, 2]", graph: "CONCATENATION(x, c, TANH(x), axis=1)"}]
+  - name: gna-moving-filter  # late, since a layer may yet do without the op
+    targets: [gna]
+    stage: finish
+    match: moves_data(x, *others, **options)
+    when:
+      - |
+        made_by(result, 'TRANSPOSE', 'PAD', 'MIRROR_PAD', 'STRIDED_SLICE', 'GATHER', 'TILE', 'BROADCAST_TO',
+                'REVERSE_V2')
+      - not (made_by(result, 'TRANSPOSE') and gna_interleaves(x))
+      - fixed(others) and gna_filter_fits(x, result)
+    emit: "gna_moved(lambda numbers: moves_data(numbers, *others, **options), x)"
+    examples: [{x: "f32[3, 5]", graph: "PAD(swapped_last(x), [[1, 0], [0, 2]])"}]
