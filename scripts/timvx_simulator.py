@@ -82,7 +82,7 @@ CASES = {
         {"c": np.float32(0.5), "low": np.float32(-1)},
     ),
     "div": (IMAGE, "a = Abs(x) b = Add(a, c) y = Div(x, b)", {"c": np.float32(0.5)}),
-    "pow": (IMAGE, "a = Abs(x) y = Pow(a, c)", {"c": np.float32(1.7)}),
+    "pow": (IMAGE, "y = Pow(x, c)", {"c": np.float32([5, 2, 3, 4, 1] * 2)}),
     **{node.lower(): unary(node) for node in ("Abs", "Neg", "Sin", "Exp", "Floor", "Relu", "Elu", "Gelu", "Tanh")},
     **{node.lower(): unary(node) for node in ("Sigmoid", "HardSwish", "Mish", "LeakyRelu", "Softmax")},
     **{node.lower(): positive(node) for node in ("Log", "Sqrt")},
@@ -117,7 +117,7 @@ MODES = {
     "per-tensor": {"target": "timvx-per-tensor", "quantize": "int8", "min_sqnr": None},
 }
 
-MAIN = """
+HARNESS = """
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -128,7 +128,7 @@ static std::string Read(const std::string& path) {
 }
 
 // Builds once and runs on two samples, as a program would.
-template <class Build> int Check(Build build, const std::string& stem) {
+template <class Build> void Check(Build build, const std::string& stem) {
   std::string constants = Read(stem + ".npu.bin");
   auto partition = build(tim::vx::Context::Create(), constants.data(), constants.size()).at(0);
   for (std::string sample : {"0", "1"}) {
@@ -140,7 +140,6 @@ template <class Build> int Check(Build build, const std::string& stem) {
     partition.Run(sources, {&result[0]});
     std::ofstream(stem + "." + sample + ".y", std::ios::binary) << result;
   }
-  return 0;
 }
 """
 
@@ -178,11 +177,10 @@ def built(stems, sdk, folder):
         f'#define CONVKIT_NAMESPACE m{i}\n#include "{stem}.timvx.cc"\n#undef CONVKIT_NAMESPACE'
         for i, stem in enumerate(stems)
     ]
-    lines += [MAIN, "int main(int, char** argv) {"]
-    lines += [
-        f'  if (argv[1] == std::string("{stem}")) return Check(m{i}::Build, argv[1]);' for i, stem in enumerate(stems)
-    ]
-    (folder / "main.cc").write_text("\n".join([*lines, "  return 2;\n}\n"]))
+    checks = [f'  if (first <= {i}) Check(m{i}::Build, "{stem}");' for i, stem in enumerate(stems)]
+    (folder / "main.cc").write_text(
+        "\n".join([*lines, HARNESS, "int main(int, char** argv) {\n  int first = std::stoi(argv[1]);", *checks, "}\n"])
+    )
     install, driver = sdk / "build/install", sdk / "prebuilt-sdk/x86_64_linux/lib"
     flags = [f"-I{install}/include", f"-L{install}/lib", "-ltim-vx", f"-Wl,-rpath-link,{driver}"]
     subprocess.run(["g++", "-std=c++14", folder / "main.cc", "-o", folder / "check", *flags], check=True)
@@ -232,12 +230,12 @@ def main():
             "VSIMULATOR_CONFIG": arguments.chip,
         }
         failures = 0
-        for stem, (want, commands) in expected.items():
-            run = subprocess.run(
-                [program, stem], env=environment, cwd=folder, capture_output=True, text=True, errors="replace"
-            )
+        for number, (stem, (want, commands)) in enumerate(expected.items()):
+            # The simulator is slow to load, so one process goes on through the later cases until one stops it.
+            if not Path(f"{stem}.1.y").exists():
+                run = subprocess.run([program, str(number)], env=environment, cwd=folder, capture_output=True)
             is_right, text = False, f"exit status {run.returncode}: {(run.stdout + run.stderr)[-400:]}"
-            if run.returncode == 0:
+            if Path(f"{stem}.1.y").exists():
                 got = np.stack([np.fromfile(f"{stem}.{number}.y", want.dtype) for number in range(2)])
                 is_right, text = verdict(*cases[stem], got.reshape(want.shape), want)
             failures += not is_right
