@@ -154,7 +154,7 @@ class Linter:
         self._among(own.get("traits", []), self.rules.traits, "trait")
         self._among(own.get("types", []), NUMPY_TYPES, "type")
         self._among(spec.operands.values(), [*NUMPY_TYPES, "T", "index", "state", "any"], "operand type")
-        names = {*spec.operands, *spec.options, "T"}
+        names = {*spec.operands, *spec.options, "T", "integers"}
         self._among(own.get("defaults", {}), spec.operands, "operand")
         self._among(own.get("fields", {}), spec.options, "option")
         for role in ("follows", "axis", "per_axis", "regroups", "permutes"):

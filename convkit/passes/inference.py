@@ -31,7 +31,9 @@ def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, 
     if spec.variadic:
         names[spec.variadic] = list(inputs[len(spec.operands) - 1 :])
     data = spec.data_inputs(inputs)
-    return Scope(builder, names | options | {"T": data[0].dtype if data else None})
+    return Scope(
+        builder, names | options | {"T": data[0].dtype if data else None, "integers": builder.workspace.integers}
+    )
 
 
 def frozen(value: Any) -> Any:

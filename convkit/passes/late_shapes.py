@@ -97,4 +97,6 @@ def _ops_of(macro: str, x: Tensor, workspace: Workspace) -> list[Op]:
     builder.call(macro, stand_in)
     for op in builder.ops:
         op.inputs = [x if operand is stand_in else operand for operand in op.inputs]
+        for result in op.outputs:
+            result.quantization = x.quantization if result.dtype == x.dtype else None
     return builder.ops

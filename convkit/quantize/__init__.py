@@ -1,10 +1,12 @@
 """Quantization: takes a simplified float graph to one with smaller weights, or on integers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from ..graph import Graph, Op
+from ..execute.threads import single_threaded_blas
+from ..graph import Graph
+from ..language import OpTable
 from ..passes import Workspace
-from .calibration import Inputs, keeping
+from .calibration import Inputs, overflow
 from .given import keep_given_grids
 from .integer import IntegerQuantizer
 from .outcome import Outcome, Settings, as_fed
@@ -24,34 +26,41 @@ def quantize(
     progress: Callable[[str], None],
 ) -> Outcome | None:
     """None if the model came quantized, and no op of it can run on integers."""
-    if any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops):
-        outcome = keep_given_grids(graph, workspace, settings, _some(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
-        if outcome and settings.mode:
-            outcome.notes.append("the model came quantized, and keeps its own scales")
-    elif settings.integers:
-        outcome = IntegerQuantizer(graph, workspace, settings, progress).run(samples)
-    else:
-        return (
-            quantize_weights(graph, workspace, settings, _some(samples), are_real, progress) if settings.mode else None
-        )
-    floats = [op for op in _in_float(outcome.graph) if op.origin.node not in outcome.widened] if outcome else []
-    if outcome and (left := list(dict.fromkeys(f"{op.kind} of {op.origin.node}" for op in floats))):
-        more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
-        outcome.notes.append(f"these have no integer form, and run in float: {', '.join(left[:_NAMES_SHOWN])}{more}")
+    came_quantized = any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops)
+    with single_threaded_blas():
+        if came_quantized:
+            outcome = keep_given_grids(graph, workspace, settings, _some(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
+        elif settings.integers:
+            outcome = IntegerQuantizer(graph, workspace, settings, progress).run(samples)
+        elif settings.mode:
+            return quantize_weights(graph, workspace, settings, _some(samples), are_real, progress)
+        else:
+            return None
+    if outcome:
+        outcome.notes += ["the model came quantized, and keeps its own scales"] * bool(came_quantized and settings.mode)
+        outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)
     return outcome
 
 
 def _some(samples: Iterable[Inputs]) -> list[Inputs]:
     kept: list[Inputs] = []
-    for _ in keeping(samples, kept):
+    for _ in overflow(samples, kept):
         pass
     return kept
 
 
-def _in_float(graph: Graph) -> list[Op]:
-    """The float ops that compute something, as opposed to converting or assembling at the boundary."""
-    return [
-        op
-        for op in graph.all_ops()
-        if not op.is_quantized and any(x and x.dtype == "f32" for x in op.inputs) and op.outputs[0] not in graph.outputs
-    ]
+def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:
+    """Names the float ops that compute something, as opposed to converting or assembling at the boundary."""
+    left = {
+        f"{op.kind} of {op.origin.node}": None
+        for op in outcome.graph.all_ops()
+        if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
+        if "moves_data" not in table[op.kind].traits and "value" not in table[op.kind].entry
+        if settings.widens_to != "f32" or op.origin.node not in outcome.widened
+    }
+    if left:
+        more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
+        yield f"these have no integer form, and run in float: {', '.join(list(left)[:_NAMES_SHOWN])}{more}"
+    ports = zip(outcome.graph.output_names, outcome.graph.outputs, strict=True)
+    if settings.io_type != "f32" and (names := [name for name, x in ports if x.dtype == "f32"]):
+        yield f"no integer op gives these outputs, so they stay float: {', '.join(names)}"

@@ -20,24 +20,33 @@ class Extremes:
     """Of each float tensor, by channel where the last axis has a fixed size. Samples are streamed through."""
 
     def __init__(self, network: Network, samples: Iterable[Inputs]) -> None:
+        self.network = network
         self.lows: dict[Tensor, Array] = {}
         self.highs: dict[Tensor, Array] = {}
         self.fractional: set[Tensor] = set()  # the others held only whole numbers, as masks do
-        for number, sample in enumerate(samples, 1):
-            for tensor, array in network.stream(network.feed(sample)):
-                if tensor.dtype != "f32":
-                    continue
-                by_channel = array.size and tensor.shape and isinstance(tensor.shape[-1], int)
-                rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
-                self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), _reduced(np.minimum, rows))
-                self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), _reduced(np.maximum, rows))
-                if tensor not in self.fractional and (np.rint(array) != array).any():
-                    self.fractional.add(tensor)
-                if np.isnan(self.lows[tensor]).any():
-                    raise ModelError(f"calibration sample {number} gives NaN in {network.name(tensor)}")
+        self._add(samples)
+
+    def including(self, samples: Iterable[Inputs]) -> "Extremes":
+        result = self.divided({})
+        result._add(samples)
+        return result
+
+    def _add(self, samples: Iterable[Inputs]) -> None:
+        for tensor, array in (pair for sample in samples for pair in self.network.run(sample)):
+            if tensor.dtype != "f32":
+                continue
+            by_channel = array.size and tensor.shape and isinstance(tensor.shape[-1], int)
+            rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
+            self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), _reduced(np.minimum, rows))
+            self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), _reduced(np.maximum, rows))
+            if tensor not in self.fractional and (np.rint(array) != array).any():
+                self.fractional.add(tensor)
+            if np.isnan(self.lows[tensor]).any():
+                raise ModelError(f"a calibration sample gives NaN in {self.network.name(tensor)}")
 
     def divided(self, divisors: Mapping[Tensor, Array]) -> "Extremes":
         result = copy.copy(self)
+        result.fractional = set(self.fractional)
         result.lows = {tensor: lows / divisors.get(tensor, 1) for tensor, lows in self.lows.items()}
         result.highs = {tensor: highs / divisors.get(tensor, 1) for tensor, highs in self.highs.items()}
         return result
@@ -54,16 +63,19 @@ def _reduced(extreme: np.ufunc, rows: Array) -> Array:
     return np.asarray(extreme.reduce(rows, initial=0))
 
 
-def keeping(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
-    """Hands the samples on, and leaves a bounded, even draw of them in `kept`."""
+def overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
+    """Leaves a bounded, even draw of the samples in `kept`, and hands all others on."""
     random = np.random.default_rng(0)
-    for seen, sample in enumerate(samples):
-        room = min(_MOST_KEPT, max(_MOST_KEPT_BYTES // max(sum(array.nbytes for array in sample), 1), 4))
-        if len(kept) < room:
+    for number, sample in enumerate(samples, 1):
+        if any(array.dtype.kind == "f" and not (array < np.inf).all() for array in sample):  # a mask may hold -inf
+            raise ModelError(f"calibration sample {number} holds NaN or an infinite value")
+        if len(kept) < min(_MOST_KEPT, max(_MOST_KEPT_BYTES // max(sum(array.nbytes for array in sample), 1), 4)):
             kept.append(sample)
-        elif (place := random.integers(seen + 1)) < len(kept):
+        elif (place := random.integers(number)) < len(kept):
+            yield kept[place]
             kept[place] = sample
-        yield sample
+        else:
+            yield sample
 
 
 def split(network: Network, samples: list[Inputs]) -> tuple[list[Inputs], list[Inputs]]:
@@ -91,9 +103,7 @@ def _features(network: Network, sample: Inputs) -> Array:
     """How the network sees a sample: the mean of each channel that goes into its last few layers."""
     layers = [op for op in network.graph.ops if network.is_weighted(op)]
     wanted = {network.operand(op, "x") for op in layers[-3:]}
-    means = [
-        x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.stream(network.feed(sample)) if t in wanted and x.size
-    ]
+    means = [x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.run(sample) if t in wanted and x.size]
     return np.concatenate(means, dtype=np.float64) if means else np.zeros(1)
 
 

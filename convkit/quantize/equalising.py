@@ -49,7 +49,7 @@ def _regions(network: Network, is_homogeneous: Callable[[Op], bool]) -> list[lis
             is_closed &= tensor.producer is not None
             for op in [*([tensor.producer] if tensor.producer else []), *network.readers.get(tensor, ())]:
                 if network.is_weighted(op):
-                    is_closed &= is_homogeneous(op) if op is tensor.producer else _reads_channels(network, op, tensor)
+                    is_closed &= is_homogeneous(op) if tensor in op.outputs else _reads_channels(network, op, tensor)
                 elif is_homogeneous(op):
                     joined = [
                         x for x in (*network.table[op.kind].data_inputs(op.inputs), *op.outputs) if x not in region

@@ -1,92 +1,16 @@
-"""Measures a quantized network against the float one, part by part."""
+"""Measures a quantized network against the float one."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Array, Graph, Op, Tensor
-from .calibration import Extremes, Inputs
-from .network import Network
+from ..graph import Array, Op, Tensor
+from .calibration import Inputs
+from .network import Network, Rounding, Values
+from .scoring import Scoring
 
 _MASK_NAMES = ("attention_mask", "input_mask")
-_APART = 8  # parts of an output whose ranges differ by this factor cannot share a scale
-
-
-class Scoring(NamedTuple):
-    """The tensors that stand for the outputs, and the ops after them that only put parts together."""
-
-    names: dict[Tensor, str]
-    assembly: set[Op]
-
-
-def scoring(network: Network, extremes: Extremes) -> Scoring:
-    names, assembly = dict[Tensor, str](), set[Op]()
-    decided = _past_a_decision(network)
-    for name, output in zip(network.graph.output_names, network.graph.outputs, strict=True):
-        if output in decided:  # a ranking or a label has no SQNR, but what it is decided from has
-            names |= {x: f"{name} (before {op.origin.node})" for x, op in _deciders(network, output, decided)}
-        elif output.dtype == "f32" and not output.is_constant:
-            parts, ops = _parts(network, output)
-            spans = [high - low for low, high in map(extremes.span, parts)]
-            if max(spans) > _APART * min(spans):
-                names |= {part: f"{name} (part {i} of {len(parts)})" for i, part in enumerate(parts, 1)}
-                assembly.update(ops)
-            else:
-                names.setdefault(output, name)
-    return Scoring(names, assembly)
-
-
-def _parts(network: Network, output: Tensor) -> tuple[list[Tensor], list[Op]]:
-    """The tensors that an output is merely put together from, and the ops that do it."""
-    op = output.producer
-    if op is None or "moves_data" not in network.table[op.kind].traits or len(op.outputs) > 1:
-        return [output], []
-    inner = [_parts(network, x) if len(network.readers[x]) == 1 else ([x], []) for x in network.activations(op)]
-    parts = list(dict.fromkeys(part for found, _ in inner for part in found))
-    return (parts, [op, *(x for _, ops in inner for x in ops)]) if len(parts) > 1 else ([output], [])
-
-
-def split_outputs(graph: Graph, assembled: set[Tensor]) -> None:
-    """Makes each part of an output an output, since one integer tensor cannot have a scale for each."""
-
-    def parts(tensor: Tensor) -> list[Tensor]:
-        inputs = tensor.producer.inputs if tensor.producer and tensor in assembled else []
-        return [part for x in inputs if x and x.dtype == "f32" for part in parts(x)] or [tensor]
-
-    named = []
-    for name, output in zip(graph.output_names, graph.outputs, strict=True):
-        found = parts(output)
-        named += [(f"{name}:{i}" if len(found) > 1 else name, part) for i, part in enumerate(found)]
-    graph.output_names, graph.outputs = [name for name, _ in named], [part for _, part in named]
-
-
-def _past_a_decision(network: Network) -> set[Tensor]:
-    decided: set[Tensor] = set()
-    for op in network.graph.ops:
-        decides = network.activations(op) and any(x.dtype[0] != "f" for x in op.outputs)
-        if (
-            decides and "value" not in network.table[op.kind].entry and not _is_input_only(network, op)
-        ) or not decided.isdisjoint(op.inputs):
-            decided.update(op.outputs)
-    return decided
-
-
-def _is_input_only(network: Network, op: Op) -> bool:
-    return all(x.producer is None or not network.activations(x.producer) for x in network.activations(op))
-
-
-def _deciders(network: Network, output: Tensor, decided: set[Tensor]) -> Iterable[tuple[Tensor, Op]]:
-    pending, seen = [output], {output}
-    for tensor in pending:
-        op = tensor.producer
-        for x in (x for x in op.inputs if x and x not in seen and not x.is_constant) if op else ():
-            seen.add(x)
-            if x in decided:
-                pending.append(x)
-            elif x.dtype == "f32" and op:
-                yield x, op
 
 
 def real_tokens(network: Network, sample: Inputs) -> Array | None:
@@ -126,20 +50,27 @@ def _decibels(signals: Array, errors: Array) -> float:
 
 
 class Judge:
-    """Knows the float network's results on some samples."""
+    """Knows the float network's results and choices on some samples."""
 
-    def __init__(self, network: Network, scored: Iterable[Tensor], samples: list[Inputs]) -> None:
-        self.scored, self.samples = set(scored), samples
-        self._tokens = [real_tokens(network, sample) for sample in samples]
-        self._wanted = [self._scored(network.stream(network.feed(sample))) for sample in samples]
+    def __init__(self, network: Network, scoring: Scoring, samples: list[Inputs]) -> None:
+        self.network, self.scoring, self.samples = network, scoring, samples
+        self.scored, kept = scoring.tensors, scoring.tensors | network.choices
+        self.exact = [{x: array for x, array in network.run(sample) if x in kept} for sample in samples]
 
-    def _scored(self, tensors: Iterable[tuple[Tensor, Array]]) -> Mapping[Tensor, Array]:
-        return {tensor: array for tensor, array in tensors if tensor in self.scored}
-
-    def noise(self, runs: Iterable[Iterable[tuple[Tensor, Array]]]) -> Noise:
-        """`runs` gives the tensors of one run for each of the judge's samples."""
+    def noise(self, runs: Iterable[Values]) -> Noise:
+        """`runs` gives the scored tensors of one run for each of the judge's samples."""
         noise = Noise()
-        for run, wanted, tokens in zip(runs, self._wanted, self._tokens, strict=True):
-            for tensor, array in self._scored(run).items():
-                noise.add(tensor, array, wanted[tensor], tokens)
+        for run, exact, sample in zip(runs, self.exact, self.samples, strict=True):
+            for tensor, array in run.items():
+                noise.add(tensor, array, exact[tensor], real_tokens(self.network, sample))
         return noise
+
+    def simulate(self, rounding: Rounding, stand_ins: Mapping[Op, Op]) -> float:
+        """The worst SQNR of the float network with these changes."""
+
+        def run(sample: Inputs, exact: Values) -> Values:
+            changed = {**rounding, **self.network.following(exact)}
+            tensors = self.network.stream(self.network.feed(sample), None, changed, stand_ins)
+            return {x: array for x, array in tensors if x in self.scored}
+
+        return self.noise(map(run, self.samples, self.exact)).worst()

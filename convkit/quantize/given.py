@@ -8,12 +8,14 @@ from ..graph import Array, Graph, Op, Tensor
 from ..passes import Workspace
 from . import layers
 from .calibration import Extremes, Inputs
-from .fidelity import Judge, scoring
+from .fidelity import Judge
 from .grids import Grid, real_values
 from .layers import Layer
 from .network import Network
 from .outcome import Outcome, Settings, as_fed, measure
-from .realise import Plan, Realised, realise
+from .plans import Plan
+from .realise import Realised, realise
+from .scoring import scoring
 from .substitutes import has_kernel
 
 _MOST_STEPS_OFF = 3
@@ -29,8 +31,8 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, sam
     if not samples:
         return Outcome(realised.graph, [], {}, {}, notes=notes)
     _check_each_op(network, plan, realised, samples[0])
-    names = scoring(network, Extremes(network, samples)).names
-    outcome = measure(realised.graph, realised.twins, network, Judge(network, names, samples), names)
+    judge = Judge(network, scoring(network, Extremes(network, samples)), samples)
+    outcome = measure(realised.graph, realised.twins, judge)
     outcome.notes = notes
     return outcome
 
@@ -42,7 +44,7 @@ def _plan(network: Network) -> tuple[Plan, list[str]]:
 
     wanted: dict[Tensor, Grid] = {}  # the one grid that a tensor is rounded to before anything else reads it
     for op in reversed(network.graph.ops):
-        is_copy = "moves_data" in network.table[op.kind].traits and len(op.outputs) == 1
+        is_copy = network.has(op, "moves_data") and len(op.outputs) == 1
         grid = marked(op) or (wanted.get(op.outputs[0]) if is_copy else None)
         for tensor in network.activations(op):
             others = [reader for reader in network.readers[tensor] if reader is not op]

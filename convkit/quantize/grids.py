@@ -7,6 +7,8 @@ import numpy as np
 
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Quantization, Tensor
 
+HEADROOM = {"i8": 1, "i16": 2}  # 16 bits can spare one for what the samples did not reach
+HUGE = 4096  # a value beyond this may be a mask's, which only has to be large
 _SMALLEST_SPAN = 1e-12
 
 
@@ -42,6 +44,9 @@ class Grid(NamedTuple):
         if "i16" in (self.dtype, dtype) and self.dtype != dtype:
             return Grid.spanning(*self.ends, dtype)
         return Grid(dtype, self.scale, self.zero_point - INTEGER_LIMITS[self.dtype][0] + INTEGER_LIMITS[dtype][0])
+
+    def no_finer_than(self, scale: float) -> "Grid":
+        return self._replace(scale=max(self.scale, float(np.float32(scale))))
 
     @property
     def ends(self) -> tuple[float, float]:

@@ -1,231 +1,192 @@
 """All-integer networks: tries each technique, keeps what helps on held-out samples, and widens what it must."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
-from ..graph import Graph, Op, Tensor
+import numpy as np
+
+from ..graph import Graph, Op
 from ..passes import Builder, Workspace, quantized_form_says, rewrite
 from . import layers, ranges
-from .calibration import Extremes, Inputs, keeping, split, spread
+from .calibration import Extremes, Inputs, overflow, split, spread
+from .drafts import Draft, delicate
 from .equalising import equalise
-from .fidelity import Judge, scoring, split_outputs
-from .grids import Grid
+from .fidelity import Judge
 from .layers import Layer
-from .network import Network, Rounding
+from .network import Network
 from .outcome import Outcome, Settings, measure, too_rough
-from .ranges import Spans
-from .realise import Plan, realise
-from .sharing import Group, groups
-from .substitutes import has_kernel, with_integer_kernels
-from .widening import Change, fewest, harm
+from .plans import Plan, runnable, split_outputs
+from .realise import realise
+from .scoring import scoring
+from .sharing import groups
+from .substitutes import integer_ops, with_integer_kernels
+from .widening import fewest, harm
 
-_HEADROOM = 2  # 16 bits can spare one for what the samples did not reach
 _RANKING_SAMPLES = 3
-
-
-@dataclass(frozen=True)
-class _Draft:
-    seen: Spans  # all that the samples reached
-    cut: Spans  # what is worth keeping in 8 bits
-    layers: dict[Op, Layer]
-    wide: frozenset[Group]
-    is_fitted: bool = False
-
-    def grid(self, group: Group) -> Grid:
-        dtype = "i16" if group in self.wide else "i8"
-        if group.fixed and dtype in group.fixed:
-            return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
-        low, high = self.seen[group] if group in self.wide else self.cut[group]
-        if group.is_whole:
-            return Grid.holding_whole_numbers(low, high, dtype)
-        headroom = _HEADROOM if group in self.wide else 1
-        return Grid.spanning(low * headroom, high * headroom, dtype)
-
-    @property
-    def rounding(self) -> Rounding:
-        return {tensor: self.grid(group).rounded for group in self.seen for tensor in group.entries}
+_FAR_BEYOND = 2  # times the range of the other samples
 
 
 class IntegerQuantizer:
     def __init__(self, graph: Graph, workspace: Workspace, settings: Settings, progress: Callable[[str], None]) -> None:
         self.workspace, self.settings, self.progress = workspace, settings, progress
-        self.width, self.table = settings.integers or "i8", workspace.rules.ops
+        self.width = settings.integers or "i8"
+        self.widens_to_float = self.width == "i8" and settings.widens_to == "f32"
         with_integer_kernels(graph, workspace, lambda op: self.width)
         rewrite(graph, workspace, "simplify")
         rewrite(graph, workspace, "finish")
-        self.network = Network(graph, self.table)
+        self.network = Network(graph, workspace.rules.ops)
+        self._scores = WeakKeyDictionary[Draft, float]()
 
-    def run(self, stream: Iterable[Inputs]) -> Outcome:
-        self.progress("calibrating")
-        kept: list[Inputs] = []
-        everything = Extremes(self.network, keeping(stream, kept))
-        self.scoring = scoring(self.network, everything)
-        ops = [op for op in self.network.graph.ops if op not in self.scoring.assembly]
-        self.ops = dict.fromkeys(op for op in ops if has_kernel(self.table, op, self.width))
-        self.groups = groups(self.network, self.ops, everything)
-        fitting, held_out = split(self.network, kept)
-        self.judge = Judge(self.network, self.scoring.names, held_out)
-
-        draft = self._best_draft(fitting, everything)
-        outcome = self._outcome(draft, fitting)
-        if self.settings.min_sqnr is not None and not outcome.reaches(self.settings.min_sqnr):
-            draft, outcome = self._widened(draft, fitting, self.settings.min_sqnr)
+    def run(self, samples: Iterable[Inputs]) -> Outcome:
+        kept = self._calibrate(samples)
+        draft = self._best_draft()
+        outcome = self._outcome(draft)
+        if not outcome.reaches(self.settings.min_sqnr):
+            draft, outcome = self._widened(draft)
         if len(kept) < 2:
             outcome.notes.append("with one sample, the SQNR is that of the sample that set the ranges")
-            return outcome
-        # The choices stand. Now the held-out samples may inform ranges and weights too, and the figure that was
-        # measured without them is kept, as it is what unseen samples can expect.
-        self.progress("fitting on all samples")
-        final = replace(self._plain(kept, everything), wide=draft.wide)
-        final = final if draft.cut is draft.seen else self._searched(final, kept)
-        better = self._outcome(self._fitted(final, kept) if draft.is_fitted else final, kept)
-        if better.worst < outcome.worst:
-            return outcome
-        return replace(better, sqnr={name: min(decibels, outcome.sqnr[name]) for name, decibels in better.sqnr.items()})
+        else:
+            outcome = self._with_held_out(draft, outcome, kept)
+        if not outcome.reaches(self.settings.min_sqnr):
+            raise self._failure(draft, outcome)
+        return outcome
 
-    def _best_draft(self, samples: list[Inputs], everything: Extremes) -> _Draft:
+    def _calibrate(self, samples: Iterable[Inputs]) -> list[Inputs]:
+        """Finds the extremes, what to score and which tensors share a grid. Gives the samples that were kept."""
+        self.progress("calibrating")
+        network, kept = self.network, list[Inputs]()
+        extremes = Extremes(network, overflow(samples, kept))
+        self.fitting, held_out = split(network, kept)
+        self.extremes = extremes.including(self.fitting)
+        self.all_extremes = self.extremes.including(held_out)
+        self.scoring = scoring(network, self.all_extremes)
+        self.judge = Judge(network, self.scoring, held_out)
+        self.ops = dict.fromkeys(op for op in integer_ops(network, self.width) if op not in self.scoring.assembly)
+        self.groups = groups(network, self.ops, self.all_extremes)
+        return kept
+
+    def _best_draft(self) -> Draft:
         """Starts from plain min/max ranges and nearest rounding, and so never ends below those."""
         self.progress("choosing ranges")
-        extremes = Extremes(self.network, samples)
-        best = self._plain(samples, extremes)
+        best = self._plain(self.extremes)
         if self.width == "i8" or not self.settings.per_channel:
-            best = self._equalised(best, samples, extremes, everything)
+            best = self._equalised(best)
         if self.width == "i8":
-            best = max(best, self._searched(best, samples), key=self._simulate)
+            best = max(best, self._searched(best), key=self._score)
         self.progress("fitting weights")
-        return max(best, self._fitted(best, samples), key=self._simulate)
+        return max(best, self._fitted(best), key=self._score)
 
-    def _plain(self, samples: list[Inputs], extremes: Extremes) -> _Draft:
-        seen = ranges.observed(self.network, self.groups, extremes, samples)
-        builder = Builder(self.workspace)
-        unsafe = {x for op in self.ops if quantized_form_says(builder, op, "wide_when") for x in op.outputs}
-        if self.settings.min_sqnr is not None:
-            unsafe |= self._delicate(builder)
-        wide = (group for group in self.groups if self.width == "i16" or not unsafe.isdisjoint(group.members))
-        return _Draft(seen, seen, self._plain_layers(), frozenset(wide))
-
-    def _delicate(self, builder: Builder) -> set[Tensor]:
-        """A norm's statistics, and the running sum that it reads, where outliers leave 8 bits too few steps."""
-        tensors: set[Tensor] = set()
-        for op in reversed(self.ops):
-            inputs = self.network.activations(op)
-            is_affine = self.network.form(op).get("adds") or (
-                "broadcasts" in self.table[op.kind].traits and len(inputs) == 1
+    def _with_held_out(self, draft: Draft, outcome: Outcome, kept: list[Inputs]) -> Outcome:
+        """The choices stand. Now the held-out samples may inform ranges and weights too."""
+        self.progress("fitting on all samples")
+        self.fitting = kept
+        final = replace(self._plain(self.all_extremes), wide=draft.wide)
+        final = self._searched(final) if draft.cut else final
+        better = self._outcome(self._fitted(final) if draft.is_fitted else final)
+        if better.worst < outcome.worst:
+            return outcome
+        if outcome.reaches(self.settings.min_sqnr):  # the earlier figure is what unseen samples can expect
+            better.sqnr = {name: min(decibels, outcome.sqnr[name]) for name, decibels in better.sqnr.items()}
+        elif any(np.ptp(final.seen[group]) > _FAR_BEYOND * np.ptp(draft.seen[group]) for group in self.groups):
+            better.notes.append(
+                f"the SQNR is that of samples that set the ranges. They went far beyond the others, and kept "
+                f"{outcome.worst:.1f} dB while they were held out, so pass more samples"
             )
-            if quantized_form_says(builder, op, "delicate") or (is_affine and op.outputs[0] in tensors):
-                tensors.update(inputs, op.outputs)
-        return tensors
+        else:
+            return outcome
+        return better
 
-    def _equalised(self, plain: _Draft, samples: list[Inputs], extremes: Extremes, everything: Extremes) -> _Draft:
-        score, builder = self._simulate(plain), Builder(self.workspace)
-        originals = {op: op.inputs for op in self.network.graph.ops}
-        factors = equalise(
-            self.network, extremes, lambda op: op in self.ops and quantized_form_says(builder, op, "homogeneous")
-        )
-        evened = self._plain(samples, extremes.divided(factors)) if factors else plain
-        if factors and self._simulate(evened) > score:
-            everything.lows, everything.highs = (all_evened := everything.divided(factors)).lows, all_evened.highs
-            return evened
-        for op, inputs in originals.items():
-            op.inputs = inputs
-        return plain
-
-    def _searched(self, draft: _Draft, samples: list[Inputs]) -> _Draft:
-        return replace(draft, cut=ranges.searched(self.network, draft.seen, samples))
-
-    def _fitted(self, draft: _Draft, samples: list[Inputs]) -> _Draft:
-        bits = {op: layer.bits for op, layer in draft.layers.items()}
-        fitted = layers.fitted(self.network, bits, draft.rounding, samples, self.settings.per_channel)
-        return replace(draft, layers=fitted, is_fitted=True)
-
-    def _simulate(self, draft: _Draft) -> float:
-        network, rounding = self.network, draft.rounding
-        floats = self._in_float(draft)
-        stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items() if op not in floats}
-        return self.judge.noise(
-            network.stream(network.feed(x), None, rounding, stand_ins) for x in self.judge.samples
-        ).worst()
-
-    def _widened(self, draft: _Draft, samples: list[Inputs], wanted: float) -> tuple[_Draft, Outcome]:
-        self.progress("finding the layers to widen")
-        network, scored, few = self.network, list(self.scoring.names), spread(samples, _RANKING_SAMPLES)
-        narrow = [group for group in self.groups if group not in draft.wide]
-        changes = {group: Change(dict.fromkeys(group.entries, draft.grid(group).rounded), {}) for group in narrow}
-        ranked = list(harm(network, changes, scored, few))
-        trials: dict[int, tuple[_Draft, Outcome]] = {}
-        # Fitted weights make up for noise that widening takes away, so they are only a lower bound on its gain.
-        count = fewest(lambda n: self._simulate(_with_wide(draft, ranked[:n])) >= wanted, len(ranked)) or len(ranked)
-        while True:
-            trial = _with_wide(draft, ranked[:count])
-            trials[count] = trial, self._outcome(trial, samples)
-            if draft.is_fitted and not trials[count][1].reaches(wanted):
-                trials[count] = (trial := self._fitted(trial, samples)), self._outcome(trial, samples)
-            if trials[count][1].reaches(wanted):
-                return trials[count]
-            if count == len(ranked):
-                break
-            count = min(2 * count, len(ranked))
-        weights = {op: Change({}, {op: layer.stand_in(network, op)}) for op, layer in self._plain_layers().items()}
-        blamed = {op.origin.node: decibels for op, decibels in harm(network, weights, scored, few).items()}
-        raise too_rough(trials[count][1], wanted, blamed, "16-bit activations do not mend it; try --quantize float16")
-
-    def _in_float(self, draft: _Draft) -> set[Op]:
-        """The widened ops, for a target that has no 16-bit kernels."""
-        if self.width != "i8" or self.settings.widens_to != "f32":
-            return set()
-        wide = {tensor for group in draft.wide for tensor in group.members}
-        return {op for op in self.ops if not wide.isdisjoint((*op.inputs, *op.outputs))}
+    def _plain(self, extremes: Extremes) -> Draft:
+        unsafe = {x for op in self.ops if self._says(op, "wide_when") for x in op.outputs}
+        if self.settings.min_sqnr is not None:
+            unsafe |= delicate(self.network, list(self.ops), lambda op: self._says(op, "delicate"))
+        wide = (group for group in self.groups if self.width == "i16" or not unsafe.isdisjoint(group.members))
+        seen = ranges.observed(self.network, self.groups, extremes, self.fitting)
+        return Draft(seen, {}, self._plain_layers(), frozenset(wide))
 
     def _plain_layers(self) -> dict[Op, Layer]:
         bits = {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}
         return {op: layers.rounded(self.network, op, bits[op], self.settings.per_channel) for op in bits}
 
-    def _outcome(self, draft: _Draft, samples: list[Inputs]) -> Outcome:
+    def _says(self, op: Op, condition: str) -> bool:
+        return op in self.ops and quantized_form_says(Builder(self.workspace), op, condition)
+
+    def _equalised(self, plain: Draft) -> Draft:
+        """Changes the network's weights for good, if that helps."""
+        score, originals = self._score(plain), {op: op.inputs for op in self.network.graph.ops}
+        if divisors := equalise(self.network, self.extremes, lambda op: self._says(op, "homogeneous")):
+            evened = self._plain(extremes := self.extremes.divided(divisors))
+            if self._score(evened) > score:
+                self.extremes, self.all_extremes = extremes, self.all_extremes.divided(divisors)
+                return evened
+        for op, inputs in originals.items():
+            op.inputs = inputs
+        return plain
+
+    def _searched(self, draft: Draft) -> Draft:
+        return replace(draft, cut=ranges.searched(self.network, draft.seen, self.fitting))
+
+    def _fitted(self, draft: Draft) -> Draft:
+        bits = {op: layer.bits for op, layer in draft.layers.items()}
+        fitted = layers.fitted(self.network, bits, draft.rounding, self.fitting, self.settings.per_channel)
+        return replace(draft, layers=fitted, is_fitted=True)
+
+    def _score(self, draft: Draft) -> float:
+        """The worst SQNR on the held-out samples, simulated in float."""
+        if draft not in self._scores:
+            coded = self._plan(draft).widths
+            stand_ins = {op: layer.stand_in(self.network, op) for op, layer in draft.layers.items() if op in coded}
+            self._scores[draft] = self.judge.simulate(draft.rounding, stand_ins)
+        return self._scores[draft]
+
+    def _widened(self, draft: Draft) -> tuple[Draft, Outcome]:
+        """With the fewest of the most harmful tensors that reach the least SQNR, or else with all."""
+        self.progress("finding the layers to widen")
+        wanted = self.settings.min_sqnr or 0
+        changes = {group: draft.change(group) for group in self.groups if group not in draft.wide}
+        ranked = list(harm(self.network, changes, self.scoring, spread(self.fitting, _RANKING_SAMPLES)))
+
+        def needed(start: Draft) -> int | None:
+            return fewest(lambda count: self._score(start.widened(ranked[:count])) >= wanted, len(ranked))
+
+        # Fitted weights make up for noise that widening takes away, so they can hide its gain.
+        count = needed(draft) or needed(replace(draft, layers=self._plain_layers())) or len(ranked)
+        while True:
+            outcome = self._outcome(trial := draft.widened(ranked[:count]))
+            if draft.is_fitted and not outcome.reaches(wanted):
+                outcome = self._outcome(trial := self._fitted(trial))
+            if outcome.reaches(wanted) or count == len(ranked):
+                return trial, outcome
+            count = min(2 * count, len(ranked))
+
+    def _failure(self, draft: Draft, outcome: Outcome) -> Exception:
+        network = self.network
+        changes = {
+            f"the weights of {op.origin.node}": layer.change(network, op) for op, layer in self._plain_layers().items()
+        }
+        changes |= {network.name(group.members[0]): draft.change(group) for group in self.groups}
+        harms = harm(network, changes, self.scoring, spread(self.fitting, _RANKING_SAMPLES))
+        return too_rough(outcome, self.settings, harms, "16-bit activations do not mend it; try --quantize float16")
+
+    def _plan(self, draft: Draft) -> Plan:
+        grids = {tensor: draft.grid(group) for group in self.groups for tensor in group.members}
+        wide = {tensor for group in draft.wide for tensor in group.members}
+        widths = {op: "i8" if wide.isdisjoint((*op.inputs, *op.outputs)) else "i16" for op in self.ops}
+        coded = {op: width for op, width in widths.items() if width == "i8" or not self.widens_to_float}
+        return Plan(coded, grids, draft.layers)
+
+    def _outcome(self, draft: Draft) -> Outcome:
         """Builds the draft's integer graph, and measures it."""
         self.progress("measuring")
-        grids = {tensor: draft.grid(group) for group in self.groups for tensor in group.members}
-        widths = {
-            op: "i16" if any(x in grids and grids[x].dtype == "i16" for x in (*op.inputs, *op.outputs)) else "i8"
-            for op in self.ops
-        }
-        floats = self._in_float(draft)
-        on_integers = {op: width for op, width in widths.items() if op not in floats}
-        network, plan, twins = self._runnable(Plan(on_integers, grids, draft.layers), samples)
-        if self.settings.io_type != "f32":
-            split_outputs(network.graph, {new for new, old in twins.items() if old.producer in self.scoring.assembly})
-        realised = realise(network, plan, self.workspace, self.settings.io_type)
-        twins = {new: twins[old] for new, old in realised.twins.items() if old in twins}
-        outcome = measure(realised.graph, twins, self.network, self.judge, self.scoring.names)
+        plan, io_type = self._plan(draft), self.settings.io_type
+        network, copied, originals = runnable(self.network, plan, self.workspace, self.fitting)
+        if io_type != "f32":
+            assembled = {new for new, old in originals.items() if old.producer in self.scoring.assembly}
+            network = split_outputs(network, copied, assembled)
+        realised = realise(network, copied, self.workspace, io_type)
+        twins = {new: originals[old] for new, old in realised.twins.items() if old in originals}
+        outcome = measure(realised.graph, twins, self.judge)
         if self.width == "i8":
-            outcome.widened = list(dict.fromkeys(op.origin.node for op, width in widths.items() if width == "i16"))
+            outcome.widened = list(dict.fromkeys(op.origin.node for op in self.ops if plan.widths.get(op) != "i8"))
         return outcome
-
-    def _runnable(self, plan: Plan, samples: list[Inputs]) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
-        """A copy of the network in which widened ops that lack a 16-bit kernel are built from others.
-
-        Also gives its plan, and for each of its tensors the original.
-        """
-        graph, copies = self.network.graph.copy()
-        ops = dict(zip(self.network.graph.ops, graph.ops, strict=True))
-        widths = {ops[op]: width for op, width in plan.widths.items()}
-        successors = with_integer_kernels(graph, self.workspace, widths.get)
-        copies = {old: successors.get(new, new) for old, new in copies.items()}
-        network, known = Network(graph, self.table), set(ops.values())
-        grids = {copies[x]: grid for x, grid in plan.grids.items()}
-        if fresh := [op for op in graph.ops if op not in known]:
-            extremes = Extremes(network, samples)
-            for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
-                low, high = extremes.span(tensor)
-                grids[tensor] = Grid.spanning(_HEADROOM * low, _HEADROOM * high, "i16")
-            widths |= dict.fromkeys(fresh, "i16")
-        widths = {
-            op: next(w for w in (width, "i8") if has_kernel(self.table, op, w))
-            for op, width in widths.items()
-            if has_kernel(self.table, op, width) or has_kernel(self.table, op, "i8")
-        }
-        plan = Plan(widths, grids, {ops[op]: layer for op, layer in plan.layers.items()})
-        return network, plan, {new: old for old, new in copies.items()}
-
-
-def _with_wide(draft: _Draft, more: Iterable[Group]) -> _Draft:
-    return replace(draft, wide=draft.wide.union(more))

@@ -9,7 +9,7 @@ from ..execute import linear_view
 from ..graph import Array, Op, Tensor
 from . import rounding
 from .calibration import Inputs, spread
-from .network import Network, Rounding, Values
+from .network import Change, Network, Rounding, Values
 from .rounding import Moments
 
 _MOST_LIVE_BYTES = 2**30  # of all samples' activations at one layer, float and quantized
@@ -32,6 +32,9 @@ class Layer(NamedTuple):
         """The float op that computes what this layer does."""
         bias = None if self.bias is None else Tensor.of(self.bias)
         return Op(op.kind, network.with_operands(op, filter=Tensor.of(self.filter), bias=bias), [], op.options)
+
+    def change(self, network: Network, op: Op) -> Change:
+        return Change({}, {op: self.stand_in(network, op)})
 
 
 class _Filter:
@@ -77,7 +80,7 @@ def fitted(
         for exact_values, rough_values in zip(exact, rough, strict=True):
             exact_values.update(zip(op.outputs, network.step(op, exact_values), strict=True))
             for x, array in zip(op.outputs, network.step(op, rough_values, stand_in), strict=True):
-                rough_values[x] = grids[x](array) if x in grids else array
+                rough_values[x] = exact_values[x] if x in network.choices else grids[x](array) if x in grids else array
             network.drop_spent(op, exact_values)
             network.drop_spent(op, rough_values)
     return layers
@@ -96,17 +99,16 @@ def _fit(network: Network, op: Op, bits: int, exact: list[Values], rough: list[V
     filter, x = _Filter(network, op), network.operand(op, "x")
     assert x is not None
     depth = filter.matrix.shape[1]
-    if (
-        x.is_constant
-        or depth > _DEEPEST_FITTED
-        or any(a[x].shape != b[x].shape or not a[x].size for a, b in zip(exact, rough, strict=True))
-    ):
-        return rounded(network, op, bits, per_channel)
-    probe = linear_view(op, exact[0][x], 1)
+    is_comparable = not x.is_constant and all(
+        a[x].size and a[x].shape == b[x].shape for a, b in zip(exact, rough, strict=True)
+    )
+    probe = linear_view(op, exact[0][x], 1) if is_comparable and depth <= _DEEPEST_FITTED else None
     if probe is None:
         return rounded(network, op, bits, per_channel)
     rows = min(max(_ROWS_PER_INPUT * depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(exact) + 1
-    wanted, got = (np.concatenate([linear_view(op, v[x], rows) for v in run], 1) for run in (exact, rough))
+    wanted, got = (
+        np.ascontiguousarray(np.hstack([linear_view(op, v[x], rows) for v in run])) for run in (exact, rough)
+    )
     weights, count = filter.matrix.reshape(len(got), -1, depth), got.shape[1]
     wanted -= got
     drift, columns = wanted @ weights.swapaxes(1, 2), got.swapaxes(1, 2)

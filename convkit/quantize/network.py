@@ -1,8 +1,9 @@
-"""A float graph as the quantizer sees it: which tensors share a grid, and runs with some of them rounded."""
+"""A float graph as the quantizer sees it, which it runs with some tensors rounded and some ops replaced."""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +15,13 @@ from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
 Rounding: TypeAlias = Mapping[Tensor, Callable[[Array], Array]]
+
+
+class Change(NamedTuple):
+    """What quantizing one part does to the float network."""
+
+    rounding: Rounding
+    stand_ins: Mapping[Op, Op]
 
 
 class Network:
@@ -30,9 +38,45 @@ class Network:
         """What the op table says of the op on quantized tensors."""
         return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
 
+    def has(self, op: Op, *traits: str) -> bool:
+        return not self.table[op.kind].traits.isdisjoint(traits)
+
+    @cached_property
+    def data(self) -> set[Tensor]:
+        """The inputs, and all that depends on their values."""
+        return self.computed_from(self.graph.inputs).union(self.graph.inputs)
+
+    @cached_property
+    def choices(self) -> set[Tensor]:
+        """The indices, counts and flags of a network that ranks or selects by floats; of any other, nothing.
+
+        One close call reorders all that follows, so a quantized run is given the float run's choices.
+        """
+        computed = self.computed_from(x for x in self.data if x.dtype == "f32")
+        ranks = (op for op in self.graph.ops if self.has(op, "jumps") and not self.has(op, "unary", "broadcasts"))
+        if all(computed.isdisjoint(op.outputs) for op in ranks):
+            return set()
+        return {x for x in computed if x.dtype != "f32"}
+
+    def computed_from(self, tensors: Iterable[Tensor]) -> set[Tensor]:
+        """The tensors that depend on the values of these, and not just on their sizes."""
+        ops = self.downstream(tensors, lambda op, depth: None if self.reads_sizes(op) else 0)
+        return {x for op in ops if not self.reads_sizes(op) for x in op.outputs}
+
+    def reads_sizes(self, op: Op) -> bool:
+        return "value" in self.table[op.kind].entry
+
+    def following(self, exact: Mapping[Tensor, Array]) -> Rounding:
+        """Replaces each choice by that of the float run."""
+        return {x: partial(_first, exact[x]) for x in self.choices if x in exact}
+
+    def run(self, sample: Sequence[Array]) -> Iterator[tuple[Tensor, Array]]:
+        """Every tensor of the float network."""
+        return self.stream(self.feed(sample))
+
     def marked_grid(self, op: Op) -> Grid | None:
         """The grid that `op` rounds to, if it stands for a quantization in the source model."""
-        if "marks_grid" not in self.table[op.kind].traits:
+        if not self.has(op, "marks_grid"):
             return None
         return Grid(op.options["to"], op.options["scale"], op.options["zero_point"])
 
@@ -45,7 +89,12 @@ class Network:
 
     def is_weighted(self, op: Op) -> bool:
         parameters = self.operand(op, "filter"), self.operand(op, "bias")
-        return "weighted" in self.table[op.kind].traits and all(x is None or x.is_constant for x in parameters)
+        return self.has(op, "weighted") and all(x is None or x.is_constant for x in parameters)
+
+    def is_clamp(self, op: Op) -> bool:
+        """Whether `op` only limits one activation to a number."""
+        sizes = [x.count for x in op.inputs if x and x.is_constant]
+        return self.has(op, "broadcasts") and self.form(op).get("scale") == "same" and sizes == [1]
 
     def step(self, op: Op, values: Mapping[Tensor, Array], stand_in: Op | None = None) -> list[Array]:
         op = stand_in or op
@@ -95,7 +144,9 @@ class Network:
     def feed(self, sample: Sequence[Array]) -> Values:
         return dict(zip(self.graph.inputs, sample, strict=True))
 
-    def downstream(self, tensors: Iterable[Tensor], passes: Callable[[Op, int], int | None]) -> list[Op]:
+    def downstream(
+        self, tensors: Iterable[Tensor], passes: Callable[[Op, int], int | None] = lambda op, depth: 0
+    ) -> list[Op]:
         """The ops that `tensors` reach, in order. `passes` gives the depth after an op, or None to stop there."""
         reached: dict[Op, None] = {}
         pending = [(tensor, 0) for tensor in tensors]
@@ -106,3 +157,7 @@ class Network:
                     if (deeper := passes(op, depth)) is not None:
                         pending += [(output, deeper) for output in op.outputs]
         return sorted(reached, key=self.position.__getitem__)
+
+
+def _first(kept: Array, _: Array) -> Array:
+    return kept

@@ -1,21 +1,22 @@
 """What a quantized run is asked for, and what it gives."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from ..errors import ValidationError
 from ..execute import execute
-from ..graph import Array, Graph, Op, Tensor
-from ..language import OpTable
+from ..graph import Array, Graph, Tensor
 from .calibration import Inputs
-from .fidelity import Judge, Noise
+from .fidelity import Judge, Noise, real_tokens
 from .grids import Grid, real_values
-from .network import Network
+from .network import Values
 
-_LAYERS_BLAMED = 5
+_MOST_BLAMED = 5
+_BLAMELESS_MARGIN = 20  # dB; a part that alone keeps this much more makes a hundredth of the error allowed
 
 
 @dataclass(frozen=True)
@@ -54,36 +55,39 @@ def as_fed(graph: Graph, sample: Inputs) -> Inputs:
     return [Grid.of(x).codes(array) if x.quantization else array for x, array in zip(graph.inputs, sample, strict=True)]
 
 
-def measure(
-    graph: Graph, twins: Mapping[Tensor, Tensor], network: Network, judge: Judge, names: Mapping[Tensor, str]
-) -> Outcome:
+def measure(graph: Graph, twins: Mapping[Tensor, Tensor], judge: Judge) -> Outcome:
     """Runs the quantized graph itself, with the runtime's own arithmetic, on the judge's samples."""
-    noise = judge.noise(_run(graph, twins, network.table, sample, judge.scored) for sample in judge.samples).decibels()
-    by_layer, exact = Noise(), dict(network.stream(network.feed(judge.samples[0])))
-    for tensor, array in _run(graph, twins, network.table, judge.samples[0], None):
-        if tensor.dtype == "f32" and tensor.producer:
-            by_layer.add(tensor, array, exact[tensor])
+    network = judge.network
+
+    def run(sample: Inputs, exact: Values, wanted: Container[Tensor]) -> Values:
+        inputs, seen = as_fed(graph, sample), {}
+
+        def watch(tensors: list[Tensor], arrays: list[Array]) -> list[Array]:
+            for x, array in zip(tensors, arrays, strict=True):
+                if x in twins and twins[x] in wanted:
+                    seen[twins[x]] = np.asarray(real_values(x, array))
+            return [
+                exact[twins[x]] if twins.get(x) in network.choices else a for x, a in zip(tensors, arrays, strict=True)
+            ]
+
+        execute(graph, watch(graph.inputs, inputs), network.table, lambda op, results: watch(op.outputs, results))
+        return seen
+
+    noise = judge.noise(map(partial(run, wanted=judge.scored), judge.samples, judge.exact)).decibels()
+    figures = {name: [noise[x] for x in tensors if x in noise] for name, tensors in judge.scoring.figures.items()}
+    by_layer, exact = Noise(), dict(network.run(judge.samples[0]))
+    for tensor, array in run(judge.samples[0], exact, {x for x in exact if x.dtype == "f32" and x.producer}).items():
+        by_layer.add(tensor, array, exact[tensor], real_tokens(network, judge.samples[0]))
     layers = {network.name(tensor): decibels for tensor, decibels in by_layer.decibels().items()}
-    return Outcome(graph, judge.samples[0], {name: noise[x] for x, name in names.items() if x in noise}, layers)
+    return Outcome(graph, judge.samples[0], {name: min(found) for name, found in figures.items() if found}, layers)
 
 
-def _run(
-    graph: Graph, twins: Mapping[Tensor, Tensor], table: OpTable, sample: Inputs, wanted: set[Tensor] | None
-) -> Iterator[tuple[Tensor, Array]]:
-    seen = {}
-
-    def watch(op: Op, results: list[Array]) -> list[Array]:
-        for tensor, array in zip(op.outputs, results, strict=True):
-            if tensor in twins and (wanted is None or twins[tensor] in wanted):
-                seen[twins[tensor]] = np.asarray(real_values(tensor, array))
-        return results
-
-    execute(graph, as_fed(graph, sample), table, watch)
-    return iter(seen.items())
-
-
-def too_rough(outcome: Outcome, wanted: float, harm: Mapping[str, float], remedy: str) -> ValidationError:
-    name = min(outcome.sqnr, key=outcome.sqnr.__getitem__)
-    blamed = [f"  {layer}: {decibels:.1f} dB when it alone is quantized" for layer, decibels in harm.items()]
+def too_rough(outcome: Outcome, settings: Settings, harm: Mapping[str, float], remedy: str) -> ValidationError:
+    name, wanted = min(outcome.sqnr, key=outcome.sqnr.__getitem__), settings.min_sqnr or 0
     lines = [f"`{name}` keeps at best {outcome.worst:.1f} dB, and --min-sqnr asks for {wanted:g}. Most at fault:"]
-    return ValidationError("\n".join([*lines, *blamed[:_LAYERS_BLAMED], f"{remedy}, or lower --min-sqnr"]))
+    blamed = [(part, decibels) for part, decibels in harm.items() if decibels < wanted + _BLAMELESS_MARGIN]
+    lines += [f"  {part}: {decibels:.1f} dB with nothing else quantized" for part, decibels in blamed[:_MOST_BLAMED]]
+    # A kernel's own arithmetic can be at fault too, and that shows only in the real run.
+    if first := next((layer for layer, decibels in outcome.layers.items() if decibels < wanted), None):
+        lines.append(f"  {first}: the first result to fall short, at {outcome.layers[first]:.1f} dB")
+    return ValidationError("\n".join([*lines, f"{remedy}, or lower --min-sqnr"]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph import Array, Op, Tensor
 from .calibration import Extremes, Inputs, spread
-from .grids import Grid
+from .grids import HUGE, Grid
 from .network import Network, Values
 from .sharing import Group
 
@@ -20,7 +20,7 @@ _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # 
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
 _DEEPEST_CONE = 5
 _CLIPPING_SAMPLES, _ROUNDING_SAMPLES = 24, 4
-_HUGE, _CUTS, _HARMLESS = 4096, [16, 32, 64, 128, 256, 512, 1024], 1e-9
+_CUTS, _HARMLESS = [16, 32, 64, 128, 256, 512, 1024], 1e-9
 
 
 class _Cone:
@@ -59,7 +59,7 @@ class _Meter:
     def __init__(self, network: Network, cones: list[_Cone], samples: list[Inputs]) -> None:
         self._energy = dict.fromkeys((x for cone in cones for x in cone.ends), 1e-30)
         for sample in samples:
-            for tensor, array in network.stream(network.feed(sample)):
+            for tensor, array in network.run(sample):
                 if tensor in self._energy:
                     self._energy[tensor] += _energy(array) / len(samples)
 
@@ -75,19 +75,28 @@ def _energy(array: Array) -> float:
 
 def observed(network: Network, groups: list[Group], extremes: Extremes, samples: list[Inputs]) -> Spans:
     """The ranges that hold all that was seen, less the huge values of masks, which only have to be large."""
-    spans = {group: extremes.span(*group.members) for group in groups}
+    spans = {
+        group: extremes.span(*(x for x in group.members if not _is_clamped(network, group, x))) for group in groups
+    }
     for group in groups:
         for table in (constant.data for constant in group.constants):
             spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
-    cones = {group: _Cone(network, group) for group in groups if spans[group][0] < -_HUGE}
+    cones = {group: _Cone(network, group) for group in groups if spans[group][0] < -HUGE}
     samples = spread(samples, _CLIPPING_SAMPLES) if cones else []
     meter, needed = _Meter(network, list(cones.values()), samples), dict.fromkeys(cones, 0)
     for sample in samples:
-        values = dict(network.stream(network.feed(sample)))
+        values = dict(network.run(sample))
         for group, cone in cones.items():
             while needed[group] < len(_CUTS) and meter(cone, values, _clipping(0, -_CUTS[needed[group]])) > _HARMLESS:
                 needed[group] += 1
     return spans | {group: (-2.0 * _CUTS[i], spans[group][1]) for group, i in needed.items() if i < len(_CUTS)}
+
+
+def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
+    """Whether only a clamp reads the tensor, so that the grid may as well do the clamping."""
+    readers = network.readers.get(tensor, [])
+    is_private = len(readers) == 1 and tensor not in network.graph.outputs
+    return is_private and network.is_clamp(readers[0]) and readers[0].outputs[0] in group.members
 
 
 def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
@@ -98,13 +107,13 @@ def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
     meter = _Meter(network, list(cones.values()), samples)
     rounding = dict.fromkeys(cones, 0.0)
     for sample in (few := spread(samples, _ROUNDING_SAMPLES)):
-        values = dict(network.stream(network.feed(sample)))
+        values = dict(network.run(sample))
         for group, cone in cones.items():
             rounding[group] += meter(cone, values, Grid.spanning(*spans[group], "i8").rounded) / len(few)
 
     clipping = {group: np.zeros((2, len(_SHARES))) for group in cones}
     for sample in samples:
-        values = dict(network.stream(network.feed(sample)))
+        values = dict(network.run(sample))
         for group, cone in cones.items():
             for side, (end, errors) in enumerate(zip(spans[group], clipping[group], strict=True)):
                 reach = max(abs(float((np.max if side else np.min)(values[x], initial=0))) for x in cone.entries)

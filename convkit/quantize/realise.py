@@ -1,25 +1,17 @@
 """Builds the integer graph from a float one, the grid of each activation and the codes of each layer."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array, Graph, Op, Quantization, Tensor
+from ..graph import Graph, Op, Tensor
 from ..passes import Builder, Workspace
+from .coding import coded_constant, coded_layer, constant_grid
 from .grids import Grid
-from .layers import Layer
 from .network import Network
+from .plans import Plan
 
-_HUGE = 4096  # a constant beyond this is taken for a mask, and cut to what can make a difference
-_MOST_OVERSHOOT = 64  # times its range; further out, a product overflows before it is clamped
-_MOST_GAIN = 200  # XNNPACK refuses a requantization by 256 or more
-
-
-class Plan(NamedTuple):
-    widths: Mapping[Op, str]  # the ops that run on integers, and on which
-    grids: Mapping[Tensor, Grid]
-    layers: Mapping[Op, Layer]
+_MOST_LAYER_GAIN = 200  # XNNPACK refuses a requantization by 256 or more
 
 
 class Realised(NamedTuple):
@@ -41,10 +33,7 @@ class _Realiser:
 
     def run(self, io_type: str) -> Realised:
         source = self.network.graph
-        inputs = []
-        for tensor in source.inputs:
-            grid = self._boundary_grid(tensor, io_type)
-            inputs.append(self._produced(tensor, grid))
+        inputs = [self._produced(x, self._boundary_grid(x, io_type)) for x in source.inputs]
         for op in source.ops:
             self.workspace.origin = op.origin
             if self.network.marked_grid(op) and op.inputs[0]:
@@ -53,14 +42,14 @@ class _Realiser:
             elif op in self.plan.widths:
                 self._integer_op(op, self.plan.widths[op])
             else:
-                operands = [x and (x if x.is_constant else self._as(x, None)) for x in op.inputs]
-                self.ops.append(
-                    Op(op.kind, operands, [self._produced(x, None) for x in op.outputs], op.options, op.origin)
-                )
-        outputs = [x if x.is_constant else self._as(x, self._boundary_grid(x, io_type)) for x in source.outputs]
+                self._add(op, [x and self._as(x, None) for x in op.inputs], None)
+        outputs = [self._as(x, self._boundary_grid(x, io_type)) for x in source.outputs]
         graph = Graph(inputs, outputs, self.ops, list(source.input_names), list(source.output_names))
         graph.prune()
-        return Realised(graph, {next(iter(copies.values())): x for x, copies in self.copies.items()}, self.sources)
+        twins = {next(iter(copies.values())): x for x, copies in self.copies.items()}
+        # An output is rounded once more if its type is not that of its op.
+        twins |= {new: old for new, old in zip(outputs, source.outputs, strict=True) if not old.is_constant}
+        return Realised(graph, twins, self.sources)
 
     def _boundary_grid(self, tensor: Tensor, io_type: str) -> Grid | None:
         if io_type == "f32" or tensor not in self.plan.grids:
@@ -76,89 +65,77 @@ class _Realiser:
         return twin
 
     def _as(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        """The tensor on that grid, by a conversion if there is none yet."""
+        if tensor.is_constant:
+            return tensor
         copies = self.copies[tensor]
         if grid not in copies:
             own, made = next(iter(copies.items()))
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
                 made = self._as(tensor, own.in_type("i8"))
-            copies[grid] = self.converted(made, _like(tensor, grid))
+            builder, blank = Builder(self.workspace), Tensor(made.dtype, made.shape)
+            op = (builder.call("requantized", blank, grid.dtype) if grid else builder.call("unpacked", blank)).producer
+            copies[grid] = _like(tensor, grid)
+            self.ops.append(Op(op.kind, [made], [copies[grid]], op.options, op.origin))
         return copies[grid]
 
-    def converted(self, tensor: Tensor, result: Tensor) -> Tensor:
-        scratch = Builder(self.workspace)
-        arguments = (Tensor(tensor.dtype, tensor.shape), result.dtype)
-        op = (
-            scratch.call("requantized", *arguments) if result.quantization else scratch.call("unpacked", arguments[0])
-        ).producer
-        self.ops.append(Op(op.kind, [tensor], [result], op.options, op.origin))
-        return result
+    def _add(self, op: Op, inputs: list[Tensor | None], result: Grid | None) -> None:
+        outputs = [self._produced(x, result if x.dtype == "f32" else None) for x in op.outputs]
+        self.ops.append(Op(op.kind, inputs, outputs, op.options, op.origin))
 
     def _integer_op(self, op: Op, width: str) -> None:
         form, spec = self.network.form(op), self.network.table[op.kind]
-        results = [x for x in op.outputs if x.dtype == "f32"]
-        grids = {x: self._own_grid(x).in_type(width) for x in self.network.activations(op)}
-        # The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not.
-        grids |= {x: self.plan.grids[x] for x in grids if self._own_grid(x).dtype != width == self.plan.grids[x].dtype}
-        result = self.plan.grids[results[0]].in_type(width) if results else next(iter(grids.values()))
-        if isinstance(form.get("scale"), dict):
-            result = Grid(width, *form["scale"][width])
-        elif form.get("scale") == "same":
-            grids = dict.fromkeys(grids, result)
-
-        operands: dict[str, Tensor | None] = {}
+        grids, result = self._grids(op, width)
+        if self._is_idle(op, result):
+            self.copies[op.outputs[0]] = {result: self._as(next(iter(grids)), result)}
+            return
+        coded: dict[str, Tensor] = {}
         if op in self.plan.layers:
-            operands = self._layer(op, next(iter(grids.values())), form)
-            gain = next(iter(grids.values())).scale * float(operands["filter"].quantization.scale.max())  # type: ignore[union-attr]
-            result = result._replace(scale=max(result.scale, float(np.float32(gain / _MOST_GAIN))))
-        inputs: list[Tensor | None] = []
-        for name, x in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True):
-            if name in operands or x is None:
-                inputs.append(operands.get(name))
-            elif x.dtype != "f32" or not x.is_constant or spec.operands[name] == "f32":
-                inputs.append(x if x.is_constant else self._as(x, grids.get(x)))
-            else:
-                dtype = "i8" if name in form.get("narrow", ()) else width
-                own = self.plan.grids.get(x) or _constant_grid(x.data, dtype, form, [result, *grids.values()])
-                inputs.append(_constant(x.data, result if form.get("scale") == "same" else own))
+            source = next(iter(grids.values()))
+            coded = coded_layer(self.plan.layers[op], spec.entry["facts"]["out_axis"], source, form)
+            result = result.no_finer_than(source.scale * _coarsest(coded["filter"]) / _MOST_LAYER_GAIN)
+
+        def operand(name: str, x: Tensor | None) -> Tensor | None:
+            if name in coded or x is None:
+                return coded.get(name)
+            if not x.is_constant or x.dtype != "f32" or spec.operands[name] == "f32":
+                return self._as(x, grids.get(x))
+            if form.get("scale") == "same":
+                return coded_constant(x.data, result)
+            dtype = "i8" if name in form.get("narrow", ()) else width
+            given = self.plan.grids.get(x)
+            return coded_constant(
+                x.data, given or constant_grid(x.data, dtype, "adds" in form, result, [*grids.values()])
+            )
+
+        inputs = list(map(operand, spec.operand_names(len(op.inputs)), op.inputs))
         if limit := form.get("gain_below", {}).get(width):
-            coarsest = max(float(x.quantization.scale.max()) for x in inputs if x and x.quantization)
-            result = result._replace(scale=max(result.scale, float(np.float32(1.01 * coarsest / limit))))
-        outputs = [self._produced(x, result if x.dtype == "f32" else None) for x in op.outputs]
-        self.ops.append(Op(op.kind, inputs, outputs, op.options, op.origin))
+            result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
+        self._add(op, inputs, result)
         self.sources[self.ops[-1]] = op
 
-    def _layer(self, op: Op, x: Grid, form: dict[str, Mapping[str, str]]) -> dict[str, Tensor | None]:
-        layer, axis = self.plan.layers[op], self.network.table[op.kind].entry["facts"]["out_axis"]
-        codes, scale = layer.codes, layer.scale.astype(np.float32)
-        # A 16-bit layer without a bias would sum in 32 bits.
-        bias = np.zeros(scale.size, np.float32) if layer.bias is None else layer.bias
-        # A channel with tiny weights would need a bias beyond the accumulator, so its steps are made coarser.
-        floor = (np.abs(bias) / (x.scale * 2.0 ** (30 if form["bias"][x.dtype] == "i32" else 38))).reshape(scale.shape)
-        if (floor > scale).any():
-            floor = floor if np.ptp(scale) or scale.size == 1 else np.full_like(floor, floor.max())
-            codes, scale = (
-                np.rint(codes * scale / np.maximum(scale, floor)),
-                np.maximum(scale, floor).astype(np.float32),
-            )
-        filter = coded_filter(layer._replace(codes=codes, scale=scale), axis)
-        assert filter.quantization is not None
-        steps = filter.quantization.scale.astype(np.float64) * x.scale
-        bias_codes = np.rint(bias / steps)
-        sums = np.abs(np.moveaxis(codes, axis, 0).reshape(len(bias), -1)).sum(1, dtype=np.int64) * 2**15 + np.abs(
-            bias_codes
-        )
-        is_narrow = "i32" in form.get("other_bias", {}).get(x.dtype, ()) and sums.max() < 2**31  # several times faster
-        stored = Tensor.of(bias_codes.astype(NUMPY_TYPES["i32" if is_narrow else form["bias"][x.dtype]]))
-        stored.quantization = Quantization(steps.astype(np.float32), np.zeros(steps.size, np.int64))
-        return {"filter": filter, "bias": stored}
+    def _is_idle(self, op: Op, grid: Grid) -> bool:
+        """Whether `op` is a clamp that the grid's own ends make needless."""
+        if not self.network.is_clamp(op) or op.outputs[0] in self.network.graph.outputs:
+            return False
+        [x], ends = self.network.activations(op), np.array(grid.ends, np.float32)
+        clamped = self.network.step(op, {x: ends})[0].ravel()
+        return x.shape == op.outputs[0].shape and np.array_equal(grid.codes(clamped), grid.codes(ends))
+
+    def _grids(self, op: Op, width: str) -> tuple[dict[Tensor, Grid], Grid]:
+        """Those on which the op takes its activations, and that of its results."""
+        grids, rule = {}, self.network.form(op).get("scale")
+        for x in self.network.activations(op):
+            own, planned = self._own_grid(x), self.plan.grids.get(x)
+            # The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not.
+            grids[x] = planned if planned and own.dtype != width == planned.dtype else own.in_type(width)
+        results = [self.plan.grids[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
+        result = Grid(width, *rule[width]) if isinstance(rule, dict) else [*results, *grids.values()][0]
+        return dict.fromkeys(grids, result) if rule == "same" else grids, result
 
 
-def coded_filter(layer: Layer, axis: int) -> Tensor:
-    scale = layer.scale.reshape(-1).astype(np.float32)
-    scale = scale if np.ptp(scale) else scale[:1]
-    tensor = Tensor.of(layer.codes.astype(np.int8, copy=False))
-    tensor.quantization = Quantization(scale, np.zeros(scale.size, np.int64), axis % layer.codes.ndim, layer.bits)
-    return tensor
+def _coarsest(*tensors: Tensor | None) -> float:
+    return max(float(x.quantization.scale.max()) for x in tensors if x and x.quantization)
 
 
 def _like(tensor: Tensor, grid: Grid | None) -> Tensor:
@@ -171,18 +148,3 @@ def _like(tensor: Tensor, grid: Grid | None) -> Tensor:
         quantization=quantization,
         is_variable=tensor.is_variable,
     )
-
-
-def _constant_grid(data: Array, dtype: str, form: Mapping[str, object], others: list[Grid]) -> Grid:
-    low, high = float(np.min(data, initial=0)), float(np.max(data, initial=0))
-    if max(-low, high) > _HUGE:
-        spans = [grid.ends[1] - grid.ends[0] for grid in others]
-        reach = sum(spans) if form.get("adds") else _MOST_OVERSHOOT * spans[0] / spans[-1]
-        low, high = max(low, -reach), min(high, reach)
-    return Grid.spanning(low, high, dtype)
-
-
-def _constant(data: Array, grid: Grid) -> Tensor:
-    tensor = Tensor.of(grid.codes(data))
-    tensor.quantization = grid.quantization
-    return tensor

@@ -48,10 +48,12 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
         low, high = extremes.span(*outputs)
         for tensor in inputs:
             own_low, own_high = extremes.span(*group_of[tensor].members)
-            is_near = _NEAR * (own_high - own_low) >= high - low or len(network.readers[tensor]) == 1 == len(
-                group_of[tensor].members
-            )
-            if len(inputs) == 1 or (is_near and not group_of[tensor].fixed):
+            is_near = _NEAR * (own_high - own_low) >= high - low
+            is_private = len(network.readers[tensor]) == 1 == len(group_of[tensor].members)
+            is_alone = len(network.table[op.kind].data_inputs(op.inputs)) == 1
+            # A grid that the runtime dictates may not reach what other operands bring.
+            is_free = not group_of[tensor].fixed or (len(inputs) == 1 and own_low <= low and high <= own_high)
+            if is_alone or (is_free and (len(inputs) == 1 or is_near or is_private)):
                 join(group_of[tensor], group_of[outputs[0]])
     found = list(dict.fromkeys(group_of.values()))
     for group in found:
@@ -64,6 +66,6 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
 
 def _is_copied(network: Network, tensor: Tensor, group_of: dict[Tensor, Group], ops: Collection[Op]) -> bool:
     op = tensor.producer
-    if op is None or op not in ops or "moves_data" not in network.table[op.kind].traits:
+    if op is None or op not in ops or not network.has(op, "moves_data"):
         return False
     return all(group_of.get(x) is group_of[tensor] for x in network.table[op.kind].data_inputs(op.inputs))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..graph import Graph, Op, Tensor
 from ..language import OpTable
 from ..passes import Rewriter, Workspace
+from .network import Network
 
 
 def has_kernel(table: OpTable, op: Op, width: str) -> bool:
@@ -15,6 +16,18 @@ def has_kernel(table: OpTable, op: Op, width: str) -> bool:
         return False
     named = zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True)
     return all(x is None or x.is_constant for name, x in named if name in (*form.get("narrow", ()), "bias"))
+
+
+def integer_ops(network: Network, width: str) -> list[Op]:
+    """Those with a kernel. Arithmetic on sizes that leads to a float op or to a size stays exact, in float."""
+    ops, exact = [], set[Tensor | None]()
+    for op in reversed(network.graph.ops):
+        is_on_sizes = network.data.isdisjoint(op.inputs)
+        if has_kernel(network.table, op, width) and not (is_on_sizes and exact.intersection(op.outputs)):
+            ops.append(op)
+        elif is_on_sizes:
+            exact.update(op.inputs)
+    return ops[::-1]
 
 
 def with_integer_kernels(

@@ -10,13 +10,14 @@ from ..graph import Deferred, Graph, Op, Tensor
 from ..passes import Builder, Workspace
 from . import layers, rounding
 from .calibration import Extremes, Inputs, split, spread
-from .fidelity import Judge, scoring
+from .coding import coded_filter
+from .fidelity import Judge
 from .grids import real_values
 from .layers import Layer
-from .network import Network
+from .network import Change, Network
 from .outcome import Outcome, Settings, measure, too_rough
-from .realise import coded_filter
-from .widening import Change, fewest, harm
+from .scoring import Scoring, scoring
+from .widening import fewest, harm
 
 Operands: TypeAlias = list[Tensor | None]
 _SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
@@ -40,14 +41,13 @@ def quantize_weights(
     network = Network(graph, workspace.rules.ops)
     forms = _all_forms(network, settings, {})
     fitting, held_out = split(network, samples) if settings.mode == "int4" else (samples, spread(samples, 16))
-    names = scoring(network, Extremes(network, held_out)).names if samples else {}
-    judge = Judge(network, names, held_out)
+    scored = scoring(network, Extremes(network, held_out)) if samples else Scoring({}, set())
+    judge = Judge(network, scored, held_out)
     for inner in (Network(subgraph, network.table) for subgraph in list(graph.walk())[1:]):
         _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
 
     def score(operands: dict[Op, Operands]) -> float:
-        stand_ins = {op: _stand_in(op, inputs) for op, inputs in operands.items()}
-        return judge.noise(network.stream(network.feed(x), None, None, stand_ins) for x in held_out).worst()
+        return judge.simulate({}, {op: _stand_in(op, inputs) for op, inputs in operands.items()})
 
     def chosen(wide: list[Op]) -> dict[Op, Operands]:
         return {op: form.narrow for op, form in forms.items()} | {op: forms[op].wide for op in wide}
@@ -66,7 +66,7 @@ def quantize_weights(
     if (wanted := settings.min_sqnr) is not None and best < wanted:
         progress("finding the layers to widen")
         changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
-        harms = harm(network, changes, list(names), spread(fitting, _RANKING_SAMPLES))
+        harms = harm(network, changes, scored, spread(fitting, _RANKING_SAMPLES))
         ranked = list(harms)
         wide = ranked[: fewest(lambda count: score(chosen(ranked[:count])) >= wanted, len(ranked))]
 
@@ -76,11 +76,10 @@ def quantize_weights(
     operands = {ops[op]: [x and copies.get(x, x) for x in inputs] for op, inputs in chosen(wide).items()}
     _apply(result, workspace, operands)
     twins = {new: old for old, new in copies.items()}
-    outcome = measure(result, twins, network, judge, names) if samples else Outcome(result, [], {}, {})
-    if wanted is not None and not outcome.reaches(wanted):
-        raise too_rough(
-            outcome, wanted, {op.origin.node: db for op, db in harms.items()}, "try a wider --quantize mode"
-        )
+    outcome = measure(result, twins, judge) if samples else Outcome(result, [], {}, {})
+    if not outcome.reaches(wanted):
+        blamed = {op.origin.node: decibels for op, decibels in harms.items()}
+        raise too_rough(outcome, settings, blamed, "try a wider --quantize mode")
     outcome.widened = list(dict.fromkeys(op.origin.node for op in wide))
     return outcome
 

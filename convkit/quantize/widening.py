@@ -1,38 +1,29 @@
 """Finds the fewest parts of a network to widen, so that it keeps a given fidelity."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
-from ..graph import Op, Tensor
 from .calibration import Inputs
 from .fidelity import Noise, real_tokens
-from .network import Network, Rounding
+from .network import Change, Network
+from .scoring import Scoring
 
 Part = TypeVar("Part")
 
 
-class Change(NamedTuple):
-    """What quantizing one part does to the float network."""
-
-    rounding: Rounding
-    stand_ins: Mapping[Op, Op]
-
-
 def harm(
-    network: Network, changes: Mapping[Part, Change], scored: Sequence[Tensor], samples: list[Inputs]
+    network: Network, changes: Mapping[Part, Change], scoring: Scoring, samples: list[Inputs]
 ) -> dict[Part, float]:
     """The SQNR of the worst output with each part alone quantized, lowest first."""
-    noises = {part: Noise() for part in changes}
+    noises, scored = {part: Noise() for part in changes}, scoring.tensors
     for sample in samples:
-        values = dict(network.stream(network.feed(sample)))
-        for part, change in changes.items():
-            starts = [*change.rounding, *(x for op in change.stand_ins for x in op.outputs)]
-            ops = sorted(
-                {*change.stand_ins, *network.downstream(starts, lambda op, depth: 0)}, key=network.position.__getitem__
-            )
-            results = {x: array for x, array in network.stream(values, ops, *change) if x in scored}
-            for tensor, array in results.items():
-                noises[part].add(tensor, array, values[tensor], real_tokens(network, sample))
+        values, tokens = dict(network.run(sample)), real_tokens(network, sample)
+        for part, (rounding, stand_ins) in changes.items():
+            reached = network.downstream([*rounding, *(x for op in stand_ins for x in op.outputs)])
+            ops = sorted({*stand_ins, *reached}, key=network.position.__getitem__)
+            run = network.stream(values, ops, {**rounding, **network.following(values)}, stand_ins)
+            for tensor, array in {x: array for x, array in run if x in scored}.items():
+                noises[part].add(tensor, array, values[tensor], tokens)
     return dict(sorted(((part, noise.worst()) for part, noise in noises.items()), key=lambda entry: entry[1]))
 
 

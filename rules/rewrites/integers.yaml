@@ -14,10 +14,49 @@ rewrites:
     emit: moves_data(real, layout) if value is None else PADV2(real, layout, DECODE(value, **grid))
     examples: [{x: "u8[2, 3]", graph: "DECODE(RESHAPE(x, [3, 2]), scale=0.5, zero_point=3)"}]
   - name: decode-before-pooling
-    match: DECODE(MAX_POOL_2D(x, **window), **grid)
+    match:
+      - DECODE(CAST(MAX_POOL_2D(CAST(x, to='f32'), **window), to=to), **grid)
+      - DECODE(CAST(MAX_POOL_2D(PADV2(CAST(x, to='f32'), pads, -inf), **window), to=to), **grid)
     shared: true
-    emit: MAX_POOL_2D(DECODE(x, **grid), **window)
-    examples: [{x: "u8[1, 4, 4, 2]", window: {window: [2, 2]}, grid: {scale: 0.5, zero_point: 3}}]
+    let:
+      real: DECODE(x, **grid)
+    when: dtype(x) == to
+    emit: MAX_POOL_2D(real if pads is None else PADV2(real, pads, -inf), **window)
+    examples:
+      - x: u8[1, 4, 4, 2]
+        graph: DECODE(CAST(MAX_POOL_2D(CAST(x, to='f32'), window=[2, 2]), to='u8'), scale=0.5, zero_point=3)
+
+  # Codes cannot be NaN, and a comparison would need floats.
+  - name: integer-empty-rows
+    match: SELECT_V2(SOFTMAX(scores + mask) != SOFTMAX(scores + mask), 0, SOFTMAX(scores + mask))
+    let:
+      is_kept, kept, hidden: "[operand(mask, name) for name in ['condition', 'x', 'y']]"
+      is_open: REDUCE_ANY(is_kept, [rank(is_kept) - 1], keep_dims=True)
+    when: [integers, "made_by(mask, 'SELECT_V2')", "is_number(kept) and all_equal(hidden, -inf)", rank(is_kept) > 0]
+    emit: SOFTMAX(scores + SELECT_V2(is_kept | LOGICAL_NOT(is_open), kept, hidden)) * CAST(is_open, to='f32')
+    examples:
+      - x: f32[3, 2, 2]
+        c: bool[2, 2] = [0, 0, 1, 0]
+        graph: SELECT_V2(onnx.IsNaN(SOFTMAX(x + SELECT_V2(c, 0.0, -inf))), 0, SOFTMAX(x + SELECT_V2(c, 0.0, -inf)))
+        integers: i8
+  - name: integer-never-nan
+    match: SELECT_V2(x != x, other, y)
+    when: [integers, is_float(x)]
+    emit: BROADCAST_TO(y, shape(result))
+    examples: [{x: "f32[2, 7]", other: 0.0, y: "f32[2, 7]", integers: i8}]
+
+  # The float forms pass through exp(20), beside which a grid has no step left for small values.
+  - name: integer-softplus
+    match: MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
+    when: integers
+    emit: RELU(x) - LOG(LOGISTIC(ABS(x)))
+    examples: [{x: "f32[2, 7] in -3..9", graph: onnx.Softplus(x), integers: i8}]
+  - name: integer-mish
+    match: |
+      x * (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) / (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) + 2))
+    when: integers
+    emit: x * TANH(RELU(x) - LOG(LOGISTIC(ABS(x))))
+    examples: [{x: "f32[2, 7] in -3..9", graph: onnx.Mish(x), integers: i8}]
 
   # Squares span too wide a range for any grid, so they are summed inside a product. RSQRT is a coarse table in
   # 16 bits, so it gets the deviation, whose range is far narrower than that of the variance.

@@ -78,7 +78,7 @@ ops:
     layout: {follows: [x, y], keeps_last: 2}
     max_rank: 5
 
-  MAX_POOL_2D: {traits: [windowed, pools, fuses_activation]}
+  MAX_POOL_2D: {traits: [windowed, pools, selects, fuses_activation]}
   AVERAGE_POOL_2D: {traits: [windowed, pools, fuses_activation]}  # SAME padding is left out of the divisor
   RESIZE_BILINEAR:
     traits: [resizes]

@@ -1,8 +1,12 @@
 # Ops that the runtime lacks. Patterns can match them, and what is left of them is written as it `means`.
 ops:
-  ERF: {traits: [unary], types: [f32], means: erf_from_gelu(x)}
+  ERF: {traits: [unary], types: [f32], means: erf_from_tanh(x) if integers else erf_from_gelu(x)}
 
 macros:
+  erf_from_tanh(x):  # within 4e-4, and without the quotients that no grid can hold
+    let:
+      near: MINIMUM(MAXIMUM(x, -2.5), 2.5)
+    emit: TANH(near * (near * near * 0.1009 + 1.1284))
   erf_from_gelu(x):  # the exact GELU is built on erf; near zero, where the difference would cancel, erf is a line
     let:
       size: MINIMUM(MAXIMUM(ABS(x), 0.005), 4)

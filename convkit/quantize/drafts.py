@@ -1,0 +1,50 @@
+"""A draft: one choice of ranges, widths and weights for an all-integer network."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from ..graph import Op, Tensor
+from .grids import HEADROOM, Grid
+from .layers import Layer
+from .network import Change, Network, Rounding
+from .ranges import Spans
+from .sharing import Group
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    seen: Spans  # all that the samples reached
+    cut: Spans  # what is worth keeping in 8 bits, once that has been searched
+    layers: dict[Op, Layer]
+    wide: frozenset[Group]
+    is_fitted: bool = False
+
+    def grid(self, group: Group) -> Grid:
+        dtype = "i16" if group in self.wide else "i8"
+        if group.fixed and dtype in group.fixed:
+            return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
+        low, high = (self.seen if group in self.wide else self.cut or self.seen)[group]
+        if group.is_whole:
+            return Grid.holding_whole_numbers(low, high, dtype)
+        return Grid.spanning(low * HEADROOM[dtype], high * HEADROOM[dtype], dtype)
+
+    def change(self, group: Group) -> Change:
+        return Change(dict.fromkeys(group.entries, self.grid(group).rounded), {})
+
+    @property
+    def rounding(self) -> Rounding:
+        return {tensor: self.grid(group).rounded for group in self.seen for tensor in group.entries}
+
+    def widened(self, more: Iterable[Group]) -> "Draft":
+        return replace(self, wide=self.wide.union(more))
+
+
+def delicate(network: Network, ops: list[Op], is_delicate: Callable[[Op], bool]) -> set[Tensor]:
+    """A norm's statistics, and the running sum that it reads, where outliers leave 8 bits too few steps."""
+    tensors: set[Tensor] = set()
+    for op in reversed(ops):
+        inputs = network.activations(op)
+        is_affine = network.form(op).get("adds") or (network.has(op, "broadcasts") and len(inputs) == 1)
+        if is_delicate(op) or (is_affine and op.outputs[0] in tensors):
+            tensors.update(inputs, op.outputs)
+    return tensors

@@ -1,0 +1,79 @@
+"""A plan says which ops run on integers, on which grids and with which weights."""
+
+from typing import NamedTuple
+
+from ..graph import Op, Tensor
+from ..passes import Workspace
+from .calibration import Extremes, Inputs
+from .grids import HEADROOM, Grid
+from .layers import Layer
+from .network import Network
+from .substitutes import has_kernel, with_integer_kernels
+
+
+class Plan(NamedTuple):
+    widths: dict[Op, str]
+    grids: dict[Tensor, Grid]
+    layers: dict[Op, Layer]
+
+
+def runnable(
+    network: Network, plan: Plan, workspace: Workspace, samples: list[Inputs]
+) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
+    """A copy of the network in which widened ops that lack a 16-bit kernel are built from others.
+
+    Also gives its plan, and for each of its tensors the original.
+    """
+    graph, copies = network.graph.copy()
+    ops = dict(zip(network.graph.ops, graph.ops, strict=True))
+    wanted = {ops[op]: width for op, width in plan.widths.items()}
+    successors = with_integer_kernels(graph, workspace, wanted.get)
+    copies = {old: successors.get(new, new) for old, new in copies.items()}
+    copy, known = Network(graph, network.table), set(ops.values())
+
+    grids = {copies[x]: grid for x, grid in plan.grids.items()}
+    fresh = [op for op in graph.ops if op not in known]
+    extremes = Extremes(copy, samples if fresh else ())
+    for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
+        low, high = (HEADROOM["i16"] * end for end in extremes.span(tensor))
+        grids[tensor] = Grid.spanning(low, high, "i16")
+
+    widths = {}
+    for op, width in (wanted | dict.fromkeys(fresh, "i16")).items():
+        if possible := [dtype for dtype in (width, "i8") if has_kernel(copy.table, op, dtype)]:
+            widths[op] = possible[0]
+    layers = {ops[op]: layer for op, layer in plan.layers.items()}
+    return copy, Plan(widths, grids, layers), {new: old for old, new in copies.items()}
+
+
+def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Network:
+    """Makes each part of a joined output an output, since one integer tensor cannot have a scale for each.
+
+    A part has its axes in the output's order. What is done to the whole in any other way stays in float.
+    """
+    graph = network.graph
+
+    def parts(tensor: Tensor) -> list[Tensor]:
+        op = tensor.producer
+        if op is None or tensor not in assembled:
+            return [tensor]
+        if network.table[op.kind].variadic:
+            return [part for x in op.inputs if x for part in parts(x)]
+        if "permutes" in network.table[op.kind].layout and len(inner := parts(network.activations(op)[0])) > 1:
+            return [transposed(op, part) for part in inner]
+        return [tensor]
+
+    def transposed(op: Op, part: Tensor) -> Tensor:
+        assert op.inputs[1] is not None
+        result = Tensor(part.dtype, tuple(part.shape[axis] for axis in op.inputs[1].data))
+        graph.ops.append(Op(op.kind, [part, op.inputs[1]], [result], op.options, op.origin))
+        if grid := plan.grids.get(part):
+            plan.grids[result], plan.widths[graph.ops[-1]] = grid, grid.dtype
+        return result
+
+    named: dict[str, Tensor] = {}
+    for name, output in zip(graph.output_names, graph.outputs, strict=True):
+        found = parts(output)
+        named |= {f"{name}:{i}" if len(found) > 1 else name: part for i, part in enumerate(found)}
+    graph.output_names, graph.outputs = list(named), list(named.values())
+    return Network(graph, network.table)
