@@ -106,9 +106,10 @@ def _fit(network: Network, op: Op, bits: int, exact: list[Values], rough: list[V
     if probe is None:
         return rounded(network, op, bits, per_channel)
     rows = min(max(_ROWS_PER_INPUT * depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(exact) + 1
-    wanted, got = (
-        np.ascontiguousarray(np.hstack([linear_view(op, v[x], rows) for v in run])) for run in (exact, rough)
+    views = (
+        [view for values in run if (view := linear_view(op, values[x], rows)) is not None] for run in (exact, rough)
     )
+    wanted, got = (np.ascontiguousarray(np.hstack(parts)) for parts in views)  # other strides keep numpy from BLAS
     weights, count = filter.matrix.reshape(len(got), -1, depth), got.shape[1]
     wanted -= got
     drift, columns = wanted @ weights.swapaxes(1, 2), got.swapaxes(1, 2)

@@ -47,11 +47,13 @@ rewrites:
 
   # The float forms pass through exp(20), beside which a grid has no step left for small values.
   - name: integer-softplus
+    stage: finish
     match: MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
     when: integers
     emit: RELU(x) - LOG(LOGISTIC(ABS(x)))
     examples: [{x: "f32[2, 7] in -3..9", graph: onnx.Softplus(x), integers: i8}]
   - name: integer-mish
+    stage: finish
     match: |
       x * (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) / (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) + 2))
     when: integers
