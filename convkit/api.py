@@ -82,6 +82,7 @@ def convert(
     validate: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
     journal: Journal | None = None,
+    on_ready: Callable[[Conversion], None] = lambda conversion: None,
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
     rules = loaded(rules)
@@ -123,7 +124,7 @@ def convert(
             nodes = all_nodes(source.proto.graph.node)
             journal.rules, journal.source_ops = rules, [op_name(node.domain, node.op_type) for node in nodes]
         kinds = Counter(op.kind for op in graph.all_ops())
-        return Conversion(
+        conversion = Conversion(
             path=paths[0] if paths else None,
             content=contents.get(suffixes[0]),
             size=files[suffixes[0]].stat().st_size,
@@ -141,6 +142,8 @@ def convert(
             files=paths,
             contents=contents,
         )
+        on_ready(conversion)  # before the files get their names, so that its failure leaves none
+        return conversion
 
 
 def run_program(

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from . import passes
-from .errors import ConvkitError, ValidationError
-from .execute import execute
+from .errors import ConvkitError, ModelError, ValidationError
+from .execute import check_sizes, execute
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
 from .formats.samples import Sample
@@ -56,6 +56,7 @@ class Pipeline:
         self.progress("lowering")
         workspace = passes.Workspace(self.rules, self.journal)
         graph = passes.lower(self.source, self.ports, workspace).graph
+        check_sizes(graph)
         signature = Graph(graph.inputs, graph.outputs, [], graph.input_names, graph.output_names)
         came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
         if settings and settings.integers and not self.data and not came_quantized:
@@ -86,7 +87,7 @@ class Pipeline:
         if self.io_layout == "nhwc":
             self.notes.append(f"channels-last: {', '.join(channels_last) or 'nothing is image-like'}")
         if settings or came_quantized:
-            data = self.data(signature) if self.data else iter(samples)
+            data = _without_nan(self.data(signature)) if self.data else iter(samples)
             if quantized := self._quantize(file, settings, data, validate):
                 return quantized
         if self.compiler:
@@ -117,7 +118,7 @@ class Pipeline:
         self.progress("writing")
         graph = self.compiler.for_tflite(graph, workspace) if self.compiler else graph
         passes.seal(graph, workspace)
-        file.unlink()  # a graph that was read from it may still map it
+        file.unlink(missing_ok=True)  # a graph that was read from it may still map it
         with file.open("x+b") as stream:
             return graph, write_tflite(
                 graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest()
@@ -174,6 +175,13 @@ class Pipeline:
         return written
 
 
+def _without_nan(samples: Iterator[Sample]) -> Iterator[Sample]:
+    for number, sample in enumerate(samples, 1):
+        for name in (name for name, array in sample.feeds.items() if np.isnan(array).any()):
+            raise ModelError(f"calibration sample {number} has NaN in the input `{name}`")
+        yield sample
+
+
 def _as_stored(graph: Graph, sample: Sample, channels_last: list[str]) -> list[Array]:
     return [
         np.ascontiguousarray(sample.feeds[name].transpose(passes.CHANNELS_LAST))
@@ -197,9 +205,13 @@ def _is_same(got: Array, want: Array) -> bool:
 def answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
     """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
     try:
-        return maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
+        samples = maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
     except NoAnswer as error:
         what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
         raise ValidationError(f"validation {what}: {error}\n  {WAYS_OUT}") from None
     finally:
         oracle.release()
+    is_fed_nan = given is not None and any(np.isnan(x).any() for sample in samples for x in sample.feeds.values())
+    if is_fed_nan and all(np.isnan(x).all() for sample in samples for x in sample.expected.values()):
+        raise ValidationError("the samples hold NaN, and the source gives only NaN for them, so they can show no fault")
+    return samples

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from .errors import UnsupportedError
+from .formats.onnx_checks import check_model
 from .formats.onnx_graphs import Port, cut, input_ports
 from .formats.onnx_reader import Model, read_model
 from .graph import NUMPY_TYPES, Tensor
@@ -23,6 +24,7 @@ def open_source(
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
     model = read_model(source)
+    check_model(model.proto)
     if not inputs and not outputs:
         return model, input_ports(model, shapes, dims)
     part = cut(model, inputs, outputs)

@@ -1,7 +1,9 @@
 """The command line."""
 
 import gc
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -17,16 +19,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_last_work = argv is None and arguments.command is commands.run
     if is_last_work:  # the process is about to end, so looking for cycles to free would only cost time
         gc.disable()
+    if argv is None:
+        _own_process()
     try:
-        return int(arguments.command(arguments))
+        status = int(arguments.command(arguments))
+        sys.stdout.flush()
+        return status
     except ConvkitError as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
-    except BrokenPipeError:  # as with `convkit ops | head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemoryError as error:
+        print(f"error: there is not enough memory. {error}".rstrip(), file=sys.stderr)
+        return 1
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # as with `convkit ops | head`
+            print(printable(f"error: {error}"), file=sys.stderr)
+        if argv is None:  # Python would complain again when it flushes at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130
     finally:
         if is_last_work:
             gc.freeze()
+
+
+def _own_process() -> None:
+    """A request to stop unwinds like Ctrl-C, so that unfinished files are removed. Any name can be printed."""
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) is signal.SIG_DFL:  # and not ignored, as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,6 +1,7 @@
 """Each command: takes the parsed arguments, calls the Python interface, and prints."""
 
 import argparse
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -19,19 +20,29 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
     journal = Journal() if arguments.report else None
     with all_staged(arguments.report) if journal else nullcontext(list[Path]()) as files:
-        conversion = converted(arguments, arguments.output, journal, not arguments.no_validate)
-        if journal:
-            from ..report import report_of, write_report
 
-            report = report_of(conversion, journal)
-            for file in files:
-                write_report(report, file)
+        def write_reports(conversion: Conversion) -> None:
+            if journal:
+                from ..report import report_of, write_report
+
+                report = report_of(conversion, journal)
+                for path, file in zip(arguments.report, files, strict=True):
+                    try:
+                        write_report(report, file)
+                    except OSError as error:
+                        raise ConvkitError(f"cannot write {path}: {error.strerror}") from None
+
+        conversion = converted(arguments, arguments.output, journal, not arguments.no_validate, write_reports)
     print(summary(conversion))
     return 0
 
 
 def converted(
-    arguments: argparse.Namespace, output: Path | None, journal: Journal | None, validate: bool
+    arguments: argparse.Namespace,
+    output: Path | None,
+    journal: Journal | None,
+    validate: bool,
+    on_ready: Callable[[Conversion], None] = lambda conversion: None,
 ) -> Conversion:
     with progress() as show_stage:
         return convert(
@@ -54,6 +65,7 @@ def converted(
             fallback=not arguments.no_fallback,
             validate=validate,
             journal=journal,
+            on_ready=on_ready,
             progress=show_stage,
         )
 

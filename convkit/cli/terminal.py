@@ -73,7 +73,7 @@ def summary(conversion: Conversion) -> str:
 def _port(port: Port) -> str:
     sizes = (text if len(text) <= 24 else "?" for text in map(str, port.shape or ()))
     grid = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
-    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{grid}"
+    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{grid}".replace("\n", "\\n")
 
 
 def counted(count: int, noun: str) -> str:

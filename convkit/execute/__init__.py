@@ -3,6 +3,6 @@
 from . import control, elementwise, indexing, layers, movement, reductions  # noqa: F401  (they fill KERNELS)
 from .layers import linear_view
 from .registry import KERNELS
-from .run import Watch, execute, prepared, run_op
+from .run import Watch, check_sizes, execute, prepared, run_op
 
-__all__ = ["KERNELS", "Watch", "execute", "linear_view", "prepared", "run_op"]
+__all__ = ["KERNELS", "Watch", "check_sizes", "execute", "linear_view", "prepared", "run_op"]

@@ -1,5 +1,6 @@
 """Runs one op or a whole graph, and holds each op to the op table and to its declared results."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -16,6 +17,7 @@ from .registry import KERNELS
 from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
+MOST_ELEMENTS = 2**32  # in a tensor that is fed or computed
 # By op, what runs in place of a kernel that the executor lacks.
 FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback")
 
@@ -40,6 +42,24 @@ def prepared(graph: Graph, table: OpTable | None, watch: Watch | None = None) ->
             return run.graph(graph, [np.asarray(array) for array in inputs])
 
     return call
+
+
+def check_sizes(graph: Graph) -> None:
+    """Refuses a graph that could only exhaust the memory, before anything tries to run it."""
+
+    def excess(tensor: Tensor) -> str | None:
+        return _excess(tensor, math.prod([size for size in tensor.shape if type(size) is int]))
+
+    for name, tensor in zip(graph.input_names, graph.inputs, strict=False):
+        if complaint := excess(tensor):
+            raise ExecutionError(f"the input `{name}` is too large: {complaint}")
+    for op in graph.all_ops():
+        for complaint in filter(None, map(excess, op.outputs)):
+            raise _refusal(op, complaint)
+
+
+def _excess(shown: object, count: int) -> str | None:
+    return f"{shown} has more than the {MOST_ELEMENTS:,} elements that a tensor may" if count > MOST_ELEMENTS else None
 
 
 class _Run:
@@ -83,9 +103,13 @@ class _Run:
             results = (
                 _integer().run_quantized(op, arrays, options) if is_integer else KERNELS[op.kind](*arrays, **options)
             )
-        except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
             raise _refusal(op, str(error).strip()) from error
-        return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+        results = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+        for result in results:  # a broadcast costs nothing until the next op reads it
+            if complaint := _excess("its result", result.size):
+                raise _refusal(op, complaint)
+        return results
 
     def check(self, graph: Graph) -> None:
         """Refuses what the runtime refuses before it runs anything, so in branches not taken as well."""

@@ -50,7 +50,9 @@ def _check(document: Any, path: Path) -> None:
     if document.get("version") != VERSION:
         raise ModelError(f"{path} has the format version {document.get('version')}, and this convkit reads {VERSION}")
     schema = json.loads((DATA / "schemas" / "command-sequence.schema.json").read_bytes())
-    if error := next(jsonschema.Draft202012Validator(schema).iter_errors(document), None):
+    integers = jsonschema.Draft4Validator.TYPE_CHECKER  # later drafts take 1.0 for one
+    validator = jsonschema.validators.extend(jsonschema.Draft202012Validator, type_checker=integers)  # type: ignore[no-untyped-call]
+    if error := next(validator(schema).iter_errors(document), None):
         raise _Damage(f"at {error.json_path}, {error.message[-200:]}")
 
 
@@ -108,6 +110,9 @@ class _Reader:
         if grid := entry.get("quantization"):
             axis = len(shape) - 1 - grid["axis"] if is_reversed and "axis" in grid else grid.get("axis", 0)
             scale, zero_point = np.array(grid["scale"], np.float32), np.array(grid["zero_point"], np.int64)
+            count = x.shape[axis] if scale.size > 1 and 0 <= axis < len(shape) else 1
+            if not scale.shape == zero_point.shape == (count,):
+                raise _Damage(f"the scales and zero points of a tensor {x} do not fit its shape")
             x.quantization = Quantization(scale, zero_point, axis, grid.get("bits", 8))
         if entry["memory"] == "host":
             return x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,17 @@ _WAYS_TO_WEIGHTS: dict[type, dict[int, str]] = {  # fields by number
     onnx.NodeProto: {5: "attribute"},
     onnx.AttributeProto: {5: "t"},
     onnx.TensorProto: {4: "float_data", 9: "raw_data"},
+}
+_OTHER_FORMATS = {  # by how their files start
+    rb"....TFL3": "a TFLite file",
+    rb"....ORTM": "in ONNX Runtime's own .ort format",
+    rb"PK\x03\x04": "a zip archive, as PyTorch and Keras save",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"GGUF": "a GGUF file",
+    rb'.{4}\0{4}\{"': "a safetensors file",
+    rb"(?i)\s*<(!doctype )?html": "a web page",
 }
 _NARROW_INTEGERS = {"INT4": "i8", "UINT4": "u8", "INT2": "i8", "UINT2": "u8"}
 
@@ -56,6 +68,8 @@ class Model:
     def array(self, proto: onnx.TensorProto) -> Array:
         """The tensor's elements, in the type that it declares."""
         try:
+            if min(proto.dims, default=0) < 0:
+                raise ValueError("a size is negative")
             if proto.data_location != onnx.TensorProto.EXTERNAL:
                 return onnx.numpy_helper.to_array(proto)
             place = {entry.key: entry.value for entry in proto.external_data}
@@ -70,8 +84,8 @@ class Model:
                 raise ValueError(f"it has only {len(raw)} bytes")
             return np.frombuffer(file, dtype, count, offset).reshape(proto.dims)
         except (ValueError, TypeError) as error:
-            shape = list(proto.dims)
-            raise ModelError(f"the data of `{proto.name}` does not fit its shape {shape}: {error}") from None
+            shape, cause = list(proto.dims), str(error).partition(" Failed to")[0]  # onnx goes on to guess why
+            raise ModelError(f"the data of `{proto.name}` does not fit its shape {shape}: {cause}") from None
 
     def tensor(self, proto: onnx.TensorProto) -> Tensor:
         declared = type_name(proto.data_type)
@@ -103,10 +117,10 @@ class Model:
         if location not in self._maps:
             if self.folder is None:
                 raise ModelError(f"the weights are in {location}; pass the model's path, so that they can be found")
-            path = self.folder / location
+            path = self.folder / os.fsdecode(location)
             # A model hub's cache links both the model and its data into one other folder.
             homes = [self.folder.resolve(), *([self.own_file.resolve().parent] if self.own_file else [])]
-            if not any(path.resolve().is_relative_to(home) for home in homes):
+            if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
                 raise ModelError(f"the external data {location} lies outside the model's folder")
             self._maps[location] = _map(path, "the model's external data")
         return self._maps[location]
@@ -120,12 +134,13 @@ def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
         file, name = _map(path, "the model"), str(path)
         if file[:24] == b"version https://git-lfs.":
             raise ModelError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
-        if file[4:8] == b"TFL3" or file[:4] == b"PK\3\4":
-            raise ModelError(f"{path} is {'a TFLite file' if file[0] != 80 else 'a zip archive'}, not an ONNX model")
         try:
             model = Model(_parse_without_weights(file, path.name), path.parent, path, {path.name: file})
         except (DecodeError, IndexError):
-            raise ModelError(f"{path} is cut short, or is not an ONNX model") from None
+            kinds = (f"{kind}," for start, kind in _OTHER_FORMATS.items() if re.match(start, file[:64], re.DOTALL))
+            raise ModelError(
+                f"{path} is {next(kinds, 'cut short, or is')} not an ONNX model"
+            ) from None
     if not model.proto.graph.output or not model.proto.opset_import:
         raise ModelError(f"{name} has no {'opset' if model.proto.graph.output else 'graph with outputs'}")
     return model
@@ -133,6 +148,8 @@ def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
 
 def _map(path: Path, what: str) -> mmap.mmap:
     try:
+        if path.is_fifo():  # opening it would wait for a writer
+            raise ModelError(f"{what} {path} is a pipe; save it to a file")
         with path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
@@ -183,7 +200,7 @@ def _fields(file: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int
             stop = content + length
         else:
             stop = _varint(file, content)[1] if tag & 7 == 0 else content + {1: 8, 5: 4}.get(tag & 7, end)
-        if stop > end:
+        if stop > end or tag < 8:
             raise DecodeError
         yield tag >> 3 if tag & 7 == 2 else 0, position, content, stop
         position = stop

@@ -103,6 +103,8 @@ def _files_in(folder: Path) -> list[Path]:
 def _read_file(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None) -> Iterator[Sample]:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
+        if file.peek(1)[:1] == b"\x80":
+            raise ModelError("it is a pickle, which is never loaded; save the arrays with numpy.savez")
         if suffix not in _SUFFIXES:
             raise ModelError("samples must be an .npz, an .npy, an image, or a folder of those")
         if suffix == ".npz":
@@ -190,6 +192,8 @@ def _wrong_shape(name: str, shape: tuple[int, ...], wanted: object) -> str:
 def _check_shapes(feeds: dict[str, Array], inputs: Inputs) -> None:
     first_seen: dict[Size, tuple[int, str]] = {}
     for name, (_, shape) in inputs.items():
+        if feeds[name].ndim != len(shape):
+            raise ModelError(f"{name} has the shape {list(feeds[name].shape)}, but the model has {list(shape)}")
         for size, wanted in zip(feeds[name].shape, shape, strict=True):
             if isinstance(wanted, Size):
                 earlier, where = first_seen.setdefault(wanted, (size, name))

@@ -17,6 +17,7 @@ from .problems import Problem
 from .rules import Document, Rules
 
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
+_FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # only where the schema wants a flag; elsewhere text
 _UNKNOWN = re.compile(r"unknown [^`]*`(?:onnx\.)?([^`]+)`")
 
 
@@ -66,7 +67,9 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) 
             keys = [key for key in owners[-1] if key == step and isinstance(step, str)]
             owners += [*keys, owners[-1][step]]  # a number or a null has no line, but its key has
         line = next((owner.line for owner in reversed(owners) if hasattr(owner, "line")), 1)
-        if error.validator == "additionalProperties":
+        if error.validator_value == "boolean" and str(error.instance).lower() in _FLAGS:
+            owners[-3][error.absolute_path[-1]] = _FLAGS[error.instance.lower()]
+        elif error.validator == "additionalProperties":
             allowed = error.schema["properties"]
             for key in [key for key in error.instance if key not in allowed]:
                 is_torn = key.count(")") > key.count("(")
@@ -94,6 +97,7 @@ def _explain(error: Any) -> str:
         return f"{key} cannot be `{error.instance}`" + (nearest(str(error.instance), options) or f"; use {options}")
     if error.validator == "type":
         kinds = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number"}
+        kinds["boolean"] = "true or false"
         wanted = [error.validator_value] if isinstance(error.validator_value, str) else error.validator_value
         return f"{key} must be {' or '.join(kinds.get(kind, kind) for kind in wanted)}"
     return f"in {key}: {error.message[:200]}"

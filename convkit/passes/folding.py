@@ -72,6 +72,9 @@ def _fold_constants(
         return None
     depth = 1 + max((x.content.depth for x in inputs if x and isinstance(x.content, Deferred)), default=0)
     depth += sum(x is not None and isinstance(x.content, Deferred) for x in inputs) // 2 * 2  # forks multiply the work
+    is_growing = isinstance(largest, int) and largest > max([LARGEST_RESULT, *(int(x.count) for x in inputs if x)])
+    if is_growing and depth > _DEEPEST_DEFERRAL:  # doubling again and again would fill the memory
+        return None
     if isinstance(largest, int) and largest > LARGEST_KEPT and depth <= _DEEPEST_DEFERRAL:
         outputs = [
             Tensor(dtype, shape, Deferred(lambda i=i: compute()[i], depth))  # type: ignore[misc]

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..formats.onnx_checks import safe_for_runtime
 from ..formats.onnx_graphs import label, needed_nodes, reads, subgraphs, with_graph
 from ..formats.onnx_reader import Model
 from ..formats.samples import Sample
@@ -167,6 +169,7 @@ def _open(model: Model, recycles: bool = False) -> Any:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.x64quantprecision", "1")
+    model = safe_for_runtime(model)
     proto = model.proto
     if model.folder and model.own_file:
         folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder
@@ -180,10 +183,18 @@ def _open(model: Model, recycles: bool = False) -> Any:
 
 
 def _ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(zip(names, session.run(names, dict(feeds)), strict=True))
-    except Exception as error:
-        raise NoAnswer(" ".join(str(error).split())) from None
+    """Runs on a thread of its own, so that Ctrl-C can end a model that loops for ever."""
+    from onnxruntime import RunOptions
+
+    options = RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return dict(zip(names, pool.submit(session.run, names, dict(feeds), options).result(), strict=True))
+        except Exception as error:
+            is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
+            raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split())) from None
+        finally:
+            options.terminate = True
 
 
 def described(name: str, value: Any) -> onnx.ValueInfoProto:

@@ -35,6 +35,7 @@ converters:
     emit: quantized_like(real, Y_scale, Y_zero_point, X)
     examples: [{X: "i8[9] in -128..127", X_scale: 0.031, X_zero_point: 5, Y_scale: 0.0239, Y_zero_point: 1, alpha: 0.2}]
   - op: com.microsoft.QLinearConcat
+    requires: [len(inputs) % 3 == 0, all(x is not None for x in inputs)]  # ONNX Runtime crashes otherwise
     let:
       parts: "[onnx.DequantizeLinear(*inputs[i:i + 3]) for i in range(0, len(inputs), 3)]"
     emit: onnx.QuantizeLinear(joined(parts, axis), Y_scale, Y_zero_point)
