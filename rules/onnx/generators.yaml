@@ -32,6 +32,8 @@ converters:
           - when: [known(step), known(span) or abs(scalar(step)) == 1]
             emit: ceil_div(scalar(span), scalar(step))
           - emit: scalar(onnx.Div(span + stride - MAXIMUM(MINIMUM(stride, 1), -1), stride))
+      is_short: (scalar(stop) - scalar(first)) * scalar(step) <= 2**31 * scalar(step) ** 2
+    when: not fixed([first, stop, step]) or is_short or refuse('it has over 2**31 elements, too many for an axis')
     ignores: stash_type  # floats are counted in f32
     emit: iota(max(length, 0), dtype(start)) * step + first
     examples:
