@@ -136,11 +136,11 @@ def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
             raise ModelError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
         try:
             model = Model(_parse_without_weights(file, path.name), path.parent, path, {path.name: file})
-        except (DecodeError, IndexError):
+        except (DecodeError, IndexError) as error:
+            if "MaxDepth" in str(error):
+                raise ModelError(f"{path} nests its subgraphs more deeply than protobuf allows") from None
             kinds = (f"{kind}," for start, kind in _OTHER_FORMATS.items() if re.match(start, file[:64], re.DOTALL))
-            raise ModelError(
-                f"{path} is {next(kinds, 'cut short, or is')} not an ONNX model"
-            ) from None
+            raise ModelError(f"{path} is {next(kinds, 'cut short, or is')} not an ONNX model") from None
     if not model.proto.graph.output or not model.proto.opset_import:
         raise ModelError(f"{name} has no {'opset' if model.proto.graph.output else 'graph with outputs'}")
     return model
