@@ -120,9 +120,9 @@ ops:
             for size, pad, k, step, p, q in zip(shape(x)[1:3], pads, window, stride, pool, pool_stride)],
        shape(filter)[0]]
     means: |
-      MAX_POOL_2D(CONV_2D(PAD(x, [[0, 0], *zip(pads, pads), [0, 0]]),
-                          RESHAPE(filter[:, :prod(window) * shape(x)[3]], [-1, *window, shape(x)[3]]), bias,
-                          stride=stride), window=pool, stride=pool_stride)
+      gna_pooled(CONV_2D(PAD(x, [[0, 0], *zip(pads, pads), [0, 0]]),
+                         RESHAPE(filter[:, :prod(window) * shape(x)[3]], [-1, *window, shape(x)[3]]), bias,
+                         stride=stride), pool, pool_stride)
   GNA_PWL:
     traits: [follows_curve]
     operands: {x: any, segments: i32}
@@ -141,6 +141,7 @@ macros:
   gna_batch(filter, sizes): prod(sizes) // shape(filter)[0]
   gna_affine_means(columns, filter, bias, sizes): |
     RESHAPE(BATCH_MATMUL(filter[:, :shape(columns)[0]], columns) + RESHAPE(bias, [-1, 1]), sizes)
+  gna_pooled(x, pool, stride): x if pool + stride == [1] * 4 else MAX_POOL_2D(x, window=pool, stride=stride)
   gna_curve(x, function, *p): |
     copied(x) if function == 'identity' else MINIMUM(MAXIMUM(x, p[0]), p[1]) if function == 'clamp' else
     LEAKY_RELU(x, alpha=p[0]) if function == 'leaky_relu' else POW(x, p[0]) if function == 'power' else

@@ -13,12 +13,13 @@ from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...passes import Workspace
 from ...passes.coded_meanings import converted
 from ...quantize import Outcome, Settings
-from ...quantize.calibration import Extremes, Inputs, keeping, split
+from ...quantize.calibration import Extremes, Inputs, overflow, split
 from ...quantize.curves import fitted_segments
-from ...quantize.fidelity import Judge, scoring
+from ...quantize.fidelity import Judge
 from ...quantize.grids import Grid
 from ...quantize.network import Network
 from ...quantize.outcome import measure
+from ...quantize.scoring import scoring
 from ..device import Device
 
 # The codes that the largest values get. The rest of the range is for what the samples did not reach.
@@ -44,17 +45,19 @@ def quantize(
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
         x.content = x.data  # each is read for every sample
     network, kept = Network(graph, workspace.rules.ops), list[Inputs]()
-    everything = Extremes(network, keeping(samples, kept))
+    passed = Extremes(network, overflow(samples, kept))
+    fitting, held_out = split(network, kept)
+    fitted = passed.including(fitting)
+    everything = fitted.including(held_out)
+    judge = Judge(network, scoring(network, everything), held_out)
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
-    names, (fitting, held_out) = scoring(network, everything).names, split(network, kept)
-    judge = Judge(network, names, held_out)
 
     def measured(extremes: Extremes) -> Outcome:
         coder = _Coder(network, workspace, extremes, _grids(network, placed, extremes, workspace))
-        return measure(coder.graph(set(placed), settings.io_type), coder.twins, network, judge, names)
+        return measure(coder.graph(set(placed), settings.io_type), coder.twins, judge)
 
     progress("measuring")
-    unseen, outcome = measured(Extremes(network, fitting)), measured(everything)
+    unseen, outcome = measured(fitted), measured(everything)
     outcome.sqnr = {name: min(decibels, unseen.sqnr[name]) for name, decibels in outcome.sqnr.items()}
     if not outcome.reaches(settings.min_sqnr):
         first = next((node for node, own in outcome.layers.items() if own < (settings.min_sqnr or 0)), "the output")
