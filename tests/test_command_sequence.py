@@ -59,7 +59,8 @@ def test_fan_out_and_an_independent_cpu_op_cut_nothing(tmp_path):
 def test_control_flow_and_late_sizes_run_on_the_cpu(tmp_path):
     proto = model(
         """(float[6] x) => (y, z) { a = Relu(x) s = ReduceSum(x) c = Greater(s, zero) z = NonZero(a)
-           y = If(c) <then_branch = t () => (float[6] p) { p = Neg(a) }, else_branch = e () => (float[6] q) { q = Exp(a) }> }""",
+           y = If(c) <then_branch = t () => (float[6] p) { p = Neg(a) },
+                      else_branch = e () => (float[6] q) { q = Exp(a) }> }""",
         zero=np.float32(0),
     )
     path, _ = written(tmp_path, proto)

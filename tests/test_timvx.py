@@ -87,3 +87,15 @@ def test_names_stay_text_in_the_source():
     source = convert(proto, target="timvx").contents[".timvx.cc"].decode("ascii")
     assert source.count(r"a\042b\012\052/\173\173\303\251\175\175\077\077/\134") == 2
     assert source.count("->Compile()") == 1
+
+
+def test_a_model_that_came_quantized_keeps_its_scales(tmp_path):
+    proto = model(
+        """(float[1, 3, 6, 10] x) => (y) {
+            q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(codes, s, z) a = Conv(d, w)
+            r = QuantizeLinear(a, t, z) y = DequantizeLinear(r, t, z) }""",
+        s=np.float32(0.0625), t=np.float32(0.25), z=np.int8(0), codes=(9 * noise(4, 3, 1, 1)).astype(np.int8),
+    )  # fmt: skip
+    _, tensors, commands = compiled(proto, tmp_path)
+    assert [command["op"] for command in commands] == ["DataConvert", "Conv2d", "DataConvert"]
+    assert tensors[commands[1]["outputs"][0]]["quantization"]["scale"] == [0.25]
