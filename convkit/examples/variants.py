@@ -49,9 +49,11 @@ def _changed(entry: Entry, change: Callable[[_Spelled], _Spelled], only: list[st
         if not isinstance(value, str) or not (parts := ARRAY.fullmatch(value)) or parts[6]:
             return value
         axes = [axis.strip() for axis in parts[3].split(",") if axis.strip()]
+        if not all(axis.rpartition("=")[2].strip().isdecimal() for axis in axes):
+            return value
         return str(change(_Spelled(parts[1] or "", parts[2], axes, value[parts.end(3) + 1 :])))
 
-    return {name: changed(value) if only is None or name in only else value for name, value in entry.items()}
+    return entry | {name: changed(entry[name]) for name in only or entry if name in entry and name != "graph"}
 
 
 def _tensors(entry: Entry) -> list[_Spelled]:
