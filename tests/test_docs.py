@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,13 @@ def test_packs_load_and_their_examples_pass(name, tmp_path):
         (tmp_path / "rules.yaml").write_text(text if "extends:" in text else f"extends: builtin\n{text}")
         rules = load_rules([tmp_path])
         assert "examples" not in text or check_rules(rules)[0] == []
+
+
+def test_the_pieces_of_a_target_load(tmp_path):
+    whole, *pieces = (text for _, text in blocks("targets.md", "yaml"))
+    text = f"extends: builtin\n{whole}{textwrap.indent(''.join(pieces), '    ')}"
+    (tmp_path / "rules.yaml").write_text(text)
+    assert load_rules([tmp_path]).targets["acme"]["edges"]
 
 
 def test_the_python_runs(tmp_path, monkeypatch):

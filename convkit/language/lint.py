@@ -115,9 +115,9 @@ class Linter:
                 self.line = pattern.line
                 self._pattern(tree, pattern, is_root=True)
                 of_onnx = {name for name in called if name.removeprefix("onnx.") in self.rules.converters}
-                for name in of_onnx - {*self.rules.ops, *self.rules.traits}:
+                for op in of_onnx - {*self.rules.ops, *self.rules.traits}:
                     mend = "patterns match TFLite ops, and `convkit explain` shows which a node becomes"
-                    self._report(pattern, f"`{name}` is an ONNX op; {mend}")
+                    self._report(pattern, f"`{op}` is an ONNX op; {mend}")
                 self._among(called - of_onnx, [*self.rules.ops, *self.rules.traits], "op or trait")
                 for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
                     if (name := syntax.dotted_name(call.func)) in self.rules.ops:
