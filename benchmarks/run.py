@@ -10,7 +10,7 @@ from pathlib import Path
 from environments import ROOT, environment
 
 # Each is a module here with a docstring, `run(options)` and, if it has options of its own, `add_arguments(parser)`.
-COMMANDS = ["fetch", "race", "executor", "scaling", "large"]
+COMMANDS = ["fetch", "race", "quantization", "executor", "scaling", "large"]
 
 
 def main():
@@ -18,7 +18,7 @@ def main():
         python = environment("convkit", ["--editable", f"{ROOT}[dev]"]) / "python"
         sys.exit(subprocess.call([python, *sys.argv]))
     modules = {name: importlib.import_module(name) for name in COMMANDS}
-    listing = "\n".join(f"  {name:10}{module.__doc__.splitlines()[0]}" for name, module in modules.items())
+    listing = "\n".join(f"  {name:14}{module.__doc__.splitlines()[0]}" for name, module in modules.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"commands:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,0 +1,62 @@
+"""Samples for the zoo's models: some to calibrate on, and others, from other sources, to evaluate on.
+
+Run in the zoo's environment, as `samples.py FOLDER MODEL.onnx...`, it writes NAME.calib.npz and NAME.eval.npz.
+"""
+
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+COUNT = 64
+PHOTOGRAPHS = {
+    "calib": ["astronaut", "coffee", "rocket", "camera", "immunohistochemistry", "page", "grass"],
+    "eval": ["chelsea", "stereo_motorcycle", "coins", "brick", "text", "hubble_deep_field"],
+}
+
+
+def crops(mean, deviation, part, example):
+    """Of scikit-image's photographs: at least half of each side, and half of them mirrored."""
+    import skimage
+
+    [(name, like)], random, found = example.items(), np.random.default_rng(0), []
+    for photograph in np.resize(PHOTOGRAPHS[part], COUNT):
+        pixels = getattr(skimage.data, photograph)()
+        pixels = np.atleast_3d(pixels[0] if isinstance(pixels, tuple) else pixels)
+        sides = np.array(pixels.shape[:2])
+        size = (sides * random.uniform(0.5, 1)).astype(int)
+        (top, left), step = random.integers(sides - size + 1), random.choice([1, -1])
+        window = skimage.transform.resize(pixels[top:, left:][: size[0], : size[1]][:, ::step], like.shape[2:])
+        found.append(np.broadcast_to(np.moveaxis(window, -1, 0), like.shape))
+    return {name: ((np.stack(found) - mean) / deviation).astype(np.float32)}
+
+
+def sentences(part, example):
+    """Of Python's own help texts, with alternate topics for the two parts."""
+    from pydoc_data.topics import topics
+
+    import transformers
+
+    text = " ".join(" ".join(topics[name].split()) for name in sorted(topics)[part == "eval" :: 2])
+    found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{40,400}\.", text)))
+    chosen = np.random.default_rng(0).choice(found, COUNT, replace=False).tolist()
+    tokenizer = transformers.AutoTokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    length = example["input_ids"].shape[1]
+    tokens = tokenizer(chosen, padding="max_length", truncation=True, max_length=length, return_token_type_ids=True)
+    return {name: np.array(tokens[name], np.int64)[:, None] for name in example}
+
+
+CLASSIFIERS = ["efficientnet_b0", "mobilenetv2", "mobilenetv3", "resnet18"]
+MAKERS = dict.fromkeys(CLASSIFIERS, partial(crops, 0.45, 0.225)) | {
+    "yolov8n": partial(crops, 0, 1),
+    "minilm": sentences,
+}
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for model in map(Path, sys.argv[2:]):
+        for part in PHOTOGRAPHS:
+            arrays = MAKERS[model.stem](part, dict(np.load(model.with_suffix(".npz"))))
+            np.savez(Path(sys.argv[1], f"{model.stem}.{part}.npz"), **arrays)
