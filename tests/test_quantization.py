@@ -447,19 +447,35 @@ def test_the_same_samples_give_the_same_file(mode):
     assert quantized(classifier(), mode, min_sqnr=33).content == quantized(classifier(), mode, min_sqnr=33).content
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-@pytest.mark.parametrize(("activations", "per_channel"), [("QInt8", True), ("QUInt8", True), ("QUInt8", False)])
-def test_a_model_that_came_quantized_keeps_its_scales(form, activations, per_channel, tmp_path):
-    data = iter(samples(proto := classifier()))
+def by_onnx_runtime(proto, folder, form="QDQ", activations="QInt8", per_channel=True):
+    data = iter(samples(proto))
     quantization.quantize_static(
-        saved(proto, tmp_path),
-        tmp_path / "given.onnx",
+        saved(proto, folder),
+        folder / "given.onnx",
         SimpleNamespace(get_next=lambda: next(data, None)),
         quant_format=quantization.QuantFormat[form],
         activation_type=quantization.QuantType[activations],
         per_channel=per_channel,
     )
-    given = onnx.load(tmp_path / "given.onnx")
+    return onnx.load(folder / "given.onnx")
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("name", ["hard sigmoid", "hard swish", "swish", "softmax", "padded max pool", "concat"])
+def test_an_op_between_given_grids_runs_on_integers(name, form, tmp_path):
+    body, constants = BODIES[name]
+    text = f"(float[1, 4, 6, 16] u) => (float[n, k, h, l] z) {{ x = Conv(u, first) {body} z = Conv(y, last) }}"
+    last = weights(4, 5 if name == "concat" else 4, 1, 1)
+    given = by_onnx_runtime(model(text, first=weights(4, 4, 1, 1), last=last, **constants), tmp_path, form, "QUInt8")
+    conversion = convert(given, rules=RULES)
+    assert not float_ops(conversion)
+    assert sqnr(conversion, given) > 35
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(("activations", "per_channel"), [("QInt8", True), ("QUInt8", True), ("QUInt8", False)])
+def test_a_model_that_came_quantized_keeps_its_scales(form, activations, per_channel, tmp_path):
+    given = by_onnx_runtime(proto := classifier(), tmp_path, form, activations, per_channel)
     conversion = convert(given, rules=RULES)
     assert not float_ops(conversion)
     scales = {float(x) for tensor in given.graph.initializer for x in onnx.numpy_helper.to_array(tensor).flat}

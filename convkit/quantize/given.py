@@ -37,46 +37,68 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, sam
     return outcome
 
 
-def _plan(network: Network) -> tuple[Plan, list[str]]:
-    def marked(op: Op) -> Grid | None:
-        grid = network.marked_grid(op)
-        return grid.in_type("i8") if grid and grid.dtype == "u8" else grid
+def _marked(network: Network, op: Op) -> Grid | None:
+    grid = network.marked_grid(op)
+    return grid.in_type("i8") if grid and grid.dtype == "u8" else grid
 
-    wanted: dict[Tensor, Grid] = {}  # the one grid that a tensor is rounded to before anything else reads it
+
+def _wanted_grids(network: Network) -> dict[Tensor, Grid]:
+    """The one grid that a tensor is rounded to before anything but a copy or a clamp reads it."""
+    wanted: dict[Tensor, Grid] = {}
     for op in reversed(network.graph.ops):
-        is_copy = network.has(op, "moves_data") and len(op.outputs) == 1
-        grid = marked(op) or (wanted.get(op.outputs[0]) if is_copy else None)
+        commutes = (network.has(op, "moves_data") and len(op.outputs) == 1) or network.is_clamp(op)
+        grid = _marked(network, op) or (wanted.get(op.outputs[0]) if commutes else None)
         for tensor in network.activations(op):
-            others = [reader for reader in network.readers[tensor] if reader is not op]
-            if grid and all(marked(reader) == grid for reader in others) and tensor not in network.graph.outputs:
+            others = [_marked(network, reader) for reader in network.readers[tensor] if reader is not op]
+            if grid and all(other == grid for other in others) and tensor not in network.graph.outputs:
                 wanted[tensor] = grid
+    return wanted
 
-    grids = {x: wanted[x] for x in network.graph.inputs if x in wanted}
+
+def _plan(network: Network) -> tuple[Plan, list[str]]:
+    wanted = _wanted_grids(network)
+    plan, notes = Plan({}, {x: wanted[x] for x in network.graph.inputs if x in wanted}, {}), set[str]()
     exact: set[Tensor] = set()  # the tensors whose values are on their grids
-    widths, weights, notes = dict[Op, str](), dict[Op, Layer](), list[str]()
     for op in network.graph.ops:
-        inputs, results = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
-        if grid := marked(op):
-            grids[op.outputs[0]] = grid
+        if grid := _marked(network, op):
+            plan.grids[op.outputs[0]] = grid
             exact.add(op.outputs[0])
-        if grid or not inputs or not all(x in exact or (x in wanted and x.producer in widths) for x in inputs):
             continue
-        width, scale = grids[inputs[0]].dtype, network.form(op).get("scale")
-        is_kept = scale == "same" and len({grids[x] for x in inputs}) == 1
-        found = [grids[inputs[0]] if is_kept else wanted.get(x) for x in results]
-        filter = network.operand(op, "filter") if network.is_weighted(op) else None
-        if not has_kernel(network.table, op, width) or None in found or (filter and len(filter.packed) != 3):
+        inputs, results = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
+        if not inputs or not all(x in exact or (x in wanted and x.producer in plan.widths) for x in inputs):
             continue
-        if is_kept and not _keeps_values(network, op, grids[inputs[0]]) and not all(x in wanted for x in results):
+        sources = list(dict.fromkeys(plan.grids[x] for x in inputs))
+        width, filter = sources[0].dtype, network.operand(op, "filter") if network.is_weighted(op) else None
+        if not has_kernel(network.table, op, width) or (filter and len(filter.packed) != 3):
             continue
-        widths[op] = width
-        grids |= {x: grid for x, grid in zip(results, found, strict=True) if grid}
-        grids |= {x: grid.in_type(width) for x in op.inputs if x and x is not filter and (grid := _stored_grid(x))}
-        exact.update(results if is_kept else ())
+        is_kept = network.form(op).get("scale") == "same" and len(sources) == 1
+        if all(x in wanted for x in results):
+            plan.grids.update({x: sources[0] if is_kept else wanted[x] for x in results})
+            exact.update(results if is_kept else ())
+        elif grid := sources[0] if is_kept and _keeps_values(network, op, sources[0]) else _scaled(network, op, plan):
+            plan.grids.update(dict.fromkeys(results, grid))
+            exact.update(results)
+        else:
+            continue
+        plan.widths[op] = width
+        plan.grids.update({x: g.in_type(width) for x in op.inputs if x and x is not filter and (g := _stored_grid(x))})
         if filter:
-            weights[op], is_as_given = _layer(network, op, filter)
-            notes += [] if is_as_given else ["weights that are not symmetric by channel were rounded again"]
-    return Plan(widths, grids, weights), list(dict.fromkeys(notes))
+            plan.layers[op], is_as_given = _layer(network, op, filter)
+            notes.update([] if is_as_given else ["weights that are not symmetric by channel were rounded again"])
+    return plan, list(notes)
+
+
+def _scaled(network: Network, op: Op, plan: Plan) -> Grid | None:
+    """A grid that holds every result of an op with a number exactly, as there is for a product."""
+    if not network.has(op, "broadcasts") or [x.count for x in op.inputs if x and x.is_constant] != [1]:
+        return None
+    [x] = network.activations(op)
+    source = plan.grids[x]
+    values = network.step(op, {x: source.rounded(np.linspace(*source.ends, 256, dtype=np.float32))})[0]
+    if not np.isfinite(values).all():
+        return None
+    grid = Grid.spanning(float(values.min()), float(values.max()), source.dtype)
+    return grid if np.abs(grid.rounded(values) - values).max() < 0.01 * grid.scale else None
 
 
 def _keeps_values(network: Network, op: Op, grid: Grid) -> bool:

@@ -87,7 +87,10 @@ converters:
     let:
       plan: pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
       stride, dilation, before, tail, axes: plan
-      real: tensor(X, 'f32')
+      # Codes are pooled as what they stand for, so that the pool stays between two quantizations.
+      grid: "[operand(X, name) for name in ['scale', 'zero_point']] if made_by(X, 'ENCODE') else None"
+      real: DECODE(X, scale=grid[0], zero_point=grid[1]) if grid else tensor(X, 'f32')
+      stored(y): ENCODE(y, scale=grid[0], zero_point=grid[1], to=dtype(X)) if grid else like(y, X)
       padded: PADV2(channels_last(real), [[0, 0], *zip(before, tail), [0, 0]], -inf)
       largest(taps): fold(MAXIMUM, taps[0], taps[1:])
       # Each element's place travels with it. Later axes go first, so that the first of equal elements wins.
@@ -100,8 +103,8 @@ converters:
       found: fold(search, [padded, pad_spatial(channels_last(places), before, tail)], reversed(range(len(axes))))
     emit:
       Y: |
-        like(same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if pools_like_same(plan, auto_pad) else
-             channels_first(valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)), X)
+        stored(same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if pools_like_same(plan, auto_pad) else
+               channels_first(valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)))
       Indices: tensor(channels_first(found[1]), 'i64')
     examples:
       - {X: "f32[n=2, 3, h=8, w=7] in -9..-1", kernel_shape: [3, 3], strides: [2, 2], pads: [1, 1, 1, 1]}

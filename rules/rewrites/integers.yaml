@@ -13,18 +13,6 @@ rewrites:
     when: not fixed(x) and not made_by(operand(result, 'x'), 'PAD', 'FILL', 'SPLIT', 'CONCATENATION')
     emit: moves_data(real, layout) if value is None else PADV2(real, layout, DECODE(value, **grid))
     examples: [{x: "u8[2, 3]", graph: "DECODE(RESHAPE(x, [3, 2]), scale=0.5, zero_point=3)"}]
-  - name: decode-before-pooling
-    match:
-      - DECODE(CAST(MAX_POOL_2D(CAST(x, to='f32'), **window), to=to), **grid)
-      - DECODE(CAST(MAX_POOL_2D(PADV2(CAST(x, to='f32'), pads, -inf), **window), to=to), **grid)
-    shared: true
-    let:
-      real: DECODE(x, **grid)
-    when: dtype(x) == to
-    emit: MAX_POOL_2D(real if pads is None else PADV2(real, pads, -inf), **window)
-    examples:
-      - x: u8[1, 4, 4, 2]
-        graph: DECODE(CAST(MAX_POOL_2D(CAST(x, to='f32'), window=[2, 2]), to='u8'), scale=0.5, zero_point=3)
 
   # Codes cannot be NaN, and a comparison would need floats.
   - name: integer-empty-rows
