@@ -110,9 +110,11 @@ def convert(
         read = None if data is None else partial(samples_of, data, pixels=Pixels.checked(mean, std))
         notes, compiler = list[str](), None
         if rules.target.get("fixed_sizes"):
-            from .npu.fixed_sizes import with_fixed_sizes
+            from .npu.fixed_sizes import with_batch_explained, with_fixed_sizes
 
-            ports, notes = with_fixed_sizes(ports, target)
+            open_ports, (ports, notes) = ports, with_fixed_sizes(ports, target)
+            if read and notes:
+                read = partial(with_batch_explained, read, open_ports, notes[0])
         if "accepts" in rules.target:
             from .npu.compiler import Compiler
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from models import model, noise, pack
 
-from convkit import RuleError, UnsupportedError, UsageError, convert, list_program, load_rules, run_program
+from convkit import ModelError, RuleError, UnsupportedError, UsageError, convert, list_program, load_rules, run_program
 
 
 def target(folder, text, more=""):
@@ -118,6 +118,16 @@ def test_an_open_batch_becomes_one_and_other_sizes_are_refused(tmp_path):
     assert conversion.inputs[0].shape == (1, 4) and "`n` became 1" in conversion.notes[0]
     with pytest.raises(UnsupportedError, match=r"with --dim seq=SIZE --shape x=SIZE,1,SIZE$"):
         compiled(tmp_path, model("(float[seq, batch, ?] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}")
+
+
+def test_samples_of_a_larger_batch_are_told_that_it_became_one(tmp_path):
+    proto, text = model("(float[n, 4] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}"
+    with pytest.raises(ModelError, match=r"(?s)shape \[3, 4\].*`n` became 1.*--dim"):
+        compiled(tmp_path, proto, text, data={"x": noise(3, 4)})
+    with pytest.raises(ModelError, match=r"shape \[3, 5\], but the model has \[n, 4\][^\n]*$"):
+        compiled(tmp_path, proto, text, data={"x": noise(3, 5)})
+    conversion, _ = compiled(tmp_path, proto, text, data={"x": noise(3, 4)}, dims={"n": 3})
+    assert conversion.inputs[0].shape == (3, 4)
 
 
 def test_a_target_implies_its_quantization(tmp_path):

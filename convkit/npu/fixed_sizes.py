@@ -1,9 +1,14 @@
 """Closes the open sizes of a model's inputs, for a target that needs them fixed."""
 
 import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from ..errors import UnsupportedError
+from ..errors import ModelError, UnsupportedError
 from ..formats.onnx_graphs import Port
+from ..formats.samples import Sample
+from ..graph import Graph, Tensor
 
 _BATCH, _LENGTH = re.compile("batch", re.I), re.compile("seq|time|len|frame|step|token|sample", re.I)
 
@@ -27,6 +32,19 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
     fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]
     names = ", ".join(sorted(f"`{size}`" for size in batches))
     return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] * bool(batches)
+
+
+def with_batch_explained(
+    read: Callable[[Graph], Iterator[Sample]], open_ports: list[Port], note: str, signature: Graph
+) -> Iterator[Sample]:
+    """Reads samples, and says so if they would have fitted the model before its batch was fixed."""
+    try:
+        yield from read(signature)
+    except ModelError as error:
+        shapes = {port.name: port.shape or () for port in open_ports}
+        inputs = [Tensor(x.dtype, shapes[n]) for n, x in zip(signature.input_names, signature.inputs, strict=True)]
+        deque(read(replace(signature, inputs=inputs)), 0)  # raises if something else is wrong with them
+        raise ModelError(f"{error}\n  {note}; to keep the samples' batch, pin it with --dim or --shape") from None
 
 
 def _is_unnamed(port: Port, size: object) -> bool:
