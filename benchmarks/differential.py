@@ -1,4 +1,4 @@
-"""Converts many random graphs, and compares LiteRT with ONNX Runtime. Graph N is the same in every run."""
+"""Converts many random graphs, and compares the files with ONNX Runtime. Graph N is the same in every run."""
 
 import argparse
 import sys
@@ -11,7 +11,8 @@ from random import Random
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from random_graphs import outcome, random_case
+from random_graphs import random_case
+from verdicts import outcome
 
 from convkit import load_rules
 

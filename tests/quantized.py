@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from litert import run_litert
 from models import model, noise
-from random_graphs import source_of
+from verdicts import source_of
 
 from convkit import convert, load_rules, run_program
 from convkit.formats.tflite_reader import read_tflite

@@ -1,16 +1,11 @@
-"""Random ONNX graphs of several ops, and what becomes of them in LiteRT."""
+"""Random ONNX graphs of several ops."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
-from litert import run_litert
 from onnx import helper, numpy_helper
-
-from convkit import convert
-from convkit.errors import UnsupportedError, ValidationError
 
 OPSET = 22
 FLOAT, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL
@@ -418,54 +413,3 @@ def random_case(random):
     graph = helper.make_graph(g.nodes, "random", g.inputs, outputs, g.weights.values())
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
     return Case(model, g.feeds, g.pick("onnx", "nhwc"))
-
-
-def source_of(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-
-def mismatch(case, conversion, answers, tolerance):
-    """How LiteRT departs from the answers, if it does. This shares nothing with convkit's own comparison."""
-    moved = [note.partition(": ")[2].split(", ") for note in conversion.notes if note.startswith("channels-last")]
-
-    def stored(port, array):
-        return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if moved and port.name in moved[0] else array
-
-    for feeds, wanted, kernels in zip(case.feeds, answers, ("reference", "xnnpack"), strict=True):
-        for kernel_set in {kernels, "xnnpack"}:
-            try:
-                results = run_litert(
-                    conversion.content, [stored(x, feeds[x.name]) for x in conversion.inputs], kernel_set
-                )
-            except (RuntimeError, ValueError) as error:
-                return f"{kernel_set} fails: {error}"
-            for port, got, want in zip(conversion.outputs, results, wanted, strict=True):
-                want = stored(port, want)
-                if got.shape != want.shape:
-                    return f"{port.name} under {kernel_set} has the shape {got.shape}, not {want.shape}"
-                if not np.allclose(got, want, rtol=10 * tolerance, atol=tolerance * max(abs(want).max(), 0.1)):
-                    return f"{port.name} under {kernel_set} is off by {abs(got - want).max()} of {abs(want).max()}"
-    return ""
-
-
-def outcome(case, validate=False, tolerance=1e-4, **options):
-    """A verdict and its reason. With `validate`, a right file must also pass validation."""
-    try:
-        source = source_of(case.model)
-        answers = [source.run(None, feeds) for feeds in case.feeds]
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        return "no answer", str(error)
-    alarm = ""
-    try:
-        try:
-            conversion = convert(case.model, io_layout=case.io_layout, validate=validate, **options)
-        except ValidationError as error:
-            alarm, conversion = str(error), convert(case.model, io_layout=case.io_layout, validate=False, **options)
-    except UnsupportedError as error:
-        return "refused", str(error)
-    if problem := mismatch(case, conversion, answers, tolerance):
-        return "caught" if alarm else "wrong", f"{problem} {alarm}"
-    return "false alarm" if alarm else "right", alarm

@@ -1,8 +1,12 @@
 """A quick, seeded share of what benchmarks/differential.py runs at scale."""
 
+from random import Random
+
+import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from random_graphs import outcome, random_case
+from random_graphs import random_case
+from verdicts import outcome
 
 from convkit import load_rules
 
@@ -15,3 +19,9 @@ def test_a_random_graph_gives_the_same_results_in_litert(case):
     verdict, reason = outcome(case, rules=RULES)
     assume(verdict != "no answer")
     assert verdict == "right", reason
+
+
+@pytest.mark.parametrize("target", ["timvx", "neuropilot"])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_random_graph_gives_the_same_results_for_an_npu(target, seed):
+    assert outcome(random_case(Random(seed)), RULES, target) == ("right", "")
