@@ -79,6 +79,10 @@ def convert(
     outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
     fallback: bool = True,
+    fixed_nms: bool = False,
+    compile: bool = False,
+    vela: str = "",
+    c_source: bool = False,
     validate: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
     journal: Journal | None = None,
@@ -103,6 +107,10 @@ def convert(
     suffixes = [suffix for writer in rules.target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
     if state and ".npu.json" not in suffixes:
         raise UsageError(f"--state is kept by a command sequence, and the target `{target}` writes none")
+    if c_source and not rules.target.get("plans_memory"):
+        raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target}`; pass --target micro")
+    options = _vela_options(rules.target, vela) if compile or vela else None
+    suffixes += [".h"] * c_source + ["_vela.tflite"] * (options is not None)
     paths = _destinations(model, output, suffixes)
     with roomy(), _output_files(paths, suffixes) as files:
         progress("reading")
@@ -115,12 +123,21 @@ def convert(
             open_ports, (ports, notes) = ports, with_fixed_sizes(ports, target)
             if read and notes:
                 read = partial(with_batch_explained, read, open_ports, notes[0])
+        if fixed_nms:
+            from .formats.onnx_selections import with_padded_selections
+
+            source, counts = with_padded_selections(source)
+            notes += [f"`{name}` counts the selected boxes, and the rows after those only pad" for name in counts]
         if "accepts" in rules.target:
             from .npu.compiler import Compiler
 
             compiler = Compiler(files, state or {}, fallback)
         pipeline = Pipeline(source, ports, rules, compiler, io_layout, read, progress, journal, notes=notes)
         graph = pipeline.run(files[".tflite"], validate, settings)
+        if compiler and pipeline.placement:
+            from .npu.products import write_products
+
+            write_products(graph, compiler, pipeline.placement, rules, paths[0] if paths else Path(), options)
         contents = {} if paths else {suffix: files[suffix].read_bytes() for suffix in suffixes}
         if journal:
             nodes = all_nodes(source.proto.graph.node)
@@ -224,6 +241,14 @@ def _destinations(model: PathLike | onnx.ModelProto, output: PathLike | None, su
         if is_file and path.exists() and os.path.exists(model) and path.samefile(model):
             raise UsageError(f"the output {path} is the model itself")
     return paths
+
+
+def _vela_options(target: dict[str, Any], given: str) -> list[str]:
+    from .npu.vela import vela_options
+
+    if "vela" not in target:
+        raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target['name']}`")
+    return vela_options(target["vela"], given)
 
 
 def _quantization(

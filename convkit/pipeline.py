@@ -118,10 +118,11 @@ class Pipeline:
         self.progress("writing")
         graph = self.compiler.for_tflite(graph, workspace) if self.compiler else graph
         passes.seal(graph, workspace)
+        offsets = self.compiler.plan(graph, workspace) if self.compiler else None
         file.unlink(missing_ok=True)  # a graph that was read from it may still map it
         with file.open("x+b") as stream:
             return graph, write_tflite(
-                graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest()
+                graph, stream, self.rules.ops, passes.versions(workspace), maker.search.smallest(), offsets
             )
 
     def _lower_again(self, part: Model | None = None, ports: list[Port] | None = None) -> passes.Lowered:

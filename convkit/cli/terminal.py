@@ -56,6 +56,9 @@ def summary(conversion: Conversion) -> str:
         lines += [f"  CPU     {line}" for line in placed.reasons()]
         if placed.arena:
             lines.append(f"  arena   {placed.arena} bytes, of which at most {placed.live_peak} are live at once")
+        if vela := placed.vela:
+            costs = f"{vela.cycles:,} cycles and {vela.sram / 1024:.0f} KiB of SRAM on {vela.accelerator}"
+            lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
     lines += [f"  input   {_port(port)}" for port in conversion.inputs]
     for port in conversion.outputs:
         worst = validation.worst.get(port.name) if validation and not conversion.sqnr else None

@@ -29,12 +29,14 @@ def write_tflite(
     table: OpTable,
     version: Callable[[Op], int],
     placeholders: Mapping[Atom, int] | None = None,
+    offsets: Mapping[Tensor, int] | None = None,
 ) -> dict[str, Source]:
     """Writes to an empty file that can seek and be read, and returns the main graph's sources by written name.
 
-    `placeholders` gives the values that symbols take in the declared shapes.
+    `placeholders` gives the values that symbols take in the declared shapes. `offsets` is a plan of TFLite Micro's
+    arena, for a graph without subgraphs.
     """
-    return _Writer(table, version, _declared_sizes(graph, placeholders or {})).write(graph, file)
+    return _Writer(table, version, _declared_sizes(graph, placeholders or {})).write(graph, file, offsets or {})
 
 
 def _tensors_of(graph: Graph) -> list[Tensor]:
@@ -83,7 +85,7 @@ class _Writer:
         self._inline: dict[bytes, int] = {b"": 0}
         self._streamed: dict[Tensor, list[int]] = {}  # the Tensor tables that wait for each large constant
 
-    def write(self, main: Graph, file: BinaryIO) -> dict[str, Source]:
+    def write(self, main: Graph, file: BinaryIO, offsets: Mapping[Tensor, int]) -> dict[str, Source]:
         builder = self._builder
         self._add_subgraph(main)
         main_names = self._name_tensors(main)
@@ -98,6 +100,10 @@ class _Writer:
             "description": builder.string("convkit"),
             "signature_defs": builder.tables([self._signature(main, main_names)]),
         }
+        if offsets:  # a version, a subgraph and a count come first, and -1 is for a tensor that is not planned
+            plan = np.array([1, 0, len(main_names), *(offsets.get(x, -1) for x in main_names)], "<i4")
+            fields = {"name": builder.string("OfflineMemoryAllocation"), "buffer": self._inline_buffer(plan.tobytes())}
+            model["metadata"] = builder.tables([builder.table("Metadata", **fields)])
         # Which constants are equal is known only once they are streamed, so room is left for all of them.
         size = builder.size + len(IDENTIFIER) + _MODEL_TABLE_BYTES + _BUFFER_TABLE_BYTES * len(self._streamed)
         size += LENGTH_BYTES * (len(self._buffers) + len(self._streamed))

@@ -13,11 +13,11 @@ _PLAIN = frozenset(b" `.,:/_-+=()[]0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghi
 def timvx_source(document: dict[str, Any]) -> str:
     """`document` is the command sequence as its JSON holds it."""
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters |= {"text": _text, "word": _word, "literal": _literal}
+    environment.filters |= {"text": string_literal, "word": _word, "literal": _literal}
     return environment.from_string(Path(__file__).with_name("timvx.cc.j2").read_text("ascii")).render(document)
 
 
-def _text(name: str) -> str:
+def string_literal(name: str) -> str:
     """A string literal. Names come from the model, and must never become code."""
     return (
         '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in name.encode(errors="replace")) + '"'

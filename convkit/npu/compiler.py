@@ -19,6 +19,7 @@ from .device import Device
 from .edges import repair_edges
 from .fitting import fit
 from .numbers import quantizer
+from .offline_plan import ArenaPlan, plan_arena
 from .placement import Placement
 
 Quantizer = TypeVar("Quantizer")
@@ -29,12 +30,15 @@ class Compiler:
     files: Mapping[str, Path]  # by suffix
     state: Mapping[str, str] = field(default_factory=dict)
     allows_fallback: bool = True
+    arena: ArenaPlan | None = None  # of the .tflite that was written last
 
     def simplify(self, graph: Graph, workspace: Workspace) -> None:
         device, workspace.state = Device(workspace), self.state
         if self.state:
             check_state(graph, self.state)
         passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
+        for part in (part for op in graph.all_ops() if op.kind in device.accepted for part in op.subgraphs):
+            fit(part, device)
         repair_edges(graph, device, is_final=False)
 
     @contextmanager
@@ -53,6 +57,13 @@ class Compiler:
         expand(copy, workspace, lambda op: workspace.rules.ops[op.kind].is_virtual)
         return copy
 
+    def plan(self, graph: Graph, workspace: Workspace) -> dict[Tensor, int]:
+        """Orders a sealed graph's ops and gives its tensors' offsets, if the target's runtime takes a plan."""
+        device = Device(workspace)
+        is_planned = device.target.get("plans_memory") and not any(map(device.refusal, graph.ops))
+        self.arena = plan_arena(graph, device) if is_planned else None
+        return self.arena.offsets if self.arena else {}
+
     def finish(self, graph: Graph, workspace: Workspace, samples: Sequence[list[Array]]) -> Placement:
         """Places the final graph. If the target has a command sequence, writes it and checks it on the samples."""
         device, stored, images = Device(workspace), graph, dict[Op, Op]()
@@ -67,6 +78,8 @@ class Compiler:
         placement = Placement.of(stored, reasons)
         if workspace.journal:
             workspace.journal.graph, workspace.journal.on_cpu = stored, reasons
+        if reasons and not device.target.get("fallback", True):
+            raise UnsupportedError("\n  ".join([f"{device.name} cannot run these:", *placement.reasons()]))
         if reasons and not self.allows_fallback:
             heading = f"{device.name} leaves these to the CPU, which --no-fallback forbids:"
             raise UnsupportedError("\n  ".join([heading, *placement.reasons()]))

@@ -44,6 +44,9 @@ class Device:
         for wanted, guard in guards.items():
             if not self.ask(holds, guard, op):
                 return f"it needs {wanted}"
+        for inner in (inner for part in op.subgraphs for inner in part.ops):
+            if reason := self.refusal(inner):
+                return f"for the {inner.kind} inside it, {reason}"
         if limit := self.exceeded_batch(op):
             return f"it needs a batch of at most {limit}"
         if multiple := self.missed_multiple(op):

@@ -52,6 +52,13 @@ def plan_memory(lives: Lifetimes, alignment: Callable[[Tensor], int], views: Col
     return Plan(offsets, int((best + extents).max()), peak)
 
 
+def first_fit(lives: Lifetimes, alignment: int) -> Plan:
+    """Places each tensor at the lowest offset that is free, in the order given."""
+    boxes = [np.array([(0, x.nbytes, *life)], np.int64) for x, life in lives.items()]
+    offsets = dict(zip(lives, _placed(boxes, [alignment] * len(boxes), list(range(len(boxes)))).tolist(), strict=True))
+    return Plan(offsets, max((at + x.nbytes for x, at in offsets.items()), default=0), _peak(boxes) if boxes else 0)
+
+
 def _placed(boxes: list[Array], steps: list[int], order: list[int]) -> Array:
     """A box has a row for each tensor of a block: its first byte, its end, and its first and last step."""
     bases, taken = np.zeros(len(boxes), np.int64), np.empty((0, 4), np.int64)

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..graph import Graph, Op
 from .partition import partition
+
+if TYPE_CHECKING:
+    from .vela import Estimate
 
 
 class CpuOp(NamedTuple):
@@ -19,8 +22,9 @@ class Placement:
     device_ops: int
     partitions: int  # on the device
     cpu_ops: list[CpuOp]
-    arena: int | None = None  # bytes, if a command sequence is written
+    arena: int | None = None  # bytes, if the target plans its memory
     live_peak: int | None = None  # the most bytes that are live at once, which no arena can go below
+    vela: "Estimate | None" = None
 
     @classmethod
     def of(cls, graph: Graph, reasons: Mapping[Op, str]) -> "Placement":
