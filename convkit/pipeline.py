@@ -22,6 +22,7 @@ from .formats.tflite_reader import read_tflite
 from .formats.tflite_writer import write_tflite
 from .graph import Array, Graph, Source
 from .language import Rules
+from .language.table import any_has
 from .validate import WAYS_OUT, InputMaker, NoAnswer, Oracle, Validation, Validator
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Pipeline:
         graph = passes.lower(self.source, self.ports, workspace).graph
         check_sizes(graph)
         signature = Graph(graph.inputs, graph.outputs, [], graph.input_names, graph.output_names)
-        came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
+        came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         if settings and settings.integers and not self.data and not came_quantized:
             raise ConvkitError(_NEEDS_SAMPLES)
         if self.data and self.compiler and self.compiler.state:
@@ -142,11 +143,11 @@ class Pipeline:
             passes.Workspace(self.rules, self.journal and passes.Journal()),
         )
         graph = passes.lower(self.source, self.ports, workspace).graph
-        came_quantized = any("encodes" in self.rules.ops[op.kind].traits for op in graph.ops)
+        came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         workspace.integers = "i8" if came_quantized else settings.integers
         maker, channels_last = InputMaker(graph, workspace), self._simplify(graph, workspace)
 
-        is_marked = any("marks_grid" in self.rules.ops[op.kind].traits for op in graph.ops)
+        is_marked = any_has("marks_grid", graph.ops, self.rules.ops)
         if settings.integers and not self.data and not is_marked:
             raise ConvkitError(_NEEDS_SAMPLES)
         feeds = (_as_stored(graph, sample, channels_last) for sample in samples)

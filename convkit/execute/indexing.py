@@ -57,7 +57,7 @@ def scatter_nd(indices: Array, updates: Array, target: Array) -> Array:
 def _segments(combine: np.ufunc, x: Array, indices: Array, segment_count: Array) -> Array:
     require(x.shape[: indices.ndim] == indices.shape, f"indices of {indices.shape} do not lead {x.shape}")
     lowest, highest = extremes(x.dtype, finite=True)
-    start = {np.maximum: lowest, np.minimum: highest}.get(combine, combine.identity)  # type: ignore[call-overload]
+    start = lowest if combine is np.maximum else highest if combine is np.minimum else combine.identity
     result = np.full((segment_count.item(), *x.shape[indices.ndim :]), start, x.dtype)
     kept = indices >= 0
     combine.at(result, _checked(indices[kept], len(result)), x[kept])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -98,12 +99,22 @@ class Op:
             output.producer = self
 
     @property
+    def first_input(self) -> Tensor:
+        assert self.inputs[0] is not None
+        return self.inputs[0]
+
+    @property
     def is_quantized(self) -> bool:
         return any(tensor and tensor.quantization for tensor in (*self.inputs, *self.outputs))
 
     @property
     def subgraphs(self) -> list[Graph]:
         return [option for option in self.options.values() if isinstance(option, Graph)]
+
+    def rewired(self, stand_ins: Mapping[Tensor, Tensor]) -> Op:
+        """The same op on other tensors. It becomes the producer of its results."""
+        inputs = [x and stand_ins.get(x, x) for x in self.inputs]
+        return Op(self.kind, inputs, [stand_ins.get(x, x) for x in self.outputs], self.options, self.origin)
 
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(repr, self.inputs))}) -> {', '.join(map(repr, self.outputs))}"
@@ -129,21 +140,17 @@ class Graph:
     def all_ops(self) -> list[Op]:
         return [op for graph in self.walk() for op in graph.ops]
 
+    def count_uses(self) -> Counter[Tensor | None]:
+        """How often each tensor is read, by an op or as an output."""
+        return Counter([*self.outputs, *(x for op in self.ops for x in op.inputs)])
+
     def copy(self) -> tuple[Graph, dict[Tensor, Tensor]]:
         """A graph with ops and activations of its own, and the copy of each activation. Subgraphs are shared."""
         copies = {tensor: replace(tensor) for tensor in (*self.inputs, *(x for op in self.ops for x in op.outputs))}
-        ops = [
-            Op(
-                op.kind,
-                [x and copies.get(x, x) for x in op.inputs],
-                [copies[x] for x in op.outputs],
-                op.options,
-                op.origin,
-            )
-            for op in self.ops
-        ]
         inputs, outputs = ([copies.get(x, x) for x in tensors] for tensors in (self.inputs, self.outputs))
-        return Graph(inputs, outputs, ops, self.input_names, self.output_names), copies
+        return Graph(
+            inputs, outputs, [op.rewired(copies) for op in self.ops], self.input_names, self.output_names
+        ), copies
 
     def prune(self) -> None:
         """Drops the ops that no output needs."""

@@ -195,7 +195,7 @@ def _call(node: ast.Call) -> Code:
             function = scope.context.functions.get(name) or scope.value(name)
         if not keywords:
             return function(scope.context, *arguments(scope))
-        positional, named = arguments(scope), {}  # type: ignore[var-annotated]
+        positional, named = arguments(scope), dict[str, Any]()
         for key, code in keywords:
             named.update(code(scope) if key is None else {key: code(scope)})
         return function(scope.context, *positional, **named)

@@ -1,6 +1,6 @@
 """The op table: what each target op is, as its entry and its traits declare it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -48,6 +48,12 @@ class OpSpec:
         """The layout rule; empty for an op that runs only in the order in which it was written."""
         rule = self.entry.get("layout")
         return rule if isinstance(rule, dict) else {}
+
+    @cached_property
+    def followers(self) -> list[str]:
+        """The operands that take on the axis order that the op runs in."""
+        follows = list(self.operands)[:1] if "regroups" in self.layout else self.layout.get("follows", [])
+        return follows if isinstance(follows, list) else [follows]
 
     @property
     def is_virtual(self) -> bool:
@@ -97,3 +103,7 @@ class OpSpec:
 
 
 OpTable: TypeAlias = Mapping[str, OpSpec]
+
+
+def any_has(trait: str, ops: Iterable[Op], table: OpTable) -> bool:
+    return any(trait in table[op.kind].traits for op in ops)

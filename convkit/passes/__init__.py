@@ -6,17 +6,19 @@ from typing import Any
 from ..errors import RuleError
 from ..execute.run import runs_on_codes
 from ..graph import Graph, Op, Undecided
+from ..language import OpTable
 from ..language.values import Refusal
 from .builder import Builder
 from .expand import expand
 from .inference import field_of, quantized_form_says
+from .io_layout import CHANNELS_LAST, make_images_channels_last
 from .journal import Event, Journal
-from .late_shapes import guard_shared_memory, guard_subgraphs, keep_outputs_readable
-from .layout import CHANNELS_LAST, make_images_channels_last, optimise_layout
+from .layout import optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
 from .rewrite import LATE_STAGES, Rewriter, rewrite
 from .storage import prepare_storage
+from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable
 from .workspace import Workspace
 
 __all__ = [
@@ -43,18 +45,23 @@ __all__ = [
 Fit = Callable[[Graph], None]  # brings the main graph into a device's op set
 
 
-def optimise(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fit | None = None) -> None:
+def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
     """Takes a lowered graph to one that can be written."""
-    simplify(model, workspace, target, fit)
+    simplify(model, workspace, target)
     seal(model, workspace)
 
 
 def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fit | None = None) -> None:
     """Takes a lowered graph to float ops that the runtime has. If integers follow, the source's grids stay marked."""
     table = workspace.rules.ops
-    for op in model.ops:  # codes may vanish between two ops, and validation then goes by what they stand for
-        if "decodes" in table[op.kind].traits and op.inputs[0] and op.inputs[0].source and not op.outputs[0].source:
-            op.outputs[0].source = op.inputs[0].source._replace(grid=(op.options["scale"], op.options["zero_point"]))
+
+    def is_due(op: Op) -> bool:
+        return table[op.kind].is_virtual
+
+    def is_due_before_integers(op: Op) -> bool:
+        return is_due(op) and "marks_grid" not in table[op.kind].traits
+
+    _name_decoded_tensors(model, table)
     for graph in list(model.walk()):
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):
@@ -62,11 +69,17 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
         if fit and graph is model:
             fit(graph)
         else:
-            kept = {"marks_grid"} if workspace.integers and graph is model else set()
-            expand(graph, workspace, lambda op: table[op.kind].is_virtual and not table[op.kind].traits & kept)  # noqa: B023
+            expand(graph, workspace, is_due_before_integers if workspace.integers and graph is model else is_due)
             legalize(graph, workspace, target)
         for stage in target.get("stages", ["finish"] if workspace.integers else LATE_STAGES):
             rewrite(graph, workspace, stage)
+
+
+def _name_decoded_tensors(model: Graph, table: OpTable) -> None:
+    """Codes may vanish between two ops, and validation then goes by what they stand for."""
+    for op in model.ops:
+        if "decodes" in table[op.kind].traits and op.inputs[0] and op.inputs[0].source and not op.outputs[0].source:
+            op.outputs[0].source = op.inputs[0].source._replace(grid=(op.options["scale"], op.options["zero_point"]))
 
 
 def seal(model: Graph, workspace: Workspace) -> None:

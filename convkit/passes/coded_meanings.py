@@ -31,16 +31,7 @@ def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -
     before = [converted(workspace, coded[x], x, op) for x in inner.inputs if coded[x].quantization]
     pairs = list(zip(inner.outputs, op.outputs, strict=True))
     same = {x: old for x, old in [*coded.items(), *pairs] if not old.quantization}  # these need no converting
-    steps = [
-        Op(
-            step.kind,
-            [x and same.get(x, x) for x in step.inputs],
-            [same.get(x, x) for x in step.outputs],
-            step.options,
-            step.origin,
-        )
-        for step in inner.ops
-    ]
+    steps = [step.rewired(same) for step in inner.ops]
     return before + steps + [converted(workspace, x, old, op) for x, old in pairs if old.quantization]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,34 +65,37 @@ def _fold_constants(
             release_pages(operand)
         return results
 
-    largest = max((math.prod(shape) for _, shape in inferred.types), key=lambda n: n if isinstance(n, int) else 0)
+    def result(position: int) -> Array:
+        return compute()[position]
+
+    largest = max(n if isinstance(n := math.prod(shape), int) else 0 for _, shape in inferred.types)
     given = sum(int(tensor.count) for tensor in inputs if tensor)
     allowed = LARGEST_REPETITION if spec.traits & {"repeats", "broadcasts"} else LARGEST_RESULT
     allowed = builder.workspace.rules.target.get("largest_constant", allowed)
-    if isinstance(largest, int) and largest > max(allowed, 2 * given):
+    if largest > max(allowed, 2 * given):
         return None
     depth = 1 + max((x.content.depth for x in inputs if x and isinstance(x.content, Deferred)), default=0)
     depth += sum(x is not None and isinstance(x.content, Deferred) for x in inputs) // 2 * 2  # forks multiply the work
-    is_growing = isinstance(largest, int) and largest > max([LARGEST_RESULT, *(int(x.count) for x in inputs if x)])
+    is_growing = largest > max([LARGEST_RESULT, *(int(x.count) for x in inputs if x)])
     if is_growing and depth > _DEEPEST_DEFERRAL:  # doubling again and again would fill the memory
         return None
-    if isinstance(largest, int) and largest > LARGEST_KEPT and depth <= _DEEPEST_DEFERRAL:
+    if largest > LARGEST_KEPT and depth <= _DEEPEST_DEFERRAL:
         outputs = [
-            Tensor(dtype, shape, Deferred(lambda i=i: compute()[i], depth))  # type: ignore[misc]
-            for i, (dtype, shape) in enumerate(inferred.types)
+            Tensor(dtype, shape, Deferred(partial(result, i), depth)) for i, (dtype, shape) in enumerate(inferred.types)
         ]
     else:
         outputs = [builder.workspace.constant(array) for array in compute()]
+    return _with_marks_moved(builder, spec, inputs, options, outputs) if "moves_data" in spec.traits else outputs
+
+
+def _with_marks_moved(
+    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], outputs: list[Tensor]
+) -> list[Tensor]:
+    """A view of a tied weight is tied, and one of a weight that was stored small is the same view of its codes."""
     data = spec.data_inputs(inputs)
-    for output in outputs if "moves_data" in spec.traits and any(x.is_tied for x in data) else ():
+    for output in outputs if any(x.is_tied for x in data) else ():
         output.is_tied = True
-    if (
-        "moves_data" in spec.traits
-        and len(data) == 1
-        and data[0].packed
-        and len(outputs) == 1
-        and "bounds" not in spec.entry
-    ):
+    if len(data) == len(outputs) == 1 and data[0].packed and "bounds" not in spec.entry:
         moved = [builder.emit(spec, [part if x is data[0] else x for x in inputs], options) for part in data[0].packed]
         if all(part.is_constant for part in moved):
             return [Tensor(outputs[0].dtype, outputs[0].shape, outputs[0].content, packed=tuple(moved))]

@@ -47,7 +47,8 @@ def remembered(
     workspace = builder.workspace
     key = (question, spec, *map(_likeness, inputs), *map(frozen, options.values()))
     if key in workspace.memo:
-        return workspace.memo[key]  # type: ignore[no-any-return]
+        answer: Answer = workspace.memo[key]
+        return answer
     before = workspace.uncacheable_reads, sizes.symbols_made
     answer = ask()
     if before == (workspace.uncacheable_reads, sizes.symbols_made) and Graph not in map(type, options.values()):
@@ -72,7 +73,7 @@ def is_captured_by_likeness(tensor: Tensor) -> bool:
 
 def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
     """An expression of the op's entry that may read the op's `result`."""
-    spec = builder.workspace.rules.ops[op.kind]
+    spec = builder.table[op.kind]
     entry = spec.entry_for(op)
     if field not in entry:
         return default
@@ -88,7 +89,7 @@ def field_of(builder: Builder, op: Op, field: str, default: Any = None) -> Any:
 
 def quantized_form_says(builder: Builder, op: Op, condition: str) -> bool:
     """Whether a condition in the op's `quantization` entry holds. It may look at the ops around this one."""
-    spec = builder.workspace.rules.ops[op.kind]
+    spec = builder.table[op.kind]
     builder.budget.renew()
     guard = spec.entry.get("quantized", {}).get(condition)
     return guard is not None and holds(guard, op_scope(builder, spec, op.inputs, op.options))
@@ -126,7 +127,9 @@ def _bounds(spec: OpSpec, inputs: Inputs, scope: Scope, dtype: str) -> tuple[int
     data = spec.data_inputs(inputs)
     if "bounds" in spec.entry:
         low, high = evaluate(spec.entry["bounds"], scope)
-    elif not data or not all(x.dtype in INTEGER_LIMITS and not (x.is_constant and x.count > SMALL**3) for x in data):  # type: ignore[operator]
+    elif not data or not all(
+        x.dtype in INTEGER_LIMITS and not (x.is_constant and int(x.count) > SMALL**3) for x in data
+    ):
         return None
     elif spec.traits & {"moves_data", "selects"}:
         lows, highs = zip(*map(bounds_of, data), strict=True)

@@ -39,7 +39,7 @@ class KnownParts:
         return self._found[tensor]
 
     def _follow(self, op: Op, result: Tensor, depth: int) -> Array | None:
-        spec = self.builder.workspace.rules.ops[op.kind]
+        spec = self.builder.table[op.kind]
         if depth >= DEEPEST_TRACE:
             return None
         if "moves_data" in spec.traits:
@@ -57,4 +57,4 @@ class KnownParts:
             folded = scratch.emit(spec, scalars, op.options)
             return scratch.values(folded) if folded.is_constant or folded.sizes is not None else None
 
-        return np.vectorize(element, [object])(*(self.of(x, depth + 1) for x in inputs))  # type: ignore[no-any-return]
+        return np.asarray(np.vectorize(element, [object])(*(self.of(x, depth + 1) for x in inputs)))

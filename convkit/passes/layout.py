@@ -1,6 +1,5 @@
 """Layout: rebuilds a graph with each op in its planned axis order, and transposes only where orders meet."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from .layout_plan import Node, Plan, Value, moving_axes
 from .layout_search import search_small_regions
 from .orders import Order, compose, identity, inverse, permuted, trailing
 from .workspace import Workspace
-
-CHANNELS_LAST: Order = (0, 2, 3, 1)
 
 
 def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
@@ -30,53 +27,6 @@ def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
     _Rebuilder(plan, builder).rebuild(graph)
     workspace.log(nodes, "layout", "its transposes are taken out, and come back only where two orders meet")
     return True
-
-
-def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
-    """Transposes the image-like inputs and outputs at the boundary, and gives their names."""
-    plan = Plan(graph, Builder(workspace))
-    images = {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
-    ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
-    names = [name for name, tensor in ports if tensor in images]
-    inputs = [Tensor(x.dtype, permuted(x.shape, CHANNELS_LAST)) if x in images else x for x in graph.inputs]
-    builder = Builder(workspace, inputs=inputs)
-    restored = {
-        old: builder.call("transposed", new, list(inverse(CHANNELS_LAST)))
-        for old, new in zip(graph.inputs, inputs, strict=True)
-        if old in images
-    }
-    for op in graph.ops:
-        op.inputs = [restored.get(x, x) if x else None for x in op.inputs]
-        builder.adopt(op)
-    graph.outputs = [
-        builder.call("transposed", restored.get(x, x), list(CHANNELS_LAST)) if x in images else x for x in graph.outputs
-    ]
-    graph.inputs, graph.ops = inputs, builder.ops
-    return names
-
-
-def _is_laid_out_already(plan: Plan, tensor: Tensor) -> bool:
-    """Whether the model's image ops take this tensor as it is: one that came from TensorFlow, or is no image."""
-    if tensor not in plan.views:
-        return False
-    value, view = plan.views[tensor]
-
-    def agreement(order: Order) -> int:
-        best, seen, queue = 0, {value}, deque([(value, compose(view, order))])
-        while queue:
-            reached, stored = queue.popleft()
-            for link in reached.links:
-                op, wanted = link.node.op, link.view
-                if op and plan.builder.workspace.rules.ops[op.kind].entry.get("layout") == "fixed":
-                    if moving_axes(reached.tensor, wanted) == moving_axes(reached.tensor, stored):
-                        best = max(best, 1 + (reached.tensor.shape[wanted[-1]] == tensor.shape[order[-1]]))
-                elif (state := link.state_for(stored)) is not None:
-                    onward = [x for x in link.node.links if x.side is not None and x.value not in seen]
-                    seen.update(x.value for x in onward)
-                    queue.extend((x.value, x.order(state)) for x in onward)
-        return best
-
-    return agreement(identity(4)) > agreement(CHANNELS_LAST)
 
 
 class _Rebuilder:
@@ -104,28 +54,22 @@ class _Rebuilder:
             return
         before, after = node.state
         is_moved = before != identity(len(before)) or after != identity(len(after))
-        names = self.builder.workspace.rules.ops[op.kind].operand_names(len(op.inputs))
-        follows = [names[0]] if "regroups" in rule else as_list(rule.get("follows"))
+        spec, axes = self.builder.table[op.kind], as_list(rule.get("axis"))
+        remapped = [*axes, *as_list(rule.get("per_axis")), rule.get("regroups")]
         inputs: list[Tensor | None] = []
-        for name, tensor in zip(names, op.inputs, strict=True):
+        for name, tensor in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True):
             if tensor is None:
                 inputs.append(None)
-            elif is_moved and name in follows:
+            elif is_moved and name in spec.followers:
                 inputs.append(self._broadcastable(tensor, before))
-            elif is_moved and name in [
-                *as_list(rule.get("axis")),
-                *as_list(rule.get("per_axis")),
-                rule.get("regroups"),
-            ]:
-                inputs.append(self.builder.local(self._remapped(tensor, name in as_list(rule.get("axis")), after)))
+            elif is_moved and name in remapped:
+                inputs.append(self.builder.local(self._remapped(tensor, name in axes, after)))
             else:
                 inputs.append(self._in_order(tensor, identity(len(tensor.shape))))
         options, outputs = dict(op.options), op.outputs
         if is_moved:
             self.builder.workspace.log([op.origin.node], "layout", f"{op.kind} runs in the axis order {list(after)}")
-            options |= {
-                name: _moved_axes(options[name], after) for name in as_list(rule.get("axis")) if name in options
-            }
+            options |= {name: _moved_axes(options[name], after) for name in axes if name in options}
             outputs = [_reordered(tensor, after) for tensor in op.outputs]
         self.builder.adopt(Op(op.kind, inputs, outputs, options, op.origin))
         for old, new in zip(op.outputs, outputs, strict=True):

@@ -59,7 +59,7 @@ class Link(NamedTuple):
             return None
         order = compose(inverse(self.view), stored)
         if "regroups" in rule:
-            shapes = op.inputs[0].shape, op.outputs[0].shape  # type: ignore[union-attr]
+            shapes = op.first_input.shape, op.outputs[0].shape
             other = through_reshape(shapes[self.side], shapes[1 - self.side], order)
             return None if other is None else (other, order) if self.side else (order, other)
         kept = len(order) - rule.get("keeps_last", 0)
@@ -83,7 +83,7 @@ class Plan:
             self._link(boundary, tensor, None)
 
     def _add(self, op: Op) -> None:
-        spec = self.builder.workspace.rules.ops[op.kind]
+        spec = self.builder.table[op.kind]
         rule, names = spec.layout, spec.operand_names(len(op.inputs))
         if rule and "permutes" in rule and op.inputs[0] in self.views:
             value, view = self.views[op.inputs[0]]
@@ -93,22 +93,21 @@ class Plan:
             return
         node = Node(op, rule if self._is_flexible(op, names) else {})
         self.nodes.append(node)
-        follows = [names[0]] if "regroups" in rule else as_list(rule.get("follows"))
         rank = len(op.outputs[0].shape) if op.outputs else 0
         if node.rule:
-            node.state = identity(len(op.inputs[0].shape) if "regroups" in rule else rank), identity(rank)  # type: ignore[union-attr]
+            node.state = identity(len(op.first_input.shape) if "regroups" in rule else rank), identity(rank)
         for name, tensor in zip(names, op.inputs, strict=True):
             if tensor is not None and not self.measures(op):
-                self._link(node, tensor, 0 if node.rule and name in follows else None)
+                self._link(node, tensor, 0 if node.rule and name in spec.followers else None)
         for tensor in op.outputs:
             self._produce(node, tensor, 1 if node.rule else None)
 
     def measures(self, op: Op | None) -> bool:
         """Whether an op reads only its operand's sizes, which a copy in any order has as well."""
-        return op is not None and "value" in self.builder.workspace.rules.ops[op.kind].entry
+        return op is not None and "value" in self.builder.table[op.kind].entry
 
     def _is_flexible(self, op: Op, names: list[str]) -> bool:
-        spec = self.builder.workspace.rules.ops[op.kind]
+        spec = self.builder.table[op.kind]
         rule = spec.layout
         if not rule or "permutes" in rule or op.outputs[0].sizes is not None:
             return False

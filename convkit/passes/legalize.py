@@ -68,7 +68,7 @@ class Legalizer(Rewriter):
         rule, names = spec.layout, spec.operand_names(len(op.inputs))
         if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
             return None
-        rank, follows = len(op.outputs[0].shape), as_list(rule["follows"])
+        rank, follows = len(op.outputs[0].shape), spec.followers
         arguments = dict(zip(names, op.inputs, strict=True)) | op.options
         shapes = [_padded(x, rank) for name, x in zip(names, op.inputs, strict=True) if x and name in follows]
         shapes += [x.shape for x in op.outputs]

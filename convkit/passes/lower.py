@@ -19,7 +19,7 @@ from ..language.scope import Lazy, Scope
 from ..language.values import Invalid, Refusal
 from . import control
 from .builder import Builder
-from .functions import Expansion, Functions
+from .function_bodies import Expansion, FunctionBodies
 from .refusals import NO_CONVERTER, Failure, describe
 from .workspace import SMALL, Workspace
 
@@ -72,7 +72,7 @@ def lower(model: Model, inputs: list[Port], workspace: Workspace) -> Lowered:
 
 class _Lowering:
     def __init__(self, model: Model, workspace: Workspace) -> None:
-        self.model, self.workspace, self.functions = model, workspace, Functions(model.proto)
+        self.model, self.workspace, self.bodies = model, workspace, FunctionBodies(model.proto)
         self.steps: list[Step] = []
 
     def main(self, ports: list[Port]) -> Lowered:
@@ -81,8 +81,7 @@ class _Lowering:
         outputs = [port_of(value, {}) for value in source.output]
         builder = Builder(self.workspace, inputs=inputs)
         builder.runs_always = True
-        frame = _Frame(ChainMap({}), {opset.domain: opset.version for opset in self.model.proto.opset_import})
-        frame.is_main = True
+        frame = _Frame(ChainMap({}), {x.domain: x.version for x in self.model.proto.opset_import}, is_main=True)
         try:
             arguments = {}
             for port, tensor in zip(ports, inputs, strict=True):
@@ -109,7 +108,7 @@ class _Lowering:
             Failure(node, NO_CONVERTER)
             for node in all_nodes(nodes)
             if not self.workspace.rules.converters_for(*signatures.op_of(node, frame.opsets))
-            and not self.functions.has_body(node, frame.opsets)
+            and not self.bodies.has_body(node, frame.opsets)
         ]
 
     def _graph(self, builder: Builder, graph: onnx.GraphProto, outer: _Frame, arguments: dict[str, Any]) -> list[Any]:
@@ -203,12 +202,12 @@ class _Lowering:
                 results = choice.outputs([name in read for name in node.output])
             _pass_types_on(candidates[0].newest, inputs, results)
             return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
-        if not self.functions.has_body(node, frame.opsets):
+        if not self.bodies.has_body(node, frame.opsets):
             raise Refusal(NO_CONVERTER)
         if _FAILED in inputs:
             raise _Blocked
         self.workspace.log([self.workspace.origin.node], "converted", "through its function body")
-        return self._inline(builder, node, self.functions.expand(node, given, inputs, frame.opsets), inputs, read)
+        return self._inline(builder, node, self.bodies.expand(node, given, inputs, frame.opsets), inputs, read)
 
     def _log(self, choice: converters.Choice) -> None:
         nodes, name = [self.workspace.origin.node], choice.case.entry.get("name")

@@ -80,7 +80,7 @@ class Patterns:
             return lambda tensor, match: iter([match] if _holds_constant(tensor, wanted) else [])
         name, operands, keywords = self._parts(node)
         kinds = set(self._kinds(name))
-        rest = operands[-1].value.id if operands and isinstance(operands[-1], ast.Starred) else None  # type: ignore[attr-defined]
+        rest = ast.unparse(operands[-1].value) if operands and isinstance(operands[-1], ast.Starred) else None
         matchers = [self._matcher(operand) for operand in (operands[:-1] if rest else operands)]
         operand_names = {name for kind in kinds for name in self.rules.ops[kind].operands}
         named = {keyword.arg: self._matcher(keyword.value) for keyword in keywords if keyword.arg in operand_names}

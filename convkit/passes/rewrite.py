@@ -1,6 +1,5 @@
 """Applies the rewrites of one stage until none fits. The matcher, not the rule, sees to safety."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 from ..errors import RuleError
@@ -27,7 +26,7 @@ class Rewrite(NamedTuple):
 
 
 def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite]]:
-    if ("rewrites", stage) not in workspace.memo:
+    if stage not in workspace.rewrites:
         patterns, index = Patterns(workspace.rules, Builder(workspace)), dict[str, list[Rewrite]]()
         for body in workspace.rules.active_rewrites:
             if stage not in as_list(body.entry.get("stage", "simplify")):
@@ -37,8 +36,8 @@ def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite
             for pattern in alternatives:
                 for kind in pattern.kinds:
                     index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body, unbound))
-        workspace.memo["rewrites", stage] = index
-    return workspace.memo["rewrites", stage]  # type: ignore[no-any-return]
+        workspace.rewrites[stage] = index
+    return workspace.rewrites[stage]
 
 
 def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
@@ -60,7 +59,7 @@ class Rewriter:
         self.graph, self.workspace, self.stage = graph, workspace, stage
         self.builder = Builder(workspace, inputs=graph.inputs)
         self.index = rewrites_by_root(workspace, stage)
-        self.uses = Counter([*graph.outputs, *(x for op in graph.ops for x in op.inputs)])
+        self.uses = graph.count_uses()
         self.builder.uses, self.has_changed = self.uses, False
         self._replaced: dict[Tensor | None, Tensor] = {}
         self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}

@@ -49,7 +49,7 @@ class SizeTensors:
     def _traced(self, tensor: Tensor, depth: int) -> Array | None:
         """Keeps the known part of a tensor that was put together from known and unknown ones."""
         op = tensor.producer
-        if op is None or "moves_data" not in (spec := self.builder.workspace.rules.ops[op.kind]).traits:
+        if op is None or "moves_data" not in (spec := self.builder.table[op.kind]).traits:
             return None
         try:
             arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.elements(x, depth + 1))
@@ -90,9 +90,9 @@ class SizeTensors:
         return self.builder.tensor([min(max(size, -sizes.LARGEST_SIZE), sizes.LARGEST_SIZE)], "i32")
 
     def can_compute(self, size: Dim) -> bool:
-        return all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size]))  # type: ignore[arg-type]
+        return all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size]))
 
-    def _is_at_hand(self, size: Size) -> bool:
+    def _is_at_hand(self, size: Dim) -> bool:
         outer = self.builder.parent
         is_here = size in self._readers or _key("i32", np.array([size], object)) in self._built
         return is_here or (outer is not None and outer.size_tensors._is_at_hand(size))

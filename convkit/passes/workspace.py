@@ -19,6 +19,7 @@ from .journal import Event, Journal, Kind
 
 if TYPE_CHECKING:
     from .builder import Builder
+    from .rewrite import Rewrite
 
 SMALL = 64  # elements: up to here, equal constants are one tensor, and integer tensors may carry sizes
 
@@ -33,6 +34,7 @@ class Workspace:
         self.state: Mapping[str, str] = {}  # for an input that a device keeps, the output that is its next value
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}
+        self.rewrites: dict[str, dict[str, list[Rewrite]]] = {}  # by stage and root op, compiled on first use
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
         self.uncacheable_reads = 0
         self._constants: dict[object, Tensor] = {}

@@ -14,7 +14,8 @@ from ..graph import Array, Source, Tensor
 from ..language import OpTable
 from ..passes import Lowered
 from .compare import is_faint
-from .oracle import NoAnswer, Oracle, described
+from .onnx_runtime import NoAnswer
+from .oracle import Oracle, described
 from .stepwise import Trace, divergences
 
 _MOST_FAINT_STEPS = 4

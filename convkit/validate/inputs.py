@@ -11,8 +11,10 @@ import numpy as np
 from ..formats.samples import Sample
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Tensor, sizes
 from ..graph.sizes import Atom
+from ..language.table import any_has
 from ..passes import Builder, Workspace, field_of
-from .oracle import NoAnswer, Oracle
+from .onnx_runtime import NoAnswer
+from .oracle import Oracle
 from .size_search import SizeSearch
 
 # Pairs of a batch size and another size, most telling first.
@@ -169,7 +171,7 @@ def _has_few_elements(sample: Sample) -> bool:
 
 def _is_tiny(graph: Graph, workspace: Workspace) -> bool:
     """A quantized model never is: off its range, inputs tell nothing about it."""
-    if len(graph.ops) > _FEW_OPS or any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops):
+    if len(graph.ops) > _FEW_OPS or any_has("marks_grid", graph.ops, workspace.rules.ops):
         return False
     return sum(int(x.count) for op in graph.all_ops() for x in op.inputs if x and x.is_constant) <= _FEW_ELEMENTS
 

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from functools import cached_property, partial
@@ -13,21 +12,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..formats.onnx_checks import safe_for_runtime
 from ..formats.onnx_graphs import label, needed_nodes, reads, subgraphs, with_graph
 from ..formats.onnx_reader import Model
 from ..formats.samples import Sample
 from ..graph import Array
 from ..graph.pages import release_heap
 from ..language import signatures
+from .onnx_runtime import NoAnswer, ask, open_session
 
 _OLDEST_OPSET_WITH_ALL_KERNELS = 11
 _SAFE_IR_VERSION = 10
 _MOST_CALLS = 100_000  # for a second opinion; onnx.reference runs some ops element by element, for hours
-
-
-class NoAnswer(Exception):
-    """The source cannot be run: not at all, or not on these inputs."""
 
 
 class Oracle:
@@ -38,7 +33,7 @@ class Oracle:
     @cached_property
     def _session(self) -> Any:
         try:
-            return _open(self.model, recycles=True)
+            return open_session(self.model, recycles=True)
         except Exception:  # ONNX Runtime's errors share no narrower base
             self.is_stepwise = True
             return None
@@ -51,7 +46,7 @@ class Oracle:
         if self._session is None or self.is_stepwise:
             values = self._step_through(feeds)
             return {name: np.asarray(values[name]) for name in self.names}
-        return deepcopy(_ask(self._session, self.names, feeds))  # the originals would keep the whole arena alive
+        return deepcopy(ask(self._session, self.names, feeds))  # the originals would keep the whole arena alive
 
     def completed(self, sample: Sample) -> Sample:
         """A user's sample, with the source's results for the outputs that it does not state."""
@@ -73,7 +68,7 @@ class Oracle:
             extra = [name for name in dict.fromkeys(names) if name not in self.names and name not in feeds]
             exposed.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
             try:
-                return dict(feeds) | _ask(_open(exposed), [*self.names, *extra], feeds)
+                return dict(feeds) | ask(open_session(exposed), [*self.names, *extra], feeds)
             except Exception:  # such as an inner type that ONNX Runtime cannot hand to Python
                 pass
         return self._step_through(feeds)
@@ -105,14 +100,14 @@ class Oracle:
                 del alone.proto.functions[:], alone.proto.opset_import[:]
                 alone.proto.opset_import.add(version=min(opset, max(signature.since, _OLDEST_OPSET_WITH_ALL_KERNELS)))
             try:
-                session = _open(alone)
+                session = open_session(alone)
             except Exception:
                 if opset >= _OLDEST_OPSET_WITH_ALL_KERNELS:
                     raise
-                session = _open(
+                session = open_session(
                     Model(onnx.version_converter.convert_version(alone.proto, _OLDEST_OPSET_WITH_ALL_KERNELS))
                 )
-            return _ask(session, names, feeds)
+            return ask(session, names, feeds)
         except Exception as error:
             first_error = error
         try:
@@ -153,48 +148,6 @@ def _limited(most_calls: int) -> Iterator[None]:
         yield
     finally:
         sys.settrace(previous)
-
-
-def _open(model: Model, recycles: bool = False) -> Any:
-    import onnxruntime
-
-    onnxruntime.set_default_logger_severity(4)  # its warnings are about its own limits, and errors are raised too
-    options = onnxruntime.SessionOptions()
-    # The model as written is the truth, and one or two runs do not repay any preparation.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = recycles
-    # These two hold on to buffers between uses.
-    options.enable_mem_pattern = options.enable_mem_reuse = False
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    model = safe_for_runtime(model)
-    proto = model.proto
-    if model.folder and model.own_file:
-        folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-        if model.own_file.is_symlink():  # ONNX Runtime does not follow links out of the folder
-            proto = with_graph(model, proto.graph).proto
-            tensors = [*proto.graph.initializer, *(x.t for node in proto.graph.node for x in node.attribute)]
-            for entry in (x for tensor in tensors for x in tensor.external_data if x.key == "location"):
-                entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
-
-
-def _ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs on a thread of its own, so that Ctrl-C can end a model that loops for ever."""
-    from onnxruntime import RunOptions
-
-    options = RunOptions()
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            return dict(zip(names, pool.submit(session.run, names, dict(feeds), options).result(), strict=True))
-        except Exception as error:
-            is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
-            raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split())) from None
-        finally:
-            options.terminate = True
 
 
 def described(name: str, value: Any) -> onnx.ValueInfoProto:

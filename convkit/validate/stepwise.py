@@ -16,7 +16,8 @@ from ..execute import execute
 from ..graph import Array, Graph, Op, Source, Tensor
 from ..language import OpTable
 from .compare import ONE_STEP, Difference, compare
-from .oracle import NoAnswer, Oracle
+from .onnx_runtime import NoAnswer
+from .oracle import Oracle
 
 _SHARE_THAT_MAY_JUMP = 0.01
 _NUDGE = 3e-7  # a few roundings' worth, relatively

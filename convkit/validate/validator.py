@@ -10,10 +10,12 @@ from ..formats.samples import Sample
 from ..graph import Array, Graph, Op, Source
 from ..language import OpTable
 from ..language.loading import is_packaged
+from ..language.table import any_has
 from ..passes import CHANNELS_LAST, Lowered
 from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
-from .oracle import NoAnswer, Oracle
+from .onnx_runtime import NoAnswer
+from .oracle import Oracle
 from .stepwise import Divergence, Trace, divergences
 
 WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
@@ -88,7 +90,7 @@ class Validator:
             self._blame(sample, problem or first, found[0] if found else None)
         if lines := Blame(self.lower_again, self.table).explain_faint(self.oracle, trace):
             raise ValidationError("\n  ".join(["a step whose result is near zero is wrong on other inputs", *lines]))
-        is_random = any("random" in self.table[op.kind].traits for op in self.program.all_ops())
+        is_random = any_has("random", self.program.all_ops(), self.table)
         for name, expected in sample.expected.items() if problem and not is_random else ():
             if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
                 raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")

@@ -87,7 +87,7 @@ class Codes(Grid):
     def every_step(self) -> Array:
         """The steps of all codes of this type, lowest first."""
         low, high = extremes(self.dtype)
-        return np.arange(low, high + 1, dtype=np.int64) - self.zero  # type: ignore[no-any-return]
+        return np.asarray(np.arange(low, high + 1, dtype=np.int64) - self.zero)
 
     def looked_up(self, table: Array) -> Array:
         """The entries of a table that is in the order of `every_step`."""

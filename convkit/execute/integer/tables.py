@@ -36,7 +36,7 @@ def knots(curve: Curve, source: Grid, result: Grid, real: Any = np.float32) -> A
     starts = rounded(ends[:-1])
     starts -= rounded((rounded((ends[1:] + starts) / 2) - middles) / 2)
     values = np.append(starts, rounded(curve(np.array([last])) * gain))
-    return saturated(np.nan_to_num(values), 16).astype(np.int64)  # type: ignore[no-any-return]
+    return np.asarray(saturated(np.nan_to_num(values), 16), np.int64)
 
 
 def interpolated(table: Array, x: Array) -> Array:
@@ -50,4 +50,4 @@ def tabulated(curve: Curve, out: Grid, x: Codes) -> Array:
     if x.is_wide:
         return interpolated(knots(curve, x, out), x.every_step())
     values = curve(x.every_step().astype(np.float32) * np.float32(x.scale))
-    return rounded(values * (1 / np.float32(out.scale)))  # type: ignore[no-any-return]
+    return np.asarray(rounded(values * (1 / np.float32(out.scale))))

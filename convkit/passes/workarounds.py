@@ -43,7 +43,7 @@ def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
         return False
 
     for graph in model.walk():
-        readers = Counter([*graph.outputs, *(x for op in graph.ops for x in op.inputs)])
+        readers = graph.count_uses()
         ops: list[Op] = []
         for op in graph.ops:
             for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():

@@ -15,7 +15,7 @@ class Expansion(NamedTuple):
     attributes: dict[str, onnx.AttributeProto]
 
 
-class Functions:
+class FunctionBodies:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._local = {(body.domain, body.name, body.overload): body for body in model.functions}
 

@@ -1,0 +1,55 @@
+"""Opens and runs a model in ONNX Runtime, just as it is written."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..formats.onnx_checks import safe_for_runtime
+from ..formats.onnx_graphs import with_graph
+from ..formats.onnx_reader import Model
+
+
+class NoAnswer(Exception):
+    """The source cannot be run: not at all, or not on these inputs."""
+
+
+def open_session(model: Model, recycles: bool = False) -> Any:
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)  # its warnings are about its own limits, and errors are raised too
+    options = onnxruntime.SessionOptions()
+    # The model as written is the truth, and one or two runs do not repay any preparation.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = recycles
+    # These two hold on to buffers between uses.
+    options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    model = safe_for_runtime(model)
+    proto = model.proto
+    if model.folder and model.own_file:
+        folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if model.own_file.is_symlink():  # ONNX Runtime does not follow links out of the folder
+            proto = with_graph(model, proto.graph).proto
+            tensors = [*proto.graph.initializer, *(x.t for node in proto.graph.node for x in node.attribute)]
+            for entry in (x for tensor in tensors for x in tensor.external_data if x.key == "location"):
+                entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs on a thread of its own, so that Ctrl-C can end a model that loops for ever."""
+    from onnxruntime import RunOptions
+
+    options = RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return dict(zip(names, pool.submit(session.run, names, dict(feeds), options).result(), strict=True))
+        except Exception as error:
+            is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
+            raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split())) from None
+        finally:
+            options.terminate = True
