@@ -27,9 +27,8 @@ NO_RULE = "no rule converts it"
 REFUSALS = {
     "ada[gm]*": NO_RULE,  # training
     "*momentum*": NO_RULE,
-    "ai_onnx_ml_*": NO_RULE,  # classical machine learning
+    "ai_onnx_ml_tree_*": NO_RULE,  # classical machine learning
     "image_decoder_*": NO_RULE,
-    "tfidfvectorizer_*": NO_RULE,
     "bitcast_*float64*": "in native",  # float64 is computed as float32, which has other bits
     "log1p_near_negative_one_float64": "the output `y` is wrong",  # and in which this input is -1
 }
@@ -88,5 +87,5 @@ def test_every_standard_op_on_numbers_has_a_converter_or_a_function_body():
         for schema in onnx.defs.get_all_schemas()
         if not (schema.domain or schema.deprecated or schema.has_function or schema.has_context_dependent_function)
     } - RULES.converters.keys()
-    on_text = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"}
+    on_text = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
     assert lacking == on_text | {"ImageDecoder"}

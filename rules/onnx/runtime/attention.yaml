@@ -31,7 +31,7 @@ converters:
       q, k, v: "[split_heads(x, num_heads) for x in projections]"
       keys: k if past is None else after_past(past[0], k)
       contents: v if past is None else after_past(past[1], v)
-      offset: shape(keys)[2] - shape(k)[2] if unidirectional else None
+      offset: shape(keys)[2] - shape(k)[2] if unidirectional == 1 else None
       scores: padded_scores(q, keys, mask_index, mask_filter_value, attention_bias, scale, offset)
     emit:
       output: merged_heads(SOFTMAX(scores) @ contents)
@@ -70,7 +70,7 @@ converters:
         heads[i] + RESHAPE(biases[i], [num_heads, 1, shape(heads[i])[3]])
       keys: after_past(past_key, biased(1))
       contents: after_past(past_value, biased(2))
-      offset: (0 if past_key is None else shape(past_key)[2]) if unidirectional else None
+      offset: (0 if past_key is None else shape(past_key)[2]) if unidirectional == 1 else None
       scores: padded_scores(biased(0), keys, key_padding_mask, mask_filter_value, attention_bias, scale, offset)
     emit:
       output: merged_heads(SOFTMAX(scores) @ contents)
