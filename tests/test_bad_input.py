@@ -77,6 +77,14 @@ def with_weight(location=None, **fields):
     return proto
 
 
+def nested(depth):
+    proto = model("(float[1] x, bool c) => (y) { y = If(c) }")
+    node = proto.graph.node[0]
+    for _ in range(depth):
+        node = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g.node.add(op_type="If")
+    return proto
+
+
 DOUBLING = " ".join(f"k{i + 1} = Concat<axis=0>(k{i}, k{i})" for i in range(40)) + " k = Identity(k40)"
 CALLS = "(float[1] x) => (y) { y = acme.F0(x) }"
 FORKS = "".join(f"{FUNCTION} F{i}(p) => (q) {{ a = acme.F{i + 1}(p) q = acme.F{i + 1}(a) }}" for i in range(40))
@@ -87,6 +95,7 @@ BAD_MODELS = {
     "zeros": (bytes(10**6), "not an ONNX model"),
     "not text": (model(RELU).SerializeToString().replace(b"Relu", b"Rel\xff"), "is not UTF-8"),
     "one name twice": (model("(float[4] x) => (y) { y = Neg(x) y = Abs(x) }"), "2 tensors that are named `y`"),
+    "deep": (nested(34), "nests its subgraphs"),
     "short weights": (with_weight(raw_data=bytes(4)), "`w` does not fit its shape [4]"),
     "negative size": (with_weight(raw_data=bytes(16), dims=[-1]), "a size is negative"),
     "outside": (with_weight("../outside.bin"), "outside the model's folder"),
@@ -195,6 +204,15 @@ def test_bad_sequences(refused, change, cause):
     path.write_text(json.dumps(document))
     assert cause in refused("exec s.npu.json --list")
     assert cause in refused("verify m.onnx s.npu.json")
+
+
+def test_a_command_that_writes_to_a_constant(refused):
+    convert("m.onnx", "s", target="timvx", validate=False)
+    document = json.loads(Path("s.npu.json").read_text())
+    constant = next(x["id"] for x in document["tensors"] if x["role"] == "constant")
+    document["partitions"][0]["commands"][0]["outputs"] = [constant]
+    Path("s.npu.json").write_text(json.dumps(document))
+    assert "writes to a constant" in refused("exec s.npu.json --data in.npz")
 
 
 # Interruptions

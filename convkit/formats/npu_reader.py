@@ -134,6 +134,8 @@ class _Reader:
 
     def _command(self, entry: Document, tensors: list[Tensor]) -> Command:
         inputs, outputs = _pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"])
+        if "means" in entry and any(x.is_constant for x in outputs):
+            raise _Damage(f"{entry['op']} of {entry['node']} writes to a constant")
         means = self._graph(entry["means"], entry["node"]) if "means" in entry else None
         if means and len(means.outputs) != len(outputs):
             raise _Damage(

@@ -154,5 +154,7 @@ def described(name: str, value: Any) -> onnx.ValueInfoProto:
     if not isinstance(value, list):
         array = np.asarray(value)
         return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    if value and value[0] is None:
+        raise NoAnswer(f"`{name}` is an optional without a value")
     element_type = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
     return onnx.helper.make_tensor_sequence_value_info(name, element_type, None)
