@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from . import passes
-from .errors import ConvkitError, ModelError, ValidationError
+from .errors import ConvkitError, ValidationError
 from .execute import check_sizes, execute
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
@@ -88,7 +88,7 @@ class Pipeline:
         if self.io_layout == "nhwc":
             self.notes.append(f"channels-last: {', '.join(channels_last) or 'nothing is image-like'}")
         if settings or came_quantized:
-            data = _without_nan(self.data(signature)) if self.data else iter(samples)
+            data = self.data(signature) if self.data else iter(samples)
             if quantized := self._quantize(file, settings, data, validate):
                 return quantized
         if self.compiler:
@@ -175,13 +175,6 @@ class Pipeline:
             if not all(map(_is_same, results, measured)):
                 raise ValidationError("the written file does not give the results that were measured for it")
         return written
-
-
-def _without_nan(samples: Iterator[Sample]) -> Iterator[Sample]:
-    for number, sample in enumerate(samples, 1):
-        for name in (name for name, array in sample.feeds.items() if np.isnan(array).any()):
-            raise ModelError(f"calibration sample {number} has NaN in the input `{name}`")
-        yield sample
 
 
 def _as_stored(graph: Graph, sample: Sample, channels_last: list[str]) -> list[Array]:

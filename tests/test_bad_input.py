@@ -109,6 +109,7 @@ BAD_MODELS = {
     "input": (model("(float[n, 1000000, 1000000] x) => (y) { y = Relu(x) }"), "the input `x` is too large"),
     "recursion": (model(CALLS + FUNCTION + "F0(p) => (q) { a = acme.F0(p) q = acme.F0(a) }"), "`F0` calls itself"),
     "forking calls": (model(CALLS + FORKS), "more than 2,000,000 nodes"),
+    "parts": (model("(float[n] x) => (a, b, c) { a, b, c = Split<num_outputs=2>(x) }"), "requires `(num_outputs"),
     "absent zero point": (
         model(
             "(uint8[4] x) => (y) <float s = {1}, uint8 z = {0}> "
@@ -164,7 +165,7 @@ def test_bad_data(refused):
     samples[6, 0, 0] = np.nan
     np.save("nan.npy", samples)
     for mode in ("int8", "int4"):
-        assert "sample 7 has NaN in the input `x`" in refused(f"run m.onnx --data nan.npy --quantize {mode}")
+        assert "sample 7 holds NaN" in refused(f"run m.onnx --data nan.npy --quantize {mode}")
     with pytest.raises(ModelError, match=r"x has the shape \[3\]"):
         convert(DENSE, data={"x": noise(3)})
 

@@ -102,7 +102,7 @@ converters:
       each: ceil_div(size, num_outputs or output_count)
       even: "[clamp(size - i * each, 0, each) for i in range(output_count)]"
       lengths: even if split is None else [max(length, 0) for length in flat(split)]
-    requires: sum(lengths) == size
+    requires: [sum(lengths) == size, (num_outputs or output_count) == output_count]
     emit: pieces(input, axis, lengths)
     examples:
       - {input: "f32[n=2, 6]", axis: -1, num_outputs: 3, output_count: 3}
