@@ -147,3 +147,15 @@ def test_the_attention_op_with_grouped_queries_stays_on_the_device():
         '"": 23',
     )
     assert convert(proto, target="neuropilot", fallback=False).ops["BATCH_MATMUL"] == 2
+
+
+@pytest.mark.parametrize("picks", [(2, 2), (1, 2)])
+def test_a_gather_by_a_matrix_of_indices_is_not_run_on_merged_axes(picks):
+    indices = f"i = Constant<value = int64[{picks[0]}, {picks[1]}] {{{', '.join('1010'[: picks[0] * picks[1]])}}}>()"
+    proto = model(f"(float[2, 3, 4, 5] x) => (y) {{ {indices} y = Gather<axis = 1>(x, i) }}")
+    assert convert(proto, target="neuropilot").outputs[0].shape == (2, *picks, 4, 5)
+
+
+def test_a_cast_of_five_axes_is_merged_once():
+    proto = model("(int64[2, 2, 2, 2, 2] x) => (y) { a = Cast<to = 1>(x) y = Sin(a) }")
+    assert convert(proto, target="neuropilot").ops["CAST"] == 1

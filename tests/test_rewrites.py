@@ -164,3 +164,13 @@ def test_a_small_transformer_runs_wholly_in_xnnpack():
 def test_ops_outside_xnnpack_are_noticed():
     proto = model("(float[5] x) => (y) { r = Relu(x) y = CumSum(r, axis) }", axis=0)
     assert outside_xnnpack(converted(proto).content) == ["CUMSUM"]
+
+
+def test_rewrites_that_bring_back_what_they_replaced_are_refused(tmp_path):
+    rules = """
+        rewrites:
+          - {name: there, match: COS(x), emit: ABS(SIN(x))}
+          - {name: back, match: SIN(x), emit: EXP(COS(x))}
+    """
+    with pytest.raises(RuleError, match="undo each other"):
+        convert(model("(float[2, 3] x) => (y) { y = Cos(x) }"), rules=pack(tmp_path, rules), validate=False)

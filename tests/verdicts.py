@@ -19,7 +19,7 @@ def source_of(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def mismatch(case, conversion, answers, tolerance):
+def mismatch(case, conversion, rules, answers, tolerance):
     """How a file departs from the answers, if it does. This shares nothing with convkit's own comparison."""
     moved = [note.partition(": ")[2].split(", ") for note in conversion.notes if note.startswith("channels-last")]
 
@@ -27,7 +27,7 @@ def mismatch(case, conversion, answers, tolerance):
         return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if moved and port.name in moved[0] else array
 
     for feeds, wanted, kernels in zip(case.feeds, answers, (["reference", "xnnpack"], ["xnnpack"]), strict=False):
-        for runner, run in runners(conversion, kernels):
+        for runner, run in runners(conversion, rules, kernels):
             try:
                 results = run([stored(x, feeds[x.name]) for x in conversion.inputs])
             except (RuntimeError, ValueError, ExecutionError) as error:
@@ -41,20 +41,23 @@ def mismatch(case, conversion, answers, tolerance):
     return ""
 
 
-def runners(conversion, kernel_sets):
-    if ".tflite" in conversion.contents:
+def runners(conversion, rules, kernel_sets):
+    """LiteRT lacks a target's custom ops, so a file with those runs on numpy."""
+    if any(rules.ops[kind].entry.get("custom") for kind in conversion.ops):
+        yield "the executor", partial(run_on_numpy, conversion, ".tflite")
+    elif ".tflite" in conversion.contents:
         for kernels in kernel_sets:
             yield kernels, lambda inputs, kernels=kernels: run_litert(conversion.contents[".tflite"], inputs, kernels)
     if ".npu.json" in conversion.contents:
-        yield "the command sequence", partial(run_commands, conversion)
+        yield "the command sequence", partial(run_on_numpy, conversion, ".npu.json")
 
 
-def run_commands(conversion, inputs):
+def run_on_numpy(conversion, program, inputs):
     with tempfile.TemporaryDirectory() as folder:
         for suffix, content in conversion.contents.items():
             Path(folder, f"model{suffix}").write_bytes(content)
         feeds = {port.name: array for port, array in zip(conversion.inputs, inputs, strict=True)}
-        (results,) = run_program(Path(folder, "model.npu.json"), feeds)
+        (results,) = run_program(Path(folder, f"model{program}"), feeds)
     return [results[port.name] for port in conversion.outputs]
 
 
@@ -84,6 +87,6 @@ def outcome(case, rules, target="tflite", validate=False, tolerance=1e-4):
             alarm, conversion = str(error), convert(case.model, io_layout=case.io_layout, validate=False, **options)
     except UnsupportedError as error:
         return "refused", str(error)
-    if problem := mismatch(case, conversion, answers, tolerance):
+    if problem := mismatch(case, conversion, rules, answers, tolerance):
         return "caught" if alarm else "wrong", f"{problem} {alarm}"
     return "false alarm" if alarm else "right", alarm

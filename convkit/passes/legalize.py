@@ -8,8 +8,9 @@ import numpy as np
 from ..errors import UnsupportedError
 from ..graph import INTEGER_LIMITS, Graph, Op, Tensor, Undecided
 from ..language import OpSpec
-from ..language.bodies import as_list
+from ..language.bodies import as_list, holds
 from ..language.functions import bounds_of
+from .inference import op_scope
 from .rewrite import Rewriter
 from .workspace import Workspace
 
@@ -67,6 +68,8 @@ class Legalizer(Rewriter):
         """Runs the op on fewer axes, by joining neighbours that it treats alike."""
         rule, names = spec.layout, spec.operand_names(len(op.inputs))
         if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
+            return None
+        if not holds(rule.get("when", True), op_scope(self.builder, spec, op.inputs, op.options)):
             return None
         rank, follows = len(op.outputs[0].shape), spec.followers
         arguments = dict(zip(names, op.inputs, strict=True)) | op.options

@@ -52,6 +52,20 @@ def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
     return True
 
 
+def _check_order(needed: list[Op], later: set[Op]) -> None:
+    """Equal ops are emitted once, so rewrites that bring back an op which they replaced close a cycle."""
+    for op in needed:
+        for tensor in op.inputs:
+            if tensor and tensor.producer and tensor.producer in later:
+                raise _endless(op, tensor.producer)
+        later.remove(op)
+
+
+def _endless(*ops: Op) -> RuleError:
+    rules = dict.fromkeys(at for op in ops for at in op.origin.rules[-3:])
+    return RuleError(f"these rewrites undo each other without end: {', '.join(rules)}")
+
+
 class Rewriter:
     """One sweep from the inputs on. What a rewrite emits is matched in turn, before the sweep goes on."""
 
@@ -74,6 +88,8 @@ class Rewriter:
         self.graph.outputs = [self._current(tensor) for tensor in self.graph.outputs]
         self.graph.ops = self._kept
         self.graph.prune()
+        if self.has_changed:
+            _check_order(self.graph.ops, set(self._kept))
 
     def revisit(self) -> set[Op]:
         """The ops whose match failed only on a result's other uses, of which some have since gone."""
@@ -110,9 +126,7 @@ class Rewriter:
         if self._replaced and not self._replaced.keys().isdisjoint(op.inputs):
             op.inputs, is_due = [self._current(x) for x in op.inputs], True
         if depth > _DEEPEST_CASCADE:
-            raise RuleError(
-                f"these rewrites undo each other without end: {', '.join(dict.fromkeys(op.origin.rules[-3:]))}"
-            )
+            raise _endless(op)
         self.workspace.origin = op.origin
         results = self.replacement(op) if is_due and op.outputs else None
         emitted, self.builder.ops = self.builder.ops, []

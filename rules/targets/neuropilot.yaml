@@ -124,7 +124,7 @@ rewrites:
     targets: [neuropilot]
     stage: refused
     match: CAST(RESHAPE(x, sizes), to=to)
-    when: dtype(x) == 'i64'
+    when: [dtype(x) == 'i64', rank(x) <= 4]  # more axes would only be merged again
     emit: RESHAPE(CAST(x, to=to), shape(result))
     examples: [{x: "i64[2, 3]", sizes: [6], to: f32}]
   - name: mtk-merged-reshapes  # what merging axes leaves between two ops
