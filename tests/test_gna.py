@@ -199,3 +199,8 @@ def test_a_fitted_curve_stays_within_a_few_steps(function, most):
 
     x = np.random.default_rng(0).integers(-(2**27), 2**27, 10000)
     assert np.abs(along_segments(fitted_segments(curve, -(2**27), 2**27), x) - curve(x)).max() <= most
+
+
+def test_a_jump_keeps_its_value_at_zero():
+    segments = fitted_segments(lambda codes: np.sign(codes) * 2**14, -(2**28), 2**28)
+    assert along_segments(segments, np.array([-(2**14), 0, 2**14])).tolist() == [-(2**14), 0, 2**14]

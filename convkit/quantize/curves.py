@@ -52,9 +52,9 @@ def _piece(x: Array, y: Array, weights: Array, first: int, last: int) -> _Piece:
     chord = (wanted[-1] - wanted[0]) / run[-1]
     k = next((k for k in (3, 2, 1) if abs(chord) * 2 ** (8 * k + 8) <= _LARGEST), 0)
     slope = int(np.clip(round(chord * 2 ** (8 * k + 8)), -_LARGEST, _LARGEST))
-    missing = wanted - (run * slope >> 8 * k + 8)
+    missing = (wanted - (run * slope >> 8 * k + 8))[: None if last - first > 1 else 1]  # the latter may span a jump
     base = int(np.clip(round((missing.min() + missing.max()) / 2), -_LARGEST - 1, _LARGEST))
-    error = float((np.abs(missing - base) * weights[first : last + 1]).max()) if last - first > 1 else 0
+    error = float((np.abs(missing - base) * weights[first : last + 1]).max()) if len(missing) > 1 else 0
     # A slope may have as few as 8 bits, so a straight line can need cutting too.
     bend = np.abs(wanted - wanted[0] - run * chord)
     cut = bend.argmax() if bend.max() > np.ptp(missing) / 2 else np.searchsorted(run, run[-1] // 2)

@@ -55,7 +55,15 @@ macros:
       - {when: total <= 256, emit: "filter(moved, shape(moved))"}
       - emit: RESHAPE(CONCATENATION([block(i, min(256, total - i)) for i in range(0, total, 256)]), shape(moved))
 
-  # `edges` has the zeros before and after the height and the width.
+  # The padding before and after the height and the width: that of `pads`, and what else the result's size implies.
+  gna_pads_image(pads): pads is None or (fixed(pads) and values(pads)[0] + values(pads)[3] == [0] * 4)
+  gna_edges(x, pads, window, stride, result):
+    let:
+      explicit: "[[0, 0]] * 2 if pads is None else values(pads)[1:3]"
+      implied: |
+        [max((made - 1) * step + k - size - sum(pair), 0)
+         for made, step, k, size, pair in zip(shape(result)[1:3], stride, window, shape(x)[1:3], explicit)]
+    emit: "[[before + n // 2, after + n - n // 2] for (before, after), n in zip(explicit, implied)]"
   gna_convolved(x, w, bias, stride, edges):
     let:
       window: shape(w)[1:3]
@@ -157,20 +165,16 @@ rewrites:
         part(RESHAPE(zeros_after(unsqueezed(y, axis + 1), axis + 1, step - 1), replaced(shape(y), axis, -1)),
              axis, 0, (shape(y)[axis] - 1) * step + 1)
       filter: spaced(spaced(dense, 1, dilation[0]), 2, dilation[1])
-      explicit: "[[0, 0]] * 4 if pads is None else values(pads)"
-      implied: |
-        [max((made - 1) * step + k - size - sum(pair), 0) for made, step, k, size, pair
-         in zip(shape(result)[1:3], stride, shape(filter)[1:3], shape(x)[1:3], explicit[1:3])]
       # A stride may not be larger than the kernel, so zeros lengthen that, and the input if need be.
       window: "[max(pair) for pair in zip(shape(filter)[1:3], stride)]"
       whole: PAD(filter, [[0, 0], *[[0, k - own] for k, own in zip(window, shape(filter)[1:3])], [0, 0]])
       edges: |
-        [[before + n // 2, max(after + n - n // 2, (made - 1) * step + k - size - before - n // 2)]
-         for (before, after), n, made, step, k, size
-         in zip(explicit[1:3], implied, shape(result)[1:3], stride, window, shape(x)[1:3])]
+        [[before, max(after, (made - 1) * step + k - size - before)] for (before, after), made, step, k, size
+         in zip(gna_edges(x, pads, shape(filter)[1:3], stride, result), shape(result)[1:3], stride, window,
+                shape(x)[1:3])]
     when:
       - fixed([w, b]) and not fixed(x) and shape(x)[0] == 1
-      - (pads is None or fixed(pads)) and explicit[0] + explicit[3] == [0] * 4
+      - gna_pads_image(pads)
       - all([before == after for before, after in edges]) or count(x) <= 65528
     emit: gna_convolved(x, whole, b, stride, edges)
     examples:
@@ -180,6 +184,24 @@ rewrites:
       - x: f32[1, 6, 7, 2]
         w: const f32[1, 3, 3, 4]
         graph: DEPTHWISE_CONV_2D(x, w, padding='SAME', stride=[2, 2], depth_multiplier=2)
+  - name: gna-padded-pooling  # a window that reaches the padding holds the edge too, so repeating that changes nothing
+    targets: [gna]
+    stage: refused
+    match: MAX_POOL_2D(PADV2(x, pads, value) or x, window=window, stride=stride, padding=padding)
+    let:
+      edges: gna_edges(x, pads, window, stride, result)
+      repeated(y, axis): |
+        GATHER(y, [clamp(i - edges[axis - 1][0], 0, shape(x)[axis] - 1)
+                   for i in range(shape(x)[axis] + sum(edges[axis - 1]))], axis=axis)
+      padded: "gna_moved(lambda numbers: repeated(repeated(numbers, 1), 2), x)"
+    when:
+      - gna_pads_image(pads) and (value is None or (is_number(value) and scalar(value) < -3e38))
+      - 0 < max(edges[0] + edges[1]) and all([max(pair) < k for pair, k in zip(edges, window)])
+      - gna_filter_fits(x, x)
+    emit: MAX_POOL_2D(padded, window=window, stride=stride)
+    examples:
+      - {x: "f32[1, 2, 7]", graph: "onnx.MaxPool(x, kernel_shape=[3], pads=[1, 1])"}
+      - {x: "f32[1, 2, 5, 6]", graph: "onnx.MaxPool(x, kernel_shape=[3, 3], pads=[2, 0, 1, 2])"}
   - name: gna-pooling  # only a convolution can pool, and it does so before its activation
     targets: [gna]
     stage: refused
@@ -196,7 +218,7 @@ rewrites:
         GNA_CONVOLUTION(of('x'), of('filter'), of('bias'), window=of('window'), stride=of('stride'), pads=of('pads'),
                         pool=window, pool_stride=stride)
     when:
-      - shape(x)[0] == 1 and max(window) <= 255
+      - shape(x)[0] == 1 and max(window) <= 255 and not made_by(x, 'PADV2')
       - all([(n - 1) * step + k <= size for n, step, k, size in zip(shape(result)[1:3], stride, window, shape(x)[1:3])])
     cases:
       - when:
@@ -246,6 +268,7 @@ rewrites:
   - name: gna-arithmetic
     targets: [gna]
     stage: refused
+    regroups: true
     match: [-x, x / y, "SQUARED_DIFFERENCE(x, y)", "PRELU(x, y)"]
     when: is_float(x)
     emit: |

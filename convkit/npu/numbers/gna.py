@@ -25,6 +25,7 @@ from ..device import Device
 # The codes that the largest values get. The rest of the range is for what the samples did not reach.
 _DATA, _WEIGHTS, _SUMS = 2**14, 2**15 - 2, 2**29
 _MOST_RESCALINGS = 32
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _CHANGES_SCALE = {"sums_products", "follows_curve"}
 
 
@@ -158,7 +159,8 @@ class _Coder:
         if "follows_curve" in traits:
 
             def curve(codes: Array) -> Array:
-                return run_op(op, [(codes * given).astype(np.float32), None])[0].astype(np.float64) / made
+                reals = (codes * given).clip(-_LARGEST_FLOAT, _LARGEST_FLOAT).astype(np.float32)
+                return run_op(op, [reals, None])[0].astype(np.float64) / made
 
             low, high = self.extremes.span(x)
             return [
