@@ -14,7 +14,7 @@ from .sharing import Group
 @dataclass(frozen=True, eq=False)
 class Draft:
     seen: Spans  # all that the samples reached
-    cut: Spans  # what is worth keeping in 8 bits, once that has been searched
+    cut: Spans  # what is worth keeping in 8 bits, for the groups that gain by it
     layers: dict[Op, Layer]
     wide: frozenset[Group]
     is_fitted: bool = False
@@ -23,7 +23,7 @@ class Draft:
         dtype = "i16" if group in self.wide else "i8"
         if group.fixed and dtype in group.fixed:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
-        low, high = (self.seen if group in self.wide else self.cut or self.seen)[group]
+        low, high = self.cut[group] if group in self.cut and group not in self.wide else self.seen[group]
         if group.is_whole:
             return Grid.holding_whole_numbers(low, high, dtype)
         return Grid.spanning(low * HEADROOM[dtype], high * HEADROOM[dtype], dtype)

@@ -17,13 +17,15 @@ from .layers import Layer
 from .network import Network
 from .outcome import Outcome, Settings, measure, too_rough
 from .plans import Plan, runnable, split_outputs
+from .ranges import Span
 from .realise import realise
 from .scoring import scoring
-from .sharing import groups
+from .sharing import Group, groups
 from .substitutes import integer_ops, with_integer_kernels
 from .widening import fewest, harm
 
 _RANKING_SAMPLES = 3
+_MOST_HALVINGS = 3
 _FAR_BEYOND = 2  # times the range of the other samples
 
 
@@ -73,7 +75,7 @@ class IntegerQuantizer:
         if self.width == "i8" or not self.settings.per_channel:
             best = self._equalised(best)
         if self.width == "i8":
-            best = max(best, self._searched(best), key=self._score)
+            best = self._with_cuts(best, list(ranges.searched(self.network, best.seen, self.fitting).items()))
         self.progress("fitting weights")
         return max(best, self._fitted(best), key=self._score)
 
@@ -82,7 +84,8 @@ class IntegerQuantizer:
         self.progress("fitting on all samples")
         self.fitting = kept
         final = replace(self._plain(self.all_extremes), wide=draft.wide)
-        final = self._searched(final) if draft.cut else final
+        if draft.cut:
+            final = replace(final, cut=ranges.searched(self.network, {x: final.seen[x] for x in draft.cut}, kept))
         better = self._outcome(self._fitted(final) if draft.is_fitted else final)
         if better.worst < outcome.worst:
             return outcome
@@ -124,8 +127,14 @@ class IntegerQuantizer:
             op.inputs = inputs
         return plain
 
-    def _searched(self, draft: Draft) -> Draft:
-        return replace(draft, cut=ranges.searched(self.network, draft.seen, self.fitting))
+    def _with_cuts(self, draft: Draft, cuts: list[tuple[Group, Span]], halvings: int = _MOST_HALVINGS) -> Draft:
+        """Takes the cuts if they help. One bad cut can outweigh all others, so otherwise each half gets a chance."""
+        trial = replace(draft, cut=draft.cut | dict(cuts))
+        if self._score(trial) > self._score(draft):
+            return trial
+        for half in (cuts[: len(cuts) // 2], cuts[len(cuts) // 2 :]) if halvings and len(cuts) > 1 else ():
+            draft = self._with_cuts(draft, half, halvings - 1)
+        return draft
 
     def _fitted(self, draft: Draft) -> Draft:
         bits = {op: layer.bits for op, layer in draft.layers.items()}

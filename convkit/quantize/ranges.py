@@ -14,7 +14,8 @@ from .grids import HUGE, Grid
 from .network import Network, Values
 from .sharing import Group
 
-Spans: TypeAlias = dict[Group, tuple[float, float]]
+Span: TypeAlias = tuple[float, float]
+Spans: TypeAlias = dict[Group, Span]
 
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
