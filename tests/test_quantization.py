@@ -164,6 +164,15 @@ def test_a_softmax_over_long_rows_is_widened_even_without_a_least_figure():
     assert sqnr(conversion, proto, [{"x": np.zeros((2, 600), np.float32)}, *samples(proto, 2, 1)]) > 25
 
 
+@pytest.mark.parametrize(("mode", "least"), [("int8", 20), ("int16x8", 35)])
+def test_thousands_of_unlikely_classes_take_nothing_from_the_best(mode, least):
+    proto = model("(float[4, 8000] x) => (float[4, 8000] y) { y = Softmax(x) }")
+    fitting, unseen = ([{"x": 6 * x["x"]} for x in samples(proto, seed=seed)] for seed in (0, 1))
+    conversion = quantized(proto, mode, data=fitting)
+    assert not float_ops(conversion)
+    assert sqnr(conversion, proto, unseen) > least
+
+
 def test_weights_have_a_scale_for_each_channel_unless_the_target_says_otherwise(tmp_path):
     proto = classifier()
     assert [x.quantization.scale.size for x in filters(quantized(proto))] == [32, 32, 32, 10]

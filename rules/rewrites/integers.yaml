@@ -33,6 +33,16 @@ rewrites:
     emit: BROADCAST_TO(y, shape(result))
     examples: [{x: "f32[2, 7]", other: 0.0, y: "f32[2, 7]", integers: i8}]
 
+  - name: integer-many-classes  # the 16-bit kernel counts every class as at least exp(-10) of the best, which adds up
+    stage: finish
+    match: SOFTMAX(x)
+    let:
+      powers: EXP(MAXIMUM(x - REDUCE_MAX(x, [-1], keep_dims=True), -20))
+      root: RSQRT(SUM(powers, [-1], keep_dims=True))
+    when: [integers, rank(x) < 4, "surely(shape(x)[-1] >= 2048)"]
+    emit: powers * (root * root)
+    examples: [{x: "f32[2, 2048]", integers: i8}]
+
   # The float forms pass through exp(20), beside which a grid has no step left for small values.
   - name: integer-softplus
     stage: finish

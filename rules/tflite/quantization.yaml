@@ -96,7 +96,7 @@ quantization:
   ABS: {types: [i8, i16], version: "by_type(T, i8=2, i16=4)"}
   SQRT: {types: [i8, i16], delicate: true, version: 2}
   RSQRT: {types: [i8, i16], delicate: true, version: "by_type(T, i8=2, i16=3)"}
-  EXP: {types: [i8, i16], version: 2}
+  EXP: {types: [i8, i16], wide_when: "rank(x) > 0 and surely(shape(x)[-1] >= 2048)", version: 2}  # many small terms
   LOG: {types: [i8, i16], version: 2}
   RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)", homogeneous: true}
   RELU6: {types: [i8, i16], saturates: [0, 6], version: "by_type(T, i8=2, i16=3)"}
