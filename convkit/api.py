@@ -3,10 +3,9 @@
 import gc
 import os
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,9 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
+from .destinations import output_paths, staged_files, suffixes_of
 from .errors import ExecutionError, ModelError, UsageError, nearest
 from .execute import execute
-from .formats.atomic import all_staged
 from .formats.onnx_graphs import Port, all_nodes
 from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
@@ -36,7 +35,6 @@ Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
 Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
 IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
-_SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timvx-source": [".timvx.cc"]}
 _DEEPEST_RECURSION = 4000  # Python frames; rules nest, graphs never do
 
 
@@ -89,30 +87,22 @@ def convert(
     on_ready: Callable[[Conversion], None] = lambda conversion: None,
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
-    rules = loaded(rules)
-    if target not in rules.targets:
-        hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
-        raise UsageError(f"the rules declare no target `{target}`{hint}")
-    if variant := rules.targets[target].get("quantize", {}).get("variants", {}).get(quantize):
-        target, quantize = variant, None
-    rules = rules.for_target(target)
-    if rules.target.get("abstract"):
-        raise UsageError(f"the target `{target}` exists only for others to extend")
+    rules, target, quantize = _for_target(loaded(rules), target, quantize)
     if io_layout not in ("onnx", "nhwc"):
         raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
     settings = _quantization(quantize, min_sqnr, io_type, rules.target)
     data = data if data is None or isinstance(data, str | os.PathLike | Mapping | Sequence) else list(data)
     if (mean or std) and not isinstance(data, str | os.PathLike):
         raise UsageError("--mean and --std apply to images, and --data names none")
-    suffixes = [suffix for writer in rules.target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
+    suffixes = suffixes_of(rules.target)
     if state and ".npu.json" not in suffixes:
         raise UsageError(f"--state is kept by a command sequence, and the target `{target}` writes none")
     if c_source and not rules.target.get("plans_memory"):
         raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target}`; pass --target micro")
     options = _vela_options(rules.target, vela) if compile or vela else None
     suffixes += [".h"] * c_source + ["_vela.tflite"] * (options is not None)
-    paths = _destinations(model, output, suffixes)
-    with roomy(), _output_files(paths, suffixes) as files:
+    paths = output_paths(model, output, suffixes)
+    with room_to_work(), staged_files(paths, suffixes) as files:
         progress("reading")
         source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
         read = None if data is None else partial(samples_of, data, pixels=Pixels.checked(mean, std))
@@ -139,9 +129,9 @@ def convert(
 
             write_products(graph, compiler, pipeline.placement, rules, paths[0] if paths else Path(), options)
         contents = {} if paths else {suffix: files[suffix].read_bytes() for suffix in suffixes}
+        source_ops = [op_name(node.domain, node.op_type) for node in all_nodes(source.proto.graph.node)]
         if journal:
-            nodes = all_nodes(source.proto.graph.node)
-            journal.rules, journal.source_ops = rules, [op_name(node.domain, node.op_type) for node in nodes]
+            journal.rules, journal.source_ops = rules, source_ops
         kinds = Counter(op.kind for op in graph.all_ops())
         conversion = Conversion(
             path=paths[0] if paths else None,
@@ -149,7 +139,7 @@ def convert(
             size=files[suffixes[0]].stat().st_size,
             inputs=[Port.of(name, x) for name, x in zip(graph.input_names, graph.inputs, strict=True)],
             outputs=[Port.of(name, x) for name, x in zip(graph.output_names, graph.outputs, strict=True)],
-            source_ops=sum(1 for _ in all_nodes(source.proto.graph.node)),
+            source_ops=len(source_ops),
             ops=kinds,
             transposes=sum(count for kind, count in kinds.items() if "permutes" in rules.ops[kind].layout),
             validation=pipeline.validation,
@@ -226,29 +216,25 @@ def loaded(rules: Packs) -> Rules:
     return rules if isinstance(rules, Rules) else load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
 
 
-def _destinations(model: PathLike | onnx.ModelProto, output: PathLike | None, suffixes: list[str]) -> list[Path]:
-    """A path for each suffix, or none for a model in memory that is given no output."""
-    is_file = not isinstance(model, onnx.ModelProto)
-    if output is None and not is_file:
-        return []
-    paths = [Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")]
-    if suffixes != [".tflite"]:
-        if paths[0].is_dir():
-            raise UsageError(f"the output {paths[0]} is a folder; name a file, and the others appear beside it")
-        stem = os.path.splitext(paths[0])[0].removesuffix(".npu")
-        paths = [Path(stem + suffix) for suffix in suffixes]
-    for path in paths:
-        if is_file and path.exists() and os.path.exists(model) and path.samefile(model):
-            raise UsageError(f"the output {path} is the model itself")
-    return paths
-
-
 def _vela_options(target: dict[str, Any], given: str) -> list[str]:
     from .npu.vela import vela_options
 
     if "vela" not in target:
         raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target['name']}`")
     return vela_options(target["vela"], given)
+
+
+def _for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, str, str | None]:
+    """Also gives the target and the quantization that are left, since a quantization may stand for another target."""
+    if target not in rules.targets:
+        hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
+        raise UsageError(f"the rules declare no target `{target}`{hint}")
+    if variant := rules.targets[target].get("quantize", {}).get("variants", {}).get(quantize):
+        target, quantize = variant, None
+    rules = rules.for_target(target)
+    if rules.target.get("abstract"):
+        raise UsageError(f"the target `{target}` exists only for others to extend")
+    return rules, target, quantize
 
 
 def _quantization(
@@ -280,21 +266,8 @@ def samples_of(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterat
 
 
 @contextmanager
-def _output_files(paths: list[Path], suffixes: list[str]) -> Iterator[dict[str, Path]]:
-    """Empty files by suffix, which become `paths` on success. There is always a .tflite, since validation reads one."""
-    with ExitStack() as stack:
-        files = dict(zip(suffixes, stack.enter_context(all_staged(paths)), strict=True)) if paths else {}
-        if missing := {*suffixes, ".tflite"} - files.keys():
-            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            for suffix in missing:
-                files[suffix] = Path(folder, f"model{suffix}")
-                files[suffix].touch()
-        yield files
-
-
-@contextmanager
-def roomy() -> Iterator[None]:
-    """A conversion builds many objects that stay, so collecting cycles meanwhile would only cost time."""
+def room_to_work() -> Iterator[None]:
+    """Allows deep rules, and collects no cycles: a conversion builds many objects that stay."""
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _DEEPEST_RECURSION))
     gc.disable()

@@ -23,7 +23,7 @@ from .formats.tflite_writer import write_tflite
 from .graph import Array, Graph, Source
 from .language import Rules
 from .language.table import any_has
-from .validate import WAYS_OUT, InputMaker, NoAnswer, Oracle, Validation, Validator
+from .validate import InputMaker, Oracle, Validation, Validator, answered_samples
 
 if TYPE_CHECKING:
     from .npu.compiler import Compiler
@@ -73,11 +73,11 @@ class Pipeline:
             self.progress("running the source")
             most = _VALIDATED_OF_CALIBRATION if settings else None
             given = itertools.islice(self.data(signature), most) if self.data else None
-            samples = answered(given, maker, oracle)
+            samples = answered_samples(given, maker, oracle)
 
         self.progress("optimising")
         channels_last = self._simplify(graph, workspace)
-        self._record(graph, workspace)
+        self._hand_to_journal(graph, workspace)
         written, sources = self._write(graph, workspace, maker, file)
         if validate:
             self.progress("validating")
@@ -97,7 +97,7 @@ class Pipeline:
             self.placement = self.compiler.finish(graph, workspace, feeds)
         return written
 
-    def _record(self, graph: Graph, workspace: passes.Workspace) -> None:
+    def _hand_to_journal(self, graph: Graph, workspace: passes.Workspace) -> None:
         """The journal follows the graph that is to be written, through the changes that it has yet to undergo."""
         if self.journal and workspace.journal:
             self.journal.events, self.journal.graph = workspace.journal.events, graph
@@ -138,10 +138,8 @@ class Pipeline:
         """Starts from the source again, since integers call for other rewrites than floats do."""
         from .quantize import Settings, as_fed, quantize
 
-        settings, workspace = (
-            settings or Settings(None),
-            passes.Workspace(self.rules, self.journal and passes.Journal()),
-        )
+        settings = settings or Settings(None)
+        workspace = passes.Workspace(self.rules, self.journal and passes.Journal())
         graph = passes.lower(self.source, self.ports, workspace).graph
         came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         workspace.integers = "i8" if came_quantized else settings.integers
@@ -156,14 +154,13 @@ class Pipeline:
                 quantize = stack.enter_context(self.compiler.quantizing(workspace, quantize))
             self.outcome = outcome = quantize(graph, workspace, settings, feeds, self.data is not None, self.progress)
             if outcome is None:
-                self.notes += ["the model came quantized, and none of its ops can run on integers"] * bool(
-                    settings.mode
-                )
+                if settings.mode:
+                    self.notes.append("the model came quantized, and none of its ops can run on integers")
                 return None
             inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
             measured = inputs and execute(outcome.graph, inputs, None)
         self.notes += outcome.notes
-        self._record(outcome.graph, workspace)
+        self._hand_to_journal(outcome.graph, workspace)
         if self.compiler:
             self.compiler.repair(outcome.graph, workspace)
             self.placement = self.compiler.finish(outcome.graph, workspace, [inputs] if inputs and validate else [])
@@ -195,18 +192,3 @@ def runnable(file: Path, rules: Rules) -> Graph:
 def _is_same(got: Array, want: Array) -> bool:
     largest = np.abs(want[np.isfinite(want)], dtype=np.float64).max(initial=0)
     return got.shape == want.shape and np.allclose(got, want, 0, 1e-4 * largest, equal_nan=True)
-
-
-def answered(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
-    """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
-    try:
-        samples = maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
-    except NoAnswer as error:
-        what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
-        raise ValidationError(f"validation {what}: {error}\n  {WAYS_OUT}") from None
-    finally:
-        oracle.release()
-    is_fed_nan = given is not None and any(np.isnan(x).any() for sample in samples for x in sample.feeds.values())
-    if is_fed_nan and all(np.isnan(x).all() for sample in samples for x in sample.expected.values()):
-        raise ValidationError("the samples hold NaN, and the source gives only NaN for them, so they can show no fault")
-    return samples

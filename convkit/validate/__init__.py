@@ -3,6 +3,6 @@
 from .inputs import InputMaker
 from .onnx_runtime import NoAnswer
 from .oracle import Oracle
-from .validator import WAYS_OUT, Validation, Validator
+from .validator import Validation, Validator, answered_samples
 
-__all__ = ["WAYS_OUT", "InputMaker", "NoAnswer", "Oracle", "Validation", "Validator"]
+__all__ = ["InputMaker", "NoAnswer", "Oracle", "Validation", "Validator", "answered_samples"]

@@ -1,8 +1,10 @@
 """Runs the written file on numpy and compares it with the source. On a mismatch, finds the rule at fault."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
+
+import numpy as np
 
 from ..errors import ExecutionError, ValidationError
 from ..execute import execute
@@ -14,11 +16,27 @@ from ..language.table import any_has
 from ..passes import CHANNELS_LAST, Lowered
 from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
+from .inputs import InputMaker
 from .onnx_runtime import NoAnswer
 from .oracle import Oracle
 from .stepwise import Divergence, Trace, divergences
 
-WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
+_WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
+
+
+def answered_samples(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
+    """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
+    try:
+        samples = maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
+    except NoAnswer as error:
+        what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
+        raise ValidationError(f"validation {what}: {error}\n  {_WAYS_OUT}") from None
+    finally:
+        oracle.release()
+    is_fed_nan = given is not None and any(np.isnan(x).any() for sample in samples for x in sample.feeds.values())
+    if is_fed_nan and all(np.isnan(x).all() for sample in samples for x in sample.expected.values()):
+        raise ValidationError("the samples hold NaN, and the source gives only NaN for them, so they can show no fault")
+    return samples
 
 
 @dataclass
@@ -45,7 +63,7 @@ class Validator:
             self._check(sample)
             self.result.samples += 1
         if not self.result.samples:
-            raise ValidationError(f"there is no sample to validate on\n  {WAYS_OUT}")
+            raise ValidationError(f"there is no sample to validate on\n  {_WAYS_OUT}")
         for op, original in zip(self.program.all_ops(), self.written.all_ops(), strict=False):
             if op in self._ran and any(graph.ops and graph.ops[0] not in self._ran for graph in op.subgraphs):
                 self.result.notes[f"no sample took one of the branches of {original.origin.node}"] = None

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from .. import passes
-from ..api import Data, Packs, PathLike, loaded, roomy, samples_of
+from ..api import Data, Packs, PathLike, loaded, room_to_work, samples_of
 from ..errors import ConvkitError, ValidationError
 from ..formats.onnx_graphs import Port, label, needed_nodes
 from ..formats.onnx_reader import Model
@@ -20,11 +20,10 @@ from ..formats.samples import Sample
 from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
 from ..passes.orders import Order, identity, inverse, permuted
-from ..pipeline import answered
 from ..quantize.fidelity import Noise
 from ..quantize.grids import Grid
 from ..source import open_source
-from ..validate import InputMaker, NoAnswer, Oracle
+from ..validate import InputMaker, NoAnswer, Oracle, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.stepwise import Trace, divergences
 from .matching import orders, paired, stem
@@ -60,7 +59,7 @@ def verify(
 ) -> Verification:
     """A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output."""
     rules = loaded(rules)
-    with roomy():
+    with room_to_work():
         opened = open_program(Path(program), runtime, rules)
         source, ports = open_source(model, rules, shapes or {}, dims or {}, (), ())
         by_name, stored = {port.name: port for port in ports}, opened.graph.inputs
@@ -129,7 +128,9 @@ class _Comparison:
             graph = passes.lower(self.source, ports, workspace).graph
         if not graph.outputs:
             graph.outputs, graph.output_names = list(self.outputs.values()), list(self.outputs)
-        return answered(None if data is None else samples_of(data, graph), InputMaker(graph, workspace), self.oracle)
+        return answered_samples(
+            None if data is None else samples_of(data, graph), InputMaker(graph, workspace), self.oracle
+        )
 
     def _check(self, sample: Sample, is_last: bool) -> None:
         """Float is judged sample by sample. The SQNR is that of all samples together, as when quantizing."""
