@@ -1,4 +1,4 @@
-# Small helpers on numbers, lists and types, for every kind of rule.
+# Small steps on numbers, lists and types, for every kind of rule.
 macros:
   ceil_div(a, b): -(-a // b) if surely(b < 0) or not surely(b > 0) else (a + b - 1) // b
   clamp(x, low, high): min(max(x, low), high)
@@ -11,4 +11,5 @@ macros:
   given(value, default): default if value is None else value
   is_float(x): dtype(x)[0] == 'f'
   is_unsigned(x): dtype(x)[0] == 'u'
+  is_number(x): fixed(x) and count(x) == 1
   all_equal(x, value): fixed(x) and bounds(x) == [value, value]

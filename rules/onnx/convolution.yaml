@@ -1,5 +1,4 @@
 macros:
-  added_up(terms): fold(ADD, terms[0], terms[1:])
   pad_spatial(x, before, after): PAD(x, [[0, 0], *zip(before, after), [0, 0]])
   window_reach(window, dilation): "[(k - 1) * d + 1 for k, d in zip(window, dilation)]"
   # How much SAME pads an axis in all. The smaller half goes in front.

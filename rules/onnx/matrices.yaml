@@ -8,7 +8,6 @@ macros:
       - when: [fixed(weights), offset is None or fixed(offset), count(weights) > 0, not surely(count(x) == 0)]
         emit: FULLY_CONNECTED(x, weights, offset)
       - emit: plus_optional(x @ swapped_last(weights), offset)
-  plus_optional(x, term): x if term is None else x + term
   times_factor(x, factor): x if factor == 1 else x * factor
   magnitude_limit(x): max([abs(limit) for limit in bounds(x)])
 

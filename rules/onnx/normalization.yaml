@@ -2,7 +2,8 @@
 macros:
   deviation(x, axes): x - MEAN(x, axes, keep_dims=True)
   mean_square(x, axes): MEAN(x * x, axes, keep_dims=True)
-  standardized(x, axes, epsilon): deviation(x, axes) * RSQRT(mean_square(deviation(x, axes), axes) + epsilon)
+  inverse_root_mean_square(x, axes, epsilon): RSQRT(mean_square(x, axes) + epsilon)
+  standardized(x, axes, epsilon): deviation(x, axes) * inverse_root_mean_square(deviation(x, axes), axes, epsilon)
   # Values for each channel, or for each channel and position, shaped to broadcast against x.
   from_axis_1(values, x): RESHAPE(values, [*shape(values), *[1] * (rank(x) - 1 - rank(values))])
   # Groups of neighbouring channels along a new axis 1, each standardized.
@@ -62,13 +63,13 @@ converters:
     emit:
       Y: scaled if B is None else scaled + B
       Mean: MEAN(X, axes, keep_dims=True)
-      InvStdDev: RSQRT(mean_square(deviation(X, axes), axes) + epsilon)
+      InvStdDev: inverse_root_mean_square(deviation(X, axes), axes, epsilon)
     examples:
       - {X: "f32[n=2, 3, 8] in 100..101", Scale: "const f32[8]", B: "const f32[8]"}
       - {X: "f32[2, 3, 4]", Scale: "f32[3, 4]", axis: -2, epsilon: 0.1, output_count: 3}
   - op: RMSNormalization
     ignores: stash_type
-    emit: X * RSQRT(mean_square(X, range(axis % rank(X), rank(X))) + epsilon) * scale
+    emit: X * inverse_root_mean_square(X, range(axis % rank(X), rank(X)), epsilon) * scale
     examples: [{X: "f32[n=2, 3, 8]", scale: "const f32[8]"}, {X: "f32[2, 3, 4]", scale: "f32[3, 4]", axis: 1}]
   - op: MeanVarianceNormalization
     let:

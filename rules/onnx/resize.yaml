@@ -1,6 +1,5 @@
 # Positions are worked out on float32 tensors, in ONNX Runtime's order of steps, since rounding picks the pixels.
 macros:
-  as_real(size): tensor(tensor(size, 'i32'), 'f32')
   # The weight of a sample at distance `d`, by Keys' cubic with the coefficient `a`.
   cubic_weight(d, a):
     let:

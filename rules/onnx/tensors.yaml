@@ -15,6 +15,9 @@ macros:
   zeros(sizes, type='f32'): FILL(sizes, tensor(0, type))
   iota(length, type='i32'): tensor(RANGE(0, length, 1), type)
   scalar(x): flat(x)[0]
+  as_real(size): tensor(tensor(size, 'i32'), 'f32')
+  added_up(terms): fold(ADD, terms[0], terms[1:])
+  plus_optional(x, term): x if term is None else x + term
 
   # One entry for each axis: `items` on `axes`, and `defaults` on the others.
   on_axes(items, axes, defaults):

@@ -13,7 +13,6 @@ macros:
   foreign_cropped(x, crops):
     let: {edges: "[[0, 0], *values(crops), [0, 0]]"}
     emit: SLICE(x, [e[0] for e in edges], [size - sum(e) for size, e in zip(shape(x), edges)])
-  foreign_part(x, axis, first, length): SLICE(x, replaced([0] * rank(x), axis, first), replaced(shape(x), axis, length))
   foreign_lengths(x, axis, lengths): "[shape(x)[axis] - sum(lengths) - 1 if n == -1 else n for n in lengths]"
 
 ops:
@@ -24,23 +23,23 @@ ops:
     operands: {parts: T...}
     options: {values_count: null, axis: 0}
     table: PackOptions
-    means: CONCATENATION([EXPAND_DIMS(part, axis) for part in parts], axis=axis)
+    means: CONCATENATION([EXPAND_DIMS(x, axis) for x in parts], axis=axis)
   UNPACK:
     operands: {x: T}
     options: {num: null, axis: 0}
     table: UnpackOptions
-    means: "[SQUEEZE(foreign_part(x, axis % rank(x), i, 1), squeeze_dims=[axis % rank(x)]) for i in range(num)]"
+    means: "[SQUEEZE(part(x, axis % rank(x), i, 1), squeeze_dims=[axis % rank(x)]) for i in range(num)]"
   SPLIT_V:
     operands: {x: T, lengths: index, axis: i32}
     options: {num_splits: null}
     table: SplitVOptions
     means: |
-      [foreign_part(x, along, sum(sizes[:i]), sizes[i])
+      [part(x, along, sum(sizes[:i]), sizes[i])
        for along in [flat(axis)[0] % rank(x)] for sizes in [foreign_lengths(x, along, flat(lengths))]
        for i in range(num_splits)]
   ADD_N:
     operands: {parts: T...}
-    means: fold(ADD, parts[0], parts[1:])
+    means: added_up(parts)
   ZEROS_LIKE:
     operands: {x: T}
     means: FILL(shape(x), tensor(0, T))

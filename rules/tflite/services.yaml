@@ -45,7 +45,7 @@ macros:
         emit: CAST(CAST(signed, to='f32') + CAST(signed < 0, to='f32') * 2.0 ** 64, to=to)
       - emit: CAST(BITCAST(x, to='i64'), to=to)
 
-  batch_part(x, start, size): SLICE(x, [start, *[0] * (rank(x) - 1)], [size, *shape(x)[1:]])
+  batch_part(x, start, size): part(x, 0, start, size)
   batch_joined(parts): CONCATENATION(parts, axis=0)
   zeros_after(x, axis, amount): PAD(x, replaced([[0, 0]] * rank(x), axis, [0, amount]))
 

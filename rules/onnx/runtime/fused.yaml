@@ -1,7 +1,4 @@
 # What ONNX Runtime's optimisers fuse, taken apart again.
-macros:
-  inverse_root_mean_square(x, axes, epsilon): RSQRT(MEAN(SQUARE(x), axes, keep_dims=True) + epsilon)
-
 converters:
   - op: com.microsoft.Gelu
     emit: GELU(X)
