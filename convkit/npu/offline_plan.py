@@ -28,7 +28,9 @@ def plan_arena(graph: Graph, device: Device) -> ArenaPlan:
         total = sum(_aligned(x.nbytes) for x in tensors if not x.is_constant)
         plan = Plan({}, total, total)
     else:
-        plans = [(ops, _planned(graph, ops, scratch, device)) for ops in (graph.ops, by_peak_memory(graph))]
+        in_place = {op for op in graph.ops if device.trait(op, "overwrites") or device.trait(op, "aliases")}
+        orders = graph.ops, by_peak_memory(graph, in_place)
+        plans = [(ops, _planned(graph, ops, scratch, device)) for ops in orders]
         graph.ops, plan = min(plans, key=lambda pair: pair[1].size)
     scales = max((x.quantization.scale.size for x in tensors if x.quantization), default=0)
     passing = _PLANNING_BYTES * len(tensors) + _PREPARING_BYTES * scales

@@ -30,7 +30,9 @@ targets:
         needs:
           floats to choose from: is_float(x)
           a computed condition: not fixed(condition)
-          operands with four axes: all([rank(x) == 4 or (fixed(x) and rank(x) == 0) for x in operands])
+          four axes: rank(condition) == 4
+          choices that are numbers or of the result's shape: |
+            all([shape(z) == shape(result) or (fixed(z) and rank(z) == 0) for z in [x, y]])
       CAST:
         types: [f32, i32, bool]
         needs: {a change of type: T != to}
@@ -56,12 +58,17 @@ targets:
         types: [f32, i32]
         needs: {floats: is_float(x), a constant axis: fixed(axis)}
       CUMSUM:
-        needs: {a plain sum along a constant axis: fixed(axis) and not exclusive and not reverse}
+        needs:
+          a plain sum: not exclusive and not reverse
+          one of the last two of four axes: rank(x) == 4 and fixed(axis) and scalar(axis) in [2, 3]
 
       SLICE:
         needs: {constant bounds: "fixed([begin, size])"}
       STRIDED_SLICE:
-        needs: {constant and positive steps: "fixed([begin, end, strides]) and min(flat(strides)) > 0"}
+        needs:
+          positive steps between constant bounds within its input: |
+            fixed([begin, end, strides]) and min(flat(strides)) > 0 and begin_mask == end_mask == 0 and
+            all([0 <= first <= stop <= size for first, stop, size in zip(flat(begin), flat(end), shape(x))])
       PAD, PADV2, MIRROR_PAD:
         needs: {four axes: rank(x) == 4, constant amounts: "fixed(operands[1:])"}
       MIRROR_PAD:
@@ -82,6 +89,7 @@ macros:
       constant, other: "[x, y] if gpu_stored(x) else [y, x]"
     cases:
       - {when: not gpu_stored(constant), emit: rank(x) == rank(y)}
+      - {when: "shape(other) != broadcast(shape(x), shape(y))", emit: false}
       - emit: rank(constant) == 0 or (rank(constant) == 1 and rank(other) > 1) or rank(x) == rank(y) == 4
 
   # A sum of scores and masks, with each huge negative constant in it cut to -30000. None if there is no such constant.
@@ -132,17 +140,19 @@ rewrites:
     stage: refused
     match: broadcasts(x, y, **options)
     when: [rank(result) <= 4, "not gpu_lines_up(x, y) or rank(result) == 0", "not made_by(result, 'PRELU')"]
-    emit: RESHAPE(broadcasts(with_four_axes(x), with_four_axes(y), **options), shape(result))
-    examples: [{x: "f32[2, 3]", y: "const f32[2, 1]", graph: x - y}]
+    let:  # only a constant may be the one that is broadcast
+      lifted(z, other): with_four_axes(BROADCAST_TO(z, shape(result)) if gpu_stored(other) else z)
+    emit: RESHAPE(broadcasts(lifted(x, y), lifted(y, x), **options), shape(result))
+    examples: [{x: "f32[2, 3]", y: "const f32[2, 1]", graph: x - y}, {x: "f32[1]", y: [1.0, 2], graph: x * y}]
   - name: gpu-select
     targets: [gpu]
     stage: refused
     match: SELECT_V2(condition, x, y)
     let:
-      lifted(z): RESHAPE(z, []) if is_number(z) else with_four_axes(z)
+      lifted(z): RESHAPE(z, []) if is_number(z) else with_four_axes(BROADCAST_TO(z, shape(result)))
     when:
       - is_float(x) and not fixed(condition) and rank(result) <= 4
-      - rank(condition) < 4 or any([rank(z) != rank(lifted(z)) for z in [x, y]])
+      - rank(condition) < 4 or any([shape(z) != shape(lifted(z)) for z in [x, y]])
     emit: RESHAPE(SELECT_V2(with_four_axes(condition), lifted(x), lifted(y)), shape(result))
     examples: [{condition: "bool[2, 1]", x: "f32[2, 3]", y: "const f32[3]"}]
   - name: gpu-pad
@@ -168,6 +178,25 @@ rewrites:
     when: [rank(x) > 4, fixed(begin)]
     emit: fold(step, x, [axis for axis in range(rank(x)) if shape(x)[axis] != shape(result)[axis]])
     examples: [{x: "f32[3, 3, 3, 3, 3]", begin: [1, 0, 1, 0, 1], size: [2, 2, 1, 2, 2]}]
+  - name: gpu-plain-bounds
+    targets: [gpu]
+    stage: refused
+    match: STRIDED_SLICE(x, begin, end, steps, begin_mask=mask, end_mask=_)
+    let:
+      starts: vx_starts(x, begin, mask)
+      stops: "[first + (size - 1) * step + 1 for first, size, step in zip(starts, shape(result), flat(steps))]"
+    when:
+      - fixed([begin, end, steps, *shape(x)]) and min(flat(steps)) > 0 and count(result) > 0
+      - "[starts, stops] != [flat(begin), flat(end)]"
+    emit: STRIDED_SLICE(x, starts, stops, steps)
+    examples: [{x: "f32[4, 6]", graph: "STRIDED_SLICE(x, [0, -5], [-1, 99], [2, 3])"}]
+  - name: gpu-running-sum
+    targets: [gpu]
+    stage: refused
+    match: CUMSUM(x, axis)
+    when: fixed(axis)
+    emit: RESHAPE(CUMSUM(around_axis(x, scalar(axis) % rank(x)), 2), shape(result))
+    examples: [{x: "f32[2, 3]", axis: 0}]
   - name: gpu-gather
     targets: [gpu]
     stage: refused

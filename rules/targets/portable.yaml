@@ -4,7 +4,7 @@ targets:
     about: Devices that take a .tflite with a part of LiteRT's ops.
     extends: accelerator
     abstract: true
-    needs: {tensors that are not empty: "all([count(x) > 0 for x in operands + outputs])"}
+    needs: {tensors that are not empty: "all([count(x) > 0 for x in operands + outputs if not fixed(x)])"}
     needs_quantized: {weights that are as wide as a byte: "all([code_bits(x) != 4 for x in operands])"}
 
 macros:
@@ -58,6 +58,27 @@ rewrites:
     when: dtype(indices) == 'i64' and made_by(indices, 'CAST') and dtype(operand(indices, 'x')) == 'i32'
     emit: GATHER(x, operand(indices, 'x'), **options)
     examples: [{x: "f32[4, 3]", i: "i32[5] in 0..3", graph: "GATHER(x, CAST(i, to='i64'))"}]
+  - name: narrow-moves  # 64-bit integers that were widened from 32 bits are widened as late as possible
+    targets: [micro, gpu]
+    stage: refused
+    match:
+      - moves_data(CAST(x, to='i64'), *rest, **options)
+      - CAST(x, to='i64') % y
+      - CAST(CAST(x, to='i64'), to=to)
+    shared: true
+    when: dtype(x) == 'i32'
+    cases:
+      - {when: to, emit: "tensor(x, to)"}
+      - when: [y is not None, fixed(y), "0 < bounds(y)[0] <= bounds(y)[1] < 2 ** 31"]
+        let: {n: "tensor(y, 'i32')", remainder: "x - DIV(x, n) * n"}
+        emit: CAST(remainder + tensor(remainder < 0, 'i32') * n, to='i64')
+      - when: made_by(result, 'RESHAPE', 'SLICE', 'STRIDED_SLICE')
+        emit: CAST(moves_data(x, *rest, **options), to='i64')
+      - when: made_by(result, 'GATHER') and fixed(rest[0]) and count(rest[0]) == 1 and scalar(rest[0]) >= 0
+        emit: CAST(RESHAPE(part(x, options['axis'], scalar(rest[0]), 1), shape(result)), to='i64')
+    examples:
+      - {x: "i32[4, 3] in -9..9", graph: "CAST(CAST(x, to='i64')[1:] % 4, to='f32')"}
+      - {x: "i32[4, 3] in -9..9", graph: "GATHER(CAST(x, to='i64'), 2, axis=1)"}
   - name: unit-clamps
     targets: [gpu, micro]
     stage: refused
