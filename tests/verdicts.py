@@ -48,8 +48,21 @@ def runners(conversion, rules, kernel_sets):
     elif ".tflite" in conversion.contents:
         for kernels in kernel_sets:
             yield kernels, lambda inputs, kernels=kernels: run_litert(conversion.contents[".tflite"], inputs, kernels)
+    if rules.target.get("plans_memory"):
+        yield "TFLite Micro", partial(run_in_micro, conversion)
     if ".npu.json" in conversion.contents:
         yield "the command sequence", partial(run_on_numpy, conversion, ".npu.json")
+
+
+def run_in_micro(conversion, inputs):
+    """Only this runtime follows the file's plan for its arena."""
+    from tflite_micro import runtime
+
+    micro = runtime.Interpreter.from_bytes(conversion.content, arena_size=conversion.placement.arena)
+    for position, array in enumerate(inputs):
+        micro.set_input(array, position)
+    micro.invoke()
+    return [micro.get_output(position) for position in range(len(conversion.outputs))]
 
 
 def run_on_numpy(conversion, program, inputs):
@@ -87,6 +100,6 @@ def outcome(case, rules, target="tflite", validate=False, tolerance=1e-4):
             alarm, conversion = str(error), convert(case.model, io_layout=case.io_layout, validate=False, **options)
     except UnsupportedError as error:
         return "refused", str(error)
-    if problem := mismatch(case, conversion, rules, answers, tolerance):
+    if problem := mismatch(case, conversion, rules.for_target(target), answers, tolerance):
         return "caught" if alarm else "wrong", f"{problem} {alarm}"
     return "false alarm" if alarm else "right", alarm
