@@ -18,7 +18,7 @@ from convkit.passes import versions
 from convkit.passes.workspace import Workspace
 
 RULES = load_rules()
-TABLE = RULES.ops
+TABLE = {kind: spec for kind, spec in RULES.ops.items() if "means" not in spec.entry}  # the builtins
 FORMS = {kind: spec.entry["quantized"] for kind, spec in TABLE.items() if "quantized" in spec.entry}
 CLAMPS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 ROUNDS = 8

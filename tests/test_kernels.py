@@ -20,7 +20,7 @@ from convkit.language import load_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-TABLE = {kind: spec for kind, spec in load_rules().ops.items() if not spec.is_virtual}
+TABLE = {kind: spec for kind, spec in load_rules().ops.items() if "means" not in spec.entry}
 BOTH, REFERENCE, XNNPACK = ("reference", "xnnpack"), ("reference",), ("xnnpack",)
 INF, NAN = math.inf, math.nan
 CLAMPS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
