@@ -32,3 +32,11 @@ def test_a_huge_constant_that_is_no_mask_stays_on_the_cpu():
     assert [op.reason for op in converted(proto, target="gpu").placement.cpu_ops] == [
         "it needs constants that float16 can hold"
     ]
+
+
+def test_a_pool_never_reads_a_pad_directly(tmp_path):
+    text = "AveragePool<kernel_shape = [2, 2], pads = [1, 1, 1, 1], count_include_pad = 1>(x)"
+    conversion = converted(model(f"(float[1, 2, 4, 4] x) => (y) {{ y = {text} }}"), target="gpu")
+    (tmp_path / "m.tflite").write_bytes(conversion.content)
+    (pool,) = (op for op in read_tflite(tmp_path / "m.tflite", load_rules().ops).ops if op.kind == "AVERAGE_POOL_2D")
+    assert pool.inputs[0].producer.kind == "MAXIMUM"

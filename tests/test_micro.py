@@ -24,7 +24,9 @@ MODELS = {
         c = MatMul(b, k) d = Softmax(c) e = MatMul(d, x) y = Gelu(e) }""",
         g=(8,), w=noise(8, 8) / 4,
     ),
-    "lstm": lambda: model("(float[5, 1, 4] x) => (y) { y = LSTM<hidden_size = 6>(x, w, r) }", w=(1, 24, 4), r=(1, 24, 6)),
+    "lstm": lambda: model(
+        "(float[5, 1, 4] x) => (y) { y = LSTM<hidden_size = 6>(x, w, r) }", w=(1, 24, 4), r=(1, 24, 6)
+    ),
     "long gru": lambda: model(
         "(float[70, 1, 4] x) => (y) { y = GRU<hidden_size = 6>(x, w, r) }", w=(1, 18, 4), r=noise(1, 18, 6) / 4
     ),

@@ -37,7 +37,9 @@ def by_peak_memory(graph: Graph, in_place: Collection[Op]) -> list[Op]:
         saved = size * (ops[i] in in_place and any(x in operands[i] and x.nbytes == size for x in spent))
         woken = {j for x in ops[i].outputs for j in readers.get(x, ()) if not waits[j] & ~done}
         ready = tuple(sorted({*order.ready, *woken} - {i}))
-        return _Order(max(order.peak, live - saved), live - sum(x.nbytes for x in spent), done, ready, (*order.steps, i))
+        return _Order(
+            max(order.peak, live - saved), live - sum(x.nbytes for x in spent), done, ready, (*order.steps, i)
+        )
 
     first = tuple(i for i, wait in enumerate(waits) if not wait)
     beam = [_Order(0, sum(x.nbytes for x in graph.inputs), 0, first, ())]

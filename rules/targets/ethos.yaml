@@ -168,7 +168,8 @@ rewrites:
       padded: PAD(x, [[0, 0], *[[total // 2, total - total // 2] for total in totals], [0, 0]])
     when: max(stride) > 3
     emit: CONV_2D(padded, w, b, stride=stride, activation=activation)
-    examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[2, 3, 3, 8]", graph: "CONV_2D(x, w, stride=[4, 4], padding='SAME')"}]
+    examples:
+      - {x: "f32[1, 9, 9, 8]", w: "const f32[2, 3, 3, 8]", graph: "CONV_2D(x, w, stride=[4, 4], padding='SAME')"}
   - name: ethos-long-strides
     targets: [ethos-u55]
     stage: refused

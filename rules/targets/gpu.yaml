@@ -13,9 +13,20 @@ targets:
       8-bit tensors to be quantized: |
         all([scales(x) for x in operands + outputs if dtype(x) in ['i8', 'u8'] and not fixed(x)])
       constants that float16 can hold: not any([overflows_half(x) for x in operands])
+    edges:
+      a pad must not be merged into an op that pads otherwise:  # the accelerator ignores the value, and a pool's rules
+        when: |
+          producer.op in ['PAD', 'PADV2'] and consumer.op in ['MAX_POOL_2D', 'AVERAGE_POOL_2D'] or
+          producer.op == 'PADV2' and consumer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'ADD']
+        insert: MAXIMUM(x, -65504)
+      an input reaches an output only through an op:
+        when: [producer.op == 'input', consumer.op == 'output', is_float(x), 0 < rank(x) <= 4, count(x) > 0]
+        insert: MUL(x, 1)
     accepts:
       ABS, NEG, SIGN, SQUARE, SQRT, RSQRT, EXP, LOG, SIN, COS, FLOOR, CEIL, ROUND: {}
       RELU, RELU6, RELU_N1_TO_1, LEAKY_RELU, ELU, HARD_SWISH, GELU, LOGISTIC, TANH: {}
+      LEAKY_RELU:
+        needs: {a slope between 0 and 1: 0 <= alpha <= 1}
       QUANTIZE, DEQUANTIZE, MAX_POOL_2D, AVERAGE_POOL_2D, RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR: {}
       DEPTH_TO_SPACE, SPACE_TO_DEPTH, TILE, SPLIT: {}
       RESHAPE, TRANSPOSE, SLICE, CONCATENATION: {types: [f32, i8, u8, i32, bool]}
@@ -155,6 +166,13 @@ rewrites:
       - rank(condition) < 4 or any([shape(z) != shape(lifted(z)) for z in [x, y]])
     emit: RESHAPE(SELECT_V2(with_four_axes(condition), lifted(x), lifted(y)), shape(result))
     examples: [{condition: "bool[2, 1]", x: "f32[2, 3]", y: "const f32[3]"}]
+  - name: gpu-any-slope
+    targets: [gpu]
+    stage: refused
+    match: LEAKY_RELU(x, alpha=alpha)
+    when: not 0 <= alpha <= 1
+    emit: RELU(x) + MINIMUM(x, 0) * alpha
+    examples: [{x: "f32[2, 7]", alpha: 1.5}]
   - name: gpu-pad
     targets: [gpu]
     stage: refused

@@ -60,7 +60,7 @@ rewrites:
     examples: [{x: "f32[4, 3]", i: "i32[5] in 0..3", graph: "GATHER(x, CAST(i, to='i64'))"}]
   - name: narrow-moves  # 64-bit integers that were widened from 32 bits are widened as late as possible
     targets: [micro, gpu]
-    stage: refused
+    stage: [simplify, refused]
     match:
       - moves_data(CAST(x, to='i64'), *rest, **options)
       - CAST(x, to='i64') % y
