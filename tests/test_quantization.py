@@ -401,6 +401,11 @@ def test_open_sizes_stay_open(mode):
     assert sqnr(conversion, proto, [{"x": noise(batch, 3, 8, 8)} for batch in (1, 7)]) > 17
 
 
+def test_an_integer_output_may_be_sized_at_run_time():
+    proto = model("(float[n, 8] x) => (float[m, 8] y) { a = Tanh(x) y = Tile(a, repeats) }", repeats=[2, 1])
+    assert sqnr(quantized(proto, io_type="int8"), proto) > 30
+
+
 @pytest.mark.parametrize("mode", INTEGER_MODES)
 def test_sizes_that_are_worked_out_in_float_stay_exact(mode):
     text = """(float[n, 8] x) => (float[m, 8] y) {

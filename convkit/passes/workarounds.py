@@ -83,7 +83,7 @@ def _separate_results(graph: Graph, workspace: Workspace) -> None:
 
 def _copy_output(graph: Graph, position: int, workspace: Workspace) -> None:
     original = graph.outputs[position]
-    graph.ops += _ops_of("readable", original, workspace)
+    graph.ops += _ops_of("readable_codes" if original.quantization else "readable", original, workspace)
     graph.outputs[position] = graph.ops[-1].outputs[0]
     graph.outputs[position].source = original.source
 
