@@ -31,7 +31,10 @@ targets:
       DEPTH_TO_SPACE, SPACE_TO_DEPTH, TILE, SPLIT: {}
       RESHAPE, TRANSPOSE, SLICE, CONCATENATION: {types: [f32, i8, u8, i32, bool]}
       ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM, SQUARED_DIFFERENCE, FLOOR_DIV, FLOOR_MOD:
-        needs: &broadcast {operands whose axes line up: "gpu_lines_up(x, y)"}
+        needs: &broadcast
+          operands whose axes line up: gpu_lines_up(x, y)
+          two different operands: x is not y or op in ['ADD', 'MUL']
+          numbers as operands: dtype(x) != 'bool'
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {types: [f32, bool], needs: *broadcast}
       LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT:
         types: [bool]
