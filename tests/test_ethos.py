@@ -76,6 +76,14 @@ def test_a_network_runs_whole(target, mode, tmp_path, capfd):
     assert min(conversion.sqnr.values()) > 20
 
 
+@pytest.mark.parametrize("padding", ['auto_pad = "SAME_UPPER"', "pads = [3, 3, 3, 3]", "pads = [0, 0, 0, 0]"])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_stem_with_a_long_stride_runs_whole(padding, depth, tmp_path, capfd):
+    text = f"(float[1, {depth}, 32, 32] x) => (y) {{ y = Conv<strides = [4, 4], {padding}>(x, w) }}"
+    conversion = quantized(model(text, w=(8, depth, 7, 7)), tmp_path / "m.tflite", target="ethos-u55")
+    assert vela_cpu_ops(conversion, "ethos-u55", capfd) == 0
+
+
 def test_compile_leaves_the_command_stream_and_its_costs(tmp_path, capsys):
     np.savez(tmp_path / "x.npz", x=noise(1, 3, 16, 16))
     flags = ["--target", "ethos-u55", "--compile", "--vela", "--accelerator-config ethos-u55-64"]

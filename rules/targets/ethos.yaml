@@ -157,17 +157,20 @@ rewrites:
       - {x: "f32[1, 7, 6, 1]", w: "const f32[4, 3, 5, 1]", integers: i8, target: ethos-u55,
          graph: "CONV_2D(x, w, stride=[2, 2], padding='SAME')"}
 
-  - name: ethos-padding-apart
+  # Vela refuses a padded convolution with a stride above 3, and may abort on one that follows a PAD.
+  - name: ethos-shorter-steps
     targets: [ethos-u55]
-    stage: refused
-    match: CONV_2D(x, w, b, stride=stride, padding='SAME', activation=activation)
+    stage: finish
+    match: CONV_2D(x, w, b, stride=stride, padding=padding, activation=activation)
     let:
       totals: |
         [max((n - 1) * s + k - size, 0)
          for n, s, k, size in zip(shape(result)[1:3], stride, shape(w)[1:3], shape(x)[1:3])]
       padded: PAD(x, [[0, 0], *[[total // 2, total - total // 2] for total in totals], [0, 0]])
-    when: max(stride) > 3
-    emit: CONV_2D(padded, w, b, stride=stride, activation=activation)
+      steps: "[max([step for step in [1, 2, 3] if s % step == 0]) for s in stride]"
+      dense: CONV_2D(padded if padding == 'SAME' else x, w, b, stride=steps, activation=activation)
+    when: [max(stride) > 3, "padding == 'SAME' or made_by(x, 'PAD')"]
+    emit: dense[:, ::stride[0] // steps[0], ::stride[1] // steps[1]]
     examples:
       - {x: "f32[1, 9, 9, 8]", w: "const f32[2, 3, 3, 8]", graph: "CONV_2D(x, w, stride=[4, 4], padding='SAME')"}
   - name: ethos-long-strides
