@@ -28,6 +28,7 @@ from quantized import (
 from convkit import convert
 from convkit.cli import main
 from convkit.errors import ConvkitError, ModelError, ValidationError
+from convkit.quantize.calibration import with_faint_copies
 
 INTEGER_MODES = ["int8", "int16x8"]
 MODES = ["float16", "dynamic", "int4", *INTEGER_MODES]
@@ -504,3 +505,12 @@ def test_a_model_that_came_quantized_keeps_its_scales(form, activations, per_cha
 def test_a_dynamically_quantized_model(mode, tmp_path):
     quantization.quantize_dynamic(saved(proto := two_layers(1), tmp_path), tmp_path / "given.onnx")
     assert sqnr(quantized(onnx.load(tmp_path / "given.onnx"), mode), proto) > (14 if mode == "int4" else 26)
+
+
+def test_pictures_are_also_judged_at_low_contrast():
+    pictures = [[noise(1, 3, 32, 32, seed=i) + 2] for i in range(3)]
+    *same, (faint,) = with_faint_copies(pictures)
+    assert same == pictures
+    np.testing.assert_allclose(faint.std((2, 3)), pictures[2][0].std((2, 3)) / 4, rtol=1e-4)
+    np.testing.assert_allclose(faint.mean((2, 3)), pictures[2][0].mean((2, 3)), rtol=1e-4)
+    assert len(with_faint_copies([[noise(1, 3, 8, 8)]] * 3)) == 3

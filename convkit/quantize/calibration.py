@@ -1,6 +1,7 @@
 """What the float network does on samples: the extremes of its tensors, and which samples to keep and hold out."""
 
 import copy
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ from .network import Network
 Inputs: TypeAlias = list[Array]
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**28
 _HELD_OUT_SHARE = 0.25
+_FAINT_CONTRAST, _SMALLEST_PICTURE = 0.25, 32
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -105,6 +107,25 @@ def _features(network: Network, sample: Inputs) -> Array:
     wanted = {network.operand(op, "x") for op in layers[-3:]}
     means = [x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.run(sample) if t in wanted and x.size]
     return np.concatenate(means, dtype=np.float64) if means else np.zeros(1)
+
+
+def with_faint_copies(samples: list[Inputs]) -> list[Inputs]:
+    """Adds a low-contrast copy of every third picture.
+
+    Rounding noise is as large in a dim or foggy picture as in a vivid one, so that is where 8 bits give way first,
+    and a few dozen samples seldom hold one.
+    """
+
+    def faint(array: Array) -> Array:
+        is_picture = array.dtype.kind == "f" and array.ndim == 4 and sorted(array.shape[1:])[1] >= _SMALLEST_PICTURE
+        axes = (2, 3) if array.shape[1:2] == (3,) else (1, 2) if array.shape[-1:] == (3,) else None
+        if not is_picture or axes is None:
+            return array
+        mean = array.mean(axes, keepdims=True)
+        return np.asarray(mean + _FAINT_CONTRAST * (array - mean), array.dtype)
+
+    copies = [(sample, list(map(faint, sample))) for sample in samples[2::3]]
+    return samples + [copy for sample, copy in copies if any(map(operator.is_not, sample, copy))]
 
 
 def spread(samples: list[Inputs], most: int) -> list[Inputs]:

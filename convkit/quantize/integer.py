@@ -9,7 +9,7 @@ import numpy as np
 from ..graph import Graph, Op
 from ..passes import Builder, Workspace, quantized_form_says, rewrite
 from . import layers, ranges
-from .calibration import Extremes, Inputs, overflow, split, spread
+from .calibration import Extremes, Inputs, overflow, split, spread, with_faint_copies
 from .drafts import Draft, delicate
 from .equalising import equalise
 from .fidelity import Judge
@@ -63,7 +63,7 @@ class IntegerQuantizer:
         self.extremes = extremes.including(self.fitting)
         self.all_extremes = self.extremes.including(held_out)
         self.scoring = scoring(network, self.all_extremes)
-        self.judge = Judge(network, self.scoring, held_out)
+        self.judge = Judge(network, self.scoring, with_faint_copies(held_out))
         self.ops = dict.fromkeys(op for op in integer_ops(network, self.width) if op not in self.scoring.assembly)
         self.groups = groups(network, self.ops, self.all_extremes)
         return kept
