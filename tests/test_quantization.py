@@ -511,6 +511,6 @@ def test_pictures_are_also_judged_at_low_contrast():
     pictures = [[noise(1, 3, 32, 32, seed=i) + 2] for i in range(3)]
     *same, (faint,) = with_faint_copies(pictures)
     assert same == pictures
-    np.testing.assert_allclose(faint.std((2, 3)), pictures[2][0].std((2, 3)) / 4, rtol=1e-4)
+    np.testing.assert_allclose(faint.std((2, 3)), pictures[2][0].std((2, 3)) / 2, rtol=1e-4)
     np.testing.assert_allclose(faint.mean((2, 3)), pictures[2][0].mean((2, 3)), rtol=1e-4)
     assert len(with_faint_copies([[noise(1, 3, 8, 8)]] * 3)) == 3

@@ -14,7 +14,7 @@ from .network import Network
 Inputs: TypeAlias = list[Array]
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**28
 _HELD_OUT_SHARE = 0.25
-_FAINT_CONTRAST, _SMALLEST_PICTURE = 0.25, 32
+_FAINT_CONTRAST, _SMALLEST_PICTURE = 0.5, 32
 _LARGEST = float(np.finfo(np.float32).max)
 
 

@@ -154,7 +154,8 @@ class IntegerQuantizer:
         self.progress("finding the layers to widen")
         wanted = self.settings.min_sqnr or 0
         changes = {group: draft.change(group) for group in self.groups if group not in draft.wide}
-        ranked = list(harm(self.network, changes, self.scoring, spread(self.fitting, _RANKING_SAMPLES)))
+        few = with_faint_copies(spread(self.fitting, _RANKING_SAMPLES))
+        ranked = list(harm(self.network, changes, self.scoring, few))
 
         def needed(start: Draft) -> int | None:
             return fewest(lambda count: self._score(start.widened(ranked[:count])) >= wanted, len(ranked))

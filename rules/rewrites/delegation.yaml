@@ -97,8 +97,6 @@ rewrites:
   - name: log-softmax-in-steps
     stage: tune
     match: LOG_SOFTMAX(x)
-    let:
-      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
     when: [fixed(shape(x)), count(x) > 0]
-    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
+    emit: log_softmax_in_steps(x)
     examples: [{x: "f32[3, 7] in -200..200"}]

@@ -122,9 +122,7 @@ rewrites:
   - name: integer-log-softmax
     stage: integer
     match: LOG_SOFTMAX(x)
-    let:
-      lowered: x - REDUCE_MAX(x, [-1], keep_dims=True)
-    emit: lowered - LOG(SUM(EXP(lowered), [-1], keep_dims=True))
+    emit: log_softmax_in_steps(x)
     examples: [{x: "f32[2, 7]", integers: i16}]
   - name: integer-block-moves
     stage: integer

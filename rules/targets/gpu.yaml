@@ -204,7 +204,7 @@ rewrites:
     stage: refused
     match: STRIDED_SLICE(x, begin, end, steps, begin_mask=mask, end_mask=_)
     let:
-      starts: vx_starts(x, begin, mask)
+      starts: strided_starts(x, begin, mask)
       stops: "[first + (size - 1) * step + 1 for first, size, step in zip(starts, shape(result), flat(steps))]"
     when:
       - fixed([begin, end, steps, *shape(x)]) and min(flat(steps)) > 0 and count(result) > 0
@@ -276,9 +276,7 @@ rewrites:
     targets: [gpu]
     stage: refused
     match: LOG_SOFTMAX(x)
-    let:
-      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
-    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
+    emit: log_softmax_in_steps(x)
     examples: [{x: "f32[2, 7]"}]
   - name: gpu-unit-length
     targets: [gpu]

@@ -77,9 +77,7 @@ rewrites:
     targets: [timvx, neuropilot]
     stage: refused
     match: LOG_SOFTMAX(x)
-    let:
-      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
-    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
+    emit: log_softmax_in_steps(x)
     examples: [{x: "f32[2, 7]"}]
   - name: vx-pad-with-value
     targets: [timvx]

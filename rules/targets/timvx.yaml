@@ -158,10 +158,10 @@ targets:
         needs:
           constant and positive steps: fixed([begin, end, strides]) and min(flat(strides)) > 0
         attributes:
-          begin: reversed(vx_starts(x, begin, begin_mask))
+          begin: reversed(strided_starts(x, begin, begin_mask))
           end: |
             reversed([first + (size - 1) * step + 1
-                      for first, size, step in zip(vx_starts(x, begin, begin_mask), shape(result), flat(strides))])
+                      for first, size, step in zip(strided_starts(x, begin, begin_mask), shape(result), flat(strides))])
           steps: reversed(flat(strides))
           begin_mask: 0
           end_mask: 0
@@ -202,6 +202,3 @@ macros:
   vx_cropped(x, filter, stride, result): |
     [(size - 1) * step + k - kept
      for size, step, k, kept in zip(shape(x)[1:3], stride, shape(filter)[1:3], shape(result)[1:3])]
-  vx_starts(x, begin, mask): |
-    [0 if mask // 2 ** i % 2 else clamp(wrapped(first, size), 0, size)
-     for i, (first, size) in enumerate(zip(flat(begin), shape(x)))]

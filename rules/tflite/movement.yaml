@@ -233,6 +233,9 @@ ops:
     value: shape(x)
 
 macros:
+  strided_starts(x, begin, mask): |
+    [0 if mask // 2 ** i % 2 else clamp(wrapped(first, size), 0, size)
+     for i, (first, size) in enumerate(zip(flat(begin), shape(x)))]
   padded_shape(x, pads): "[size + sum(pair) for size, pair in zip(shape(x), values(pads))]"
   by_type(T, bool=1, i8=1, i16=1, i32=1): |
     bool if T == 'bool' else i8 if T == 'i8' else i16 if T == 'i16' else i32 if T == 'i32' else 1

@@ -60,3 +60,9 @@ traits:
     types: [f32, i32]
     shape: "[*flat(segment_count), *shape(x)[rank(indices):]]"
     index_limit: flat(segment_count)[0]
+
+macros:
+  log_softmax_in_steps(x):
+    let:
+      shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
+    emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))
