@@ -24,6 +24,7 @@ from .sharing import Group, groups
 from .substitutes import integer_ops, with_integer_kernels
 from .widening import fewest, harm
 
+_REFITTED_COUNTS = (4, 12)  # fitting again is slow, so it is tried with only these many widened
 _RANKING_SAMPLES = 3
 _MOST_HALVINGS = 3
 _FAR_BEYOND = 2  # times the range of the other samples
@@ -162,6 +163,14 @@ class IntegerQuantizer:
 
         # Fitted weights make up for noise that widening takes away, so they can hide its gain.
         count = needed(draft) or needed(replace(draft, layers=self._plain_layers())) or len(ranked)
+        for fewer in _REFITTED_COUNTS if draft.is_fitted else ():
+            if 2 * fewer > count:
+                break
+            refitted = self._fitted(draft.widened(ranked[:fewer]))
+            if self._score(refitted) >= wanted:
+                draft = replace(refitted, wide=draft.wide)
+                count = needed(draft) or fewer
+                break
         while True:
             outcome = self._outcome(trial := draft.widened(ranked[:count]))
             if draft.is_fitted and not outcome.reaches(wanted):
