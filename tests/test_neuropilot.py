@@ -159,3 +159,16 @@ def test_a_gather_by_a_matrix_of_indices_is_not_run_on_merged_axes(picks):
 def test_a_cast_of_five_axes_is_merged_once():
     proto = model("(int64[2, 2, 2, 2, 2] x) => (y) { a = Cast<to = 1>(x) y = Sin(a) }")
     assert convert(proto, target="neuropilot").ops["CAST"] == 1
+
+
+@pytest.mark.parametrize(("keys", "mask", "adds", "on_cpu"), [(1, "fed", 1, 1), (1, "zero", 0, 0), (3, "fed", 1, 0)])
+def test_the_device_never_masks_a_single_score(keys, mask, adds, on_cpu):
+    proto = model(
+        f"""(float[1, 2, 1, 8] q, float[1, 2, 8, {keys}] k, float[1, 2, 1, 5] past, float[{keys}] fed) => (y) {{
+          p = MatMul(q, k)  s = Mul(p, scale)  new = Add(s, {mask})  all = Concat<axis=3>(past, new)  y = Softmax(all)
+        }}""",
+        scale=np.float32(0.3), zero=np.zeros((1, 1, 1, 1), np.float32),
+    )  # fmt: skip
+    conversion = convert(proto, target="neuropilot")
+    assert conversion.ops.get("ADD", 0) == adds
+    assert ["crash NeuroPilot" in op.reason for op in conversion.placement.cpu_ops] == [True] * on_cpu

@@ -16,6 +16,10 @@ targets:
         all([-2 ** 31 <= bounds(x)[0] and bounds(x)[1] < 2 ** 31 for x in operands if dtype(x) == 'i64'])
     accepts:
       ADD, SUB, MUL, DIV, POW, FLOOR_DIV, MINIMUM, MAXIMUM, SQUARED_DIFFERENCE: {}
+      ADD:  # the cache's mask is longer, and MNN's converter adds that one too
+        needs:
+          more than one score to mask, since one is reported to crash NeuroPilot: |
+            not any([shape(z)[-2:] == [1, 1] and mtk_is_scores(z) for z in [x, y]])
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {}
       ABS, NEG, ROUND, SQUARE, SQRT, RSQRT, EXP, LOG, SIN, COS: {}
       RELU, RELU6, LEAKY_RELU, PRELU, LOGISTIC, TANH, HARD_SWISH, SOFTMAX: {}
@@ -67,6 +71,10 @@ quantization:
 macros:
   mtk_scaled(x, gamma, beta): x if gamma is None else x * gamma + beta
   mtk_per_feature(c, x): fixed(c) and count(c) == shape(x)[-1] and shape(c)[-1:] == shape(x)[-1:]
+  mtk_is_scores(x, depth=4): |
+    made_by(x, 'BATCH_MATMUL') or (depth > 0 and (
+      (made_by(x, 'RESHAPE', 'QUANTIZE', 'MUL', 'DIV') and mtk_is_scores(operand(x, 'x'), depth - 1)) or
+      (made_by(x, 'MUL') and mtk_is_scores(operand(x, 'y'), depth - 1))))
 
 rewrites:
   - name: mtk-rms-norm  # a layer norm gets here too, with its mean already taken off
