@@ -132,6 +132,14 @@ def test_a_batch_is_interleaved_and_split_but_not_with_state(tmp_path):
         compiled(tmp_path, lstm(9), {"h": "h2", "c": "c2"})
 
 
+def test_state_with_a_batch_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match=r"LSTM.*a batch of 1 only"):
+        compiled(tmp_path, lstm(2), {"h": "h2", "c": "c2"})
+    proto = model("(float[2, 32] x, float[2, 32] h) => (y) { a = Add(x, h) y = Tanh(a) }")
+    with pytest.raises(UnsupportedError, match="memory takes a batch of 1 only"):
+        compiled(tmp_path, proto, {"h": "y"})
+
+
 P, A, D = "PiecewiseLinear", "Affine", "Diagonal"
 
 

@@ -31,7 +31,7 @@ _OP_EXPRESSIONS = (
 )
 _OP_EXPRESSIONS_AFTER = ("version", "index_limit", "means")
 _OF_ANY_OP = {"op", "operands", "outputs", "result"}
-_OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers"}
+_OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers", "state"}
 _ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 _CONTROL_FUNCTIONS = {
     "branch": ["condition", "then", "otherwise"],

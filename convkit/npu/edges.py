@@ -113,6 +113,7 @@ def _edges(graph: Graph, device: Device, is_final: bool) -> Iterator[_Edge]:
             yield _Edge(op, position, x, {
                 "x": x,
                 "position": position,
+                "state": list(variables),
                 "producer": producer(x),
                 "consumer": consumer,
                 "producers": [producer(operand) for operand in consumer["operands"]],

@@ -83,6 +83,13 @@ targets:
             len([c for c in consumers if c['op'] in ['CONCATENATION', 'memory']]) > 1
         insert: GNA_COPY(x)
         shared: false
+      memory takes a batch of 1 only:  # a stack of recurrent states is [layers, 1, width]
+        when: [producer.op == 'memory', rank(x) > 1, "min(shape(x)[:2]) > 1"]
+      a layer on the rows of a state takes a batch of 1 only:  # [1, batch, width] might else be one cache of frames
+        when:
+          - consumer.op == 'GNA_AFFINE' and position == 1
+          - gna_batch(x, shape(consumer.result)) > 1
+          - any([shape(held)[-2:-1] == [gna_batch(x, shape(consumer.result))] for held in state])
       memory shares its bytes with nothing:
         when: (producer.view and consumer.op == 'memory') or (producer.op == 'memory' and consumer.view)
         insert: GNA_COPY(x)
