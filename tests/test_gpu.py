@@ -40,3 +40,9 @@ def test_a_pool_never_reads_a_pad_directly(tmp_path):
     (tmp_path / "m.tflite").write_bytes(conversion.content)
     (pool,) = (op for op in read_tflite(tmp_path / "m.tflite", load_rules().ops).ops if op.kind == "AVERAGE_POOL_2D")
     assert pool.inputs[0].producer.kind == "MAXIMUM"
+
+
+def test_a_change_of_the_first_axis_is_left_on_the_device():
+    proto = model("(float[2, 3, 4] x) => (y) { a = Transpose<perm = [1, 0, 2]>(x) y = Tanh(a) }")
+    conversion = converted(proto, target="gpu")
+    assert conversion.outputs[0].shape == (3, 2, 4) and not conversion.placement.cpu_ops
