@@ -25,6 +25,7 @@ from .substitutes import integer_ops, with_integer_kernels
 from .widening import fewest, harm
 
 _REFITTED_COUNTS = (4, 12)  # fitting again is slow, so it is tried with only these many widened
+_FINE_AS_IT_IS = 25  # dB
 _RANKING_SAMPLES = 3
 _MOST_HALVINGS = 3
 _FAR_BEYOND = 2  # times the range of the other samples
@@ -73,9 +74,12 @@ class IntegerQuantizer:
         """Starts from plain min/max ranges and nearest rounding, and so never ends below those."""
         self.progress("choosing ranges")
         best = self._plain(self.extremes)
-        if self.width == "i8" or not self.settings.per_channel:
+        # Both steps leave less room for what the samples did not show. Where rounding already costs little,
+        # one clipped outlier outweighs all that they can gain.
+        is_coarse = self.width == "i8" and self._score(replace(best, layers={})) < _FINE_AS_IT_IS
+        if is_coarse or not self.settings.per_channel:
             best = self._equalised(best)
-        if self.width == "i8":
+        if is_coarse:
             best = self._with_cuts(best, list(ranges.searched(self.network, best.seen, self.fitting).items()))
         self.progress("fitting weights")
         return max(best, self._fitted(best), key=self._score)
