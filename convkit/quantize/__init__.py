@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ..execute.threads import single_threaded_blas
 from ..graph import Graph
 from ..language import OpTable
+from ..language.table import any_has
 from ..passes import Workspace
 from .calibration import Inputs, overflow
 from .given import keep_given_grids
@@ -26,7 +27,7 @@ def quantize(
     progress: Callable[[str], None],
 ) -> Outcome | None:
     """None if the model came quantized, and no op of it can run on integers."""
-    came_quantized = any("marks_grid" in workspace.rules.ops[op.kind].traits for op in graph.ops)
+    came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     with single_threaded_blas():
         if came_quantized:
             outcome = keep_given_grids(graph, workspace, settings, _some(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
