@@ -15,7 +15,7 @@ import onnx
 
 from .destinations import output_paths, staged_files, suffixes_of
 from .errors import ExecutionError, ModelError, UsageError, nearest
-from .execute import execute
+from .execute import prepared
 from .formats.onnx_graphs import Port, all_nodes
 from .formats.samples import Pixels, Sample, checked_samples, read_samples
 from .graph import NUMPY_TYPES, Array, Graph
@@ -166,10 +166,10 @@ def run_program(
         return _run_sequence(Path(program), data, reset_every)
     rules = loaded(rules)
     graph = runnable(Path(program), rules)
-    results = []
+    execute, results = prepared(graph, rules.ops), []
     for sample in samples_of(data, graph):
         try:
-            arrays = execute(graph, [sample.feeds[name] for name in graph.input_names], rules.ops)
+            arrays = execute([sample.feeds[name] for name in graph.input_names])
         except MemoryError:
             raise ExecutionError("the program needs more memory than there is") from None
         results.append(dict(zip(graph.output_names, arrays, strict=True)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,16 @@ def activate(fresh: Array, activation: str) -> Array:
 
 def _fusing(function: Callable[[Array, Array], Array]) -> Kernel:
     return lambda x, y, activation="NONE": activate(function(x, y), activation)
+
+
+def _extreme(pick: np.ufunc, x: Array, y: Array) -> Array:
+    """Where either operand is NaN, the runtime gives the second."""
+    result = np.empty(np.broadcast(x, y).shape, x.dtype)
+    result[...] = y  # numpy compares with a broadcast operand five times as slowly
+    pick(x, result, out=result)
+    if (is_nan := y != y).any():
+        np.copyto(result, y, where=is_nan)
+    return result
 
 
 def _in_blocks(function: Kernel) -> Kernel:
@@ -206,9 +216,8 @@ KERNELS.update(
     SUB=_fusing(np.subtract),
     MUL=_fusing(np.multiply),
     DIV=_fusing(divide),
-    # Where either operand is NaN, the runtime gives the second.
-    MAXIMUM=lambda x, y: np.maximum(np.fmax(x, y), y),
-    MINIMUM=lambda x, y: np.minimum(np.fmin(x, y), y),
+    MAXIMUM=partial(_extreme, np.fmax),
+    MINIMUM=partial(_extreme, np.fmin),
     SQUARED_DIFFERENCE=lambda x, y: (x - y) ** 2,
     EQUAL=np.equal,
     NOT_EQUAL=np.not_equal,

@@ -5,41 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..graph import Array, Op
 from .elementwise import activate
-from .movement import padded
 from .registry import blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each
+from .windows import placement, windows_of
 
 _PRODUCT_ROWS = 256  # with fewer at a time, BLAS spends too long arranging the other operand
 _PATCH_ELEMENTS = 1 << 18  # how much of a convolution's input is unfolded at a time
 _CACHED_TAPS = 1 << 19  # how many products a depthwise convolution forms at a time
-
-
-def _placement(size: int, reach: int, stride: int, padding: str) -> tuple[int, tuple[int, int]]:
-    """How many windows fit along an axis, and the padding before and after it that they need."""
-    require(stride > 0 and reach > 0, "strides, dilations and windows must be positive")
-    count = -(-(size if padding == "SAME" else size - reach + 1) // stride)
-    require(count >= 0, f"a window of {reach} does not fit into an axis of {size}")
-    missing = max((count - 1) * stride + reach - size, 0)
-    return count, (missing // 2, missing - missing // 2)
-
-
-def _windows(
-    x: Array, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int], padding: str, fill: float = 0
-) -> Array:
-    """A view of `x` as [batch, *positions, *window, channels]."""
-    require(x.ndim == len(window) + 2, f"the operand must have {len(window) + 2} axes")
-    placements = [
-        _placement(size, (taps - 1) * gap + 1, step, padding)
-        for size, taps, step, gap in zip(x.shape[1:-1], window, stride, dilation, strict=True)
-    ]
-    x = np.ascontiguousarray(padded(x, [(0, 0), *(pads for _, pads in placements), (0, 0)], fill))
-    steps = [bytes_ * by for factors in (stride, dilation) for bytes_, by in zip(x.strides[1:-1], factors, strict=True)]
-    shape = (len(x), *(count for count, _ in placements), *window, x.shape[-1])
-    return as_strided(x, shape, (x.strides[0], *steps, x.itemsize), writeable=False)
 
 
 def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
@@ -53,7 +28,7 @@ def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
 def _product(x: Array, y: Array) -> Array:
     """`x @ y`, some rows at a time."""
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    x, y = (np.broadcast_to(z, (*batch, *z.shape[-2:])) for z in (x, y))
+    x, y = (z if z.shape[:-2] == batch else np.broadcast_to(z, (*batch, *z.shape[-2:])) for z in (x, y))
     result = np.empty((*x.shape[:-1], y.shape[-1]), np.result_type(x, y))
     rows = max(_PATCH_ELEMENTS // max(*y.shape[-2:], 1), _PRODUCT_ROWS)
 
@@ -82,9 +57,10 @@ def conv_2d(
         groups and groups * inputs == x.shape[-1] and outputs % groups == 0,
         f"a filter of {filter.shape} does not match {x.shape[-1]} channels",
     )
-    windows = _windows(x, window, stride, dilation, padding)
+    windows = windows_of(x, window, stride, dilation, padding)
     positions, depth = windows.shape[: x.ndim - 1], math.prod(window) * inputs
-    patches = np.moveaxis(windows.reshape(*windows.shape[:-1], groups, inputs), -2, len(positions))
+    by_group = windows.reshape(*windows.shape[:-1], groups, inputs)
+    patches = by_group.transpose(*range(len(positions)), -2, *range(len(positions), windows.ndim - 1), -1)
     weights = np.ascontiguousarray(filter).reshape(groups, outputs // groups, depth).swapaxes(1, 2)
     result = np.empty((*positions, outputs), x.dtype)
 
@@ -126,11 +102,11 @@ def depthwise_conv_2d(
     )
     if depth_multiplier > 1:
         x = x.repeat(depth_multiplier, -1)
-    windows = _windows(x, window, stride, dilation, padding)
+    windows = windows_of(x, window, stride, dilation, padding)
     result = np.empty((*windows.shape[:3], channels), x.dtype)
     # einsum is fast only along a long axis, so a row's pixels and channels are merged into one.
     pixels = max(_CACHED_TAPS // max(filter.size, 1), 1)
-    weights = np.tile(filter[0], min(pixels, result.shape[2]))
+    weights = filter.reshape(*window, 1, channels).repeat(min(pixels, result.shape[2]), 2).reshape(*window, -1)
 
     def fill(block: Any) -> None:
         part = result[block]
@@ -157,7 +133,7 @@ def transpose_conv(
     """Works over any number of spatial axes, with a filter of [out, *window, in]."""
     batch, *sizes, channels = shape = integers(target)
     _, *window, inputs = filter.shape
-    counts, pads = zip(*(_placement(*axis, padding) for axis in zip(sizes, window, stride, strict=True)), strict=True)
+    counts, pads = zip(*(placement(*axis, padding) for axis in zip(sizes, window, stride, strict=True)), strict=True)
     require(
         x.shape == (batch, *counts, inputs) and channels == len(filter),
         f"convolving {shape} with a filter of {filter.shape} does not lead back to {x.shape}",
@@ -199,10 +175,10 @@ def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False
 def pool(combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float) -> Array:
     """Combines down the height first, and then along the width of what is left."""
     for taps, steps in (((window[0], 1), (stride[0], 1)), ((1, window[1]), (1, stride[1]))):
-        windows = _windows(x, taps, steps, (1, 1), padding, fill)
+        windows = windows_of(x, taps, steps, (1, 1), padding, fill)
         first, *others = (windows[:, :, :, i, j] for i, j in np.ndindex(*taps))
-        x = first.copy()
-        for tap in others:
+        x = combine(first, others[0]) if others else first.copy()
+        for tap in others[1:]:
             combine(x, tap, out=x)
     return x
 
@@ -291,7 +267,7 @@ def linear_view(op: Op, x: Array, most_rows: int) -> Array | None:
         windows, window, inputs = x.reshape(-1, shape[1]), [], shape[1]
     elif op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         window, inputs = shape[1:3], shape[3] if op.kind == "CONV_2D" else 1
-        windows = _windows(x, window, op.options["stride"], op.options["dilation"], op.options["padding"])
+        windows = windows_of(x, window, op.options["stride"], op.options["dilation"], op.options["padding"])
     else:
         return None
     positions = windows.shape[: windows.ndim - len(window) - 1]

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..errors import ExecutionError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
-from ..graph.pages import release_pages
+from ..graph.pages import keep_freed_memory, release_pages
 from ..language.table import OpSpec, OpTable
 from .quirks import QUIRKS
-from .registry import KERNELS
+from .registry import KERNELS, Kernel
 from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
@@ -25,23 +25,17 @@ FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
     """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
     with np.errstate(all="ignore"):
-        return _Run(None, None).op(op, arrays)
+        return _apply(op, _Run(None, None).kernel(op), arrays)
 
 
 def execute(graph: Graph, inputs: list[Array], table: OpTable | None, watch: Watch | None = None) -> list[Array]:
-    """Runs `graph`. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
-    return prepared(graph, table, watch)(inputs)
+    """Runs `graph` once. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
+    return _Run(table, watch, once=graph).start(graph, inputs)
 
 
 def prepared(graph: Graph, table: OpTable | None, watch: Watch | None = None) -> Callable[[list[Array]], list[Array]]:
     """`execute` for many inputs to a graph that does not change, which is checked only on the first."""
-    run = _Run(table, watch)
-
-    def call(inputs: list[Array]) -> list[Array]:
-        with np.errstate(all="ignore"), single_threaded_blas():
-            return run.graph(graph, [np.asarray(array) for array in inputs])
-
-    return call
+    return partial(_Run(table, watch).start, graph)
 
 
 def check_sizes(graph: Graph) -> None:
@@ -63,53 +57,51 @@ def _excess(shown: object, count: int) -> str | None:
 
 
 class _Run:
-    def __init__(self, table: OpTable | None, watch: Watch | None) -> None:
+    def __init__(self, table: OpTable | None, watch: Watch | None, once: Graph | None = None) -> None:
         self.table, self.watch = table, watch
-        self.main: Graph | None = None  # a loop's body needs its weights again
-        self.plans: dict[Graph, list[list[Tensor]]] = {}  # so that a loop's body is checked only once
+        self.once = once  # a graph whose weights are not needed again
+        self.plans: dict[Graph, list[tuple[Op, Kernel, list[Tensor]]]] = {}
+
+    def start(self, graph: Graph, inputs: list[Array]) -> list[Array]:
+        keep_freed_memory()
+        with np.errstate(all="ignore"), single_threaded_blas():
+            return self.graph(graph, [np.asarray(array) for array in inputs])
 
     def graph(self, graph: Graph, inputs: list[Array]) -> list[Array]:
-        self.main = self.main or graph
         if complaint := _mismatch("input", graph.inputs, inputs):
             raise ExecutionError(f"the graph cannot run: {complaint}")
         if graph not in self.plans:
             self.check(graph)
-            self.plans[graph] = _last_uses(graph)
+            self.plans[graph] = list(zip(graph.ops, map(self.kernel, graph.ops), _last_uses(graph), strict=True))
         values = dict(zip(graph.inputs, inputs, strict=True))
-        for op, finished in zip(graph.ops, self.plans[graph], strict=True):
-            results = self.op(op, [_read(tensor, values) if tensor else None for tensor in op.inputs])
+        for op, kernel, finished in self.plans[graph]:
+            results = _apply(op, kernel, [_read(tensor, values) if tensor else None for tensor in op.inputs])
             if complaint := _mismatch("result", op.outputs, results):
                 raise _refusal(op, complaint)
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
             for tensor in finished:
                 values.pop(tensor, None)
-                if graph is self.main and isinstance(tensor.content, np.ndarray):
+                if graph is self.once and isinstance(tensor.content, np.ndarray):
                     release_pages(tensor.content)
         return [_read(tensor, values) for tensor in graph.outputs]
 
-    def op(self, op: Op, arrays: list[Array | None]) -> list[Array]:
-        is_integer = runs_on_codes(op)
-        if not is_integer and op.kind not in KERNELS:
-            if fallback := FALLBACK.get({}).get(op.kind):
-                return fallback(op, arrays)
-            raise _refusal(op, "the executor has no kernel for this op")
+    def kernel(self, op: Op) -> Kernel:
+        """What computes `op` from its operands."""
         options = {
             name: partial(self.graph, value) if isinstance(value, Graph) else value
             for name, value in op.options.items()
         }
-        try:
-            if self.table is not None and op.kind in QUIRKS:
-                QUIRKS[op.kind](op, *arrays)
-            results = (
-                _integer().run_quantized(op, arrays, options) if is_integer else KERNELS[op.kind](*arrays, **options)
-            )
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
-            raise _refusal(op, str(error).strip()) from error
-        results = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
-        for result in results:  # a broadcast costs nothing until the next op reads it
-            if complaint := _excess("its result", result.size):
-                raise _refusal(op, complaint)
-        return results
+        if runs_on_codes(op):
+            compute: Kernel = partial(_run_on_codes, op, options)
+        elif op.kind in KERNELS:
+            compute = partial(KERNELS[op.kind], **options)
+        elif fallback := FALLBACK.get({}).get(op.kind):
+            return lambda *arrays: fallback(op, list(arrays))
+        else:
+            raise _refusal(op, "the executor has no kernel for this op")
+        if self.table is None or op.kind not in QUIRKS:
+            return compute
+        return lambda *arrays: QUIRKS[op.kind](op, *arrays) or compute(*arrays)
 
     def check(self, graph: Graph) -> None:
         """Refuses what the runtime refuses before it runs anything, so in branches not taken as well."""
@@ -123,9 +115,25 @@ class _Run:
                 raise _refusal(op, complaint)
 
 
+def _apply(op: Op, kernel: Kernel, arrays: list[Array | None]) -> list[Array]:
+    try:
+        results = kernel(*arrays)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
+        raise _refusal(op, str(error).strip()) from error
+    results = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+    for result in results:  # a broadcast costs nothing until the next op reads it
+        if complaint := _excess("its result", result.size):
+            raise _refusal(op, complaint)
+    return results
+
+
 def runs_on_codes(op: Op) -> bool:
     """Whether `op` is quantized, and has an integer kernel of its own."""
     return op.is_quantized and op.kind in _integer().INTEGER_KERNELS
+
+
+def _run_on_codes(op: Op, options: dict[str, Any], *arrays: Array | None) -> Any:
+    return _integer().run_quantized(op, list(arrays), options)
 
 
 def _integer() -> Any:

@@ -1,4 +1,4 @@
-"""Hands memory back to the system, so that one stage's leftovers do not add to the next one's peak."""
+"""Hands memory back to the system between stages, so that peaks do not add up, and keeps it within one."""
 
 import contextlib
 import ctypes
@@ -6,9 +6,12 @@ import mmap
 import sys
 from typing import Any
 
+import numpy as np
+
 from .dtypes import Array
 
 _WORTH_RELEASING = 1 << 18  # bytes
+_LARGEST_KEPT = 31 << 20  # just under the size beyond which glibc ignores a block
 
 
 def release_pages(array: Array | None) -> None:
@@ -23,6 +26,11 @@ def release_pages(array: Array | None) -> None:
     if owner is not None and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
         with contextlib.suppress(OSError):  # only advice
             owner.madvise(mmap.MADV_DONTNEED)
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps up to twice the largest block that was ever freed, and new pages cost more than filling them."""
+    np.empty(_LARGEST_KEPT, np.uint8)
 
 
 def release_heap() -> None:
