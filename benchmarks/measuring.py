@@ -43,8 +43,12 @@ def scratch():
     return tempfile.TemporaryDirectory(dir=WORK)
 
 
-def process_cost(command, repeats=1, prepare=lambda: None):
-    """The least wall time and the highest peak of resident memory. Both are NaN if the command fails."""
+def megabytes(usage):
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def process_cost(command, repeats=1, prepare=lambda: None, is_cpu=False):
+    """The least time and the highest peak of resident memory. Both are NaN if the command fails."""
     path = os.pathsep.join([str(Path(command[0]).parent), os.environ["PATH"]])
     costs = []
     while len(costs) < repeats and not (costs and costs[0].seconds > _LONG_SECONDS):
@@ -53,12 +57,12 @@ def process_cost(command, repeats=1, prepare=lambda: None):
             start = time.perf_counter()
             process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | {"PATH": path})
             _, process.returncode, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - start
+            seconds = usage.ru_utime + usage.ru_stime if is_cpu else time.perf_counter() - start
             if process.returncode:
                 log.seek(0)
                 print(f"failed: {' '.join(map(str, command))}\n{log.read()[-300:]}", file=sys.stderr)
                 return Cost()
-        costs.append(Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6))
+        costs.append(Cost(seconds, megabytes(usage)))
     return Cost(min(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 

@@ -38,9 +38,10 @@ class Network:
         kernel, bias = self.random.normal(0, 0.1, (CHANNELS, CHANNELS, 3, 3)), self.random.normal(0, 1, CHANNELS)
         return self.node("Conv", x, self.weight(kernel), self.weight(bias), pads=[1] * 4)
 
-    def save(self, path, outputs, shape):
+    def save(self, path, outputs, shape, output_shape=None):
         helper = self.onnx.helper
         self.graph.input.append(helper.make_tensor_value_info("x", self.onnx.TensorProto.FLOAT, shape))
+        shape = output_shape or shape
         self.graph.output.extend(helper.make_tensor_value_info(y, self.onnx.TensorProto.FLOAT, shape) for y in outputs)
         model = helper.make_model(self.graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
         self.onnx.save(model, path)
