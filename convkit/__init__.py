@@ -1,8 +1,9 @@
 """Converts ONNX models to TFLite by YAML rules, and validates every result."""
 
-from .api import Conversion, convert, list_program, run_program
+from .api import Conversion, convert
 from .errors import ConvkitError, ExecutionError, ModelError, RuleError, UnsupportedError, UsageError, ValidationError
 from .language import load_rules
+from .programs import list_program, run_program
 
 __all__ = [
     "Conversion",

@@ -1,22 +1,15 @@
-"""Which files a conversion writes, and where."""
+"""Where a conversion writes its files."""
 
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from .errors import UsageError
 from .formats.atomic import all_staged
-
-_SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timvx-source": [".timvx.cc"]}
-
-
-def suffixes_of(target: dict[str, Any]) -> list[str]:
-    return [suffix for writer in target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
 
 
 def output_paths(

@@ -117,7 +117,7 @@ def sequences(folder):
             owner, key = found[(256 * high + low) % len(found)]
             owner[key] = json.loads(json.dumps(others[choice % len(others)]))
         path.write_text(json.dumps(document))
-        convkit.api.list_program(path)
+        convkit.list_program(path)
         convkit.run_program(path, SAMPLE)
 
     return [bytes(3)], run

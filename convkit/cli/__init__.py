@@ -1,5 +1,7 @@
 """The command line."""
 
+import argparse
+import contextlib
 import gc
 import io
 import os
@@ -15,12 +17,19 @@ from .terminal import printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0 on success, 1 if the work was refused or failed validation, and 2 on wrong usage."""
-    arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-    is_last_work = argv is None and arguments.command is commands.run
-    if is_last_work:  # the process is about to end, so looking for cycles to free would only cost time
+    if argv is not None:
+        return _status(parse_arguments(argv))
+    arguments = parse_arguments(sys.argv[1:])
+    _own_process()
+    if arguments.command is commands.run:  # the process is about to end, so looking for cycles would only cost time
         gc.disable()
-    if argv is None:
-        _own_process()
+    status = _status(arguments)
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)  # files and workers are closed by now, and unloading the libraries would take 15 ms
+
+
+def _status(arguments: argparse.Namespace) -> int:
     try:
         status = int(arguments.command(arguments))
         sys.stdout.flush()
@@ -34,14 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if not isinstance(error, BrokenPipeError):  # as with `convkit ops | head`
             print(printable(f"error: {error}"), file=sys.stderr)
-        if argv is None:  # Python would complain again when it flushes at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130
-    finally:
-        if is_last_work:
-            gc.freeze()
 
 
 def _own_process() -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..api import IO_TYPES, QUANTIZATION_MODES
+from ..options import IO_LAYOUTS, IO_TYPES, QUANTIZATION_MODES
 from . import authoring, commands
 
 Add = Callable[..., object]  # adds an argument to a command
@@ -125,7 +125,7 @@ def _source_options(add: Add) -> None:
 def _conversion_options(add: Add) -> None:
     _source_options(add)
     add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
-    add("--io-layout", choices=["onnx", "nhwc"], default="onnx", help="nhwc makes images channels-last")
+    add("--io-layout", choices=IO_LAYOUTS, default="onnx", help="nhwc makes images channels-last")
     add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
     add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
     add("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")

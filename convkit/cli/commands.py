@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..api import Conversion, convert, list_program, run_program
+from ..api import Conversion, convert
 from ..errors import ConvkitError, UsageError, ValidationError
 from ..formats.atomic import all_staged, staged
 from ..formats.samples import write_arrays
 from ..passes import Journal
+from ..programs import list_program, run_program
 from .terminal import counted, printable, progress, summary
 
 

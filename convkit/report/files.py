@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ..api import PathLike
+from ..options import PathLike
 from .facts import Report
 
 

@@ -12,14 +12,16 @@ import numpy as np
 import onnx
 
 from .. import passes
-from ..api import Data, Packs, PathLike, loaded, room_to_work, samples_of
+from ..api import room_to_work
 from ..errors import ConvkitError, ValidationError
 from ..formats.onnx_graphs import Port, label, needed_nodes
 from ..formats.onnx_reader import Model
 from ..formats.samples import Sample
 from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
+from ..options import Packs, PathLike, loaded
 from ..passes.orders import Order, identity, inverse, permuted
+from ..programs import Data, samples_of
 from ..quantize.fidelity import Noise
 from ..quantize.grids import Grid
 from ..source import open_source

@@ -11,7 +11,7 @@ from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
 from ..execute import execute
 from ..graph import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language import Rules
-from ..pipeline import runnable
+from ..programs import runnable
 
 Results: TypeAlias = dict[Tensor, Array]
 _TRY_LITERT = "to run it in LiteRT itself, pass --runtime litert"

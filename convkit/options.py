@@ -1,0 +1,79 @@
+"""Checks a conversion's options against each other and against the target."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .errors import UsageError, nearest
+from .language import Rules, load_rules
+
+if TYPE_CHECKING:
+    from .quantize import Settings
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
+IO_LAYOUTS = ("onnx", "nhwc")
+QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
+IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
+_SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timvx-source": [".timvx.cc"]}
+
+
+def loaded(rules: Packs) -> Rules:
+    return rules if isinstance(rules, Rules) else load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
+
+
+def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, str | None]:
+    """Also gives the quantization that is left, since one may stand for another target."""
+    if target not in rules.targets:
+        hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
+        raise UsageError(f"the rules declare no target `{target}`{hint}")
+    if variant := rules.targets[target].get("quantize", {}).get("variants", {}).get(quantize):
+        target, quantize = variant, None
+    rules = rules.for_target(target)
+    if rules.target.get("abstract"):
+        raise UsageError(f"the target `{target}` exists only for others to extend")
+    return rules, quantize
+
+
+def is_channels_last(io_layout: str) -> bool:
+    if io_layout not in IO_LAYOUTS:
+        raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
+    return io_layout == "nhwc"
+
+
+def quantization(
+    target: dict[str, Any], mode: str | None, min_sqnr: float | None, io_type: str | None
+) -> "Settings | None":
+    wishes = target.get("quantize", {})
+    mode = mode or wishes.get("implied")
+    usual = wishes.get("io_type", "float") if mode in ("int8", "int16x8") else "float"
+    io_type = io_type or ("int16" if (usual, mode) == ("int8", "int16x8") else usual)
+    if mode not in (None, *QUANTIZATION_MODES):
+        raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
+    if io_type not in IO_TYPES:
+        raise UsageError(f"there is no I/O type `{io_type}`; there are {', '.join(IO_TYPES)}")
+    if io_type != "float" and mode not in ("int8", "int16x8"):
+        raise UsageError(f"--io-type {io_type} needs --quantize int8 or int16x8")
+    if mode is None:
+        return None
+    from .quantize import Settings
+
+    return Settings(mode, min_sqnr, IO_TYPES[io_type], wishes.get("per_channel", True), wishes.get("widens_to", "i16"))
+
+
+def vela_arguments(target: dict[str, Any], given: str) -> list[str]:
+    from .npu.vela import vela_options
+
+    if "vela" not in target:
+        raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target['name']}`")
+    return vela_options(target["vela"], given)
+
+
+def suffixes_of(target: dict[str, Any], keeps_state: bool, c_source: bool, runs_vela: bool) -> list[str]:
+    """Of the files to write, the main one first."""
+    suffixes = [suffix for writer in target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
+    if keeps_state and ".npu.json" not in suffixes:
+        raise UsageError(f"--state is kept by a command sequence, and the target `{target['name']}` writes none")
+    if c_source and not target.get("plans_memory"):
+        raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target['name']}`; pass --target micro")
+    return suffixes + [".h"] * c_source + ["_vela.tflite"] * runs_vela

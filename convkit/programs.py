@@ -1,0 +1,91 @@
+"""Runs and lists converted files, on the user's samples."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from . import passes
+from .errors import ExecutionError, ModelError, UsageError
+from .execute import prepared
+from .formats.samples import Pixels, Sample, checked_samples, read_samples
+from .formats.tflite_reader import read_tflite
+from .graph import NUMPY_TYPES, Array, Graph
+from .language import Rules
+from .options import Packs, PathLike, loaded
+
+Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+def run_program(
+    program: PathLike, data: Data, *, rules: Packs = (), reset_every: int | None = None
+) -> list[dict[str, Array]]:
+    """Runs a converted file on numpy, and gives the outputs for each sample.
+
+    A command sequence carries its state from one sample to the next, and zeroes it after every `reset_every` samples.
+    """
+    if os.fspath(program).endswith(".json"):
+        return _run_sequence(Path(program), rereadable(data), reset_every)
+    rules = loaded(rules)
+    graph = runnable(Path(program), rules)
+    execute, results = prepared(graph, rules.ops), []
+    for sample in samples_of(data, graph):
+        try:
+            arrays = execute([sample.feeds[name] for name in graph.input_names])
+        except MemoryError:
+            raise ExecutionError("the program needs more memory than there is") from None
+        results.append(dict(zip(graph.output_names, arrays, strict=True)))
+    return results
+
+
+def list_program(program: PathLike) -> str:
+    """A command sequence as text."""
+    from .formats.npu_reader import read_sequence
+    from .npu.listing import listing
+
+    if not os.fspath(program).endswith(".json"):
+        raise UsageError(f"only a command sequence can be listed, and {program} is not an .npu.json file")
+    return listing(read_sequence(Path(program)))
+
+
+def runnable(file: Path, rules: Rules) -> Graph:
+    graph = read_tflite(file, rules.ops)
+    passes.expand_meanings(graph, passes.Workspace(rules))
+    return graph
+
+
+def rereadable(data: Data) -> Data:
+    return data if isinstance(data, str | os.PathLike | Mapping) else list(data)
+
+
+def samples_of(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
+    inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in zip(graph.input_names, graph.inputs, strict=True)}
+    outputs = {name: len(x.shape) for name, x in zip(graph.output_names, graph.outputs, strict=True)}
+    if isinstance(data, str | os.PathLike):
+        return read_samples(Path(data), inputs, outputs, pixels)
+    return checked_samples([data] if isinstance(data, Mapping) else data, inputs, outputs)
+
+
+def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[dict[str, Array]]:
+    from .formats.npu_reader import read_sequence
+    from .npu.arena import Machine
+
+    sequence = read_sequence(program)
+
+    def read(names: list[str]) -> list[Sample]:
+        inputs, outputs = [sequence.inputs[name] for name in names], sequence.outputs
+        return list(samples_of(data, Graph(inputs, list(outputs.values()), [], names, list(outputs))))
+
+    try:
+        samples = read([name for name in sequence.inputs if name not in sequence.state])
+    except ModelError as error:
+        try:
+            samples = read(list(sequence.inputs))  # they may set the state themselves
+        except ModelError:
+            raise error from None
+    machine, results = Machine(sequence), []
+    for number, sample in enumerate(samples):
+        if reset_every and number % reset_every == 0:
+            machine.reset()
+        results.append(machine.run(sample.feeds))
+    return results
