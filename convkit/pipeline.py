@@ -117,8 +117,7 @@ class Pipeline:
 
     def _feed_state(self, signature: Graph) -> None:
         if self.data and self.compiler and self.compiler.state:
-            from .npu.compiler import check_state
-            from .npu.streams import with_state
+            from .npu.state import check_state, with_state
 
             check_state(signature, self.compiler.state)
             self.data = partial(with_state, self.data, self.source, self.compiler.state)

@@ -130,6 +130,19 @@ class Graph:
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
 
+    @property
+    def named_inputs(self) -> dict[str, Tensor]:
+        return dict(zip(self.input_names, self.inputs, strict=True))
+
+    @property
+    def named_outputs(self) -> dict[str, Tensor]:
+        return dict(zip(self.output_names, self.outputs, strict=True))
+
+    @classmethod
+    def between(cls, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Graph:
+        """A signature: a graph without ops."""
+        return cls(list(inputs.values()), list(outputs.values()), [], list(inputs), list(outputs))
+
     def walk(self) -> Iterator[Graph]:
         """This graph and every graph nested in it, parents first."""
         yield self
@@ -148,9 +161,7 @@ class Graph:
         """A graph with ops and activations of its own, and the copy of each activation. Subgraphs are shared."""
         copies = {tensor: replace(tensor) for tensor in (*self.inputs, *(x for op in self.ops for x in op.outputs))}
         inputs, outputs = ([copies.get(x, x) for x in tensors] for tensors in (self.inputs, self.outputs))
-        return Graph(
-            inputs, outputs, [op.rewired(copies) for op in self.ops], self.input_names, self.output_names
-        ), copies
+        return replace(self, inputs=inputs, outputs=outputs, ops=[op.rewired(copies) for op in self.ops]), copies
 
     def prune(self) -> None:
         """Drops the ops that no output needs."""

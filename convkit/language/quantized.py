@@ -23,8 +23,7 @@ def objections(spec: OpSpec, op: Op) -> Iterator[str]:
         if "any" not in spec.operands.values():  # control flow only hands tensors on
             yield "has no quantized kernel"
         return
-    named = zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True)
-    data = [(name, tensor) for name, tensor in named if tensor and spec.operands[name] == "T"]
+    data = [(name, tensor) for name, tensor in spec.named(op.inputs) if tensor and spec.operands[name] == "T"]
     if form.get("converts"):
         yield from _conversion(form, data[0][1], op.outputs[0])
         return

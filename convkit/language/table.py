@@ -1,6 +1,6 @@
 """The op table: what each target op is, as its entry and its traits declare it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -70,10 +70,12 @@ class OpSpec:
             self._names_by_count[count] = (names + names[-1:] * count)[:count]
         return self._names_by_count[count]
 
+    def named(self, inputs: Sequence[Tensor | None]) -> Iterator[tuple[str, Tensor | None]]:
+        return zip(self.operand_names(len(inputs)), inputs, strict=True)
+
     def data_inputs(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         """The inputs of type T."""
-        named = zip(self.operand_names(len(inputs)), inputs, strict=True)
-        return [tensor for name, tensor in named if tensor is not None and self.operands[name] == "T"]
+        return [tensor for name, tensor in self.named(inputs) if tensor is not None and self.operands[name] == "T"]
 
     def entry_for(self, op: Op) -> dict[str, Any]:
         """The entry, with the version of the op's quantized form if that is the one in use."""

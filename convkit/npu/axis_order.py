@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..graph import Graph, Op, Quantization, Tensor
+from ..graph import Graph, Op, Quantization, Shape, Tensor
 from ..language.bodies import as_list, holds
-from ..passes import Builder, Workspace
+from ..passes import Workspace
+from ..passes.new_axes import on_new_axes
 from ..passes.orders import Order, compose, identity, inverse, permuted
+from ..passes.splicing import macro_ops
 from .device import Device
 
 CHANNELS_FIRST: Order = (0, 3, 1, 2)
@@ -20,22 +20,16 @@ def channels_first(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
     for op in graph.ops:
         sweep.visit(op)
     outputs = [sweep.stored(x, identity(len(x.shape))) for x in graph.outputs]
-    stored = Graph(graph.inputs, outputs, sweep.ops, graph.input_names, graph.output_names)
+    stored = replace(graph, outputs=outputs, ops=sweep.ops)
     stored.prune()
     return stored, sweep.images
 
 
-def moved(workspace: Workspace, ops: list[Op], macro: str, x: Tensor, argument: Any) -> Tensor:
-    """Appends the one op of an engine's macro to `ops`. Its result has the scale of `x`."""
-    builder, stand_in = Builder(workspace), Tensor(x.dtype, x.shape)
-    builder.budget.renew()
-    result = builder.tensor(builder.call(macro, stand_in, argument))
-    if result.producer is None:
-        return x
-    result.producer.inputs = [x if operand is stand_in else operand for operand in result.producer.inputs]
-    result.quantization = _moved_grid(x, argument)  # weights with several scales are only ever transposed
-    ops.append(result.producer)
-    return result
+def transposed(x: Tensor, order: Order, workspace: Workspace, ops: list[Op]) -> Tensor:
+    """Appends the op that gives it to `ops`."""
+    ops += macro_ops("transposed", x, workspace, list(order))
+    ops[-1].outputs[0].quantization = _moved_grid(x, order)
+    return ops[-1].outputs[0]
 
 
 class _Sweep:
@@ -59,46 +53,49 @@ class _Sweep:
                 grid = _moved_grid(x, step, added)
                 copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)
             elif _keeps_bytes(padded, step):
-                copies[order] = moved(self.workspace, self.ops, "with_shape", made, list(permuted(padded, step)))
+                copies[order] = self._reshaped(made, permuted(padded, step))
             else:
-                made = moved(self.workspace, self.ops, "with_shape", made, list(padded))
-                copies[order] = moved(self.workspace, self.ops, "transposed", made, list(step))
+                copies[order] = transposed(self._reshaped(made, padded), step, self.workspace, self.ops)
         return copies[order]
+
+    def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+        if shape == x.shape:
+            return x
+        self.ops += macro_ops("with_shape", x, self.workspace, list(shape))
+        return self.ops[-1].outputs[0]
 
     def visit(self, op: Op) -> None:
         spec, self.workspace.origin = self.device.table[op.kind], op.origin
-        rule, names = spec.layout, spec.operand_names(len(op.inputs))
-        named = list(zip(names, op.inputs, strict=True))
-        data = spec.data_inputs(op.inputs)
+        rule, data = spec.layout, spec.data_inputs(op.inputs)
+        constants = {name: x for name, x in spec.named(op.inputs) if x and x.is_constant}
         is_sized = all(isinstance(size, int) for x in (*op.inputs, *op.outputs) if x for size in x.shape)
         is_image_op = spec.entry.get("layout") == "fixed" and len(op.outputs[0].shape) == 4
         if "permutes" in rule and is_sized and not data[0].is_constant:
             own, made = self._own(data[0])
-            step = tuple(op.inputs[names.index(rule["permutes"])].data.tolist())  # type: ignore[union-attr]
+            step = tuple(constants[rule["permutes"]].data.tolist())
             self._copies[op.outputs[0]] = {compose(inverse(step), own): made}
         elif is_image_op and not self.device.refusal(op):
             images = [x and (self.stored(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
             self.images[self._append(op, images, op.options, CHANNELS_FIRST)] = op
-        elif is_sized and (order := self._followed_order(op, named)):
-            inputs = [x and self._remapped(rule, name, x, order) for name, x in named]
-            options = {name: self._remapped(rule, name, value, order) for name, value in op.options.items()}
+        elif is_sized and (order := self._followed_order(op)):
+            inputs, options = self._following(op, order)
             if len(op.outputs[0].shape) < len(order):  # a reduction that drops its axes
-                gone = dict(named)[rule["axis"]].data % len(order)  # type: ignore[union-attr]
+                gone = constants[rule["axis"]].data % len(order)
                 kept = [axis for axis in order if axis not in gone]
                 order = tuple(map(sorted(kept).index, kept))
             self._append(op, inputs, options, order)
         else:
             self._append(op, [x and self._as_written(x, "regroups" in rule) for x in op.inputs], op.options, None)
 
-    def _as_written(self, x: Tensor, only_bytes_count: bool) -> Tensor:
+    def _as_written(self, x: Tensor, only_bytes_count: bool = False) -> Tensor:
         own, made = self._own(x)
         return made if only_bytes_count and _keeps_bytes(x.shape, own) else self.stored(x, identity(len(own)))
 
-    def _followed_order(self, op: Op, named: list[tuple[str, Tensor | None]]) -> Order | None:
+    def _followed_order(self, op: Op) -> Order | None:
         """The order of the op's largest operand, if the op can run in it."""
         spec = self.device.table[op.kind]
-        rule, follows = spec.layout, as_list(spec.layout.get("follows"))
-        leaders = [x for name, x in named if x and name in follows and not x.is_constant]
+        rule, named = spec.layout, list(spec.named(op.inputs))
+        leaders = [x for name, x in named if x and name in as_list(rule.get("follows")) and not x.is_constant]
         remapped = [*as_list(rule.get("axis")), *as_list(rule.get("per_axis"))]
         if not leaders or not all(x.is_constant for name, x in named if x and name in remapped):
             return None
@@ -108,15 +105,12 @@ class _Sweep:
         fits = len(op.outputs[0].shape) <= rank and order[rank - last :] == identity(rank)[rank - last :]
         return order if applies and fits and order != identity(rank) else None
 
-    def _remapped(self, rule: dict[str, Any], name: str, value: Any, order: Order) -> Any:
-        if name in as_list(rule["follows"]):
-            return value if value.is_constant and not value.shape else self.stored(value, order)
-        if name in as_list(rule.get("axis")):
-            places = np.array(inverse(order), np.int32)
-            return Tensor.of(np.asarray(places[value.data])) if isinstance(value, Tensor) else int(places[value])
-        if name in as_list(rule.get("per_axis")):
-            return Tensor.of(value.data[list(order)])
-        return self.stored(value, identity(len(value.shape))) if isinstance(value, Tensor) else value
+    def _following(self, op: Op, order: Order) -> tuple[list[Tensor | None], dict[str, Any]]:
+        def in_order(x: Tensor) -> Tensor:
+            return x if x.is_constant and not x.shape else self.stored(x, order)
+
+        self.workspace.budget.renew()
+        return on_new_axes(self.device.builder, op, [[axis] for axis in order], in_order, self._as_written)
 
     def _append(self, op: Op, inputs: list[Tensor | None], options: dict[str, Any], order: Order | None) -> Op:
         outputs = []
@@ -133,6 +127,6 @@ def _moved_grid(x: Tensor, order: Order, added: int = 0) -> Quantization | None:
     return grid._replace(axis=order.index(grid.axis + added)) if grid and grid.scale.size > 1 else grid
 
 
-def _keeps_bytes(shape: tuple[Any, ...], order: Order) -> bool:
+def _keeps_bytes(shape: Shape, order: Order) -> bool:
     moving = [axis for axis in order if shape[axis] != 1]
     return moving == sorted(moving)

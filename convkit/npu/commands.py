@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from ..formats.npu_sequence import Command, CommandSequence, Copy, Partition
 from ..graph import Graph, Op, Tensor
-from ..passes import expand_meanings
-from ..passes.orders import inverse
-from .axis_order import CHANNELS_FIRST, moved
+from ..passes import CHANNELS_LAST, expand_meanings
+from .axis_order import CHANNELS_FIRST, transposed
 from .device import Device
 from .memory import Step, lifetimes, plan_memory
 from .partition import Part, partition
@@ -21,8 +20,7 @@ def command_sequence(
     graph: Graph, device: Device, reasons: Mapping[Op, str], images: Mapping[Op, Op], state: Mapping[str, str]
 ) -> tuple[CommandSequence, int]:
     """Also gives the peak of live bytes. `images` has the channels-last op for each that is stored channels-first."""
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+    inputs, outputs = graph.named_inputs, graph.named_outputs
     variables, parts = [inputs[name] for name in state], partition(graph, reasons)
     ends = _ends(parts, graph.outputs)
     copies = _copies(parts, ends, graph.outputs, variables)
@@ -96,13 +94,12 @@ def _meaning(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> G
     operands = [x and dict(zip(bound, graph.inputs, strict=True)).get(x, x) for x in op.inputs]
     if "means" in device.table[op.kind].entry:  # which may read the values of its constants
         operands = [x if x and x.is_constant else stand_in for x, stand_in in zip(op.inputs, operands, strict=True)]
-    for i, x in enumerate(operands if image else ()):
+    for i, (x, channels_last) in enumerate(zip(operands, image.inputs, strict=True)) if image else ():
         if x and len(x.shape) == 4:
-            back = list(inverse(CHANNELS_FIRST))
-            operands[i] = image.inputs[i] if x.is_constant else moved(workspace, graph.ops, "transposed", x, back)  # type: ignore[union-attr]
+            operands[i] = channels_last if x.is_constant else transposed(x, CHANNELS_LAST, workspace, graph.ops)
     graph.outputs = [replace(x, source=None) for x in (image or op).outputs]
     graph.ops.append(Op(op.kind, operands, graph.outputs, op.options, op.origin))
     if image:
-        graph.outputs = [moved(workspace, graph.ops, "transposed", x, list(CHANNELS_FIRST)) for x in graph.outputs]
+        graph.outputs = [transposed(x, CHANNELS_FIRST, workspace, graph.ops) for x in graph.outputs]
     expand_meanings(graph, workspace)
     return graph

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from .. import passes
-from ..errors import ExecutionError, UnsupportedError, UsageError, ValidationError, nearest
+from ..errors import ExecutionError, UnsupportedError, ValidationError
 from ..execute import execute
-from ..execute.run import FALLBACK
 from ..graph import Array, Graph, Op, Tensor
+from ..language.table import any_has
 from ..passes import Workspace
 from ..passes.expand import expand
 from ..passes.storage import prepare_storage
@@ -18,9 +18,11 @@ from .axis_order import channels_first
 from .device import Device
 from .edges import repair_edges
 from .fitting import fit
+from .meanings import running_meanings
 from .numbers import quantizer
 from .offline_plan import ArenaPlan, plan_arena
 from .placement import Placement
+from .state import check_state, with_state_on_its_grid
 
 Quantizer = TypeVar("Quantizer")
 
@@ -68,7 +70,7 @@ class Compiler:
         """Places the final graph. If the target has a command sequence, writes it and checks it on the samples."""
         device, stored, images = Device(workspace), graph, dict[Op, Op]()
         if ".npu.json" in self.files:
-            stored = _with_state_on_its_grid(graph, workspace, self.state)
+            stored = with_state_on_its_grid(graph, workspace, self.state)
             if device.target.get("axis_order") in ("NCHW", "WHCN"):
                 stored, images = channels_first(stored, device)
         else:  # the device gets what the .tflite holds
@@ -89,71 +91,12 @@ class Compiler:
 
             sequence, peak = command_sequence(stored, device, reasons, images, self.state)
             with running_meanings(workspace):
-                plain = _with_state_on_its_grid(graph, workspace, self.state)
+                plain = with_state_on_its_grid(graph, workspace, self.state)
                 answers = [(inputs, execute(plain, inputs, None)) for inputs in samples]
-            is_random = any("random" in device.table[op.kind].traits for op in graph.all_ops())
+            is_random = any_has("random", graph.all_ops(), device.table)
             try:
                 write_and_check(sequence, self.files, [] if is_random else answers)
             except ExecutionError as error:
                 raise ValidationError(f"the command sequence does not run: {error}") from None
             placement.arena, placement.live_peak = sequence.arena_size, peak
         return placement
-
-
-@contextmanager
-def running_meanings(workspace: Workspace) -> Iterator[None]:
-    """Meanwhile the executor runs an op that it has no kernel for as what the op means."""
-    latest: dict[Op, tuple[object, Graph]] = {}  # calibration runs each op once for every sample
-
-    def run(op: Op, arrays: list[Array | None]) -> list[Array]:
-        given = {x: a for x, a in zip(op.inputs, arrays, strict=True) if x and a is not None and not x.is_constant}
-        key = [*op.inputs, *(array.shape for array in given.values())]
-        graph = latest[op][1] if op in latest and latest[op][0] == key else meaning(op, given)
-        if op.outputs and not op.is_quantized:  # the others are passing trials, whose weights must not pile up
-            latest[op] = key, graph
-        return execute(graph, list(given.values()), None)
-
-    def meaning(op: Op, given: dict[Tensor, Array]) -> Graph:
-        own = {x: replace(x, shape=array.shape, producer=None) for x, array in given.items()}
-        graph = Graph(list(own.values()))
-        operands = [x and own.get(x, x) for x in op.inputs]
-        if op.is_quantized:
-            graph.outputs = [replace(x) for x in op.outputs]
-            graph.ops = [Op(op.kind, operands, graph.outputs, op.options, op.origin)]
-        else:
-            builder = passes.Builder(workspace)
-            builder.budget.renew()
-            results = builder.emit(workspace.rules.ops[op.kind], operands, op.options)
-            graph = builder.graph(graph.inputs, results if isinstance(results, list) else [results])
-        passes.expand_meanings(graph, workspace)
-        return graph
-
-    token = FALLBACK.set({kind: run for kind, spec in workspace.rules.ops.items() if "means" in spec.entry})
-    try:
-        yield
-    finally:
-        FALLBACK.reset(token)
-
-
-def check_state(graph: Graph, state: Mapping[str, str]) -> None:
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
-    for name, update in state.items():
-        for word, ports, what in ((name, inputs, "input"), (update, outputs, "output")):
-            if word not in ports:
-                raise UsageError(f"--state: the model has no {what} `{word}`{nearest(word, ports)}")
-        if repr(inputs[name]) != repr(outputs[update]):
-            raise UsageError(f"--state: `{name}` is {inputs[name]}, and `{update}` is {outputs[update]}")
-
-
-def _with_state_on_its_grid(graph: Graph, workspace: Workspace, state: Mapping[str, str]) -> Graph:
-    """Codes can be carried from an output to an input only if they stand for the same values in both."""
-    graph = Graph(graph.inputs, list(graph.outputs), list(graph.ops), graph.input_names, graph.output_names)
-    for name, update in state.items():
-        variable, position = graph.inputs[graph.input_names.index(name)], graph.output_names.index(update)
-        x, grid = graph.outputs[position], variable.quantization
-        if grid and x.quantization and (grid.scale, grid.zero_point) != x.quantization[:2]:
-            like = passes.Builder(workspace).call("requantized", Tensor(x.dtype, x.shape), variable.dtype).producer
-            graph.outputs[position] = Tensor(variable.dtype, x.shape, quantization=grid)
-            graph.ops.append(Op(like.kind, [x], [graph.outputs[position]], like.options, like.origin))
-    return graph

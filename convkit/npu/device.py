@@ -24,7 +24,7 @@ class Device:
         self.accepted: dict[str, dict[str, Any]] = {
             kind: overlaid(shared, terms) for kind, terms in self.target["accepts"].items() if terms is not False
         }
-        self._builder = Builder(workspace)
+        self.builder = Builder(workspace)
 
     def refusal(self, op: Op, is_final: bool = True) -> str | None:
         """Why the op must run on the CPU. Until the graph `is_final`, float may still become any type."""
@@ -97,18 +97,18 @@ class Device:
         if "attributes" not in terms:
             return dict(op.options)
         found = {
-            name: self._builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()
+            name: self.builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()
         }
         return {name: value for name, value in found.items() if value is not None}
 
     def bound(self, op: Op) -> list[Tensor]:
         """The tensors that the vendor's op reads, in its order."""
-        named = list(zip(self.table[op.kind].operand_names(len(op.inputs)), op.inputs, strict=True))
-        wanted = self.accepted[op.kind].get("operands", self.table[op.kind].operands)
-        return [x for name in wanted for own, x in named if x and own == name]
+        spec = self.table[op.kind]
+        wanted = self.accepted[op.kind].get("operands", spec.operands)
+        return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
     def ask(self, question: Any, expression: Any, op: Op, **names: Any) -> Any:
-        builder, spec = self._builder, self.table.get(op.kind)
+        builder, spec = self.builder, self.table.get(op.kind)
         builder.budget.renew()
         own = op_scope(builder, spec, op.inputs, op.options) if spec else None
         try:

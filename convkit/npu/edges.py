@@ -1,15 +1,15 @@
 """Applies a target's `edges` rules until none fits, and then shows that no edge breaks one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from ..errors import RuleError, UnsupportedError
 from ..graph import Graph, Op, Origin, Tensor, Undecided
 from ..language.bodies import as_list, evaluate, holds
-from ..language.scope import Scope
+from ..language.scope import Lazy, Scope
 from ..language.values import Refusal
-from ..passes import Builder
+from ..passes.splicing import spelled_on
 from .device import Device, Traits
 
 _MOST_ROUNDS = 16
@@ -19,103 +19,123 @@ class _Edge(NamedTuple):
     consumer: Op | None  # None for an output of the model
     position: int
     tensor: Tensor
-    names: dict[str, Any]
 
 
 def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
     rules = {name: rule for name, rule in device.target.get("edges", {}).items() if rule}
-    for _ in range(_MOST_ROUNDS + max((len(op.inputs) for op in graph.ops), default=0)):
-        repaired = [_repair(graph, device, name, rule, is_final) for name, rule in rules.items() if "insert" in rule]
-        if not any(repaired):
+    if not rules:
+        return
+    repairs = {name: rule for name, rule in rules.items() if "insert" in rule}
+    checks = {name: rule for name, rule in rules.items() if is_final and name not in repairs}
+    for _ in range(_MOST_ROUNDS):
+        edges = _Edges(graph, device, is_final)
+        if not sum(edges.repair(name, rule) for name, rule in repairs.items()):
             break
+    else:
+        edges, checks = _Edges(graph, device, is_final), repairs | checks
     left = {
         f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {name}": None
-        for name, rule in rules.items()
-        if is_final or "insert" in rule
-        for edge in _broken(graph, device, rule, is_final)
+        for name, rule in checks.items()
+        for edge in edges.breaking(rule)
     }
     if left:
         raise UnsupportedError("\n".join([f"these edges break a rule of the target {device.name}:", *left]))
 
 
-def _repair(graph: Graph, device: Device, name: str, rule: dict[str, Any], is_final: bool) -> bool:
-    """Mends one operand of each op, since that may settle its others. Readers of one tensor share what is inserted."""
-    mended, before = set[Op](), dict[Op | None, list[Op]]()
-    shared: dict[Tensor, Tensor] = {}
-    for edge in list(_broken(graph, device, rule, is_final)):
-        if edge.consumer in mended:
-            continue
-        if edge.tensor not in shared or not rule.get("shared", True):
-            shared[edge.tensor], ops = _inserted(device, name, rule, edge)
-            before.setdefault(edge.consumer, []).extend(ops)
-        (edge.consumer.inputs if edge.consumer else graph.outputs)[edge.position] = shared[edge.tensor]
-        mended.update([edge.consumer] if edge.consumer else [])
-    graph.ops = [new for op in graph.ops for new in (*before.get(op, ()), op)] + before.get(None, [])
-    return bool(before)
-
-
-def _inserted(device: Device, name: str, rule: dict[str, Any], edge: _Edge) -> tuple[Tensor, list[Op]]:
-    x, builder = edge.tensor, Builder(device.workspace)
-    neighbour = edge.consumer or x.producer
-    device.workspace.origin = neighbour.origin if neighbour else Origin()
-    builder.keeps_idle_ops = True
-    builder.budget.renew()
-    stand_in = Tensor(x.dtype, x.shape)  # a constant would be folded
-    try:
-        result = builder.tensor(evaluate(rule["insert"], Scope(builder, edge.names | {"x": stand_in})))
-    except (Refusal, Undecided) as refusal:
-        raise RuleError(f"the edge rule `{name}` of {device.name} fails on {x}: {refusal}") from None
-    if (result.dtype, result.shape) != (x.dtype, x.shape) or not result.producer:
-        raise RuleError(f"the edge rule `{name}` of {device.name} must insert an op that gives {x}, not {result}")
-    for op in builder.ops:
-        op.inputs = [x if operand is stand_in else operand for operand in op.inputs]
-        for output in (output for output in op.outputs if output.dtype == x.dtype):
-            output.quantization = x.quantization
-    return result, builder.ops
-
-
-def _broken(graph: Graph, device: Device, rule: dict[str, Any], is_final: bool) -> Iterator[_Edge]:
-    builder = Builder(device.workspace)
-    for edge in _edges(graph, device, is_final):
-        builder.budget.renew()
-        try:
-            if all(holds(guard, Scope(builder, edge.names)) for guard in as_list(rule["when"])):
-                yield edge
-        except Refusal as refusal:
-            raise RuleError(f"an edge rule of {device.name} fails on {edge.tensor}: {refusal}") from None
-
-
-def _edges(graph: Graph, device: Device, is_final: bool) -> Iterator[_Edge]:
+class _Edges:
     """The edges that the device sees. To it, what the CPU writes is an input, and what the CPU reads an output."""
-    placed = {op: device.traits(op) for op in graph.ops if not device.refusal(op, is_final)}
-    uses: list[tuple[Op | None, int, Tensor]] = [(op, i, x) for op in graph.ops for i, x in enumerate(op.inputs) if x]
-    uses += [(None, i, x) for i, x in enumerate(graph.outputs)]
-    readers: dict[Tensor, list[tuple[Op | None, int]]] = {}
-    for op, position, x in uses:
-        readers.setdefault(x, []).append((op, position))
-    state = device.workspace.state
-    variables = {graph.inputs[graph.input_names.index(name)] for name in state}
-    updates = {graph.output_names.index(name) for name in state.values()}
 
-    @cache
-    def end(op: Op | None, x: Tensor, outside: str) -> Traits:
-        return placed[op] if op in placed else device.traits(Op(outside, [x], [Tensor(x.dtype, x.shape)], {}))
+    def __init__(self, graph: Graph, device: Device, is_final: bool) -> None:
+        self.graph, self.device, self.is_final = graph, device, is_final
+        state = device.workspace.state
+        self.variables = [graph.named_inputs[name] for name in state]
+        self.updates = {graph.output_names.index(name) for name in state.values()}
+        self.readers: dict[Tensor, dict[_Edge, None]] = {}
+        for edge in self._into([*graph.ops, None]):
+            self._connect(edge)
+        self._traits: dict[Op, Traits | None] = {}
+        self._outside = cache(lambda role, x: device.traits(Op(role, [x], [Tensor(x.dtype, x.shape)], {})))
 
-    def producer(x: Tensor) -> Traits:
-        return end(x.producer, x, "constant" if x.is_constant else "memory" if x in variables else "input")
+    def repair(self, name: str, rule: dict[str, Any]) -> bool:
+        """Readers of one tensor share what is inserted."""
+        before, shared = dict[Op | None, list[Op]](), dict[Tensor, Tensor]()
+        for edge in self.breaking(rule):
+            consumer, position, x = edge
+            if x not in shared or not rule.get("shared", True):
+                shared[x], ops = self._inserted(name, rule, edge)
+                before.setdefault(consumer, []).extend(ops)
+                for new in self._into(ops):
+                    self._connect(new)
+            self._operands(consumer)[position] = shared[x]
+            del self.readers[x][edge]
+            self._connect(edge._replace(tensor=shared[x]))
+            if consumer:
+                self._traits.pop(consumer, None)
+        self.graph.ops = [new for op in self.graph.ops for new in (*before.get(op, ()), op)] + before.get(None, [])
+        return bool(before)
 
-    def consumer_of(op: Op | None, position: int, x: Tensor) -> Traits:
-        return end(op, x, "memory" if op is None and position in updates else "output")
+    def breaking(self, rule: dict[str, Any]) -> Iterator[_Edge]:
+        """Each edge is judged in its turn, since mending one may settle the next."""
+        builder = self.device.builder
+        for edge in self._into([*self.graph.ops, None]):
+            ends = edge.consumer, edge.tensor.producer
+            if not any(map(self._on_device, ends)) and any(ends):
+                continue
+            scope = Scope(builder, self._names(edge))
+            builder.budget.renew()
+            try:
+                if all(holds(guard, scope) for guard in as_list(rule["when"])):
+                    yield edge
+            except Refusal as refusal:
+                raise RuleError(f"an edge rule of {self.device.name} fails on {edge.tensor}: {refusal}") from None
 
-    for op, position, x in uses:
-        if op in placed or x.producer in placed or (op is None and x.producer is None):
-            consumer = consumer_of(op, position, x)
-            yield _Edge(op, position, x, {
-                "x": x,
-                "position": position,
-                "state": list(variables),
-                "producer": producer(x),
-                "consumer": consumer,
-                "producers": [producer(operand) for operand in consumer["operands"]],
-                "consumers": [consumer_of(*reader, x) for reader in readers[x]],
-            })  # fmt: skip
+    def _inserted(self, name: str, rule: dict[str, Any], edge: _Edge) -> tuple[Tensor, list[Op]]:
+        x, workspace, subject = edge.tensor, self.device.workspace, f"the edge rule `{name}` of {self.device.name}"
+        neighbour, names = edge.consumer or x.producer, self._names(edge)
+        workspace.origin = neighbour.origin if neighbour else Origin()
+        try:
+            result, ops = spelled_on(
+                x, workspace, lambda builder, blank: evaluate(rule["insert"], Scope(builder, names | {"x": blank}))
+            )
+        except (Refusal, Undecided) as refusal:
+            raise RuleError(f"{subject} fails on {x}: {refusal}") from None
+        if (result.dtype, result.shape) != (x.dtype, x.shape) or not result.producer:
+            raise RuleError(f"{subject} must insert an op that gives {x}, not {result}")
+        return result, ops
+
+    def _operands(self, consumer: Op | None) -> list[Any]:
+        return consumer.inputs if consumer else self.graph.outputs
+
+    def _into(self, consumers: list[Any]) -> Iterator[_Edge]:
+        return (_Edge(op, i, x) for op in consumers for i, x in enumerate(self._operands(op)) if x)
+
+    def _connect(self, edge: _Edge) -> None:
+        self.readers.setdefault(edge.tensor, {})[edge] = None
+
+    def _on_device(self, op: Op | None) -> Traits | None:
+        if op and op not in self._traits:
+            self._traits[op] = None if self.device.refusal(op, self.is_final) else self.device.traits(op)
+        return self._traits[op] if op else None
+
+    def _producer(self, x: Tensor) -> Traits:
+        role = "constant" if x.is_constant else "memory" if x in self.variables else "input"
+        return self._on_device(x.producer) or self._outside(role, x)
+
+    def _consumer(self, edge: _Edge) -> Traits:
+        role = "memory" if edge.consumer is None and edge.position in self.updates else "output"
+        return self._on_device(edge.consumer) or self._outside(role, edge.tensor)
+
+    def _names(self, edge: _Edge) -> dict[str, Any]:
+        def lazy(name: str, compute: Callable[[], Any]) -> dict[str, Lazy]:
+            return {name: Lazy(lambda scope: scope.names.update({name: compute()}))}
+
+        x, consumer = edge.tensor, self._consumer(edge)
+        return {
+            "x": x,
+            "position": edge.position,
+            "state": self.variables,
+            "producer": self._producer(x),
+            "consumer": consumer,
+            **lazy("producers", lambda: [self._producer(operand) for operand in consumer["operands"]]),
+            **lazy("consumers", lambda: [self._consumer(reader) for reader in self.readers[x]]),
+        }

@@ -68,12 +68,8 @@ class _Fitter(Legalizer):
                 f"{op.origin.node}: {self.device.name} takes {op.kind} with a batch of at most {most}, and a batch of"
                 f" {batch} cannot be split in a model with state; pin a smaller one with --dim or --shape"
             )
-        data = spec.data_inputs(op.inputs)
-        data = (
-            [x for x, name in zip(op.inputs, spec.operand_names(len(op.inputs)), strict=True) if x and name == "x"]
-            if "weighted" in spec.traits
-            else data
-        )
+        data = [x for name, x in spec.named(op.inputs) if x and name == "x"]
+        data = data if "weighted" in spec.traits else spec.data_inputs(op.inputs)
         batched = [x for x in data if len(x.shape) == rank and x.shape[0] == batch]
         parts = []
         for start in range(0, batch, most):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph import Graph, Op, Tensor
 from ..language import OpTable
-from .builder import Builder
+from .splicing import conversion
 from .workspace import Workspace
 
 
@@ -28,11 +28,11 @@ def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -
     coded = {new: old for old, new in reals.items()}
     if ops := _on_codes(inner, coded, dict(zip(inner.outputs, op.outputs, strict=True)), workspace.rules.ops):
         return ops
-    before = [converted(workspace, coded[x], x, op) for x in inner.inputs if coded[x].quantization]
+    before = [conversion(coded[x], x, workspace, op.origin) for x in inner.inputs if coded[x].quantization]
     pairs = list(zip(inner.outputs, op.outputs, strict=True))
     same = {x: old for x, old in [*coded.items(), *pairs] if not old.quantization}  # these need no converting
     steps = [step.rewired(same) for step in inner.ops]
-    return before + steps + [converted(workspace, x, old, op) for x, old in pairs if old.quantization]
+    return before + steps + [conversion(x, old, workspace, op.origin) for x, old in pairs if old.quantization]
 
 
 def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, Tensor], table: OpTable) -> list[Op]:
@@ -52,13 +52,3 @@ def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, T
         if spec.objection(ops[-1]):
             return []
     return ops if results.keys().isdisjoint(given) else []
-
-
-def converted(workspace: Workspace, x: Tensor, result: Tensor, neighbour: Op) -> Op:
-    stand_in, builder = Tensor(x.dtype, x.shape), Builder(workspace)
-    like = (
-        builder.call("requantized", stand_in, result.dtype)
-        if result.quantization
-        else builder.call("unpacked", stand_in)
-    )
-    return Op(like.producer.kind, [x], [result], like.producer.options, neighbour.origin)

@@ -1,14 +1,12 @@
 """Layout: rebuilds a graph with each op in its planned axis order, and transposes only where orders meet."""
 
-from typing import Any
-
-import numpy as np
+from functools import partial
 
 from ..graph import Graph, Op, Tensor
-from ..language.bodies import as_list
 from .builder import Builder
 from .layout_plan import Node, Plan, Value, moving_axes
 from .layout_search import search_small_regions
+from .new_axes import on_new_axes
 from .orders import Order, compose, identity, inverse, permuted, trailing
 from .workspace import Workspace
 
@@ -39,12 +37,12 @@ class _Rebuilder:
             self.stored[self.plan.views[tensor][0]] = {identity(len(tensor.shape)): tensor}
         for node in self.plan.nodes:
             self._place(node)
-        graph.outputs = [self._in_order(tensor, identity(len(tensor.shape))) for tensor in graph.outputs]
+        graph.outputs = [self._as_written(tensor) for tensor in graph.outputs]
         graph.ops = self.builder.ops
         graph.prune()
 
     def _place(self, node: Node) -> None:
-        op, rule = node.op, node.rule
+        op = node.op
         assert op is not None
         self.builder.workspace.origin = op.origin
         self.builder.budget.renew()
@@ -54,26 +52,19 @@ class _Rebuilder:
             return
         before, after = node.state
         is_moved = before != identity(len(before)) or after != identity(len(after))
-        spec, axes = self.builder.table[op.kind], as_list(rule.get("axis"))
-        remapped = [*axes, *as_list(rule.get("per_axis")), rule.get("regroups")]
-        inputs: list[Tensor | None] = []
-        for name, tensor in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True):
-            if tensor is None:
-                inputs.append(None)
-            elif is_moved and name in spec.followers:
-                inputs.append(self._broadcastable(tensor, before))
-            elif is_moved and name in remapped:
-                inputs.append(self.builder.local(self._remapped(tensor, name in axes, after)))
-            else:
-                inputs.append(self._in_order(tensor, identity(len(tensor.shape))))
-        options, outputs = dict(op.options), op.outputs
         if is_moved:
-            self.builder.workspace.log([op.origin.node], "layout", f"{op.kind} runs in the axis order {list(after)}")
-            options |= {name: _moved_axes(options[name], after) for name in axes if name in options}
+            following = partial(self._broadcastable, order=before)
+            inputs, options = on_new_axes(self.builder, op, [[axis] for axis in after], following, self._as_written)
             outputs = [_reordered(tensor, after) for tensor in op.outputs]
+            self.builder.workspace.log([op.origin.node], "layout", f"{op.kind} runs in the axis order {list(after)}")
+        else:
+            inputs, options, outputs = [x and self._as_written(x) for x in op.inputs], dict(op.options), op.outputs
         self.builder.adopt(Op(op.kind, inputs, outputs, options, op.origin))
         for old, new in zip(op.outputs, outputs, strict=True):
             self.stored[self.plan.views[old][0]] = {after if is_moved else identity(len(new.shape)): new}
+
+    def _as_written(self, tensor: Tensor) -> Tensor:
+        return self._in_order(tensor, identity(len(tensor.shape)))
 
     def _in_order(self, tensor: Tensor, order: Order) -> Tensor:
         if tensor not in self.plan.views:
@@ -102,16 +93,6 @@ class _Rebuilder:
         while len(shape) > len(tensor.shape) and shape[0] == 1:
             shape = shape[1:]
         return stored if shape == stored.shape else self.builder.call("with_shape", stored, list(shape))
-
-    def _remapped(self, tensor: Tensor, holds_axes: bool, order: Order) -> Tensor:
-        entries = self.builder.values(tensor)
-        return self.builder.tensor(
-            _moved_axes(entries, order) if holds_axes else [entries[a] for a in order], tensor.dtype
-        )
-
-
-def _moved_axes(axes: Any, order: Order) -> Any:
-    return np.array(inverse(order))[axes].tolist()
 
 
 def _reordered(tensor: Tensor, order: Order) -> Tensor:

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ..errors import UnsupportedError
 from ..graph import INTEGER_LIMITS, Graph, Op, Tensor, Undecided
 from ..language import OpSpec
 from ..language.bodies import as_list, holds
 from ..language.functions import bounds_of
 from .inference import op_scope
+from .new_axes import on_new_axes
 from .rewrite import Rewriter
 from .workspace import Workspace
 
@@ -55,10 +54,9 @@ class Legalizer(Rewriter):
         for wide in self.wider.get(narrow, []):
             tensors = [*data, *(x for x in op.outputs if x.dtype == narrow and "dtype" not in spec.entry)]
             if wide in spec.entry["types"] and (conversion := _exact_conversion(spec, tensors, wide)):
-                names = spec.operand_names(len(op.inputs))
                 operands = [
                     self.builder.call(conversion, x, wide) if x and spec.operands[name] == "T" else x
-                    for name, x in zip(names, op.inputs, strict=True)
+                    for name, x in spec.named(op.inputs)
                 ]
                 results = zip(op.outputs, self.emitted(spec, operands, op.options), strict=True)
                 return [self.builder.call(conversion, new, old.dtype) for old, new in results]
@@ -66,14 +64,14 @@ class Legalizer(Rewriter):
 
     def merged(self, spec: OpSpec, op: Op, most: int) -> list[Tensor] | None:
         """Runs the op on fewer axes, by joining neighbours that it treats alike."""
-        rule, names = spec.layout, spec.operand_names(len(op.inputs))
+        rule = spec.layout
         if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
             return None
         if not holds(rule.get("when", True), op_scope(self.builder, spec, op.inputs, op.options)):
             return None
         rank, follows = len(op.outputs[0].shape), spec.followers
-        arguments = dict(zip(names, op.inputs, strict=True)) | op.options
-        shapes = [_padded(x, rank) for name, x in zip(names, op.inputs, strict=True) if x and name in follows]
+        arguments = dict(spec.named(op.inputs)) | op.options
+        shapes = [_padded(x, rank) for name, x in spec.named(op.inputs) if x and name in follows]
         shapes += [x.shape for x in op.outputs]
         apart = {
             axis % rank for name in as_list(rule.get("axis")) for axis in self.builder.call("flat", arguments[name])
@@ -88,22 +86,11 @@ class Legalizer(Rewriter):
         if groups is None:
             return None
 
-        def merged(name: str, value: Any) -> Any:
-            if name in follows:
-                shape = _padded(value, rank)
-                return self.builder.call("with_shape", value, [math.prod(shape[a] for a in g) for g in groups])
-            if name in as_list(rule.get("axis")):
-                place = np.array([i for i, group in enumerate(groups) for _ in group])
-                return place[self.builder.values(value)].tolist()
-            if name in as_list(rule.get("per_axis")):
-                entries = self.builder.values(value)
-                return [
-                    entries[g[0]] if isinstance(entries[0], list) else math.prod(entries[a] for a in g) for g in groups
-                ]
-            return value
+        def reshaped(x: Tensor) -> Tensor:
+            sizes = [math.prod(_padded(x, rank)[axis] for axis in group) for group in groups]
+            return self.builder.tensor(self.builder.call("with_shape", x, sizes))
 
-        operands = [x and merged(name, x) for name, x in zip(names, op.inputs, strict=True)]
-        results = self.emitted(spec, operands, {name: merged(name, value) for name, value in op.options.items()})
+        results = self.emitted(spec, *on_new_axes(self.builder, op, groups, reshaped))
         return [
             self.builder.call("with_shape", new, list(old.shape)) for old, new in zip(op.outputs, results, strict=True)
         ]

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from ..graph import Array, Deferred, Graph, Op, Quantization, Tensor
+from ..graph import Array, Deferred, Graph, Quantization, Tensor
 from .builder import Builder
+from .splicing import macro_ops
 from .workspace import Workspace
 
 _SMALLEST_BLOCK = 4  # codes; with fewer, a scale and a zero point take what the codes save
@@ -23,7 +24,7 @@ def prepare_storage(graph: Graph, workspace: Workspace) -> None:
         workspace.origin = op.origin
         workspace.budget.renew()
         spec = table[op.kind]
-        for i, (name, tensor) in enumerate(zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True)):
+        for i, (name, tensor) in enumerate(spec.named(op.inputs)):
             if tensor and spec.operands[name] == "state":
                 op.inputs[i] = _variable(builder, tensor)
             elif tensor and tensor.packed:
@@ -36,13 +37,10 @@ def prepare_storage(graph: Graph, workspace: Workspace) -> None:
 
 def _variable(builder: Builder, initial: Tensor) -> Tensor:
     """The runtime keeps a variable between invokes, so an op writes the initial state into it each time."""
-    scratch = Builder(builder.workspace)
-    placeholder = Tensor(initial.dtype, initial.shape)
-    copy = scratch.call("copied", placeholder).producer
-    variable = Tensor(initial.dtype, initial.shape, is_variable=True)
-    inputs = [initial if x is placeholder else x for x in copy.inputs]
-    builder.adopt(Op(copy.kind, inputs, [variable], copy.options, copy.origin))
-    return variable
+    (copy,) = macro_ops("copied", initial, builder.workspace)
+    copy.outputs[0].is_variable = True
+    builder.adopt(copy)
+    return copy.outputs[0]
 
 
 def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:

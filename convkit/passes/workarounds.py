@@ -4,7 +4,7 @@ from collections import Counter
 
 from ..graph import Dim, Graph, Op, Size, Tensor, sizes
 from ..language import OpTable
-from .builder import Builder
+from .splicing import macro_ops
 from .workspace import Workspace
 
 
@@ -20,7 +20,7 @@ def _is_sized_late(result: Tensor, table: OpTable) -> bool:
     op = result.producer
     assert op is not None
     spec, symbols = table[op.kind], set(sizes.symbols_in(result.shape))
-    operands = [(spec.operands[n], x) for n, x in zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True) if x]
+    operands = [(spec.operands[n], x) for n, x in spec.named(op.inputs) if x]
     inherited = sizes.symbols_in(size for _, x in operands for size in x.shape)
     takes_sizes = any(not x.is_constant and (kind == "i32" or x.sizes is not None) for kind, x in operands)
     return bool(op.subgraphs) or takes_sizes or not symbols <= set(inherited)
@@ -49,7 +49,7 @@ def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
             for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():
                 if x and readers[x] == 1 and _may_be_equal(x.count, op.outputs[0].count) and hides_a_reader(x, readers):
                     workspace.origin = op.origin
-                    ops += _ops_of("idle_reader", x, workspace)
+                    ops += macro_ops("idle_reader", x, workspace)
             ops.append(op)
         graph.ops = ops
 
@@ -71,7 +71,7 @@ def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
             grows = is_body and any(a.shape != b.shape for a, b in zip(graph.inputs, graph.outputs, strict=True))
             open_sized = [x for x in graph.inputs if Size in map(type, x.shape)]
             if open_sized and graph.ops and (grows or "branches" in traits):
-                graph.ops[:0] = _ops_of("sized_late", open_sized[0], workspace)
+                graph.ops[:0] = macro_ops("sized_late", open_sized[0], workspace)
 
 
 def _separate_results(graph: Graph, workspace: Workspace) -> None:
@@ -83,20 +83,6 @@ def _separate_results(graph: Graph, workspace: Workspace) -> None:
 
 def _copy_output(graph: Graph, position: int, workspace: Workspace) -> None:
     original = graph.outputs[position]
-    graph.ops += _ops_of("readable_codes" if original.quantization else "readable", original, workspace)
+    graph.ops += macro_ops("readable_codes" if original.quantization else "readable", original, workspace)
     graph.outputs[position] = graph.ops[-1].outputs[0]
     graph.outputs[position].source = original.source
-
-
-def _ops_of(macro: str, x: Tensor, workspace: Workspace) -> list[Op]:
-    """The ops that a macro spells, none of them folded or left out."""
-    builder = Builder(workspace)
-    builder.keeps_idle_ops = builder.size_tensors.is_building = True
-    workspace.budget.renew()
-    stand_in = Tensor(x.dtype, x.shape)
-    builder.call(macro, stand_in)
-    for op in builder.ops:
-        op.inputs = [x if operand is stand_in else operand for operand in op.inputs]
-        for result in op.outputs:
-            result.quantization = x.quantization if result.dtype == x.dtype else None
-    return builder.ops

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Graph, Op, Tensor
-from ..passes import Builder, Workspace
+from ..passes import Workspace
+from ..passes.splicing import conversion
 from .coding import coded_constant, coded_layer, constant_grid
 from .grids import Grid
 from .network import Network
@@ -73,10 +74,8 @@ class _Realiser:
             own, made = next(iter(copies.items()))
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
                 made = self._as(tensor, own.in_type("i8"))
-            builder, blank = Builder(self.workspace), Tensor(made.dtype, made.shape)
-            op = (builder.call("requantized", blank, grid.dtype) if grid else builder.call("unpacked", blank)).producer
             copies[grid] = _like(tensor, grid)
-            self.ops.append(Op(op.kind, [made], [copies[grid]], op.options, op.origin))
+            self.ops.append(conversion(made, copies[grid], self.workspace, self.workspace.origin))
         return copies[grid]
 
     def _add(self, op: Op, inputs: list[Tensor | None], result: Grid | None) -> None:

@@ -25,10 +25,10 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         "file": conversion.path and str(conversion.path),
         "bytes": conversion.size,
         "validated_samples": validation.samples if validation else 0,
-        "inputs": [{"name": n, "type": repr(x)} for n, x in zip(graph.input_names, graph.inputs, strict=True)],
+        "inputs": [{"name": n, "type": repr(x)} for n, x in graph.named_inputs.items()],
         "outputs": [
             {"name": name, "type": repr(x), "max_error": _finite(worst[name].error) if name in worst else None}
-            for name, x in zip(graph.output_names, graph.outputs, strict=True)
+            for name, x in graph.named_outputs.items()
         ],
         "sqnr": {name: _finite(decibels) for name, decibels in conversion.sqnr.items()},
         "layer_sqnr": {name: _finite(decibels) for name, decibels in conversion.layer_sqnr.items()},

@@ -76,7 +76,7 @@ def _sequence(path: Path) -> Program:
         results = Machine(sequence).run(dict(zip(inputs, arrays, strict=True)))
         return {x: results[name] for name, x in outputs.items()}
 
-    graph = Graph(list(inputs.values()), list(outputs.values()), [], list(inputs), list(outputs))
+    graph = Graph.between(inputs, outputs)
     return Program(graph, [], run, _is_lossy(graph, sequence.roles))
 
 

@@ -11,7 +11,7 @@ from ...errors import ConvkitError, UsageError, ValidationError
 from ...execute import run_op
 from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...passes import Workspace
-from ...passes.coded_meanings import converted
+from ...passes.splicing import conversion
 from ...quantize import Outcome, Settings
 from ...quantize.calibration import Extremes, Inputs, overflow, split
 from ...quantize.curves import fitted_segments
@@ -69,7 +69,7 @@ def quantize(
     outcome.notes += [
         f"the state `{name}` is zero in every sample, so a stream may outgrow its range; leave it out of --data"
         for name in workspace.state
-        if (x := graph.inputs[graph.input_names.index(name)]).dtype == "f32" and everything.span(x) == (0, 0)
+        if (x := graph.named_inputs[name]).dtype == "f32" and everything.span(x) == (0, 0)
     ]
     return outcome
 
@@ -81,10 +81,7 @@ def _grids(network: Network, placed: list[Op], extremes: Extremes, workspace: Wo
     group = {x: frozenset([x]) for op in placed for x in (*network.activations(op), *op.outputs)}
     ties = [[bias, *op.outputs] for op, (_, _, bias) in layers.items()]
     ties += [[*network.activations(op), *op.outputs] for op in placed if not traits[op] & _CHANGES_SCALE]
-    ties += [
-        [graph.inputs[graph.input_names.index(name)], graph.outputs[graph.output_names.index(update)]]
-        for name, update in workspace.state.items()
-    ]
+    ties += [[graph.named_inputs[name], graph.named_outputs[update]] for name, update in workspace.state.items()]
     for tied in ties:
         joined = frozenset().union(*(group.get(x, ()) for x in tied))
         group |= dict.fromkeys(joined, joined)
@@ -147,7 +144,8 @@ class _Coder:
     def _as(self, x: Tensor, is_coded: bool, neighbour: Op) -> Tensor:
         is_coded = is_coded and x in self.grids
         if not x.is_constant and (x, is_coded) not in self._forms:
-            self.ops.append(converted(self.workspace, self._forms[x, not is_coded], self._new(x, is_coded), neighbour))
+            other = self._forms[x, not is_coded]
+            self.ops.append(conversion(other, self._new(x, is_coded), self.workspace, neighbour.origin))
         return self._forms.get((x, is_coded), x)
 
     def _with_parameters(self, op: Op, operands: list[Tensor | None]) -> list[Tensor | None]:
