@@ -24,7 +24,7 @@ FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array
 
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
     """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), single_threaded_blas():
         return _apply(op, _Run(None, None).kernel(op), arrays)
 
 
