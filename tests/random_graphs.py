@@ -5,150 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from drafts import FLOAT, OPSET, Draft, Unfit, affine, fresh, need, unary
+from onnx import helper
+from random_blocks import BLOCKS
 
-OPSET = 22
-FLOAT, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL
-RUNS = (0, 1)  # every graph is run at two sets of sizes
-UNARY = ["Relu", "Relu", "Sigmoid", "Tanh", "Abs", "Neg", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Erf", "Gelu"]
-UNARY += ["Softplus", "Softsign", "Mish", "Identity"]
 REDUCTIONS = ["ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2", "ReduceLogSumExp"]
-
-
-class Value(NamedTuple):
-    name: str
-    shapes: list[tuple[int, ...]]  # in each run
-    dtype: int = FLOAT
-
-    @property
-    def rank(self):
-        return len(self.shapes[0])
-
-    @property
-    def sizes(self):
-        """None where the runs differ."""
-        return [a if a == b else None for a, b in zip(*self.shapes, strict=True)]
-
-
-class Unfit(Exception):
-    """The step that was drawn does not fit its operand."""
-
-
-def need(condition):
-    if not condition:
-        raise Unfit
-
-
-class Draft:
-    """A graph under construction. `random` is a `random.Random`, or the one that hypothesis steers."""
-
-    def __init__(self, random):
-        self.random, self.numbers = random, np.random.default_rng(random.randrange(2**16))
-        self.nodes, self.weights, self.inputs, self.values = [], {}, [], []
-        self.feeds, self.names = [{}, {}], 0
-        self.side = random.choice([None, None, 2, 3, 4, 6])  # equal sizes hide a swapped axis from shape checks
-
-    def pick(self, *options):
-        return self.random.choice(options)
-
-    def between(self, low, high, count=None):
-        return self.random.randint(low, high) if count is None else [self.between(low, high) for _ in range(count)]
-
-    def size(self):
-        return self.side or self.pick(3, 1, 2, 4, 5, 6, 7, 8, 9)
-
-    def axis(self, x):
-        need(x.rank)
-        return self.between(-x.rank, x.rank - 1)
-
-    def axes(self, x):
-        need(x.rank)
-        return [a - self.pick(0, x.rank) for a in self.random.sample(range(x.rank), self.between(1, min(x.rank, 3)))]
-
-    def noise(self, *shape, scale=1.0):
-        need(None not in shape)
-        return np.asarray(scale * self.numbers.standard_normal(shape), np.float32)
-
-    def filter(self, *shape):
-        need(None not in shape)
-        return self.noise(*shape, scale=math.prod(shape[1:]) ** -0.5)
-
-    def spread_over(self, x):
-        """A constant that broadcasts to x."""
-        kept = self.pick([], [1], [x.rank - 1], [a for a in range(x.rank) if self.pick(True, False)])
-        shape = [(size or 1) if a in kept else 1 for a, size in enumerate(x.sizes)]
-        return self.noise(*shape[self.between(0, min([*kept, x.rank])) if x.rank else 0 :])
-
-    def name(self):
-        self.names += 1
-        return f"t{self.names}"
-
-    def add_input(self, shapes):
-        x = Value(self.name(), shapes)
-        dims = [a if a == b else f"size_{a}_{b}" for a, b in zip(*shapes, strict=True)]
-        self.inputs.append(helper.make_tensor_value_info(x.name, FLOAT, dims))
-        for run in RUNS:
-            self.feeds[run][x.name] = self.noise(*shapes[run])
-        return x
-
-    def operand(self, x):
-        if x is None or isinstance(x, Value):
-            return x
-        array = np.asarray(x, np.float32 if np.asarray(x).dtype.kind == "f" else np.int64)
-        weight = numpy_helper.from_array(array, self.name())
-        self.weights[weight.name] = weight
-        return Value(weight.name, [array.shape] * 2, weight.data_type)
-
-    def op(self, kind, *operands, outputs=1, shapes=None, **attributes):
-        """Adds a node, if ONNX's own inference accepts it in both runs."""
-        operands, names = [self.operand(x) for x in operands], [self.name() for _ in range(outputs)]
-        node = helper.make_node(kind, [x.name if x else "" for x in operands], names, **attributes)
-        if shapes:
-            results = [Value(names[0], shapes)]
-        else:
-            inferred = [self.inferred(node, [x for x in operands if x], run) for run in RUNS]
-            results = [
-                Value(name, [tuple(d.dim_value for d in types[name].shape.dim) for types in inferred], kind.elem_type)
-                for name, kind in inferred[0].items()
-            ]
-        need(all(min(s, default=1) > 0 and math.prod(s) < 20_000 and len(s) < 7 for x in results for s in x.shapes))
-        self.nodes.append(node)
-        return results[0] if outputs == 1 else results
-
-    def inferred(self, node, operands, run):
-        types = {x.name: helper.make_tensor_type_proto(x.dtype, x.shapes[run]) for x in operands}
-        data = {name: self.weights[name] for name in types if name in self.weights}
-        try:
-            found = onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, OPSET), node, types, data
-            )
-        except onnx.shape_inference.InferenceError:
-            raise Unfit from None
-        return {name: found[name].tensor_type for name in node.output}
-
-    def partner(self, x, fits):
-        """Another tensor for x to meet: an earlier one if any fits, so that the graph branches and joins."""
-        earlier = [y for y in self.values if y is not x and all(map(fits, x.shapes, y.shapes))]
-        return self.pick(*earlier) if earlier and self.between(0, 5) else self.pick(unary, affine, fresh)(self, x)
-
-
-def fresh(g, x):
-    return g.add_input(x.shapes)
-
-
-def unary(g, x):
-    return g.op(g.pick(*UNARY), x)
+REDUCTIONS += ["ReduceL1", "ReduceSumSquare"]
 
 
 def clip(g, x):
     return g.op("Clip", x, *g.pick((0.0, 6.0), (-1.0, 1.0), (0.0, 1.0), (None, 0.5), (-0.3, None), (0.0, None)))
-
-
-def affine(g, x):
-    kind, c = g.pick("Mul", "Add", "Sub", "Div", "Max", "Min", "PRelu"), g.spread_over(x)
-    if kind in ("Div", "PRelu"):
-        return g.op(kind, x, c + np.sign(c) / 2 if kind == "Div" else c)
-    return g.op(kind, *g.pick((x, c), (x, c), (c, x)))
 
 
 def binary(g, x):
@@ -201,6 +67,8 @@ def pool(g, x):
         return g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     options = window(g, x)
     options["ceil_mode"] = g.between(0, 1) if "pads" in options else 0
+    if not g.between(0, 7):
+        return g.op("LpPool", x, p=g.between(1, 3), **options)
     if g.between(0, 1):
         return g.op("MaxPool", x, **options)
     return g.op("AveragePool", x, count_include_pad=g.between(0, 1), **options)
@@ -209,8 +77,11 @@ def pool(g, x):
 def resize(g, x):
     need(x.rank == 4)
     scales = [1.0, 1.0, *g.pick([2.0, 2.0], [g.pick(0.5, 1.0, 2.0, 3.0) for _ in range(2)])]
-    coordinates = g.pick("half_pixel", "asymmetric", "pytorch_half_pixel")
-    options = g.pick({"mode": "linear"}, {"nearest_mode": "floor"}, {})
+    coordinates = g.pick("half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners")
+    options = g.pick({"mode": "linear"}, {"mode": "linear"}, {"mode": "cubic"}, {"nearest_mode": "floor"}, {})
+    if not g.between(0, 2):
+        sizes = g.between(2, 9, 2)
+        return g.op("Resize", x, None, None, sizes, axes=[2, 3], coordinate_transformation_mode=coordinates, **options)
     return g.op("Resize", x, None, scales, coordinate_transformation_mode=coordinates, **options)
 
 
@@ -368,18 +239,9 @@ def rare(g, x):
     return g.op(kind, x, size=3, alpha=0.1) if kind == "LRN" else g.op(kind, x, g.between(-1, 1), upper=g.between(0, 1))
 
 
-def choice(g, x):
-    condition, arms = g.op("Greater", g.op("ReduceMean", x, keepdims=0), 0.01), {}
-    for arm in ("then_branch", "else_branch"):
-        first = len(g.nodes)
-        result = helper.make_tensor_value_info(unary(g, affine(g, x)).name, FLOAT, None)
-        arms[arm], g.nodes = helper.make_graph(g.nodes[first:], arm, [], [result]), g.nodes[:first]
-    return g.op("If", condition, shapes=x.shapes, **arms)
-
-
 STEPS = [unary, affine, binary, conv] * 4 + [transpose, reshape, pool, concat, linear, norm] * 2
 STEPS += [clip, gate, select, resize, pad, pad, shuffle, blocks, unit_axes, repeat, split, cut, gather, reduce]
-STEPS += [along_axis, product, whole_numbers, rare, rare, choice]
+STEPS += [along_axis, product, whole_numbers, rare, rare, *BLOCKS]
 
 
 class Case(NamedTuple):

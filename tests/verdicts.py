@@ -7,9 +7,20 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from litert import run_litert
+from rounded_source import with_all_outputs, with_rounding_noise
 
 from convkit import convert, run_program
-from convkit.errors import ExecutionError, UnsupportedError, ValidationError
+from convkit.errors import ConvkitError, ExecutionError, ValidationError
+
+# Of weights and of activations. Tables and curves on 16 bits are not exact to the last ones.
+BITS = {"float16": (11, 16), "dynamic": (8, 8), "int4": (4, 8), "int8": (8, 8), "int16x8": (8, 11)}
+SETTINGS = ["tflite", "gpu", "micro", "timvx", "neuropilot", "gna", "ethos-u55", "ethos-u65", "ethos-u85"]
+SETTINGS += [f"tflite:{mode}" for mode in BITS]
+SETTINGS += ["gpu:float16", "gpu:int8", "micro:int8", "micro:int16x8", "timvx:int8", "ethos-u55:int16x8"]
+SETTINGS += ["neuropilot:int8", "neuropilot:int16x8", "neuropilot:int4"]
+CALIBRATION_SAMPLES = 8
+NOISY_DRAWS = 3
+TIMES_THE_NOISE = 5
 
 
 def source_of(model):
@@ -19,34 +30,74 @@ def source_of(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def mismatch(case, conversion, rules, answers, tolerance):
+def mismatch(case, conversion, rules, answers, gap):
     """How a file departs from the answers, if it does. This shares nothing with convkit's own comparison."""
     moved = [note.partition(": ")[2].split(", ") for note in conversion.notes if note.startswith("channels-last")]
 
     def stored(port, array):
         return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if moved and port.name in moved[0] else array
 
-    for feeds, wanted, kernels in zip(case.feeds, answers, (["reference", "xnnpack"], ["xnnpack"]), strict=False):
-        for runner, run in runners(conversion, rules, kernels):
-            try:
-                results = run([stored(x, feeds[x.name]) for x in conversion.inputs])
-            except (RuntimeError, ValueError, ExecutionError) as error:
-                return f"{runner} fails: {error}"
-            for port, got, want in zip(conversion.outputs, results, wanted, strict=True):
-                want = stored(port, want)
-                if got.shape != want.shape:
-                    return f"{port.name} under {runner} has the shape {got.shape}, not {want.shape}"
-                if not np.allclose(got, want, rtol=10 * tolerance, atol=tolerance * max(abs(want).max(), 0.1)):
-                    return f"{port.name} under {runner} is off by {abs(got - want).max()} of {abs(want).max()}"
+    for runner, run in runners(conversion, rules):
+        try:
+            results = [run([stored(x, feeds[x.name]) for x in conversion.inputs]) for feeds in case.feeds]
+        except (RuntimeError, ValueError, ExecutionError) as error:
+            return f"{runner} fails: {error}"
+        for position, port in enumerate(conversion.outputs):
+            got, want = [x[position] for x in results], [stored(port, x[position]) for x in answers]
+            if [x.shape for x in got] != [x.shape for x in want]:
+                return (
+                    f"{port.name} under {runner} has the shapes {[x.shape for x in got]}, not {[x.shape for x in want]}"
+                )
+            if problem := gap(position, got, want):
+                return f"{port.name} under {runner} {problem}"
     return ""
 
 
-def runners(conversion, rules, kernel_sets):
+def float_gap(tolerance, position, results, answers):
+    for got, want in zip(results, answers, strict=True):
+        if not np.allclose(got, want, rtol=10 * tolerance, atol=tolerance * max(abs(want).max(), 0.1)):
+            return f"is off by {abs(got - want).max()} of {abs(want).max()}"
+    return ""
+
+
+def root_mean_square(arrays):
+    return np.sqrt(np.mean(np.concatenate([np.square(x, dtype=np.float64).ravel() for x in arrays])))
+
+
+def quantized_gap(case, answers, bits):
+    """Allows a multiple of the error that the source has with noise of that many bits on all of its tensors."""
+    exposed, traces, random = with_all_outputs(case.model), {}, np.random.default_rng(0)
+    source, names = source_of(exposed), [x.name for x in exposed.graph.output]
+    for feeds in case.feeds:
+        for name, array in [*feeds.items(), *zip(names, source.run(None, feeds), strict=True)]:
+            if array.dtype == np.float32:
+                traces.setdefault(name, []).append(array)
+    errors = []
+    for _ in range(NOISY_DRAWS):
+        noisy = source_of(with_rounding_noise(case.model, traces, *bits, random))
+        for feeds, wanted in zip(case.feeds, answers, strict=True):
+            results = noisy.run(None, {f"{name} exact": x for name, x in feeds.items()})
+            errors.append([np.nan_to_num(got - want) for got, want in zip(results, wanted, strict=True)])
+
+    def gap(position, results, answers):
+        error, plain = (
+            root_mean_square(map(np.subtract, results, answers)),
+            root_mean_square(x[position] for x in errors),
+        )
+        size = root_mean_square(answers)
+        if error <= TIMES_THE_NOISE * plain + size * 2.0 ** -bits[1] + 1e-6:
+            return ""
+        return f"is off by {error:.3g} of {size:.3g}, where plain rounding gives {plain:.3g}"
+
+    return gap
+
+
+def runners(conversion, rules):
     """LiteRT lacks a target's custom ops, so a file with those runs on numpy."""
     if any(rules.ops[kind].entry.get("custom") for kind in conversion.ops):
         yield "the executor", partial(run_on_numpy, conversion, ".tflite")
     elif ".tflite" in conversion.contents:
-        for kernels in kernel_sets:
+        for kernels in ("reference", "xnnpack"):
             yield kernels, lambda inputs, kernels=kernels: run_litert(conversion.contents[".tflite"], inputs, kernels)
     if rules.target.get("plans_memory"):
         yield "TFLite Micro", partial(run_in_micro, conversion)
@@ -82,24 +133,37 @@ def first_sizes(case):
     return {dim.dim_param: case.feeds[0][name].shape[axis] for name, axis, dim in axes if dim.dim_param}
 
 
-def outcome(case, rules, target="tflite", validate=False, tolerance=1e-4):
+def with_more_samples(case):
+    random = np.random.default_rng(0)
+    like = case.feeds * (CALIBRATION_SAMPLES // len(case.feeds))
+    return case._replace(feeds=[{k: np.float32(random.standard_normal(x.shape)) for k, x in f.items()} for f in like])
+
+
+def outcome(case, rules, target="tflite", quantize=None, validate=False, tolerance=1e-4):
     """A verdict and its reason. With `validate`, a right file must also pass validation."""
-    options = {"rules": rules, "target": target}
-    if rules.targets[target].get("fixed_sizes"):
+    options = {"rules": rules, "target": target, "quantize": quantize, "io_layout": case.io_layout}
+    rules = rules.for_target(target)
+    if rules.target.get("fixed_sizes"):
         case, options["dims"] = case._replace(feeds=case.feeds[:1]), first_sizes(case)
+    if mode := quantize or rules.target.get("quantize", {}).get("implied"):
+        case = with_more_samples(case)  # it is judged on these too, so that no value is out of range
+        options |= {"data": case.feeds, "min_sqnr": None, "io_type": "float"}
     try:
         source = source_of(case.model)
         answers = [source.run(None, feeds) for feeds in case.feeds]
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         return "no answer", str(error)
+    if not all(np.isfinite(x).all() for results in answers for x in results):
+        return "no answer", "the source overflows"
     alarm = ""
     try:
         try:
-            conversion = convert(case.model, io_layout=case.io_layout, validate=validate, **options)
+            conversion = convert(case.model, validate=validate, **options)
         except ValidationError as error:
-            alarm, conversion = str(error), convert(case.model, io_layout=case.io_layout, validate=False, **options)
-    except UnsupportedError as error:
+            alarm, conversion = str(error), convert(case.model, validate=False, **options)
+    except ConvkitError as error:
         return "refused", str(error)
-    if problem := mismatch(case, conversion, rules.for_target(target), answers, tolerance):
+    gap = quantized_gap(case, answers, BITS[mode]) if mode else partial(float_gap, tolerance)
+    if problem := mismatch(case, conversion, rules, answers, gap):
         return "caught" if alarm else "wrong", f"{problem} {alarm}"
     return "false alarm" if alarm else "right", alarm
