@@ -5,8 +5,10 @@ macros:
     let:
       first: axis % rank(x)
     emit: RESHAPE(function(RESHAPE(x, [*shape(x)[:first], prod(shape(x)[first:])])), shape(x))
-  first_peak(x): |
-    x if surely(count(x) == 0) else ONE_HOT(ARG_MAX(x, rank(x) - 1, output_type='i32'), shape(x)[-1], 1.0, 0.0)
+  first_peak(x):
+    let:  # the runtime finds no peak in a row without elements
+      rows: x if surely(shape(x)[-1] > 0) else PADV2(x, [*[[0, 0]] * (rank(x) - 1), [0, 1]], -inf)
+    emit: x if surely(count(x) == 0) else ONE_HOT(ARG_MAX(rows, rank(x) - 1, output_type='i32'), shape(x)[-1], 1.0, 0.0)
 
 converters:
   - op: Relu
@@ -124,4 +126,8 @@ converters:
   - op: Hardmax
     since: 13
     emit: along(axis, first_peak, input)
-    examples: [{input: "f32[2, n=3, 4]", axis: 1}, {input: "f32[3] = [1, 3, 3]"}, {input: "f32[3, 0]"}]
+    examples:
+      - {input: "f32[2, n=3, 4]", axis: 1}
+      - {input: "f32[3] = [1, 3, 3]"}
+      - {input: "f32[3, 0]"}
+      - {input: "f32[3, n=0]"}

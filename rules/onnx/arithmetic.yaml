@@ -76,8 +76,12 @@ converters:
       - {A: "u32[2] = [4294967295, 7]", B: "u32[2, 1] = [2, 4294967294]"}
       - {A: "u64[3] = [18446744073709551615, 9223372036854775808, 7]", B: "u64[3, 1] = [1, 7, 9223372036854775809]"}
   - op: Mod
-    emit: truncated_remainder(A, B) if fmod else A % B
+    let:  # the least integer over -1 would kill the runtime, and 1 leaves the same remainder
+      may_trap: not is_float(A) and bounds(A)[0] <= -2 ** 31 and bounds(B)[0] <= -1 <= bounds(B)[1]
+      divisor: SELECT_V2(B == -1, 1, B) if may_trap else B
+    emit: truncated_remainder(A, divisor) if fmod else A % divisor
     examples:
+      - {A: "i32[2] = [-2147483648, 7]", B: "i32[1] = [-1]"}
       - {A: "i64[3] = [9007199254740993, -7, 6]", B: "i64[2, 1] = [3, -5]"}
       - {A: "i32[3] = [-2147483648, -7, 6]", B: "i32[2, 1] = [3, -5]", fmod: 1}
       - {A: "f32[4] = [-1e-10, 7.5, -7.5, 1e20]", B: "f32[3, 1] = [2, -3, inf]", fmod: 1}

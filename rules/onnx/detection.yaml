@@ -59,10 +59,13 @@ converters:
         let:
           size: as_real(shape(X)[2 + axis])
           many: MAXIMUM(samples(axis), 1)
+          edge: start(axis) + iota(bins[axis], 'f32') * bin(axis)
+          # A bin may be far larger than the image, so its samples are taken from just before that on.
+          turn: i if sampling_ratio > 0 else i + RELU(FLOOR((-1 - edge) / MAXIMUM(bin(axis) / many, 0.5)) - 2)
           # A region that is out of samples repeats its last, which changes no maximum and has no weight in a mean.
-          own: MINIMUM(i, many - 1)
-          position: start(axis) + iota(bins[axis], 'f32') * bin(axis) + (own + 0.5) * bin(axis) / many
-          counts: (position >= -1) & (position <= size) & ((own if mode == 'max' else i) < samples(axis))
+          own: MINIMUM(turn, many - 1)
+          position: edge + (own + 0.5) * bin(axis) / many
+          counts: (position >= -1) & (position <= size) & ((own if mode == 'max' else turn) < samples(axis))
           weight: tensor(counts, 'f32') if mode == 'max' else tensor(counts, 'f32') / many
           inside: MINIMUM(MAXIMUM(position, 0), size - 1)
           share: inside - FLOOR(inside)
@@ -74,13 +77,16 @@ converters:
             [region_pixels(X, tensor(batch_indices, 'i32'), row, column) * per_region_pixel(MUL, a, b)
              for row, a in neighbours(0, i) for column, b in neighbours(1, j)]
         emit: fold(merge, terms[0], terms[1:])
-      grid: "[sampling_ratio if sampling_ratio > 0 else most_samples(samples(axis)) for axis in range(2)]"
+      # Samples are over half a pixel apart, so this many reach across the image.
+      enough(axis): most_samples(MINIMUM(samples(axis), as_real(2 * shape(X)[2 + axis] + 8)))
+      grid: "[sampling_ratio if sampling_ratio > 0 else enough(axis) for axis in range(2)]"
     emit: channels_first(merged_samples(merge, sample, *grid))
     examples:
       - {X: "f32[n=2, 3, h=8, w=9]", rois: "f32[r=3, 4] = [0, 1, 17, 12, -5, -4, 3, 30, 4, 4, 4, 2]",
          batch_indices: "i64[r=3] = [1, 0, 1]", output_height: 2, output_width: 3, spatial_scale: 0.5}
       - {X: "f32[1, 2, 6, 7]", rois: "f32[2, 4] = [0, 1, 5, 4, -3, 2, 9, 9]", batch_indices: [0, 0], output_height: 2,
          output_width: 2, sampling_ratio: 2, mode: max}
+      - {X: "f32[1, 2, 3, 4] in 1..9", rois: "f32[2, 4] = [-900, -700, 800, 990, -40, 1, 2, 50]", batch_indices: [0, 0]}
       - {X: "f32[1, 2, 6, 7]", rois: "f32[r=0, 4]", batch_indices: "i64[r=0]", output_height: 2}
 
   - op: MaxRoiPool

@@ -11,6 +11,12 @@ macros:
       - {when: fixed(listed), emit: "RESHAPE(result, without(shape(data), places))"}
       - emit: SUM(result, places)  # drops the axes of size 1 that only the run can tell
 
+  # `result`, or `neutral` if the run finds that x has nothing along `axes`.
+  unless_empty(x, axes, result, neutral):
+    let:
+      least: min(shape(x) if is_tensor(axes) else pick(shape(x), axes) or [1])
+    emit: result if surely(least > 0) else SELECT_V2(tensor(least, 'i32') > 0, result, like(neutral, x))
+
   # Runs a reducing op. A vector of sizes gives a size, and an empty tensor gives `neutral`.
   combined(op, of_sizes, neutral, x, axes):
     let:
@@ -19,10 +25,13 @@ macros:
       - when: [known(x), not fixed(x), rank(x) == 1, not is_tensor(axes), "axes == [0]"]
         emit: like([fold(of_sizes, neutral if neutral in [0, 1] else flat(x)[0], flat(x))], x)
       - {when: count(x) == 0, emit: "FILL(shape(result), like(neutral, x))"}
+      # The runtime starts from the largest finite float, and narrow integers are widened to another range.
+      - when: neutral not in [0, 1] and dtype(x) not in ['i32', 'i64']
+        emit: unless_empty(x, axes, result, neutral)
       - emit: result
   sum_over(x, axes, keep_dims): "combined(SUM, lambda a, b: a + b, 0, x, axes)"
   mean_over(x, axes, keep_dims): |  # of nothing it is undefined, and 0 in ONNX Runtime
-    sum_over(x, axes, True) if surely(count(x) == 0) else MEAN(x, axes, keep_dims=True)
+    sum_over(x, axes, True) if surely(count(x) == 0) else unless_empty(x, axes, MEAN(x, axes, keep_dims=True), 0)
   product_over(x, axes, keep_dims): "combined(REDUCE_PROD, lambda a, b: a * b, 1, x, axes)"
   greatest_over(x, axes, keep_dims): |
     combined(REDUCE_ANY if dtype(x) == 'bool' else REDUCE_MAX, lambda a, b: max(a, b), type_limits(dtype(x))[0],
@@ -54,6 +63,7 @@ converters:
     examples:
       - {data: "f32[n=2, 3, h=4, 5]", axes: [2, 3]}
       - {data: "i32[4, 3]", axes: [-1], keepdims: 0}
+      - {data: "f32[2, n=0]", axes: [1]}
       - {data: "f32[2, 0]", axes: [1]}
   - op: ReduceProd
     emit: reduced(product_over, data, axes, keepdims, noop_with_empty_axes)
@@ -68,12 +78,14 @@ converters:
       - {data: "f32[n=2, 3]", axes: [-1], keepdims: 0}
       - {data: "bool[4, 2]", axes: [1]}
       - {data: "u8[4, 2]"}
+      - {data: "f32[2, n=0]", axes: [1]}
       - {data: "f32[2, 0]", axes: [1]}
   - op: ReduceMin
     emit: reduced(least_over, data, axes, keepdims, noop_with_empty_axes)
     examples:
       - {data: "i64[2] = [9007199254740995, 9007199254740993]"}
       - {data: "bool[4, 2]", axes: "i64[1] = [1]", keepdims: 0}
+      - {data: "i8[2, n=0]", axes: [1]}
       - {data: "f32[2, 0]", axes: [1]}
   - op: ReduceL1
     emit: reduced(sum_over, onnx.Abs(data), axes, keepdims, noop_with_empty_axes)

@@ -5,7 +5,7 @@ macros:
     let:
       near: MINIMUM(ABS(d), 1)
       far: MINIMUM(MAXIMUM(ABS(d), 1), 2)
-    emit: ((a + 2) * near - (a + 3)) * near * near + 1 + a * (far - 1) * (far - 2) * (far - 2)
+    emit: ((a + 2) * near - (a + 3)) * near * near + 1 + (((far - 5) * far + 8) * far - 4) * a
   clamped_index(position, size): tensor(MINIMUM(MAXIMUM(position, 0), as_real(size - 1)), 'i32')
   # The size that a scale gives. Few binary digits keep it an expression of the old size.
   scaled_size(size, scale):
@@ -125,21 +125,28 @@ converters:
       smooths(axis): |
         antialias and not surely(new[axis] >= old[axis] and is_exact(axis) or bounds(scale(axis))[0] >= 1)
 
+      support: 2 if mode == 'cubic' else 1
+      filter(d): cubic_weight(d, cubic_coeff_a) if mode == 'cubic' else RELU(1 - ABS(d))
+
       # One axis at a time, in any mode.
       blended(x, axis):
         let:
-          support: 2 if mode == 'cubic' else 1
           shrink: MINIMUM(scale(axis), 1) if smooths(axis) else tensor(1.0, 'f32')
           radius: max(scalar(tensor(CEIL(support / shrink), 'i32')), 1)
-          weigh(d): cubic_weight(d * shrink, cubic_coeff_a) if mode == 'cubic' else RELU(1 - ABS(d * shrink))
+          weigh(d): filter(d * shrink)
           excludes: exclude_outside and (mode == 'cubic' or smooths(axis))
         emit: resampled(x, axis, positions(axis), radius, weigh, smooths(axis), excludes)
       resized(x, axis): GATHER(x, picks(axis), axis=axis) if mode == 'nearest' else blended(x, axis)
       extrapolated(x, axis): |
         SELECT_V2(on_axis((positions(axis) < 0) | (positions(axis) > as_real(old[axis] - 1)), axis, rank(X)),
                   like(extrapolation_value, x), x)
-      source: X if mode == 'nearest' else tensor(X, 'f32')
-      finished(y): like(y if is_float(X) or mode == 'nearest' or not antialias else ROUND(y), X)
+      source: X if mode == 'nearest' or not changed else tensor(X, 'f32')
+      # Halving or doubling gives weights of a few binary digits, and then the order of the steps does not matter.
+      is_binary(axis): fixed(scale(axis)) and scalar(scale(axis)) in [2.0 ** n for n in range(-6, 7)]
+      is_delicate: |
+        not is_float(X) and mode != 'nearest' and len(changed) > 0 and not (
+        mode == 'linear' and not antialias and bits(dtype(X)) == 8 and len(changed) <= 2 and
+        transform in ['asymmetric', 'half_pixel', 'pytorch_half_pixel'] and all([is_binary(axis) for axis in changed]))
 
       # The builtins take two axes of an image, which may already be channels-last.
       is_channels_last: rank(X) == 4 and 1 in changed and 3 not in changed
@@ -174,7 +181,25 @@ converters:
         [flags for flags in [[False, False], [False, True], [True, False]]
          if all([suit(axis, *flags) for axis in image_axes])]
       nearest_flags: flags_that(repeats_alike) or flags_that(picks_alike)
+    when: |
+      not is_delicate or (dtype(X) == 'u8' if antialias else mode == 'linear') and not crops and
+      transform != 'half_pixel_symmetric' or
+      refuse('runtimes round this blend of integers in different ways; resize floats instead')
     cases:
+      - name: integer-corners
+        when: [is_delicate, not antialias]
+        ignores: [cubic_coeff_a, exclude_outside, extrapolation_value, nearest_mode]
+        let:
+          usual: plane if rank(X) == 4 else range(2 if rank(X) > 4 else 0, rank(X))
+          cell: usual if all([axis in usual for axis in changed]) else changed
+          places: "[positions(axis) if axis in changed else iota(old[axis], 'f32') for axis in cell]"
+        emit: corner_blend(X, cell, places, 1024 if cell == [1, 2] and bits(dtype(X)) == 8 else None)
+      - name: smoothed-bytes
+        when: is_delicate
+        ignores: [extrapolation_value, nearest_mode]
+        let:
+          smoothed(x, axis): smoothed_bytes(x, axis, positions(axis), scale(axis), support, filter, exclude_outside)
+        emit: fold(smoothed, X, reversed(sorted(changed)))
       - name: nearest-builtin
         when: [mode == 'nearest', suits_builtin, len(nearest_flags) > 0]
         ignores: [antialias, cubic_coeff_a, exclude_outside, extrapolation_value]
@@ -194,9 +219,9 @@ converters:
             if transform == 'pytorch_half_pixel' and not is_repeated(axis) else used(axis)
           read: "[cut(axis) if axis in image_axes else size for axis, size in enumerate(shape(others))]"
           flags: "[transform == 'align_corners', 'half_pixel' in transform]"
-        emit: finished(by_builtin(RESIZE_BILINEAR, SLICE(others, [0] * rank(X), read), flags))
+        emit: like(by_builtin(RESIZE_BILINEAR, SLICE(others, [0] * rank(X), read), flags), X)
       - name: by-axis
-        emit: finished(fold(extrapolated, fold(resized, source, changed), changed if crops else []))
+        emit: like(fold(extrapolated, fold(resized, source, changed), changed if crops else []), X)
     examples:
       - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 3], nearest_mode: floor,
          coordinate_transformation_mode: asymmetric}
@@ -207,6 +232,11 @@ converters:
       - {X: "f32[1, 2, h=3, 4]", roi: "const f32[0]", scales: "const f32[0]", sizes: [1, 2, 6, 6], opset: 11,
          coordinate_transformation_mode: tf_half_pixel_for_nn}
       - {X: "u8[1, 2, 3, 4]", scales: [1, 1, 2, 2], mode: linear}
+      - {X: "u8[1, 2, h=5, w=6] in 99..101", sizes: [1, 2, 9, 13], mode: linear}
+      - {X: "i8[1, 5, 6, 3]", scales: [1, 1.4, 3, 1], mode: linear, coordinate_transformation_mode: align_corners}
+      - {X: "i32[3, 4, 5]", sizes: [4, 7, 3], mode: linear}
+      - {X: "u8[h=20, w=30, 3]", sizes: [7, 11], axes: [0, 1], mode: linear, antialias: 1}
+      - {X: "u8[1, 2, 20, 7]", sizes: [1, 2, 6, 11], mode: cubic, antialias: 1, exclude_outside: 1}
       - {X: "f32[1, 4, 6, 2]", sizes: [1, 8, 12, 2]}
       - {X: "i32[h=5, w=4]", sizes: [3, 9], nearest_mode: ceil, coordinate_transformation_mode: half_pixel_symmetric}
       - {X: "f32[n=2, 3, h=4, w=5]", scales: [1, 1, 2, 2], mode: linear}

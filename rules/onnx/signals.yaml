@@ -69,6 +69,7 @@ macros:
       n: scalar(size)
       phase: iota(n, 'f32') * (2 * pi / tensor(n if periodic else n - 1, 'f32'))
       with_term(total, i): total + COS(times_factor(phase, i)) * weights[i]
+    when: onnx_type(type) == 'f32' or refuse('a window of integers is 0 or 1 by the luck of rounding; ask for floats')
     emit: onnx.Cast(fold(with_term, weights[0], range(1, len(weights))), to=type)
 
 converters:

@@ -1,0 +1,45 @@
+# Blends of integers. The last bit of a float decides the result, so each step is the one that ONNX Runtime takes.
+macros:
+  # Adds up the corners of the cell around each place, and truncates. `places` has positions for each of `axes`.
+  # Weights are floats, or with `steps` whole numbers out of so many.
+  corner_blend(x, axes, places, steps=None):
+    let:
+      sides(axis, place):
+        let:
+          size: shape(x)[axis]
+          inside: MINIMUM(MAXIMUM(place, 0), as_real(size - 1))
+          at: FLOOR(inside * steps) / steps if steps else inside
+          low: FLOOR(inside)
+          high: MINIMUM(low + 1, as_real(size - 1))
+          share(distance): SELECT_V2(low == high, 0.5, distance)
+          weight(distance): on_axis(tensor(share(distance) * steps, 'i32') if steps else share(distance), axis, rank(x))
+        emit: "[[tensor(low, 'i32'), weight(high - at)], [tensor(high, 'i32'), weight(at - low)]]"
+      doubled(corners, i): |
+        [[GATHER(pixels, indices, axis=axes[i]), weight if so_far is None else so_far * weight]
+         for indices, weight in sides(axes[i], places[i]) for pixels, so_far in corners]
+      corners: fold(doubled, [[tensor(x, 'i32' if steps else 'f32'), None]], reversed(range(len(axes))))
+      total: added_up([pixels * weight for pixels, weight in corners])
+    emit: like(total / steps ** len(axes) if steps else total, x)
+
+  # Filters one axis of a u8 tensor, with weights of 22 bits. `weigh` is 0 from `support` on.
+  smoothed_bytes(x, axis, positions, scale, support, weigh, exclude_outside):
+    let:
+      last: as_real(shape(x)[axis] - 1)
+      stretch: MAXIMUM(1 / scale, 1)
+      centre: positions + 0.5
+      first, stop: "[FLOOR(centre + side * support * stretch + 0.5) for side in [-1, 1]]"
+      taps: unsqueezed(iota(2 * max(scalar(tensor(CEIL(support * stretch), 'i32')), 1) + 1, 'f32'), 1) + first
+      raw: SELECT_V2(taps < stop, weigh((taps - centre + 0.5) * (1 / stretch)), 0)
+      kept: SELECT_V2((taps >= 0) & (taps <= last), raw, 0) if exclude_outside else raw
+      in_order(terms): CUMSUM(terms, 0)[-1:]  # SUM adds in any order
+      # The pixel at an edge takes on the weights of the taps beyond it.
+      gathered(weights, edge, is_beyond):
+        let:
+          own: SUM(SELECT_V2(taps == edge, weights, 0), [0], keep_dims=True)
+          total: in_order(joined([own, SELECT_V2(is_beyond, weights, 0)], 0))
+        emit: SELECT_V2(taps == edge, total, SELECT_V2(is_beyond, 0, weights))
+      shares: gathered(gathered(kept, 0, taps < 0), last, taps > last) * (1 / in_order(kept)) * 2 ** 22
+      weights: tensor(shares, 'i32') + tensor((shares - tensor(tensor(shares, 'i32'), 'f32')) * 2, 'i32')  # ties away
+      pixels: GATHER(tensor(x, 'i32'), clamped_index(taps, shape(x)[axis]), axis=axis)
+      total: SUM(pixels * RESHAPE(weights, [*shape(taps), *[1] * (rank(x) - 1 - axis)]), [axis])
+    emit: like(MINIMUM(MAXIMUM((total + 2 ** 21) // 2 ** 22, 0), 255), x)
