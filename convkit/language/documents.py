@@ -73,15 +73,23 @@ class _Reader:
         return value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> Entries:
-        entries = Entries()
+        entries, merged = Entries(), list[Any]()
         for key_node, value_node in node.value:
             key = Text(key_node.value)
             key.line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 raise _Unreadable(Problem(self.file, key.line, "a key must be text; put it in quotes"))
+            if key == "<<" and not key_node.style:
+                value = self.read(value_node, depth + 1)
+                merged += value if isinstance(value, Items) else [value]
+                if not all(isinstance(other, Entries) for other in merged):
+                    raise _Unreadable(Problem(self.file, key.line, "`<<` takes a mapping, or a list of mappings"))
+                continue
             if key in entries:
                 self.problems.append(Problem(self.file, key.line, f"duplicate key `{key}`; remove or rename one"))
             entries[key] = self.read(value_node, depth + 1)
+        for other in merged:  # a mapping's own keys win, and then the earlier of the merged ones
+            entries.update({key: value for key, value in other.items() if key not in entries})
         return entries
 
 
