@@ -17,6 +17,7 @@ from models import model, noise
 
 from convkit import ConvkitError, ModelError, convert, load_rules, run_program
 from convkit.cli import main
+from convkit.formats import onnx_guards
 from convkit.formats.atomic import all_staged
 from convkit.language import loading
 
@@ -110,6 +111,10 @@ BAD_MODELS = {
     "recursion": (model(CALLS + FUNCTION + "F0(p) => (q) { a = acme.F0(p) q = acme.F0(a) }"), "`F0` calls itself"),
     "forking calls": (model(CALLS + FORKS), "more than 2,000,000 nodes"),
     "parts": (model("(float[n] x) => (a, b, c) { a, b, c = Split<num_outputs=2>(x) }"), "requires `(num_outputs"),
+    "least by -1": (
+        model("(int32[2] x) => (y) <int32 a = {-2147483648}, int32 b = {-1}> { q = Div(a, b) y = Add(x, q) }"),
+        "Div `q` divides -2147483648 by -1",
+    ),
     "absent zero point": (
         model(
             "(uint8[4] x) => (y) <float s = {1}, uint8 z = {0}> "
@@ -145,6 +150,8 @@ def test_a_node_that_would_abort_onnx_runtime_converts_and_stays_as_it_was(op):
         ("converters: [{op: Relu, let: {a: b + X, b: a}, emit: a}]", "without end"),
         ("rewrites: [{name: grow, match: RELU(x), emit: RELU(RELU(x) + x)}]", "without end"),
         ("macros: &loop {f(x): *loop}", "aliases expanded"),
+        ("macros: {<<: 3}", "`<<` takes a mapping"),
+        ("macros: &loop {<<: *loop}", "aliases expanded"),
         ("macros: " + "[" * 10**5, "nest"),
         ("rewrites: [{name: r, match: RELU(x), emit: x, shared: maybe}]", "`shared` must be true or false"),
     ],
@@ -235,17 +242,47 @@ convkit.npu.files.write_sequence = lambda *_: os.kill(os.getpid(), {number})"""
     process = in_process("run m.onnx --target timvx", prelude)
     after = contents()
     if number == signal.SIGKILL:
-        after = {name: content for name, content in after.items() if not name.startswith(".convkit-")}
+        assert after != before and main(["run", "m.onnx", "--data", "absent.npz"]) == 1  # the next run tidies up
+        after = contents()
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     assert (after, process.stderr) == (before, "")
 
 
-def test_a_source_that_loops_for_ever_can_be_stopped():
-    body = "b (int64 i, bool c, float[1] v) => (bool d, float[1] w) { d = Identity(c) w = Neg(v) }"
-    onnx.save(model(f'(float[1] x) => (y) <bool t = {{1}}> {{ y = Loop<body = {body}>("", t, x) }}'), "m.onnx")
+def test_a_run_leaves_the_hidden_files_of_another_that_is_still_at_work():
+    with all_staged([Path("other.tflite")]) as (file,):
+        file.write_text("new")
+        assert main(["run", "m.onnx"]) == 0
+    assert Path("other.tflite").read_text() == "new"
+
+
+def loop_while(condition):
+    body = f"b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {{ w = Add(v, v) d = {condition} }}"
+    return model(f'(float[1] x) => (y) <bool t = {{1}}, float top = {{99}}> {{ y = Loop<body = {body}>("", t, x) }}')
+
+
+def test_a_source_that_loops_for_ever(refused, monkeypatch):
+    monkeypatch.setattr(onnx_guards, "MOST_ITERATIONS", 1000)
+    onnx.save(loop_while("Identity(c)"), "m.onnx")
+    assert "Loop `y` is still running after 1,000 turns" in refused("run m.onnx")
+    onnx.save(loop_while("Less(w, top)"), "m.onnx")  # it ends only for a positive input
+    np.save("negative.npy", np.float32([-1]))
+    assert "is still running" in refused("run m.onnx --data negative.npy")
+    assert convert("m.onnx").validation.samples
+
+
+def test_samples_that_would_kill_onnx_runtime(refused):
+    arms = "then_branch = a () => (p) { p = Div(x, z) }, else_branch = b () => (q) { q = Neg(x) }"
+    onnx.save(model(f"(int64[2] x, int64[1] z, bool c) => (y) {{ y = If<{arms}>(c) }}"), "m.onnx")
+    np.savez("in.npz", x=[3, -(2**63)], z=[-1], c=True)
+    assert f"Div `p` divides {-(2**63)} by -1" in refused("run m.onnx --data in.npz")
+
+
+def test_a_long_run_of_the_source_can_be_stopped():
+    onnx.save(loop_while("Identity(c)"), "m.onnx")
     before = contents()
     prelude = """
 import onnxruntime, signal, threading
+convkit.formats.onnx_guards.MOST_ITERATIONS = -1
 run = onnxruntime.InferenceSession.run
 stop = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGTERM])
 onnxruntime.InferenceSession.run = lambda *arguments: stop.start() or run(*arguments)"""
@@ -253,13 +290,16 @@ onnxruntime.InferenceSession.run = lambda *arguments: stop.start() or run(*argum
     assert contents() == before
 
 
-@pytest.mark.parametrize("stop_after", range(1, 6))
-def test_ctrl_c_between_renames_leaves_all_files_old_or_all_new(monkeypatch, stop_after):
+@pytest.mark.parametrize("stop_after", range(7))
+def test_a_stop_between_renames_never_mixes_old_and_new_files(monkeypatch, stop_after):
     before, rename, calls = old_outputs(), Path.replace, []
     paths = [Path(name) for name in ("m.tflite", "fresh", "m.npu.json", "m.npu.bin")]
 
     def interrupted(source, target):
         calls.append(rename(source, target))
+        if len(calls) <= stop_after + 1:  # this is what a kill would leave
+            present = [path.read_text() for path in paths if path.exists()]
+            assert len(set(present)) <= 1 and (not paths[0].exists() or len(present) == len(paths))
         if len(calls) == stop_after + 1:
             raise KeyboardInterrupt
 
@@ -267,7 +307,7 @@ def test_ctrl_c_between_renames_leaves_all_files_old_or_all_new(monkeypatch, sto
     with pytest.raises(KeyboardInterrupt), all_staged(paths) as files:
         for file in files:
             file.write_text("new")
-    assert contents() == before | ({path.name: b"new" for path in paths} if stop_after == 5 else {})
+    assert contents() == before | ({path.name: b"new" for path in paths} if stop_after == 6 else {})
 
 
 @pytest.mark.parametrize(("flags", "room"), [("--target timvx", 100), ("--report r.html", 4000)])
@@ -331,7 +371,8 @@ def test_ordinary_files_just_work():
 converters:
   - {op: acme.Shift, inputs: [X], attributes: {by: 1e-5, mode: on}, when: [mode == 'on'], emit: X + by}
 rewrites:
-  - {name: no, match: NEG(NEG(x)), emit: x, shared: on, regroups: No}
+  - &twice {name: no, match: NEG(NEG(x)), emit: x, shared: on, regroups: No}
+  - {<<: [{shared: off}, *twice], name: merged}
 ops:
   Twice: {custom: yes, operands: {x: T}, shape: shape(x), means: x + x}
 """
@@ -344,4 +385,5 @@ ops:
     loaded = load_rules(["my rules"])
     rewrite = loaded.rewrites[0].entry
     assert (rewrite["name"], rewrite["shared"], rewrite["regroups"]) == ("no", True, False)
+    assert loaded.rewrites[1].entry == rewrite | {"name": "merged", "shared": False, "at": "my rules/a b.yml:6"}
     assert loaded.ops["Twice"].entry["custom"] is True

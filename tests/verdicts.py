@@ -136,7 +136,9 @@ def first_sizes(case):
 def with_more_samples(case):
     random = np.random.default_rng(0)
     like = case.feeds * (CALIBRATION_SAMPLES // len(case.feeds))
-    return case._replace(feeds=[{k: np.float32(random.standard_normal(x.shape)) for k, x in f.items()} for f in like])
+    return case._replace(
+        feeds=[{k: np.asarray(random.standard_normal(x.shape), x.dtype) for k, x in f.items()} for f in like]
+    )
 
 
 def outcome(case, rules, target="tflite", quantize=None, validate=False, tolerance=1e-4):

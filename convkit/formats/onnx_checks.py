@@ -1,4 +1,4 @@
-"""Refuses a model that no later stage could make sense of, and mends nodes that would crash ONNX Runtime."""
+"""Refuses a model that no later stage could make sense of."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 
 from ..errors import ModelError
-from .onnx_graphs import all_nodes, subgraphs, with_graph
-from .onnx_reader import Model
+from .onnx_graphs import all_nodes, subgraphs
 
 MOST_NODES = 2_000_000  # with each call of a function replaced by its body
-# ONNX Runtime aborts the process unless these list their last, optional input, if only as absent.
-_INPUT_COUNTS = {"QLinearLeakyRelu": 5, "QLinearSigmoid": 5}
 
 
 def check_model(model: onnx.ModelProto) -> None:
@@ -53,15 +50,3 @@ def _count_inlined(model: onnx.ModelProto) -> int:
     except CycleError as error:
         raise ModelError(f"the model's function `{error.args[1][0][1]}` calls itself") from None
     return sum(counts.get(op, 1) for op in ops(model.graph.node))
-
-
-def safe_for_runtime(model: Model) -> Model:
-    def short_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-        nodes = (node for body in (proto.graph, *proto.functions) for node in all_nodes(body.node))
-        return (node for node in nodes if node.op_type in _INPUT_COUNTS and node.domain == "com.microsoft")
-
-    if any(short_nodes(model.proto)):
-        model = with_graph(model, model.proto.graph)
-        for node in short_nodes(model.proto):
-            node.input.extend([""] * (_INPUT_COUNTS[node.op_type] - len(node.input)))
-    return model

@@ -13,7 +13,7 @@ from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Tensor, 
 from ..graph.sizes import Atom
 from ..language.table import any_has
 from ..passes import Builder, Workspace, field_of
-from .onnx_runtime import NoAnswer
+from .onnx_runtime import NoAnswer, Unanswerable
 from .oracle import Oracle
 from .size_search import SizeSearch
 
@@ -55,8 +55,8 @@ class InputMaker:
         """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
         try:
             return self._accepted(oracle)
-        except NoAnswer:
-            if oracle.is_stepwise:
+        except NoAnswer as error:
+            if oracle.is_stepwise or isinstance(error, Unanswerable):
                 raise
         oracle.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
         return self._accepted(oracle)
@@ -70,6 +70,8 @@ class InputMaker:
                 first = values if len(samples) == 1 else first
             except NoAnswer as refusal:
                 first_refusal = first_refusal or refusal
+                if isinstance(refusal, Unanswerable):  # each try may take long, and other sizes would not help
+                    break
             if len(samples) == self._wanted:
                 break
         if not samples and first_refusal:
@@ -119,7 +121,7 @@ class InputMaker:
                 results = oracle.run(feeds)
             except NoAnswer as error:
                 refusal = refusal or error
-                if not has_integers and style == "positive":
+                if style == "positive" and (not has_integers or isinstance(error, Unanswerable)):
                     break
                 continue
             tried.append((_worth(sample := Sample(feeds, results)), sample))

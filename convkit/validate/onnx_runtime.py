@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..formats.onnx_checks import safe_for_runtime
 from ..formats.onnx_graphs import with_graph
+from ..formats.onnx_guards import guarded, tripped_guard
 from ..formats.onnx_reader import Model
 
 
 class NoAnswer(Exception):
     """The source cannot be run: not at all, or not on these inputs."""
+
+
+class Unanswerable(NoAnswer):
+    """These inputs are at fault, so no other way of running the source is worth a try."""
 
 
 def open_session(model: Model, recycles: bool = False) -> Any:
@@ -27,7 +31,7 @@ def open_session(model: Model, recycles: bool = False) -> Any:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.x64quantprecision", "1")
-    model = safe_for_runtime(model)
+    model = guarded(model)
     proto = model.proto
     if model.folder and model.own_file:
         folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder
@@ -41,7 +45,7 @@ def open_session(model: Model, recycles: bool = False) -> Any:
 
 
 def ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs on a thread of its own, so that Ctrl-C can end a model that loops for ever."""
+    """Runs on a thread of its own, so that Ctrl-C can end a long run."""
     from onnxruntime import RunOptions
 
     options = RunOptions()
@@ -49,6 +53,8 @@ def ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, A
         try:
             return dict(zip(names, pool.submit(session.run, names, dict(feeds), options).result(), strict=True))
         except Exception as error:
+            if cause := tripped_guard(str(error)):
+                raise Unanswerable(cause) from None
             is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
             raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split())) from None
         finally:

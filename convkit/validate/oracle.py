@@ -18,7 +18,7 @@ from ..formats.samples import Sample
 from ..graph import Array
 from ..graph.pages import release_heap
 from ..language import signatures
-from .onnx_runtime import NoAnswer, ask, open_session
+from .onnx_runtime import NoAnswer, Unanswerable, ask, open_session
 
 _OLDEST_OPSET_WITH_ALL_KERNELS = 11
 _SAFE_IR_VERSION = 10
@@ -54,8 +54,8 @@ class Oracle:
             return sample._replace(is_given=True)
         try:
             results = self.run(sample.feeds)
-        except NoAnswer:
-            if self.is_stepwise:
+        except NoAnswer as error:
+            if self.is_stepwise or isinstance(error, Unanswerable):
                 raise
             self.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
             results = self.run(sample.feeds)
@@ -108,6 +108,8 @@ class Oracle:
                     Model(onnx.version_converter.convert_version(alone.proto, _OLDEST_OPSET_WITH_ALL_KERNELS))
                 )
             return ask(session, names, feeds)
+        except Unanswerable:
+            raise
         except Exception as error:
             first_error = error
         try:
