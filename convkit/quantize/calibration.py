@@ -1,9 +1,10 @@
 """What the float network does on samples: the extremes of its tensors, and which samples to keep and hold out."""
 
-import copy
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,44 +19,72 @@ _FAINT_CONTRAST, _SMALLEST_PICTURE = 0.5, 32
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+@dataclass
 class Extremes:
-    """Of each float tensor, by channel where the last axis has a fixed size. Samples are streamed through."""
+    """Of each float tensor, by channel where the last axis has a fixed size."""
 
-    def __init__(self, network: Network, samples: Iterable[Inputs]) -> None:
-        self.network = network
-        self.lows: dict[Tensor, Array] = {}
-        self.highs: dict[Tensor, Array] = {}
-        self.fractional: set[Tensor] = set()  # the others held only whole numbers, as masks do
-        self._add(samples)
+    lows: dict[Tensor, Array] = field(default_factory=dict)
+    highs: dict[Tensor, Array] = field(default_factory=dict)
+    fractional: set[Tensor] = field(default_factory=set)  # the others held only whole numbers, as masks do
 
-    def including(self, samples: Iterable[Inputs]) -> "Extremes":
-        result = self.divided({})
-        result._add(samples)
+    @classmethod
+    def of(cls, network: Network, samples: Iterable[Inputs]) -> "Extremes":
+        result = cls()
+        for tensor, array in itertools.chain.from_iterable(map(network.run, samples)):
+            result.add(network, tensor, array)
         return result
 
-    def _add(self, samples: Iterable[Inputs]) -> None:
-        for tensor, array in (pair for sample in samples for pair in self.network.run(sample)):
-            if tensor.dtype != "f32":
-                continue
-            by_channel = array.size and tensor.shape and isinstance(tensor.shape[-1], int)
-            rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
-            self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), _reduced(np.minimum, rows))
-            self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), _reduced(np.maximum, rows))
-            if tensor not in self.fractional and (np.rint(array) != array).any():
-                self.fractional.add(tensor)
-            if np.isnan(self.lows[tensor]).any():
-                raise ModelError(f"a calibration sample gives NaN in {self.network.name(tensor)}")
+    def add(self, network: Network, tensor: Tensor, array: Array) -> None:
+        if tensor.dtype != "f32":
+            return
+        by_channel = array.size and tensor.shape and isinstance(tensor.shape[-1], int)
+        rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
+        self._reach(tensor, _reduced(np.minimum, rows), highs := _reduced(np.maximum, rows))
+        if np.isnan(highs).any():
+            raise ModelError(f"a calibration sample gives NaN in {network.name(tensor)}")
+        if tensor not in self.fractional and any((np.rint(x) != x).any() for x in (highs, array)):
+            self.fractional.add(tensor)
+
+    def _reach(self, tensor: Tensor, lows: Array, highs: Array) -> None:
+        self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), lows)
+        self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), highs)
+
+    def joined(self, others: Iterable["Extremes"]) -> "Extremes":
+        result = self.divided({})
+        for other in others:
+            result.fractional |= other.fractional
+            for tensor, lows in other.lows.items():
+                result._reach(tensor, lows, other.highs[tensor])
+        return result
 
     def divided(self, divisors: Mapping[Tensor, Array]) -> "Extremes":
-        result = copy.copy(self)
-        result.fractional = set(self.fractional)
-        result.lows = {tensor: lows / divisors.get(tensor, 1) for tensor, lows in self.lows.items()}
-        result.highs = {tensor: highs / divisors.get(tensor, 1) for tensor, highs in self.highs.items()}
-        return result
+        lows, highs = ({x: end / divisors.get(x, 1) for x, end in ends.items()} for ends in (self.lows, self.highs))
+        return Extremes(lows, highs, set(self.fractional))
 
     def span(self, *tensors: Tensor) -> tuple[float, float]:
         low, high = min(self.lows[x].min() for x in tensors), max(self.highs[x].max() for x in tensors)
         return max(float(low), -_LARGEST), min(float(high), _LARGEST)
+
+
+class Calibration(NamedTuple):
+    """With a single sample, it is both fitted on and held out."""
+
+    fitting: list[Inputs]
+    held_out: list[Inputs]
+    extremes: Extremes  # of all but the held-out samples
+    all_extremes: Extremes
+
+
+def calibrate(network: Network, samples: Iterable[Inputs]) -> Calibration:
+    """Runs each sample once."""
+    kept = list[Inputs]()
+    passed = Extremes.of(network, overflow(samples, kept))
+    own, features = zip(*(_survey(network, sample) for sample in kept), strict=True)
+    held_out = _neighbourhoods(np.nan_to_num(features))
+    fitting = [i for i in range(len(kept)) if i not in held_out] or held_out
+    extremes = passed.joined(own[i] for i in fitting)
+    everything = extremes.joined(own[i] for i in held_out)
+    return Calibration([kept[i] for i in fitting], [kept[i] for i in held_out], extremes, everything)
 
 
 def _reduced(extreme: np.ufunc, rows: Array) -> Array:
@@ -80,33 +109,28 @@ def overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
             yield sample
 
 
-def split(network: Network, samples: list[Inputs]) -> tuple[list[Inputs], list[Inputs]]:
-    """The samples to fit on, and those to judge by. With a single sample, it is both.
+def _survey(network: Network, sample: Inputs) -> tuple[Extremes, Array]:
+    """Also how the network sees the sample: the mean of each channel that goes into its last few layers."""
+    layers = [op for op in network.graph.ops if network.is_weighted(op)]
+    wanted, extremes, means = {network.operand(op, "x") for op in layers[-3:]}, Extremes(), []
+    for tensor, array in network.run(sample):
+        extremes.add(network, tensor, array)
+        if tensor in wanted and array.size:
+            means.append(array.reshape(-1, array.shape[-1]).mean(0))
+    return extremes, np.concatenate(means, dtype=np.float64) if means else np.zeros(1)
+
+
+def _neighbourhoods(features: Array) -> list[int]:
+    """Which samples to hold out.
 
     Samples often come in near copies, such as crops of one picture. Whole neighbourhoods are held out, so that
     the judge is not flattered by a twin of what was fitted.
     """
-    if len(samples) < 2:
-        return samples, samples
-    wanted = max(round(len(samples) * _HELD_OUT_SHARE), 1)
-    features = np.nan_to_num([_features(network, sample) for sample in samples])
-    features -= features.mean(0)
+    features = features - features.mean(0)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-30
     likeness = features @ features.T
-    anchors = [0, int(np.argmin(likeness[0]))]
-    held_out: dict[int, None] = {}
-    for neighbours in zip(*(np.argsort(-likeness[anchor], kind="stable") for anchor in anchors), strict=True):
-        held_out |= dict.fromkeys(map(int, neighbours))
-    chosen = list(held_out)[:wanted]
-    return [x for i, x in enumerate(samples) if i not in chosen], [samples[i] for i in chosen]
-
-
-def _features(network: Network, sample: Inputs) -> Array:
-    """How the network sees a sample: the mean of each channel that goes into its last few layers."""
-    layers = [op for op in network.graph.ops if network.is_weighted(op)]
-    wanted = {network.operand(op, "x") for op in layers[-3:]}
-    means = [x.reshape(-1, x.shape[-1]).mean(0) for t, x in network.run(sample) if t in wanted and x.size]
-    return np.concatenate(means, dtype=np.float64) if means else np.zeros(1)
+    nearest = np.argsort(-likeness[[0, np.argmin(likeness[0])]], kind="stable")
+    return list(dict.fromkeys(nearest.T.ravel().tolist()))[: max(round(len(features) * _HELD_OUT_SHARE), 1)]
 
 
 def with_faint_copies(samples: list[Inputs]) -> list[Inputs]:
@@ -128,6 +152,6 @@ def with_faint_copies(samples: list[Inputs]) -> list[Inputs]:
     return samples + [copy for sample, copy in copies if any(map(operator.is_not, sample, copy))]
 
 
-def spread(samples: list[Inputs], most: int) -> list[Inputs]:
-    """At most `most` of the samples, drawn without regard to their order."""
-    return [samples[i] for i in sorted(np.random.default_rng(0).permutation(len(samples))[:most])]
+def shuffled(samples: list[Inputs]) -> list[Inputs]:
+    """So that the first few are a fair draw."""
+    return [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]

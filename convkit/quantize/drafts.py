@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..graph import Op, Tensor
 from .grids import HEADROOM, Grid
@@ -14,26 +15,33 @@ from .sharing import Group
 @dataclass(frozen=True, eq=False)
 class Draft:
     seen: Spans  # all that the samples reached
-    cut: Spans  # what is worth keeping in 8 bits, for the groups that gain by it
+    expected: Spans  # what they reached without the held-out ones
+    cut: Spans  # beyond which nothing is worth keeping in 8 bits
     layers: dict[Op, Layer]
     wide: frozenset[Group]
     is_fitted: bool = False
 
     def grid(self, group: Group) -> Grid:
+        return self._grid(group, *self.seen[group])
+
+    def _grid(self, group: Group, low: float, high: float) -> Grid:
         dtype = "i16" if group in self.wide else "i8"
         if group.fixed and dtype in group.fixed:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
-        low, high = self.cut[group] if group in self.cut and group not in self.wide else self.seen[group]
+        if group in self.cut and group not in self.wide:
+            low, high = max(low, self.cut[group][0]), min(high, self.cut[group][1])
         if group.is_whole:
             return Grid.holding_whole_numbers(low, high, dtype)
         return Grid.spanning(low * HEADROOM[dtype], high * HEADROOM[dtype], dtype)
 
     def change(self, group: Group) -> Change:
-        return Change(dict.fromkeys(group.entries, self.grid(group).rounded), {})
+        """Also clips where the grid would end without the held-out samples, so that they stand for unseen ones."""
+        rounded = partial(self.grid(group).rounded, within=self._grid(group, *self.expected[group]).ends)
+        return Change(dict.fromkeys(group.entries, rounded), {})
 
     @property
     def rounding(self) -> Rounding:
-        return {tensor: self.grid(group).rounded for group in self.seen for tensor in group.entries}
+        return {tensor: rounded for group in self.seen for tensor, rounded in self.change(group).rounding.items()}
 
     def widened(self, more: Iterable[Group]) -> "Draft":
         return replace(self, wide=self.wide.union(more))

@@ -1,15 +1,18 @@
 """Measures a quantized network against the float one."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..graph import Array, Op, Tensor
+from ..graph import Array, Tensor
 from .calibration import Inputs
-from .network import Network, Rounding, Values
+from .network import Change, Network, Values
 from .scoring import Scoring
 
+Decibels: TypeAlias = dict[Tensor, float]
+Run: TypeAlias = Callable[[Inputs, Values], Iterable[tuple[Tensor, Array]]]  # gets the float results and choices
 _MASK_NAMES = ("attention_mask", "input_mask")
 
 
@@ -26,27 +29,34 @@ class Noise:
     """
 
     def __init__(self) -> None:
-        self._sums: dict[Tensor, list[list[float]]] = {}
+        self.signals: dict[Tensor, list[float]] = {}
+        self.errors: dict[Tensor, list[float]] = {}
 
     def add(self, tensor: Tensor, got: Array, want: Array, tokens: Array | None = None) -> None:
         if tokens is not None and got.shape == want.shape and want.shape[: tokens.ndim] == tokens.shape:
             got, want = got[tokens], want[tokens]
         with np.errstate(all="ignore"):
             is_signal = np.abs(want) < 1e30  # a mask's constant is none
-            error = np.where(is_signal, got - want, 0) if got.shape == want.shape else want
-            sums = [np.square(x, dtype=np.float64).sum() for x in (np.where(is_signal, want, 0), error)]
-        self._sums.setdefault(tensor, []).append(np.nan_to_num(sums, nan=np.inf, posinf=np.inf).tolist())
+            for sums, x in ((self.signals, want), (self.errors, got - want if got.shape == want.shape else want)):
+                energy = float(np.square(x, dtype=np.float64).sum(where=is_signal.all() or is_signal))
+                sums.setdefault(tensor, []).append(math.inf if math.isnan(energy) else energy)
 
-    def decibels(self) -> dict[Tensor, float]:
-        return {tensor: _decibels(*np.transpose(sums)) for tensor, sums in self._sums.items()}
+    def decibels(self) -> Decibels:
+        return {tensor: _decibels(self.signals[tensor], errors) for tensor, errors in self.errors.items()}
 
     def worst(self) -> float:
-        return min(self.decibels().values(), default=math.inf)
+        return worst(self.decibels())
 
 
-def _decibels(signals: Array, errors: Array) -> float:
-    error = np.sort(errors)[-max(len(errors) // 4, 1) :].mean()
-    return math.inf if error == 0 else 10 * math.log10(max(signals.mean() / error, 1e-30))
+def worst(decibels: Mapping[Any, float]) -> float:
+    return min(decibels.values(), default=math.inf)
+
+
+def _decibels(signals: list[float], errors: list[float]) -> float:
+    """Where the errors of some samples are still missing, the most that it can be."""
+    count = max(len(signals) // 4, 1)
+    error = sum(sorted(errors)[-count:]) / count
+    return math.inf if error == 0 else 10 * math.log10(max(sum(signals) / len(signals) / error, 1e-30))
 
 
 class Judge:
@@ -56,21 +66,42 @@ class Judge:
         self.network, self.scoring, self.samples = network, scoring, samples
         self.scored, kept = scoring.tensors, scoring.tensors | network.choices
         self.exact = [{x: array for x, array in network.run(sample) if x in kept} for sample in samples]
+        self._signals = self.noise(lambda sample, exact: exact.items()).signals
+        self._hardest_first = list(range(len(samples)))
 
-    def noise(self, runs: Iterable[Values]) -> Noise:
-        """`runs` gives the scored tensors of one run for each of the judge's samples."""
+    def noise(self, run: Run) -> Noise:
         noise = Noise()
-        for run, exact, sample in zip(runs, self.exact, self.samples, strict=True):
-            for tensor, array in run.items():
-                noise.add(tensor, array, exact[tensor], real_tokens(self.network, sample))
+        for i in range(len(self.samples)):
+            self._add(noise, run, i)
         return noise
 
-    def simulate(self, rounding: Rounding, stand_ins: Mapping[Op, Op]) -> float:
-        """The worst SQNR of the float network with these changes."""
+    def _add(self, noise: Noise, run: Run, i: int) -> None:
+        tokens = real_tokens(self.network, self.samples[i])
+        for tensor, array in run(self.samples[i], self.exact[i]):
+            if tensor in self.scored:
+                noise.add(tensor, array, self.exact[i][tensor], tokens)
 
-        def run(sample: Inputs, exact: Values) -> Values:
-            changed = {**rounding, **self.network.following(exact)}
-            tensors = self.network.stream(self.network.feed(sample), None, changed, stand_ins)
-            return {x: array for x, array in tensors if x in self.scored}
+    def figures(self, decibels: Decibels) -> dict[str, float]:
+        """By output, or by part of one."""
+        found = {
+            name: [decibels[x] for x in tensors if x in decibels] for name, tensors in self.scoring.figures.items()
+        }
+        return {name: min(own) for name, own in found.items() if own}
 
-        return self.noise(map(run, self.samples, self.exact)).worst()
+    def simulate(self, change: Change, floor: float = -math.inf) -> Decibels:
+        """Runs the float network with that change. It stops once some figure is sure to be below `floor`."""
+
+        def run(sample: Inputs, exact: Values) -> Iterable[tuple[Tensor, Array]]:
+            rounding = {**change.rounding, **self.network.following(exact)}
+            return self.network.stream(self.network.feed(sample), None, rounding, change.stand_ins)
+
+        noise, decibels = Noise(), Decibels()
+        for i in self._hardest_first:
+            self._add(noise, run, i)
+            decibels = {x: _decibels(self._signals[x], errors) for x, errors in noise.errors.items()}
+            if worst(decibels) < floor:
+                return decibels
+        if decibels:
+            errors = dict(zip(self._hardest_first, noise.errors[min(decibels, key=decibels.__getitem__)], strict=True))
+            self._hardest_first.sort(key=errors.__getitem__, reverse=True)
+        return decibels

@@ -31,7 +31,7 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, sam
     if not samples:
         return Outcome(realised.graph, [], {}, {}, notes=notes)
     _check_each_op(network, plan, realised, samples[0])
-    judge = Judge(network, scoring(network, Extremes(network, samples)), samples)
+    judge = Judge(network, scoring(network, Extremes.of(network, samples)), samples)
     outcome = measure(realised.graph, realised.twins, judge)
     outcome.notes = notes
     return outcome

@@ -1,12 +1,13 @@
 """Grids: the evenly spaced values that a quantized activation can take."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Quantization, Tensor
 
+Span: TypeAlias = tuple[float, float]
 HEADROOM = {"i8": 1, "i16": 2}  # 16 bits can spare one for what the samples did not reach
 HUGE = 4096  # a value beyond this may be a mask's, which only has to be large
 _SMALLEST_SPAN = 1e-12
@@ -49,7 +50,7 @@ class Grid(NamedTuple):
         return self._replace(scale=max(self.scale, float(np.float32(scale))))
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def ends(self) -> Span:
         least, most = INTEGER_LIMITS[self.dtype]
         return (least - self.zero_point) * self.scale, (most - self.zero_point) * self.scale
 
@@ -57,19 +58,19 @@ class Grid(NamedTuple):
     def quantization(self) -> Quantization:
         return Quantization(np.array([self.scale], np.float32), np.array([self.zero_point], np.int64))
 
-    def steps(self, x: Array) -> Array:
+    def steps(self, x: Array, within: Span = (-math.inf, math.inf)) -> Array:
         """How many steps from zero the nearest value of the grid is."""
-        least, most = INTEGER_LIMITS[self.dtype]
+        (least, most), (low, high) = INTEGER_LIMITS[self.dtype], (end / self.scale for end in within)
         with np.errstate(over="ignore"):
             steps: Array = np.asarray(x * np.float32(1 / self.scale))
-        np.rint(steps, out=steps)
-        return steps.clip(least - self.zero_point, most - self.zero_point, out=steps)
+        steps.clip(max(least - self.zero_point, low), min(most - self.zero_point, high), out=steps)
+        return np.rint(steps, out=steps)
 
     def codes(self, x: Array) -> Array:
         return np.asarray(self.steps(x) + self.zero_point).astype(NUMPY_TYPES[self.dtype])
 
-    def rounded(self, x: Array) -> Array:
-        steps = self.steps(x)
+    def rounded(self, x: Array, within: Span = (-math.inf, math.inf)) -> Array:
+        steps = self.steps(x, within)
         steps *= np.float32(self.scale)
         return steps
 

@@ -1,21 +1,24 @@
 """Quantizes the weights of a network's layers: each on its own, or fitted to samples from the first to the last."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..execute import linear_view
 from ..graph import Array, Op, Tensor
 from . import rounding
-from .calibration import Inputs, spread
+from .calibration import Inputs, shuffled
 from .network import Change, Network, Rounding, Values
 from .rounding import Moments
 
-_MOST_LIVE_BYTES = 2**30  # of all samples' activations at one layer, float and quantized
-_MOST_ROW_ELEMENTS, _FEWEST_ROWS, _ROWS_PER_INPUT = 2**26, 3000, 10
-_DEEPEST_FITTED = 2**13  # inputs to one output; the work grows with their cube
-_CAUTION = 0.3  # how strongly refitted weights are drawn to the trained ones
+_Stop: TypeAlias = tuple[Values, Values]  # what a sample holds before a layer, in the float and the quantized network
+_MOST_LIVE_BYTES = 2**27  # of all samples at one layer
+
+
+_MOST_ROW_ELEMENTS, _FEWEST_ROWS, _ROWS_PER_INPUT = 2**24, 3000, 10
+_DEEPEST_PART = 600
 
 
 class Layer(NamedTuple):
@@ -67,59 +70,86 @@ def _scales(weights: Array, bits: int, per_channel: bool) -> Array:
 def fitted(
     network: Network, bits: Mapping[Op, int], grids: Rounding, samples: list[Inputs], per_channel: bool = True
 ) -> dict[Op, Layer]:
-    """Each layer gets the inputs of the quantized network so far, and aims at the results of the float one."""
-    samples = spread(samples, max(_MOST_LIVE_BYTES // (2 * _live_bytes(network, samples[0])), 2))
-    exact = [network.feed(sample) for sample in samples]
-    rough = [{x: grids[x](array) if x in grids else array for x, array in values.items()} for values in exact]
-    layers = {}
-    for op in network.graph.ops:
-        stand_in = None
-        if op in bits:
-            layers[op] = _fit(network, op, bits[op], exact, rough, per_channel)
-            stand_in = layers[op].stand_in(network, op)
-        for exact_values, rough_values in zip(exact, rough, strict=True):
-            exact_values.update(zip(op.outputs, network.step(op, exact_values), strict=True))
-            for x, array in zip(op.outputs, network.step(op, rough_values, stand_in), strict=True):
-                rough_values[x] = exact_values[x] if x in network.choices else grids[x](array) if x in grids else array
-            network.drop_spent(op, exact_values)
-            network.drop_spent(op, rough_values)
+    """Each layer gets the inputs of the quantized network so far, and aims at the results of the float one.
+
+    The samples wait side by side at each layer. Where tensors are large, a few give rows enough, so the others
+    join later.
+    """
+    layers, stand_ins = dict[Op, Layer](), dict[Op, Op]()
+
+    def stops(sample: Inputs) -> Iterator[_Stop]:
+        exact = network.feed(sample)
+        rough = {x: grids[x](array) if x in grids else array for x, array in exact.items()}
+        for op in network.graph.ops:
+            if op in bits:
+                yield exact, rough
+            exact.update(zip(op.outputs, network.step(op, exact), strict=True))
+            for x, array in zip(op.outputs, network.step(op, rough, stand_ins.get(op)), strict=True):
+                rough[x] = exact[x] if x in network.choices else grids[x](array) if x in grids else array
+            network.drop_spent(op, exact)
+            network.drop_spent(op, rough)
+
+    live = [2 * sum(array.nbytes for array in exact.values()) for exact, _ in stops(samples[0])]
+    waiting, runs = shuffled(samples), list[Iterator[_Stop]]()
+    for i, op in enumerate(op for op in network.graph.ops if op in bits):
+        room = max(_MOST_LIVE_BYTES // max(*live[i:], 1), 2)
+        runs += [itertools.islice(stops(sample), i, None) for sample in waiting[len(runs) : room]]
+        layers[op] = _fit(network, op, bits[op], list(map(next, runs)), per_channel)
+        stand_ins[op] = layers[op].stand_in(network, op)
     return layers
 
 
-def _live_bytes(network: Network, sample: Inputs) -> int:
-    values, peak = network.feed(sample), 1
-    for op in network.graph.ops:
-        values.update(zip(op.outputs, network.step(op, values), strict=True))
-        peak = max(peak, sum(array.nbytes for array in values.values()))
-        network.drop_spent(op, values)
-    return peak
-
-
-def _fit(network: Network, op: Op, bits: int, exact: list[Values], rough: list[Values], per_channel: bool) -> Layer:
+def _fit(network: Network, op: Op, bits: int, stops: list[_Stop], per_channel: bool) -> Layer:
     filter, x = _Filter(network, op), network.operand(op, "x")
     assert x is not None
-    depth = filter.matrix.shape[1]
-    is_comparable = not x.is_constant and all(
-        a[x].size and a[x].shape == b[x].shape for a, b in zip(exact, rough, strict=True)
-    )
-    probe = linear_view(op, exact[0][x], 1) if is_comparable and depth <= _DEEPEST_FITTED else None
+    pairs = [] if x.is_constant else [(exact[x], rough[x]) for exact, rough in stops]
+    is_comparable = pairs and all(a.size and a.shape == b.shape for a, b in pairs)
+    probe = linear_view(op, pairs[0][0], 1) if is_comparable else None
     if probe is None:
         return rounded(network, op, bits, per_channel)
-    rows = min(max(_ROWS_PER_INPUT * depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(exact) + 1
-    views = (
-        [view for values in run if (view := linear_view(op, values[x], rows)) is not None] for run in (exact, rough)
+    groups, _, depth = probe.shape
+    parts = _Parts(depth, -(-depth // _DEEPEST_PART))
+    rows = min(max(_ROWS_PER_INPUT * parts.depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(pairs) + 1
+    lag, got = (
+        parts.stacked([view for array in arrays if (view := linear_view(op, array, rows)) is not None])
+        for arrays in ((a - b for a, b in pairs), (b for _, b in pairs))
     )
-    wanted, got = (np.ascontiguousarray(np.hstack(parts)) for parts in views)  # other strides keep numpy from BLAS
-    weights, count = filter.matrix.reshape(len(got), -1, depth), got.shape[1]
-    wanted -= got
-    drift, columns = wanted @ weights.swapaxes(1, 2), got.swapaxes(1, 2)
-    moments = Moments(columns @ got / count, got.mean(1), columns @ drift / count, drift.mean(1), count)
+    weights = parts.stacked([filter.matrix.reshape(groups, -1, depth)])
+    moments = Moments.of(got, lag, weights)
     if not np.isfinite(moments.second).all() or not np.isfinite(moments.drift).all():
         return rounded(network, op, bits, per_channel)
 
-    aim = rounding.refitted(weights, moments, _CAUTION)
-    scale = _scales(aim, bits, per_channel)
-    codes = rounding.compensating(aim, scale, bits, moments)
-    correction = moments.mean_drift + ((weights - codes * scale) @ moments.mean[..., None])[..., 0]
-    bias = correction.reshape(-1) + (0 if filter.bias is None else filter.bias)
-    return filter.layer(codes, scale, bias.astype(np.float32), bits)
+    aim = rounding.refitted(weights, moments)
+    scale = _scales(parts.joined(aim), bits, per_channel)
+    steps = scale.repeat(parts.number, 0)
+    codes = rounding.compensating(aim / steps, bits, moments)
+    correction = moments.mean_drift + ((weights - codes * steps) @ moments.mean[..., None])[..., 0]
+    bias = correction.reshape(groups, parts.number, -1).sum(1).ravel() + (0 if filter.bias is None else filter.bias)
+    return filter.layer(parts.joined(codes), scale, bias.astype(np.float32), bits)
+
+
+class _Parts(NamedTuple):
+    """Deals a deep layer's inputs out to parts that are fitted apart, since the work grows with the cube of the depth.
+
+    Each part takes every so many channels, at all the places of a window: neighbours are what is most alike.
+    """
+
+    whole: int
+    number: int
+
+    @property
+    def depth(self) -> int:
+        return -(-self.whole // self.number)
+
+    def stacked(self, pieces: list[Array]) -> Array:
+        """From [groups, some rows, whole] to [groups * count, all rows, depth]."""
+        ends = np.cumsum([piece.shape[1] for piece in pieces])
+        result = np.zeros((len(pieces[0]), self.number, ends[-1], self.depth), np.float32)
+        for (piece, end), i in itertools.product(zip(pieces, ends, strict=True), range(self.number)):
+            own = piece[..., i :: self.number]
+            result[:, i, end - own.shape[1] : end, : own.shape[2]] = own
+        return result.reshape(-1, *result.shape[2:])
+
+    def joined(self, stacked: Array) -> Array:
+        dealt = stacked.reshape(-1, self.number, *stacked.shape[1:]).transpose(0, 2, 3, 1)
+        return dealt.reshape(*dealt.shape[:2], -1)[..., : self.whole]

@@ -1,9 +1,7 @@
 """What a quantized run is asked for, and what it gives."""
 
-import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from ..errors import ValidationError
 from ..execute import execute
 from ..graph import Array, Graph, Tensor
 from .calibration import Inputs
-from .fidelity import Judge, Noise, real_tokens
+from .fidelity import Judge, Noise, real_tokens, worst
 from .grids import Grid, real_values
 from .network import Values
 
@@ -44,7 +42,7 @@ class Outcome:
 
     @property
     def worst(self) -> float:
-        return min(self.sqnr.values(), default=math.inf)
+        return worst(self.sqnr)
 
     def reaches(self, decibels: float | None) -> bool:
         return decibels is None or self.worst >= decibels
@@ -73,13 +71,12 @@ def measure(graph: Graph, twins: Mapping[Tensor, Tensor], judge: Judge) -> Outco
         execute(graph, watch(graph.inputs, inputs), network.table, lambda op, results: watch(op.outputs, results))
         return seen
 
-    noise = judge.noise(map(partial(run, wanted=judge.scored), judge.samples, judge.exact)).decibels()
-    figures = {name: [noise[x] for x in tensors if x in noise] for name, tensors in judge.scoring.figures.items()}
+    noise = judge.noise(lambda sample, exact: run(sample, exact, judge.scored).items()).decibels()
     by_layer, exact = Noise(), dict(network.run(judge.samples[0]))
     for tensor, array in run(judge.samples[0], exact, {x for x in exact if x.dtype == "f32" and x.producer}).items():
         by_layer.add(tensor, array, exact[tensor], real_tokens(network, judge.samples[0]))
     layers = {network.name(tensor): decibels for tensor, decibels in by_layer.decibels().items()}
-    return Outcome(graph, judge.samples[0], {name: min(found) for name, found in figures.items() if found}, layers)
+    return Outcome(graph, judge.samples[0], judge.figures(noise), layers)
 
 
 def too_rough(outcome: Outcome, settings: Settings, harm: Mapping[str, float], remedy: str) -> ValidationError:

@@ -33,7 +33,7 @@ def runnable(
 
     grids = {copies[x]: grid for x, grid in plan.grids.items()}
     fresh = [op for op in graph.ops if op not in known]
-    extremes = Extremes(copy, samples if fresh else ())
+    extremes = Extremes.of(copy, samples if fresh else ())
     for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
         low, high = (HEADROOM["i16"] * end for end in extremes.span(tensor))
         grids[tensor] = Grid.spanning(low, high, "i16")

@@ -9,12 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from ..graph import Array, Op, Tensor
-from .calibration import Extremes, Inputs, spread
-from .grids import HUGE, Grid
+from .calibration import Extremes, Inputs, shuffled
+from .grids import HUGE, Grid, Span
 from .network import Network, Values
 from .sharing import Group
 
-Span: TypeAlias = tuple[float, float]
 Spans: TypeAlias = dict[Group, Span]
 
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
@@ -83,7 +82,7 @@ def observed(network: Network, groups: list[Group], extremes: Extremes, samples:
         for table in (constant.data for constant in group.constants):
             spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
     cones = {group: _Cone(network, group) for group in groups if spans[group][0] < -HUGE}
-    samples = spread(samples, _CLIPPING_SAMPLES) if cones else []
+    samples = shuffled(samples)[:_CLIPPING_SAMPLES] if cones else []
     meter, needed = _Meter(network, list(cones.values()), samples), dict.fromkeys(cones, 0)
     for sample in samples:
         values = dict(network.run(sample))
@@ -100,14 +99,18 @@ def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
     return is_private and network.is_clamp(readers[0]) and readers[0].outputs[0] in group.members
 
 
-def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
-    """8-bit ranges within `spans`. Rounding error grows with the square of a range; clipping error is measured."""
-    spans = {group: _unsaturated(network, group, *span) for group, span in spans.items()}
+def cuts(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
+    """Where 8-bit ranges had better end. An end that is not worth cutting is infinite.
+
+    Rounding error grows with the square of a range; clipping error is measured.
+    """
+    chosen = {group: _unsaturated(network, group) for group in spans}
+    spans = {group: (max(low, chosen[group][0]), min(high, chosen[group][1])) for group, (low, high) in spans.items()}
     cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
-    samples = spread(samples, _CLIPPING_SAMPLES)
-    meter = _Meter(network, list(cones.values()), samples)
-    rounding = dict.fromkeys(cones, 0.0)
-    for sample in (few := spread(samples, _ROUNDING_SAMPLES)):
+    samples = shuffled(samples)[:_CLIPPING_SAMPLES]
+    few = samples[:_ROUNDING_SAMPLES]
+    meter, rounding = _Meter(network, list(cones.values()), few), dict.fromkeys(cones, 0.0)
+    for sample in few:
         values = dict(network.run(sample))
         for group, cone in cones.items():
             rounding[group] += meter(cone, values, Grid.spanning(*spans[group], "i8").rounded) / len(few)
@@ -116,31 +119,33 @@ def searched(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
     for sample in samples:
         values = dict(network.run(sample))
         for group, cone in cones.items():
+            width = spans[group][1] - spans[group][0]
             for side, (end, errors) in enumerate(zip(spans[group], clipping[group], strict=True)):
+                errors[1:] += np.inf if abs(end) <= 0.05 * width else 0
                 reach = max(abs(float((np.max if side else np.min)(values[x], initial=0))) for x in cone.entries)
                 for i, share in enumerate(_SHARES[1:], 1):
-                    if errors[i] > rounding[group] or abs(end) <= 0.05 * (spans[group][1] - spans[group][0]):
+                    if errors[i] > rounding[group]:
                         errors[i:] = np.inf  # no range can win that back
                         break
                     if reach > abs(end * share):
                         errors[i] += _CLIPPING_WEIGHT * meter(cone, values, _clipping(side, end * share)) / len(samples)
 
-    chosen = dict(spans)
     for group, (below, above) in clipping.items():
         low, high = spans[group]
         widths = (high * _SHARES - low * _SHARES[:, None]) / max(high - low, 1e-30)
         row, column = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
-        chosen[group] = float(low * _SHARES[row]), float(high * _SHARES[column])
+        least, most = chosen[group]
+        chosen[group] = float(low * _SHARES[row]) if row else least, float(high * _SHARES[column]) if column else most
     return chosen
 
 
-def _unsaturated(network: Network, group: Group, low: float, high: float) -> tuple[float, float]:
-    """The part of a range in which the op table says that some reader still tells values apart."""
+def _unsaturated(network: Network, group: Group) -> Span:
+    """The range in which the op table says that some reader still tells values apart."""
     readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
     if not readers or any(x in network.graph.outputs for x in group.members):
-        return low, high
+        return -np.inf, np.inf
     lows, highs = zip(*(network.form(op).get("saturates", [None, None]) for op in readers), strict=True)
-    return low if None in lows else max(low, min(lows)), high if None in highs else min(high, max(highs))
+    return -np.inf if None in lows else min(lows), np.inf if None in highs else max(highs)
 
 
 def _clipping(side: int, end: float) -> Callable[[Array], Array]:

@@ -9,9 +9,9 @@ import numpy as np
 from ..graph import Deferred, Graph, Op, Tensor
 from ..passes import Builder, Workspace
 from . import layers, rounding
-from .calibration import Extremes, Inputs, split, spread
+from .calibration import Extremes, Inputs, calibrate, shuffled
 from .coding import coded_filter
-from .fidelity import Judge
+from .fidelity import Judge, worst
 from .grids import real_values
 from .layers import Layer
 from .network import Change, Network
@@ -40,20 +40,21 @@ def quantize_weights(
     """With several samples, 4-bit weights are fitted to some, if the others show that it helps."""
     network = Network(graph, workspace.rules.ops)
     forms = _all_forms(network, settings, {})
-    fitting, held_out = split(network, samples) if settings.mode == "int4" else (samples, spread(samples, 16))
-    scored = scoring(network, Extremes(network, held_out)) if samples else Scoring({}, set())
+    is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
+    fitting, held_out = calibrate(network, samples)[:2] if is_fitted else (samples, shuffled(samples)[:16])
+    scored = scoring(network, Extremes.of(network, held_out)) if samples else Scoring({}, set())
     judge = Judge(network, scored, held_out)
     for inner in (Network(subgraph, network.table) for subgraph in list(graph.walk())[1:]):
         _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
 
     def score(operands: dict[Op, Operands]) -> float:
-        return judge.simulate({}, {op: _stand_in(op, inputs) for op, inputs in operands.items()})
+        return worst(judge.simulate(Change({}, {op: _stand_in(op, inputs) for op, inputs in operands.items()})))
 
     def chosen(wide: list[Op]) -> dict[Op, Operands]:
         return {op: form.narrow for op, form in forms.items()} | {op: forms[op].wide for op in wide}
 
     best = score(chosen([]))
-    if settings.mode == "int4" and are_real and len(samples) > 1:
+    if is_fitted:
         progress("fitting weights")
         own = [op for op in forms if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
         bits = {op: _bits(network, op, settings) for op in own}
@@ -66,7 +67,7 @@ def quantize_weights(
     if (wanted := settings.min_sqnr) is not None and best < wanted:
         progress("finding the layers to widen")
         changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
-        harms = harm(network, changes, scored, spread(fitting, _RANKING_SAMPLES))
+        harms = harm(network, changes, scored, shuffled(fitting)[:_RANKING_SAMPLES])
         ranked = list(harms)
         wide = ranked[: fewest(lambda count: score(chosen(ranked[:count])) >= wanted, len(ranked))]
 

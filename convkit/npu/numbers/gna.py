@@ -13,7 +13,7 @@ from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...passes import Workspace
 from ...passes.splicing import conversion
 from ...quantize import Outcome, Settings
-from ...quantize.calibration import Extremes, Inputs, overflow, split
+from ...quantize.calibration import Extremes, Inputs, calibrate
 from ...quantize.curves import fitted_segments
 from ...quantize.fidelity import Judge
 from ...quantize.grids import Grid
@@ -45,11 +45,8 @@ def quantize(
     progress("calibrating")
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
         x.content = x.data  # each is read for every sample
-    network, kept = Network(graph, workspace.rules.ops), list[Inputs]()
-    passed = Extremes(network, overflow(samples, kept))
-    fitting, held_out = split(network, kept)
-    fitted = passed.including(fitting)
-    everything = fitted.including(held_out)
+    network = Network(graph, workspace.rules.ops)
+    _, held_out, fitted, everything = calibrate(network, samples)
     judge = Judge(network, scoring(network, everything), held_out)
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
 
