@@ -59,8 +59,8 @@ def rereadable(data: Data) -> Data:
 
 
 def samples_of(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
-    inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in zip(graph.input_names, graph.inputs, strict=True)}
-    outputs = {name: len(x.shape) for name, x in zip(graph.output_names, graph.outputs, strict=True)}
+    inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in graph.named_inputs.items()}
+    outputs = {name: len(x.shape) for name, x in graph.named_outputs.items()}
     if isinstance(data, str | os.PathLike):
         return read_samples(Path(data), inputs, outputs, pixels)
     return checked_samples([data] if isinstance(data, Mapping) else data, inputs, outputs)
@@ -73,8 +73,7 @@ def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[di
     sequence = read_sequence(program)
 
     def read(names: list[str]) -> list[Sample]:
-        inputs, outputs = [sequence.inputs[name] for name in names], sequence.outputs
-        return list(samples_of(data, Graph(inputs, list(outputs.values()), [], names, list(outputs))))
+        return list(samples_of(data, Graph.between({name: sequence.inputs[name] for name in names}, sequence.outputs)))
 
     try:
         samples = read([name for name in sequence.inputs if name not in sequence.state])

@@ -140,6 +140,28 @@ def test_state_with_a_batch_is_refused(tmp_path):
         compiled(tmp_path, proto, {"h": "y"})
 
 
+@pytest.mark.parametrize("step", ["a = Add(x, h)", "j = Concat<axis=2>(x, h) a = MatMul(j, w)"])
+def test_a_batch_of_single_rows_is_refused_too(tmp_path, step):
+    constants = {"w": weights(64, 32)} if "w" in step else {}
+    proto = model(f"(float[2, 1, 32] x, float[2, 1, 32] h) => (y) {{ {step} y = Tanh(a) }}", **constants)
+    with pytest.raises(UnsupportedError, match="a batch of 1 only"):
+        compiled(tmp_path, proto, {"h": "y"})
+
+
+def test_a_stack_of_states_is_no_batch(tmp_path):
+    proto = model("""(float[1, 1, 32] x, float[2, 1, 32] h) => (y) {
+      h0, h1 = Split<num_outputs=2>(h)  a = Add(x, h0)  b = Tanh(a)  c = Add(b, h1)  d = Tanh(c)
+      y = Concat<axis=0>(b, d)
+    }""")
+    compiled(tmp_path, proto, {"h": "y"})
+
+
+@pytest.mark.parametrize("nodes", ["y = Tanh(x)", "y = Softplus(x)", "a = Add(x, z) y = Relu(a)"])
+def test_an_activation_of_more_elements_than_a_diagonal_takes(tmp_path, nodes):
+    proto = model(f"(float[2, 35000] x, float[2, 35000] z) => (y) {{ {nodes} }}")
+    assert compiled(tmp_path, proto, steps=2).count("PiecewiseLinear") == 2
+
+
 P, A, D = "PiecewiseLinear", "Affine", "Diagonal"
 
 

@@ -1,12 +1,11 @@
 """A command sequence in memory. docs/command-sequence.md describes the two files that hold it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..graph import Graph, Tensor
 
-FORMAT, VERSION, SUFFIX = "convkit-npu", 1, ".npu.json"
+FORMAT, VERSION = "convkit-npu", 1
 
 
 class Command(NamedTuple):
@@ -29,7 +28,6 @@ class Partition(NamedTuple):
 class Copy(NamedTuple):
     tensor: Tensor
     to: str  # device or host
-    before: int  # a partition; one past the last for the end
 
 
 @dataclass
@@ -44,7 +42,7 @@ class CommandSequence:
     roles: dict[Tensor, str]  # of every tensor, in the order of their numbers
     offsets: dict[Tensor, int]  # of those in the arena
     partitions: list[Partition]
-    copies: list[Copy]
+    copies: list[list[Copy]]  # before each partition, and after the last
 
     @property
     def is_reversed(self) -> bool:
@@ -53,7 +51,3 @@ class CommandSequence:
 
 def lists_fastest_first(axis_order: str) -> bool:
     return axis_order.endswith("N")
-
-
-def constants_file(path: Path) -> Path:
-    return path.with_suffix(".bin")

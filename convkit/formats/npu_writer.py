@@ -60,7 +60,11 @@ class _Writer:
             "outputs": [{"name": name, "tensor": numbers[x]} for name, x in sequence.outputs.items()],
             "state": [{"input": name, "output": update} for name, update in sequence.state.items()],
             "tensors": tensors,
-            "copies": [{"tensor": numbers[x], "to": to, "before": before} for x, to, before in sequence.copies],
+            "copies": [
+                {"tensor": numbers[x], "to": to, "before": step}
+                for step, own in enumerate(sequence.copies)
+                for x, to in own
+            ],
             "partitions": partitions,
         }
 

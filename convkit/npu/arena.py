@@ -46,7 +46,7 @@ class Machine:
         return results
 
     def _copy(self, step: int, host: dict[Tensor, Array]) -> None:
-        for x, to, _ in (copy for copy in self.sequence.copies if copy.before == step):
+        for x, to in self.sequence.copies[step]:
             if to == "host":
                 host[x] = self.device[x].copy()
             else:

@@ -32,8 +32,8 @@ def command_sequence(
         wanted |= {x: math.lcm(wanted.get(x, least), own) for x in (*op.inputs, *op.outputs)}
     views, blocks = find_views(placed, device.table, wanted.__getitem__, variables)
     steps: list[Step] = []
-    for step, part in enumerate([*parts, Part(False, [])]):
-        steps.append(([], [copy.tensor for copy in copies if copy.before == step]))
+    for part, crossing in zip([*parts, Part(False, [])], copies, strict=True):
+        steps.append(([], [copy.tensor for copy in crossing]))
         steps += [(op.inputs, op.outputs) for op in part.ops if part.is_npu]
     plan = plan_memory(lifetimes(steps, variables, variables), lambda x: wanted.get(x, least), blocks)
 
@@ -47,21 +47,26 @@ def command_sequence(
         Partition("npu" if part.is_npu else "cpu", *sides, [command(op) for op in part.ops])
         for part, sides in zip(parts, ends, strict=True)
     ]
+    order = device.target.get("axis_order", "NHWC")
+    roles = _roles(graph, partitions, variables)
+    sequence = CommandSequence(
+        device.name, order, least, plan.size, inputs, outputs, dict(state), roles, plan.offsets, partitions, copies
+    )
+    return sequence, plan.peak
+
+
+def _roles(graph: Graph, partitions: list[Partition], variables: list[Tensor]) -> dict[Tensor, str]:
     used = [
         *graph.inputs,
         *(x for part in partitions for c in part.commands for x in c.inputs + c.outputs),
         *graph.outputs,
     ]
     roles = {x: "constant" if x.is_constant else "transient" for x in used}
-    for part, (given, made) in zip(parts, ends, strict=True):
-        roles |= {x: "input" for x in given if part.is_npu and roles[x] != "output"}
-        roles |= {x: "output" for x in made if part.is_npu or x in graph.outputs}
-    roles |= dict.fromkeys(graph.inputs, "input") | dict.fromkeys(variables, "variable")
-    order = device.target.get("axis_order", "NHWC")
-    sequence = CommandSequence(
-        device.name, order, least, plan.size, inputs, outputs, dict(state), roles, plan.offsets, partitions, copies
-    )
-    return sequence, plan.peak
+    results = set(graph.outputs)
+    for side, given, made, _ in partitions:
+        roles |= {x: "input" for x in given if side == "npu" and roles[x] != "output"}
+        roles |= {x: "output" for x in made if side == "npu" or x in results}
+    return roles | dict.fromkeys(graph.inputs, "input") | dict.fromkeys(variables, "variable")
 
 
 def _ends(parts: list[Part], outputs: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:
@@ -75,15 +80,14 @@ def _ends(parts: list[Part], outputs: list[Tensor]) -> list[tuple[list[Tensor], 
 
 def _copies(
     parts: list[Part], ends: list[tuple[list[Tensor], list[Tensor]]], outputs: list[Tensor], variables: list[Tensor]
-) -> list[Copy]:
+) -> list[list[Copy]]:
     """A tensor crosses at most once. One that only the device reads stays in the arena between its partitions."""
     for_host = {*outputs, *(x for part, (given, _) in zip(parts, ends, strict=True) if not part.is_npu for x in given)}
-    copies, resident = [Copy(x, "host", 0) for x in variables if x in for_host], set(variables)
-    for step, (part, (given, made)) in enumerate(zip(parts, ends, strict=True)):
-        if part.is_npu:
-            copies += [Copy(x, "device", step) for x in given if x not in resident]
-            copies += [Copy(x, "host", step + 1) for x in made if x in for_host]
-            resident.update(given, made)
+    copies, resident = [[Copy(x, "host") for x in variables if x in for_host]], set(variables)
+    for part, (given, made) in zip(parts, ends, strict=True):
+        copies[-1] += [Copy(x, "device") for x in given if part.is_npu and x not in resident]
+        copies.append([Copy(x, "host") for x in made if part.is_npu and x in for_host])
+        resident.update([*given, *made] if part.is_npu else ())
     return copies
 
 

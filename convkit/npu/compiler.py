@@ -90,12 +90,12 @@ class Compiler:
             from .files import write_and_check
 
             sequence, peak = command_sequence(stored, device, reasons, images, self.state)
+            samples = [] if any_has("random", graph.all_ops(), device.table) else samples
             with running_meanings(workspace):
                 plain = with_state_on_its_grid(graph, workspace, self.state)
                 answers = [(inputs, execute(plain, inputs, None)) for inputs in samples]
-            is_random = any_has("random", graph.all_ops(), device.table)
             try:
-                write_and_check(sequence, self.files, [] if is_random else answers)
+                write_and_check(sequence, self.files, answers)
             except ExecutionError as error:
                 raise ValidationError(f"the command sequence does not run: {error}") from None
             placement.arena, placement.live_peak = sequence.arena_size, peak

@@ -1,10 +1,11 @@
 """Writes a command sequence and what is made from it, and checks the written bytes."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import ValidationError
-from ..formats.npu_reader import read_sequence
+from ..formats.npu_reader import sequence_of
 from ..formats.npu_sequence import CommandSequence
 from ..formats.npu_writer import write_sequence
 from ..graph import Array
@@ -13,7 +14,7 @@ from .arena import Machine
 
 
 def write_and_check(
-    sequence: CommandSequence, files: Mapping[str, Path], answers: Iterable[tuple[list[Array], list[Array]]]
+    sequence: CommandSequence, files: Mapping[str, Path], answers: Sequence[tuple[list[Array], list[Array]]]
 ) -> None:
     """`answers` are inputs, each with the outputs that the validated graph gives for them."""
     with (
@@ -25,9 +26,10 @@ def write_and_check(
         from ..formats.timvx_source import timvx_source
 
         files[".timvx.cc"].write_text(timvx_source(document), encoding="ascii", newline="\n")
-    machine = None
+    if not answers:
+        return
+    machine = Machine(sequence_of(json.loads(files[".npu.json"].read_bytes()), files[".npu.bin"].read_bytes()))
     for inputs, outputs in answers:
-        machine = machine or Machine(read_sequence(files[".npu.json"], files[".npu.bin"]))
         got = machine.run(dict(zip(sequence.inputs, inputs, strict=True)))
         for name, want in zip(sequence.outputs, outputs, strict=True):
             if (difference := compare(got[name], want, END_TO_END)).share_outside:

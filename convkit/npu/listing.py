@@ -21,7 +21,7 @@ def _lines(sequence: CommandSequence) -> Iterator[str]:
         return text + (f" @{sequence.offsets[x]}" if x in sequence.offsets else "")
 
     def copies(step: int) -> Iterator[str]:
-        return (f"copy {names[x]} to the {to}" for x, to, before in sequence.copies if before == step)
+        return (f"copy {names[x]} to the {to}" for x, to in sequence.copies[step])
 
     yield f"target {sequence.target}, {sequence.axis_order}, arena of {sequence.arena_size} bytes"
     for name, x in sequence.inputs.items():

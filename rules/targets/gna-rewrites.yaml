@@ -6,6 +6,8 @@ macros:
   gna_is_wide(x): made_by(gna_bare(x), 'sums_products')
   gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % 8)
   gna_affine(x, w, bias, sizes): GNA_AFFINE(gna_bare(x), gna_rows(w), given(bias, zeros(shape(w)[:1])), sizes=sizes)
+  gna_in_pieces(piece, most, sizes): |
+    RESHAPE(CONCATENATION([piece(i, min(most, prod(sizes) - i)) for i in range(0, prod(sizes), most)]), sizes)
   gna_swapped(x):  # of a matrix
     cases:
       - {when: "1 in shape(x)", emit: "gna_reshaped(x, reversed(shape(x)))"}
@@ -16,16 +18,22 @@ macros:
   gna_activated(x, function, *parameters):
     let:
       inner: gna_activated(operand(x, 'x'), function, *parameters)
+      is_long: count(x) > 65528 and not gna_is_wide(x)  # so no one diagonal can come before it
+      piece(start, length): gna_activated(part(RESHAPE(x, [-1]), 0, start, length), function, *parameters)
     cases:
       - {when: "made_by(x, 'RESHAPE')", emit: "gna_reshaped(inner, shape(x))"}
       - when: made_by(x, 'TRANSPOSE') and gna_is_wide(operand(x, 'x'))
         emit: TRANSPOSE(inner, operand(x, 'perm'))
+      - when: is_long and made_by(x, 'CONCATENATION') and not any([fixed(y) for y in operand(x, 'parts')])
+        emit: |
+          CONCATENATION([gna_activated(y, function, *parameters) for y in operand(x, 'parts')], axis=operand(x, 'axis'))
+      - {when: is_long, emit: "gna_in_pieces(piece, 65504, shape(x))"}
       - emit: GNA_PWL(x, function=function, parameters=parameters)
 
   # x * w + b, each broadcast to `sizes`, in as many layers as its length needs.
   gna_diagonal(x, w, b, sizes):
     let:
-      total, most: "[prod(sizes), 65504]"
+      total: prod(sizes)
       spread(y): |
         BROADCAST_TO(y, sizes) if not is_tensor(y) or fixed(y) else gna_bare(y) if count(y) == total else
         gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)
@@ -33,7 +41,7 @@ macros:
         GNA_DIAGONAL(*[part(RESHAPE(spread(y), [total]), 0, start, length) for y in [x, w, b]], sizes=[length])
     cases:
       - {when: total <= 65528, emit: "GNA_DIAGONAL(spread(x), spread(w), spread(b), sizes=sizes)"}
-      - emit: RESHAPE(CONCATENATION([piece(i, min(most, total - i)) for i in range(0, total, most)]), sizes)
+      - emit: gna_in_pieces(piece, 65504, sizes)
 
   # An affine filter does what `move` does to x, by a matrix of zeros and ones. Numbering x from 1 leaves 0 for padding.
   gna_numbered(x): RESHAPE(iota(count(x)) + 1, shape(x))
@@ -53,7 +61,7 @@ macros:
       block(start, length): filter(part(RESHAPE(moved, [total]), 0, start, length), [length])
     cases:
       - {when: total <= 256, emit: "filter(moved, shape(moved))"}
-      - emit: RESHAPE(CONCATENATION([block(i, min(256, total - i)) for i in range(0, total, 256)]), shape(moved))
+      - emit: gna_in_pieces(block, 256, shape(moved))
 
   # The padding before and after the height and the width: that of `pads`, and what else the result's size implies.
   gna_pads_image(pads): pads is None or (fixed(pads) and values(pads)[0] + values(pads)[3] == [0] * 4)
@@ -97,7 +105,7 @@ rewrites:
     match:
       - MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
       - LOG(1 + EXP(x))
-    emit: GNA_PWL(x, function='softplus')
+    emit: gna_activated(x, 'softplus')
     examples: [{x: "f32[2, 7] in -9..9", graph: onnx.Softplus(x)}]
 
   - name: gna-affine  # a batch is interleaved, and stays so from one layer to the next

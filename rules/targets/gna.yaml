@@ -83,13 +83,18 @@ targets:
             len([c for c in consumers if c['op'] in ['CONCATENATION', 'memory']]) > 1
         insert: GNA_COPY(x)
         shared: false
-      memory takes a batch of 1 only:  # a stack of recurrent states is [layers, 1, width]
+      # Its shape does not tell a batch from a stack, [layers, 1, width], or from a cache, [1, frames, width].
+      memory takes a batch of 1 only:
         when: [producer.op == 'memory', rank(x) > 1, "min(shape(x)[:2]) > 1"]
-      a layer on the rows of a state takes a batch of 1 only:  # [1, batch, width] might else be one cache of frames
+      a sum or product on a whole state takes a batch of 1 only:  # a stack is read layer by layer
+        when:
+          - consumer.op == 'GNA_DIAGONAL'
+          - any([gna_holds(x, held) and rank(held) > 1 and shape(held)[0] > 1 for held in state])
+      a layer on the rows of a state takes a batch of 1 only:
         when:
           - consumer.op == 'GNA_AFFINE' and position == 1
           - gna_batch(x, shape(consumer.result)) > 1
-          - any([shape(held)[-2:-1] == [gna_batch(x, shape(consumer.result))] for held in state])
+          - any([gna_batch(x, shape(consumer.result)) in shape(held)[:-1] for held in state])
       memory shares its bytes with nothing:
         when: (producer.view and consumer.op == 'memory') or (producer.op == 'memory' and consumer.view)
         insert: GNA_COPY(x)
@@ -167,6 +172,7 @@ macros:
       cut: max([0, *[i for i in range(rank(x)) if shape(x)[i] != shape(result)[i]]])
       offset: sum([first * prod(shape(x)[i + 1:]) for i, first in enumerate(flat(begin))])
     emit: prod(shape(result)[:cut]) == 1 and offset % 32 == 0
+  gna_holds(x, held): x is held or (made_by(x, 'QUANTIZE', 'RESHAPE', 'GNA_COPY') and gna_holds(operand(x, 'x'), held))
   gna_is_written(x): |
     gna_is_written(operand(x, 'x')) if made_by(x, 'RESHAPE', 'SLICE') else
     made_by(x, 'GNA_PWL', 'GNA_COPY', 'TRANSPOSE', 'CONCATENATION', 'sums_products')
