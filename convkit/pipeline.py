@@ -164,6 +164,7 @@ class Pipeline:
         settings = settings or Settings(None)
         draft = self._lower(self.journal and passes.Journal())
         draft.workspace.integers = "i8" if came_quantized else settings.integers
+        draft.workspace.growth = 0  # who quantizes wants a small file
         self._simplify(draft)
         self._require_samples(settings, any_has("marks_grid", draft.graph.ops, self.rules.ops))
         feeds, is_given = map(draft.as_stored, samples), self.data is not None

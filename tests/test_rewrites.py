@@ -174,3 +174,73 @@ def test_rewrites_that_bring_back_what_they_replaced_are_refused(tmp_path):
     """
     with pytest.raises(RuleError, match="undo each other"):
         convert(model("(float[2, 3] x) => (y) { y = Cos(x) }"), rules=pack(tmp_path, rules), validate=False)
+
+
+@pytest.mark.parametrize("spare", range(4))
+@pytest.mark.parametrize(
+    ("axis", "points", "window", "attributes"),
+    [
+        (1, 4, (3, 3), "pads=[1, 1, 1, 1]"),
+        (1, 6, (3, 3), "pads=[1, 1, 1, 1]"),
+        (1, 6, (3, 2), "strides=[1, 2], dilations=[1, 3]"),
+        (1, 6, (4, 2), 'auto_pad="SAME_UPPER"'),
+        (1, 6, (5, 3), "pads=[4, 0, 0, 1]"),
+        (2, 4, (1, 3), "strides=[2, 1]"),
+        (2, 6, (1, 5), "pads=[0, 2, 0, 2]"),
+    ],
+)
+def test_winograd_keeps_the_result_at_every_remainder(tmp_path, axis, points, window, attributes, spare):
+    at_any_size = f"""
+    rewrites:
+      - name: mine
+        stage: tune
+        match: CONV_2D(x, w, b, padding=padding, activation=activation, **options)
+        when: shape(w)[{axis}] > 1
+        emit: winograd(x, w, b, {axis}, {points}, shape(result)[{axis}], padding, activation, options)
+    """
+    text = f"(float[n, 3, {8 + spare}, {9 + spare}] x) => (y) {{ c = Conv<{attributes}>(x, w, b) y = Relu(c) }}"
+    conversion = converted(model(text, w=(2, 3, *window), b=(2,)), rules=pack(tmp_path, at_any_size))
+    assert conversion.ops["DEPTHWISE_CONV_2D"] == points
+    assert outside_xnnpack(conversion.content) == []
+
+
+@pytest.mark.parametrize(("step", "layers"), [(1, 1), (0.3, 6)])
+def test_a_filter_of_whole_numbers_is_applied_exactly(step, layers):
+    text = "(float[1, 64, 32, 32] x) => (y) { y = Conv<pads=[1, 1, 1, 1]>(x, w) }"
+    assert convert(model(text, w=noise(64, 64, 3, 3).round() * np.float32(step))).ops["CONV_2D"] == layers
+
+
+def test_the_file_grows_only_as_far_as_the_target_lets_it(tmp_path):
+    layers = " ".join(f"x{i + 1} = Conv<pads=[1, 1, 1, 1]>(x{i}, w{i})" for i in range(8))
+    filters = weights(**{f"w{i}": (96, 96, 3, 3) for i in range(8)})
+    proto = model(f"(float[1, 96, 32, 32] x0) => (x8) {{ {layers} }}", **filters)
+    plain = convert(proto, rules=pack(tmp_path, "targets: {tflite: {growth: 0}}"))
+    assert plain.ops["CONV_2D"] == 8
+    assert 1.1 < len(convert(proto).content) / len(plain.content) < 1.27
+    assert convert(proto, quantize="float16").ops["CONV_2D"] == 8
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.parametrize("half", [5, 8])
+def test_channel_shuffles_leave_no_transpose(batch, half):
+    units = " ".join(
+        f"""a{i}, b{i} = Split<axis=1>(x{i}, halves) c{i} = Conv(b{i}, w{i}) j{i} = Concat<axis=1>(a{i}, c{i})
+            g{i} = Reshape(j{i}, groups) t{i} = Transpose<perm=[0, 2, 1, 3, 4]>(g{i}) x{i + 1} = Reshape(t{i}, whole)"""
+        for i in range(4)
+    )
+    ending = f"d = Conv<group={2 * half}, strides=[2, 2], pads=[1, 1, 1, 1]>(x4, window) y = Conv(d, last)"
+    filters = {f"w{i}": (half, half, 1, 1) for i in range(4)}
+    filters = weights(window=(2 * half, 1, 3, 3), last=(3, 2 * half, 1, 1), **filters)
+    sizes = {"halves": [half, half], "groups": [0, 2, half, 4, 6], "whole": [0, 2 * half, 4, 6]}
+    proto = model(f"(float[{batch}, {2 * half}, 4, 6] x0) => (y) {{ {units} {ending} }}", **sizes, **filters)
+    assert "TRANSPOSE" not in convert(proto, io_layout="nhwc").ops
+
+
+def test_a_group_norm_between_convolutions_needs_no_transpose():
+    text = """(float[1, 3, 5, 4] x) => (y) {
+        c = Conv(x, first) g = Reshape(c, groups) n = InstanceNormalization(g, ones, zeros)
+        r = Reshape(n, whole) y = Conv(r, last)
+    }"""
+    numbers = {"groups": [0, 2, -1], "whole": [1, 6, 5, 4], "ones": np.float32([1, 1]), "zeros": np.float32([0, 0])}
+    proto = model(text, **weights(first=(6, 3, 1, 1), last=(3, 6, 1, 1)), **numbers)
+    assert "TRANSPOSE" not in convert(proto, io_layout="nhwc").ops

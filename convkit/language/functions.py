@@ -170,6 +170,11 @@ def operand(context: Context, x: Tensor, name: str) -> Any:
 
 
 @function
+def position(_: Context, x: Tensor) -> int:
+    return x.producer.outputs.index(x) if x.producer else 0
+
+
+@function
 def packed(_: Context, real: Tensor, codes: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     if not (real.is_constant and codes.is_constant and scale.is_constant and zero_point.is_constant):
         return real

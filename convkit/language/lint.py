@@ -256,7 +256,7 @@ class Linter:
         if isinstance(emit, dict):
             self._among(emit, outputs, "output")
         emitted = emit.values() if isinstance(emit, dict) else [emit]
-        for value in [*as_list(entry.get("when")), *as_list(entry.get("requires")), *emitted]:
+        for value in [*(x for key in ("when", "requires", "grows") for x in as_list(entry.get(key))), *emitted]:
             self._expression(value, names)
         for earlier, case in pairwise(entry.get("cases", [])):
             if not {"when", "cases"} & set(earlier):

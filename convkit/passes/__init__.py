@@ -43,6 +43,7 @@ __all__ = [
 ]
 
 Fit = Callable[[Graph], None]  # brings the main graph into a device's op set
+_SMALL_MODEL = 2**21  # bytes; a smaller one may grow as much as one of this size
 
 
 def optimise(model: Graph, workspace: Workspace, target: dict[str, Any]) -> None:
@@ -61,6 +62,8 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
     def is_due_before_integers(op: Op) -> bool:
         return is_due(op) and "marks_grid" not in table[op.kind].traits
 
+    constants = {x for op in model.all_ops() for x in op.inputs if x and x.is_constant and not x.packed}
+    workspace.spare_bytes = workspace.growth * max(sum(x.nbytes for x in constants), _SMALL_MODEL)
     _name_decoded_tensors(model, table)
     for graph in list(model.walk()):
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern

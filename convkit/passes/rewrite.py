@@ -202,6 +202,10 @@ class Rewriter:
             if chosen is None:
                 self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
+            growth = evaluate(rule.body.entry.get("grows", 0), chosen[1])
+            if growth > self.workspace.spare_bytes:
+                self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
+                return None
             new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))
         except Undecided as undecided:
             self._decline(rule, match, str(undecided))
@@ -227,4 +231,5 @@ class Rewriter:
             text += f", now under {origin.node}" * any(x.origin.node != origin.node for x in match.ops)
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.rules_used[rule.body.at] = None
+        self.workspace.spare_bytes -= growth
         return new

@@ -31,6 +31,8 @@ class Workspace:
         self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
         self.integers: str | None = None  # the type that activations will be quantized to, for rewrites to read
+        self.growth: float = rules.target.get("growth", 0)  # the share of the weights that rewrites may add
+        self.spare_bytes = 0.0  # what is left of that
         self.state: Mapping[str, str] = {}  # for an input that a device keeps, the output that is its next value
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}

@@ -6,11 +6,18 @@ macros:
   standardized(x, axes, epsilon): deviation(x, axes) * inverse_root_mean_square(deviation(x, axes), axes, epsilon)
   # Values for each channel, or for each channel and position, shaped to broadcast against x.
   from_axis_1(values, x): RESHAPE(values, [*shape(values), *[1] * (rank(x) - 1 - rank(values))])
-  # Groups of neighbouring channels along a new axis 1, each standardized.
+  # Each channel is averaged by itself first, so that only small tensors are reshaped and x can take any layout.
+  group_mean(x, groups):
+    let:
+      each: MEAN(x, range(2, rank(x)), keep_dims=True)
+      grouped: RESHAPE(each, [shape(x)[0], groups, shape(x)[1] // groups])
+    emit: RESHAPE(BROADCAST_TO(MEAN(grouped, [2], keep_dims=True), shape(grouped)), shape(each))
   standardized_groups(x, groups, epsilon):
     let:
-      grouped: RESHAPE(x, [shape(x)[0], groups, shape(x)[1] // groups, *shape(x)[2:]])
-    emit: standardized(grouped, range(2, rank(grouped)), epsilon)
+      centred: x - group_mean(x, groups)
+    cases:
+      - {when: groups == 1, emit: "standardized(x, range(1, rank(x)), epsilon)"}
+      - emit: centred * RSQRT(group_mean(centred * centred, groups) + epsilon)
 
 converters:
   - op: BatchNormalization
@@ -41,19 +48,35 @@ converters:
       - {X: "f32[n=2, 3, 4]", scale: "f32[3]", B: "f32[3]", input_mean: "f32[3]", input_var: "f32[3] in 0..2",
          training_mode: 1, momentum: 0.7, output_count: 3}
   - op: InstanceNormalization
-    emit: standardized(input, range(2, rank(input)), epsilon) * from_axis_1(scale, input) + from_axis_1(B, input)
+    let:
+      source, groups: "[operand(input, 'x'), shape(input)[1]]"
+    cases:
+      - name: groups  # as PyTorch writes a group normalization
+        when:
+          - made_by(input, 'RESHAPE') and rank(source) > 2 and fixed([groups, shape(source)[1]])
+          - shape(source)[0] == shape(input)[0] and shape(source)[1] > groups and shape(source)[1] % groups == 0
+          - all_equal(scale, 1) and all_equal(B, 0)
+        emit: RESHAPE(standardized_groups(source, groups, epsilon), shape(input))
+      - emit: standardized(input, range(2, rank(input)), epsilon) * from_axis_1(scale, input) + from_axis_1(B, input)
     examples:
       - {input: "f32[n=2, 3, h=4, 5]", scale: "const f32[3]", B: "const f32[3]"}
       - {input: "f32[1, 2, 9] in 100..101", scale: "f32[2]", B: "f32[2]", epsilon: 0.01}
+      - x: f32[n=2, 6, h=4, 3]
+        scale: [1.0, 1.0]
+        B: [0.0, 0.0]
+        grouped: [0, 2, -1]
+        graph: r = Reshape(x, grouped) y = InstanceNormalization(r, scale, B)
   - op: GroupNormalization  # with a scale and a bias for each group
     let:
-      groups: standardized_groups(X, num_groups, epsilon)
-    emit: RESHAPE(groups * from_axis_1(scale, groups) + from_axis_1(bias, groups), shape(X))
-    examples: [{X: "f32[n=2, 6, 4]", scale: "f32[2]", bias: "f32[2]", num_groups: 2}]
+      spread(values): on_axis(BROADCAST_TO(values[:, None], [num_groups, shape(X)[1] // num_groups]), 1, rank(X))
+    emit: standardized_groups(X, num_groups, epsilon) * spread(scale) + spread(bias)
+    examples:
+      - {X: "f32[n=2, 6, 4]", scale: "f32[2]", bias: "f32[2]", num_groups: 2}
+      - {X: "f32[2, 6, 4]", scale: "f32[1]", bias: "f32[1]", num_groups: 1}
   - op: GroupNormalization
     since: 21
     ignores: stash_type
-    emit: RESHAPE(standardized_groups(X, num_groups, epsilon), shape(X)) * from_axis_1(scale, X) + from_axis_1(bias, X)
+    emit: standardized_groups(X, num_groups, epsilon) * from_axis_1(scale, X) + from_axis_1(bias, X)
     examples: [{X: "f32[n=2, 6, h=4, 3]", scale: "const f32[6]", bias: "const f32[6]", num_groups: 2}]
   - op: LayerNormalization
     ignores: stash_type

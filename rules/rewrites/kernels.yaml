@@ -8,6 +8,7 @@ macros:
       phases: RESHAPE(filled, [outputs, taps[0], stride[0], taps[1], stride[1], inputs])
       blocks: RESHAPE(TRANSPOSE(phases, [2, 4, 0, 1, 3, 5]), [prod(stride) * outputs, *taps, inputs])
     emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
+  as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
   some_biases(b, first, n): None if b is None else part(b, 0, first, n)
   # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
   is_deep_product(result, x, w, b): |
@@ -161,3 +162,32 @@ rewrites:
         k: f32[1, 2, 900]
         mask: f32[3, 1, 900]
         graph: SOFTMAX(q @ k + mask) @ swapped_last(k)
+
+  # XNNPACK calls a kernel for each run of elements that it treats alike, so runs of a few channels are slow.
+  - name: padding-by-rows  # a convolution takes the padding in, but a pool does not
+    stage: tune
+    match: pools(PAD(x, pads), **options)
+    let:
+      batch, rows, columns, channels: values(pads)
+      padded: PAD(as_rows(x), [batch, rows, [n * shape(x)[3] for n in columns]])
+    when: ["fixed([pads, *shape(x)[1:]])", "channels == [0, 0]", any(columns), "prod(shape(x)[1:]) > 0"]
+    emit: pools(RESHAPE(padded, shape(operand(result, 'x'))), **options)
+    examples:
+      - {x: "f32[n=2, 6, 4, 3]", graph: "MAX_POOL_2D(pad_spatial(x, [1, 2], [0, 1]), window=[3, 3], stride=[2, 2])"}
+  - name: few-channels-by-rows
+    stage: tune
+    match: ["broadcasts(x, y, **options)", "broadcasts(y, z, **options)"]
+    let:
+      image: given(x, z)
+      width, channels: shape(image)[-2:]
+      row: RESHAPE(repeated_runs(y, channels, width), [width * channels])
+    when:
+      - 1 < count(y) <= 16 and dtype(y) == 'f32' and rank(image) >= 3 and shape(image) == shape(result)
+      - made_by(result, 'ADD', 'SUB', 'MUL', 'DIV') and fixed(shape(image)[1:]) and shape(y)[-1] == count(y)
+      - channels == count(y) and 16 <= width <= 2048 and prod(shape(image)[-3:-1]) >= 2048
+    emit: |
+      RESHAPE(broadcasts(as_rows(x), row, **options) if z is None else broadcasts(row, as_rows(z), **options),
+              shape(result))
+    examples:
+      - {x: "f32[n=2, 64, 32, 3]", y: "const f32[3]", graph: "RELU(x - y)"}
+      - {x: "f32[64, 32, 3]", y: "f32[1, 1, 3]", graph: "y - x"}

@@ -1,6 +1,7 @@
 targets:
   tflite:
     about: Stock LiteRT on a CPU.
+    growth: 0.25
     widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
       bool: [i8, i32]
       i8: [i32, i64]
