@@ -1,11 +1,12 @@
 """Runs a command sequence as a device would: every tensor is the bytes at its offset in one arena."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 
 import numpy as np
 
 from ..errors import ExecutionError
-from ..execute import execute
+from ..execute import prepared
 from ..formats.npu_sequence import Command, CommandSequence
 from ..graph import NUMPY_TYPES, Array, Tensor
 
@@ -22,6 +23,7 @@ class Machine:
         self.device: dict[Tensor, Array] = {
             x: np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.arena, offset) for x, offset in sequence.offsets.items()
         }
+        self._prepared = cache(partial(prepared, table=None))
         self.reset()
 
     def reset(self) -> None:
@@ -59,7 +61,7 @@ class Machine:
             # A device writes while it reads, so a result that overlaps an operand must spoil it here too.
             for x in command.outputs:
                 self.arena[self.sequence.offsets[x] :][: x.nbytes] = _GARBAGE
-        results = execute(command.means, [self._read(x, memory) for x in command.inputs], None)
+        results = self._prepared(command.means)([self._read(x, memory) for x in command.inputs])
         for x, result in zip(command.outputs, results, strict=True):
             if memory is self.device:
                 self._write(x, result)

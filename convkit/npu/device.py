@@ -1,5 +1,6 @@
 """What a target says of one op: whether it takes it and why not, its traits, and the vendor's words for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import RuleError
@@ -34,16 +35,14 @@ class Device:
         computed = [x for x in (*op.inputs, *op.outputs) if x and not x.is_constant]
         if not all(isinstance(size, int) for x in computed for size in x.shape):
             return "it has a size that only the run can tell"
-        types = terms.get("types")
-        for dtype in (x.dtype for x in computed if types and x.dtype not in types):
-            if is_final or dtype != "f32":
-                return f"it needs {' or '.join(types or ())}, not {dtype}"
+        if types := terms.get("types"):
+            for dtype in (x.dtype for x in computed if x.dtype not in types and (is_final or x.dtype != "f32")):
+                return f"it needs {' or '.join(types)}, not {dtype}"
         if self.exceeded_rank(op) is not None:
             return f"it needs at most {terms['max_rank']} axes"
         guards = terms.get("needs", {}) | (terms.get("needs_quantized", {}) if op.is_quantized else {})
-        for wanted, guard in guards.items():
-            if not self.ask(holds, guard, op):
-                return f"it needs {wanted}"
+        if wanted := self.ask(_first_unmet, guards, op):
+            return f"it needs {wanted}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
             if reason := self.refusal(inner):
                 return f"for the {inner.kind} inside it, {reason}"
@@ -55,9 +54,8 @@ class Device:
 
     def exceeded_rank(self, op: Op) -> int | None:
         limit = self.accepted.get(op.kind, {}).get("max_rank")
-        return (
-            limit if limit is not None and any(x and len(x.shape) > limit for x in (*op.inputs, *op.outputs)) else None
-        )
+        rank = max(len(x.shape) for x in (*op.inputs, *op.outputs) if x)
+        return limit if limit is not None and rank > limit else None
 
     def exceeded_batch(self, op: Op) -> int | None:
         limit, shape = self.trait(op, "max_batch"), op.outputs[0].shape
@@ -65,11 +63,8 @@ class Device:
 
     def missed_multiple(self, op: Op) -> int | None:
         multiple, data = self.trait(op, "pad_input_to"), self.table[op.kind].data_inputs(op.inputs)
-        return (
-            multiple
-            if multiple and any(x.shape[-1] % multiple for x in data if x.shape and not x.is_constant)
-            else None
-        )
+        is_missed = multiple and any(x.shape[-1] % multiple for x in data if x.shape and not x.is_constant)
+        return multiple if is_missed else None
 
     def trait(self, op: Op, name: str) -> Any:
         own = self.accepted.get(op.kind, {}).get("traits", {})
@@ -107,14 +102,18 @@ class Device:
         wanted = self.accepted[op.kind].get("operands", spec.operands)
         return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
-    def ask(self, question: Any, expression: Any, op: Op, **names: Any) -> Any:
+    def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op) -> Any:
         builder, spec = self.builder, self.table.get(op.kind)
         builder.budget.renew()
         own = op_scope(builder, spec, op.inputs, op.options) if spec else None
         try:
-            return question(expression, Scope(builder, _common_names(op) | names, own))
+            return question(expression, Scope(builder, _common_names(op), own))
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"the target {self.name} fails on {op.kind} of {op.origin.node}: {refusal}") from None
+
+
+def _first_unmet(guards: dict[str, Any], scope: Scope) -> str | None:
+    return next((wanted for wanted, guard in guards.items() if not holds(guard, scope)), None)
 
 
 def _common_names(op: Op) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Orders ops so that few bytes are live at once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from ..graph import Graph, Op, Tensor
@@ -12,8 +13,9 @@ class _Order(NamedTuple):
     peak: int
     live: int
     done: int  # a bit for each op
-    ready: tuple[int, ...]
-    steps: tuple[int, ...]
+    ready: int  # likewise
+    last: int = -1
+    before: "_Order | None" = None
 
 
 def by_peak_memory(graph: Graph, in_place: Collection[Op]) -> list[Op]:
@@ -28,22 +30,34 @@ def by_peak_memory(graph: Graph, in_place: Collection[Op]) -> list[Op]:
         for x in tensors:
             readers.setdefault(x, []).append(i)
     waits = [sum({1 << place[x.producer] for x in tensors if x.producer}) for tensors in operands]
+    kept = set(graph.outputs)
     read_by = {x: sum(1 << i for i in own) for x, own in readers.items()}
 
     def after(order: _Order, i: int) -> _Order:
         done, live = order.done | 1 << i, order.live + sum(x.nbytes for x in ops[i].outputs)
-        spent = [x for x in (*operands[i], *ops[i].outputs) if not read_by.get(x, 0) & ~done and x not in graph.outputs]
+        spent = [x for x in (*operands[i], *ops[i].outputs) if not read_by.get(x, 0) & ~done and x not in kept]
         size = ops[i].outputs[0].nbytes
         saved = size * (ops[i] in in_place and any(x in operands[i] and x.nbytes == size for x in spent))
-        woken = {j for x in ops[i].outputs for j in readers.get(x, ()) if not waits[j] & ~done}
-        ready = tuple(sorted({*order.ready, *woken} - {i}))
-        return _Order(
-            max(order.peak, live - saved), live - sum(x.nbytes for x in spent), done, ready, (*order.steps, i)
-        )
+        woken = {1 << j for x in ops[i].outputs for j in readers.get(x, ()) if not waits[j] & ~done}
+        ready = order.ready ^ 1 << i | sum(woken)
+        return _Order(max(order.peak, live - saved), live - sum(x.nbytes for x in spent), done, ready, i, order)
 
-    first = tuple(i for i, wait in enumerate(waits) if not wait)
-    beam = [_Order(0, sum(x.nbytes for x in graph.inputs), 0, first, ())]
+    first = sum(1 << i for i, wait in enumerate(waits) if not wait)
+    beam = [_Order(0, sum(x.nbytes for x in graph.inputs), 0, first)]
     for _ in ops:
-        trials = sorted((after(order, i) for order in beam for i in order.ready[:_CHOICES]), reverse=True)
-        beam = sorted({order.done: order for order in trials}.values())[:_BEAM]
-    return [ops[i] for i in beam[0].steps]
+        best: dict[int, _Order] = {}
+        trials = (after(order, i) for order in beam for i in islice(_set_bits(order.ready), _CHOICES))
+        for trial in sorted(trials, key=lambda order: order[:3]):
+            best.setdefault(trial.done, trial)
+        beam = list(best.values())[:_BEAM]
+    order, backwards = beam[0], []
+    while order.before:
+        backwards.append(ops[order.last])
+        order = order.before
+    return backwards[::-1]
+
+
+def _set_bits(bits: int) -> Iterator[int]:
+    while bits:
+        yield (lowest := bits & -bits).bit_length() - 1
+        bits ^= lowest

@@ -50,13 +50,14 @@ def fitted_segments(function: Callable[[Array], Array], low: float, high: float)
 def _piece(x: Array, y: Array, weights: Array, first: int, last: int) -> _Piece:
     """The segment from one point up to another, and where to cut it if it is not good enough."""
     run, wanted = x[first : last + 1] - x[first], y[first : last + 1]
-    chord = (wanted[-1] - wanted[0]) / run[-1]
+    chord = float((wanted[-1] - wanted[0]) / run[-1])
     k = next((k for k in (3, 2, 1) if abs(chord) * 2 ** (8 * k + 8) <= _LARGEST), 0)
-    slope = int(np.clip(round(chord * 2 ** (8 * k + 8)), -_LARGEST, _LARGEST))
+    slope = min(max(round(chord * 2 ** (8 * k + 8)), -_LARGEST), _LARGEST)
     missing = (wanted - (run * slope >> 8 * k + 8))[: None if last - first > 1 else 1]  # the latter may span a jump
-    base = int(np.clip(round((missing.min() + missing.max()) / 2), -_LARGEST - 1, _LARGEST))
+    least, most = float(missing.min()), float(missing.max())
+    base = min(max(round((least + most) / 2), -_LARGEST - 1), _LARGEST)
     error = float((np.abs(missing - base) * weights[first : last + 1]).max()) if len(missing) > 1 else 0
     # A slope may have as few as 8 bits, so a straight line can need cutting too.
     bend = np.abs(wanted - wanted[0] - run * chord)
-    cut = bend.argmax() if bend.max() > np.ptp(missing) / 2 else np.searchsorted(run, run[-1] // 2)
+    cut = bend.argmax() if bend.max() > (most - least) / 2 else np.searchsorted(run, run[-1] // 2)
     return _Piece(-error, first, last, min(max(first + int(cut), first + 1), last - 1), (x[first] | k, base, slope))

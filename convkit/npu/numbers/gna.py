@@ -80,11 +80,13 @@ def _grids(network: Network, placed: list[Op], extremes: Extremes, workspace: Wo
     ties += [[*network.activations(op), *op.outputs] for op in placed if not traits[op] & _CHANGES_SCALE]
     ties += [[graph.named_inputs[name], graph.named_outputs[update]] for name, update in workspace.state.items()]
     for tied in ties:
-        joined = frozenset().union(*(group.get(x, ()) for x in tied))
-        group |= dict.fromkeys(joined, joined)
+        if len(found := {group[x] for x in tied if x in group}) > 1:
+            joined = frozenset().union(*found)
+            group |= dict.fromkeys(joined, joined)
+    peaks = {members: np.abs(extremes.span(*members)).max() for members in set(group.values())}
 
     def peak(x: Tensor) -> float:
-        return float(np.abs(x.data if x.is_constant else extremes.span(*group[x])).max())
+        return float(np.abs(x.data).max() if x.is_constant else peaks[group[x]])
 
     step = {members: (peak(x) or 1) / _DATA for x, members in group.items()}
     sums = {group[op.outputs[0]] for op in layers}
