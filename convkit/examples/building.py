@@ -16,7 +16,6 @@ from ..language.converters import OUTPUT_COUNT, Converter
 ARRAY = re.compile(r"(const )?(\w+)\[([^\]]*)\](?: in (\S+?)\.\.(\S+)| = (.+))?", re.DOTALL)
 _LARGEST_EXAMPLE = 2**24  # elements
 _NEWEST_OPSET = 24  # of those that ONNX Runtime runs; an example may ask for a later one
-_ONNX_TYPES = {"tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(bool)": "bool", "tensor(float)": "f32"}
 
 
 class Operand(NamedTuple):
@@ -62,14 +61,11 @@ def _built(converter: Converter, entry: dict[str, Any]) -> Example:
         for name, value in entry.items():
             add(name, operand_of(value, None, random))
     else:
-        signature = next((v for v in converter.versions if v.since <= opset), converter.versions[-1])
+        signature = converter.version_at(opset)
         if "signatures" in converter.entry:  # from the cache, which leaves out the schema
             signature = signatures.signature(converter.entry["op"], signature.since) or signature
         inputs = _inputs(signature, entry, add, random)
-        required = sum(not output.is_optional for output in signature.outputs) or len(signature.outputs)
-        formals = [
-            signature.outputs[min(i, len(signature.outputs) - 1)] for i in range(entry.pop(OUTPUT_COUNT, required))
-        ]
+        formals = signature.first_outputs(entry.pop(OUTPUT_COUNT, signature.usual_output_count))
         outputs = [f"{p.name}_{i}" if p.is_variadic or p.name in inputs else p.name for i, p in enumerate(formals)]
         data |= {
             name: operand_of(entry.pop(name), None, random).array
@@ -98,8 +94,7 @@ def _inputs(
             continue
         value = entry.pop(formal.name)
         for i, item in enumerate(value if formal.is_variadic else [value]):
-            only = _ONNX_TYPES.get(formal.types[0]) if len(formal.types) == 1 else None
-            operand = operand_of(item, only or types.get(formal.type_variable), random)
+            operand = operand_of(item, formal.only_type or types.get(formal.type_variable), random)
             if formal.type_variable and not formal.is_variadic:
                 types.setdefault(formal.type_variable, operand.array.dtype.name)
             names.append(add(f"{formal.name}_{i}" if formal.is_variadic else formal.name, operand))

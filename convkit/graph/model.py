@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
-from .sizes import Dim, Shape
+from .sizes import Dim, Shape, Size
 
 
 class Origin(NamedTuple):
@@ -65,6 +65,10 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         return self.content is not None
+
+    @property
+    def has_open_size(self) -> bool:
+        return Size in map(type, self.shape)
 
     @property
     def data(self) -> Array:

@@ -23,7 +23,7 @@ def evaluate(value: Any, scope: Scope) -> Any:
     try:
         return compiled(text)(scope)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Refusal(f"`{' '.join(text.split())}` fails: {error}") from error
+        raise Refusal(f"`{syntax.one_line(text)}` fails: {error}") from error
 
 
 def holds(guard: Any, scope: Scope) -> bool:
@@ -56,7 +56,7 @@ def _code(definition: Any) -> Code:
 
 
 def is_heading(key: str) -> bool:
-    return key.partition("(")[0].strip().isidentifier() and "(" in key
+    return syntax.heading_name(key).isidentifier() and "(" in key
 
 
 class Body:
@@ -135,7 +135,7 @@ def describe_failures(failed: list[tuple[Body, Any]]) -> str:
 
 
 def unmet(guard: Any) -> str:
-    return f"`{' '.join(syntax.source_of(guard).split())}` does not hold"
+    return f"`{syntax.one_line(guard)}` does not hold"
 
 
 def _names_in(value: Any) -> set[str]:

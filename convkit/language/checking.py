@@ -12,9 +12,10 @@ import onnx
 from ..errors import RuleError, nearest
 from . import signatures
 from .documents import Entries, read_document
-from .lint import Linter
+from .lint import mistakes
 from .problems import Problem
 from .rules import Document, Rules
+from .syntax import heading_name
 
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # only where the schema wants a flag; elsewhere text
@@ -41,7 +42,7 @@ def checked_packs(
         problems += _duplicates(pack)
     extends = any("extends" in document for document in loaded[0]) or b"extends: builtin" in unreadable
     rules = Rules([*(packaged() if extends else []), *loaded])
-    for problem in Linter(rules).problems([document for pack in loaded for document in pack]):
+    for problem in mistakes(rules, [document for pack in loaded for document in pack]):
         # What an unreadable file may define is not reported as unknown.
         unknown = _UNKNOWN.match(problem.message)
         if not (unknown and re.search(rb"\b%b ?[:(\n]" % re.escape(unknown[1].encode()), unreadable)):
@@ -128,7 +129,7 @@ def _duplicates(pack: list[Document]) -> Iterator[Problem]:
                 if section == "converters":
                     name = f"{entry['op']}` since opset `{entry.get('since', 1)}"
                 else:
-                    name = entry["name"] if section == "rewrites" else entry.partition("(")[0].strip()
+                    name = entry["name"] if section == "rewrites" else heading_name(entry)
                 if (section, name) in first:
                     message = f"`{name}` is already among this pack's {section}, at {first[section, name]}"
                     yield Problem(document["file"], entry.line, message)

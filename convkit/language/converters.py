@@ -16,7 +16,6 @@ from .values import Refusal
 
 OUTPUT_COUNT = "output_count"
 SCALARS = (int, float, Size)
-_SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
 
 
 class _Dropped(Refusal):
@@ -45,7 +44,7 @@ class Choice(NamedTuple):
 
     def _emitted(self, wanted: Sequence[bool]) -> list[Any]:
         emit, formals = self.case.entry["emit"], self.converter.newest.outputs
-        names = [formals[min(i, len(formals) - 1)].name for i in range(len(wanted))]
+        names = [formal.name for formal in self.converter.newest.first_outputs(len(wanted))]
         if isinstance(emit, dict):
             given = [evaluate(emit.get(n), self.scope) if w else None for n, w in zip(names, wanted, strict=True)]
         else:
@@ -83,6 +82,9 @@ class Converter:
     def newest(self) -> Signature:
         return self.versions[0]
 
+    def version_at(self, opset: int) -> Signature:
+        return next((version for version in self.versions if version.since <= opset), self.versions[-1])
+
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """Every name that the body may read, with the value that it has if the node lacks it."""
@@ -99,7 +101,7 @@ class Converter:
     def choose(
         self, context: Context, opset: int, inputs: Sequence[Any], attributes: dict[str, Any], output_count: int
     ) -> Choice:
-        version = next((version for version in self.versions if version.since <= opset), self.versions[-1])
+        version = self.version_at(opset)
         given = self._bind_inputs(version, inputs)
         names = self.defaults | {OUTPUT_COUNT: output_count}
         for name, value in (version.attributes | attributes).items():
@@ -144,8 +146,7 @@ class Converter:
                 continue
             peers = [names[p.name] for p in formals if p.type_variable == formal.type_variable]
             peers = [x for peer in peers for x in (peer if isinstance(peer, list) else [peer])]
-            only = _SPELLED_TYPES.get(formal.types[0]) if len(formal.types) == 1 else None
-            dtype = only or next((peer.dtype for peer in peers if type(peer) is Tensor), None)
+            dtype = formal.only_type or next((peer.dtype for peer in peers if type(peer) is Tensor), None)
             items = value if formal.is_variadic else [value]
             items = [context.tensor(x, dtype) if isinstance(x, (*SCALARS, list)) else x for x in items]
             names[formal.name] = items if formal.is_variadic else items[0]

@@ -32,7 +32,7 @@ def is_packaged(place: str) -> bool:
 def _load(packs: list[Path]) -> list[list[Document]]:
     files = [_files(pack) for pack in packs]
     builtin = _files(BUILTIN)
-    engine = [*sorted((_PACKAGE / "language").glob("*.py")), SCHEMA]
+    engine = [*sorted((_PACKAGE / "language").rglob("*.py")), SCHEMA]
     digest = hashlib.sha256(onnx.__version__.encode())
     try:
         for file in [*engine, *builtin, *(file for pack in files for file in pack)]:

@@ -10,6 +10,7 @@ from typing import Any
 from .bodies import Body
 from .converters import Converter
 from .signatures import NEWEST
+from .syntax import heading_name
 from .table import OpSpec
 from .targets import Target, resolved
 
@@ -80,7 +81,7 @@ class Rules:
     def macros(self) -> dict[str, tuple[str, Any]]:
         """Name to heading and definition."""
         entries = (entry for document in self._documents() for entry in document.get("macros", {}).items())
-        return {heading.partition("(")[0].strip(): (heading, definition) for heading, definition in entries}
+        return {heading_name(heading): (heading, definition) for heading, definition in entries}
 
     @cached_property
     def rewrites(self) -> list[Body]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import onnx
 
 NEWEST = 2**31 - 1
+_SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
 
 
 class Parameter(NamedTuple):
@@ -18,6 +19,10 @@ class Parameter(NamedTuple):
     is_variadic: bool = False
     types: tuple[str, ...] = ()  # as ONNX spells them, like tensor(int64)
 
+    @property
+    def only_type(self) -> str | None:
+        return _SPELLED_TYPES.get(self.types[0]) if len(self.types) == 1 else None
+
 
 class Signature(NamedTuple):
     since: int
@@ -25,6 +30,13 @@ class Signature(NamedTuple):
     outputs: list[Parameter]
     attributes: dict[str, Any]  # name to default, or to None
     schema: Any = None
+
+    @property
+    def usual_output_count(self) -> int:
+        return sum(not output.is_optional for output in self.outputs) or len(self.outputs)
+
+    def first_outputs(self, count: int) -> list[Parameter]:
+        return (self.outputs + self.outputs[-1:] * count)[:count]
 
 
 def op_name(domain: str, op_type: str) -> str:

@@ -30,6 +30,10 @@ def source_of(value: Any) -> str:
     return value.strip() if isinstance(value, str) else repr(value)
 
 
+def one_line(value: Any) -> str:
+    return " ".join(source_of(value).split())
+
+
 @cache
 def parse(text: str) -> ast.expr:
     if len(text) > LONGEST_EXPRESSION:
@@ -39,6 +43,10 @@ def parse(text: str) -> ast.expr:
         return ast.parse(f"({text}\n)", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise BadSyntax(f"this is not an expression: {getattr(error, 'msg', error)}") from None
+
+
+def heading_name(text: str) -> str:
+    return text.partition("(")[0].strip()
 
 
 @cache

@@ -56,6 +56,11 @@ class OpSpec:
         return follows if isinstance(follows, list) else [follows]
 
     @property
+    def has_fixed_layout(self) -> bool:
+        """Whether it works on images, and only on channels-last ones."""
+        return self.entry.get("layout") == "fixed"
+
+    @property
     def is_virtual(self) -> bool:
         """Whether it exists only for patterns to match, and is written out as what it `means`."""
         return "means" in self.entry and not self.entry.get("custom")

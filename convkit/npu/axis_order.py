@@ -68,8 +68,8 @@ class _Sweep:
         spec, self.workspace.origin = self.device.table[op.kind], op.origin
         rule, data = spec.layout, spec.data_inputs(op.inputs)
         constants = {name: x for name, x in spec.named(op.inputs) if x and x.is_constant}
-        is_sized = all(isinstance(size, int) for x in (*op.inputs, *op.outputs) if x for size in x.shape)
-        is_image_op = spec.entry.get("layout") == "fixed" and len(op.outputs[0].shape) == 4
+        is_sized = not any(x and x.has_open_size for x in (*op.inputs, *op.outputs))
+        is_image_op = spec.has_fixed_layout and len(op.outputs[0].shape) == 4
         if "permutes" in rule and is_sized and not data[0].is_constant:
             own, made = self._own(data[0])
             step = tuple(constants[rule["permutes"]].data.tolist())

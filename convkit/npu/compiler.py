@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from .. import passes
-from ..errors import ExecutionError, UnsupportedError, ValidationError
-from ..execute import execute
+from ..errors import UnsupportedError
+from ..execute import prepared
 from ..graph import Array, Graph, Op, Tensor
 from ..language.table import any_has
 from ..passes import Workspace
@@ -80,23 +80,24 @@ class Compiler:
         placement = Placement.of(stored, reasons)
         if workspace.journal:
             workspace.journal.graph, workspace.journal.on_cpu = stored, reasons
-        if reasons and not device.target.get("fallback", True):
-            raise UnsupportedError("\n  ".join([f"{device.name} cannot run these:", *placement.reasons()]))
-        if reasons and not self.allows_fallback:
-            heading = f"{device.name} leaves these to the CPU, which --no-fallback forbids:"
-            raise UnsupportedError("\n  ".join([heading, *placement.reasons()]))
+        has_cpu = device.target.get("fallback", True)
+        if reasons and not (has_cpu and self.allows_fallback):
+            fault = "leaves these to the CPU, which --no-fallback forbids" if has_cpu else "cannot run these"
+            raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *placement.reasons()]))
         if ".npu.json" in self.files:
             from .commands import command_sequence
             from .files import write_and_check
 
-            sequence, peak = command_sequence(stored, device, reasons, images, self.state)
-            samples = [] if any_has("random", graph.all_ops(), device.table) else samples
-            with running_meanings(workspace):
-                plain = with_state_on_its_grid(graph, workspace, self.state)
-                answers = [(inputs, execute(plain, inputs, None)) for inputs in samples]
-            try:
-                write_and_check(sequence, self.files, answers)
-            except ExecutionError as error:
-                raise ValidationError(f"the command sequence does not run: {error}") from None
-            placement.arena, placement.live_peak = sequence.arena_size, peak
+            sequence, placement.live_peak = command_sequence(stored, device, reasons, images, self.state)
+            placement.arena = sequence.arena_size
+            write_and_check(sequence, self.files, self._answers(graph, workspace, samples))
         return placement
+
+    def _answers(
+        self, graph: Graph, workspace: Workspace, samples: Sequence[list[Array]]
+    ) -> list[tuple[list[Array], list[Array]]]:
+        if any_has("random", graph.all_ops(), workspace.rules.ops):
+            return []
+        with running_meanings(workspace):
+            run = prepared(with_state_on_its_grid(graph, workspace, self.state), None)
+            return [(inputs, run(inputs)) for inputs in samples]

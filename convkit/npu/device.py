@@ -33,7 +33,7 @@ class Device:
         if terms is None:
             return f"{self.name} has no such op"
         computed = [x for x in (*op.inputs, *op.outputs) if x and not x.is_constant]
-        if not all(isinstance(size, int) for x in computed for size in x.shape):
+        if any(x.has_open_size for x in computed):
             return "it has a size that only the run can tell"
         if types := terms.get("types"):
             for dtype in (x.dtype for x in computed if x.dtype not in types and (is_final or x.dtype != "f32")):

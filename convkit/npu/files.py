@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..errors import ValidationError
+from ..errors import ExecutionError, ValidationError
 from ..formats.npu_reader import sequence_of
 from ..formats.npu_sequence import CommandSequence
 from ..formats.npu_writer import write_sequence
@@ -30,7 +30,10 @@ def write_and_check(
         return
     machine = Machine(sequence_of(json.loads(files[".npu.json"].read_bytes()), files[".npu.bin"].read_bytes()))
     for inputs, outputs in answers:
-        got = machine.run(dict(zip(sequence.inputs, inputs, strict=True)))
+        try:
+            got = machine.run(dict(zip(sequence.inputs, inputs, strict=True)))
+        except ExecutionError as error:
+            raise ValidationError(f"the command sequence does not run: {error}") from None
         for name, want in zip(sequence.outputs, outputs, strict=True):
             if (difference := compare(got[name], want, END_TO_END)).share_outside:
                 raise ValidationError(f"run in its arena, the command sequence gives a wrong `{name}`: {difference}")

@@ -42,7 +42,7 @@ def _containment(op: Op, table: OpTable) -> tuple[Tensor, list[tuple[Tensor, int
         return None
     if len(set(data)) < len(data) or any(x and x.is_constant == (x in data) for x in op.inputs):
         return None
-    if not all(x.count for x in (*data, *op.outputs)) or spec.entry.get("layout") == "fixed":
+    if not all(x.count for x in (*data, *op.outputs)) or spec.has_fixed_layout:
         return None
     starts = dict(zip(data, accumulate((int(x.count) for x in data), initial=0), strict=False))
     numbered = {x: np.arange(at, at + int(x.count), dtype=np.int32).reshape(x.shape) for x, at in starts.items()}

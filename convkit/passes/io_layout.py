@@ -46,7 +46,7 @@ def _is_laid_out_already(plan: Plan, tensor: Tensor) -> bool:
             reached, stored = queue.popleft()
             for link in reached.links:
                 op, wanted = link.node.op, link.view
-                if op and plan.builder.table[op.kind].entry.get("layout") == "fixed":
+                if op and plan.builder.table[op.kind].has_fixed_layout:
                     if moving_axes(reached.tensor, wanted) == moving_axes(reached.tensor, stored):
                         best = max(best, 1 + (reached.tensor.shape[wanted[-1]] == tensor.shape[order[-1]]))
                 elif (state := link.state_for(stored)) is not None:

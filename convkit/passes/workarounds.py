@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..graph import Dim, Graph, Op, Size, Tensor, sizes
+from ..graph import Dim, Graph, Op, Tensor, sizes
 from ..language import OpTable
 from .splicing import macro_ops
 from .workspace import Workspace
@@ -69,7 +69,7 @@ def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
             # The runtime checks the shapes in an arm that is not taken, and which may not fit them. It also overlooks
             # a loop's state that grows from 0 rows to 1. It does neither past an op that is sized late.
             grows = is_body and any(a.shape != b.shape for a, b in zip(graph.inputs, graph.outputs, strict=True))
-            open_sized = [x for x in graph.inputs if Size in map(type, x.shape)]
+            open_sized = [x for x in graph.inputs if x.has_open_size]
             if open_sized and graph.ops and (grows or "branches" in traits):
                 graph.ops[:0] = macro_ops("sized_late", open_sized[0], workspace)
 

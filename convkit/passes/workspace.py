@@ -88,8 +88,7 @@ def _convert(op: str, builder: Builder, /, *operands: Any, **keywords: Any) -> A
     """`onnx.X(...)`: gives the op's required outputs, or the first `output_count`."""
     candidates = builder.workspace.rules.converters_for(op)
     signature = candidates[0].newest
-    required = sum(not output.is_optional for output in signature.outputs)
-    count = keywords.pop(converters.OUTPUT_COUNT, required or len(signature.outputs))
+    count = keywords.pop(converters.OUTPUT_COUNT, signature.usual_output_count)
     builder.budget.spend(10 + count)
     inputs = [*operands, *(keywords.pop(formal.name, None) for formal in signature.inputs[len(operands) :])]
     while inputs and inputs[-1] is None:

@@ -86,7 +86,7 @@ def _described(tensor: Tensor) -> str:
 def _live_bytes(graph: Graph) -> list[int] | None:
     """What the tensors that exist during each op add up to."""
     lives = lifetimes([(op.inputs, op.outputs) for op in graph.ops], graph.inputs, graph.outputs)
-    if not all(isinstance(size, int) for tensor in lives for size in tensor.shape):
+    if any(tensor.has_open_size for tensor in lives):
         return None
     changes = Counter[int]()
     for tensor, (first, last) in lives.items():

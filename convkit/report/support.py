@@ -6,9 +6,10 @@ from typing import Any
 import onnx
 
 from ..errors import UsageError, nearest
-from ..language import OpSpec, Rules, signatures, syntax
+from ..language import OpSpec, Rules, signatures
 from ..language.bodies import as_list
 from ..language.converters import Converter
+from ..language.syntax import one_line
 
 WITHOUT_CONVERTER = "## Without a converter"
 
@@ -71,17 +72,17 @@ def entry_of(rules: Rules, name: str) -> str:
     if spec := rules.ops.get(name):
         lines += [_call(spec), f"  types: {_types(spec)}", f"  traits: {', '.join(sorted(spec.traits)) or 'none'}"]
         lines += [
-            f"  {key}: {_one_line(spec.entry[key])}" for key in ("requires", "shape", "means") if key in spec.entry
+            f"  {key}: {one_line(spec.entry[key])}" for key in ("requires", "shape", "means") if key in spec.entry
         ]
     elif name in rules.macros:
         heading, definition = rules.macros[name]
-        lines += [heading, f"  {definition['at'] if isinstance(definition, dict) else _one_line(definition)}"]
+        lines += [heading, f"  {definition['at'] if isinstance(definition, dict) else one_line(definition)}"]
     elif signature := rules.converters[name][0].newest if name in rules.converters else signatures.signature(name):
         lines += [name, *(f"  {line}" for line in signatures.describe(signature))]
         for converter in rules.converters.get(name, ()):
             lines.append(f"  rule: {converter.body.at}, opsets {_opsets([converter])}")
             for case in converter.body.leaves():
-                guards = ", ".join(f"`{_one_line(guard)}`" for guard in case.guards)
+                guards = ", ".join(f"`{one_line(guard)}`" for guard in case.guards)
                 lines += [f"    {case.at}: {f'when {guards}' if guards else 'otherwise'}"] * bool(guards or case.parent)
         lines += ["  no converter"] * (name not in rules.converters)
     else:
@@ -106,15 +107,11 @@ def _opsets(group: list[Converter]) -> str:
 
 
 def _guards(group: list[Converter]) -> str:
-    return ", ".join(f"`{_one_line(guard)}`" for guard in as_list(group[0].entry.get("when")))
+    return ", ".join(f"`{one_line(guard)}`" for guard in as_list(group[0].entry.get("when")))
 
 
 def _files(group: list[Converter]) -> str:
     return ", ".join(dict.fromkeys(c.body.at.rpartition(":")[0] for c in group))
-
-
-def _one_line(expression: object) -> str:
-    return " ".join(syntax.source_of(expression).split())
 
 
 def _table(headings: list[str], rows: Iterable[Sequence[object]]) -> str:

@@ -47,7 +47,7 @@ def _described(link: Link, graph: Graph, rules: Rules) -> str:
         is_input = link is link.value.links[0]
         mend = "; see --io-layout nhwc" * (len(link.view) == 4 and bool(graph.input_names))
         return f"an {'input' if is_input else 'output'} (whose axis order is set{mend})"
-    if rules.ops[op.kind].entry.get("layout") == "fixed":
+    if rules.ops[op.kind].has_fixed_layout:
         why = "has a fixed layout"
     elif "regroups" in rule:
         why = "merges or splits the axes that would move"

@@ -64,15 +64,11 @@ def verify(
     with room_to_work():
         opened = open_program(Path(program), runtime, rules)
         source, ports = open_source(model, rules, shapes or {}, dims or {}, (), ())
-        by_name, stored = {port.name: port for port in ports}, opened.graph.inputs
-        names = paired(opened.graph.input_names, list(by_name), "inputs")
-        choices = [orders(by_name[name].shape or x.shape, x.shape) for name, x in zip(names, stored, strict=True)]
-        for name, tensor in (pair for *pair, found in zip(names, stored, choices, strict=True) if not found):
-            raise ValidationError(f"the input `{name}` is {tensor}, which does not fit the source's in any axis order")
+        choices = _input_orders(opened.graph, ports)
         failures: list[Verification | ConvkitError] = []
         for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
             try:
-                comparison = _Comparison(source, opened, rules, list(zip(names, layout, strict=True)), min_sqnr)
+                comparison = _Comparison(source, opened, rules, list(layout), min_sqnr)
                 if not (result := comparison.run(ports, data)).problems:
                     return result
                 failures.append(result)
@@ -82,6 +78,17 @@ def verify(
     if not results:
         raise next(failure for failure in failures if isinstance(failure, ConvkitError))
     return max(results, key=lambda result: min(x.sqnr for x in result.outputs.values()))
+
+
+def _input_orders(program: Graph, ports: list[Port]) -> list[list[tuple[str, Order]]]:
+    """For each input of the program, the source's name for it with each axis order that it could be in."""
+    shapes = {port.name: port.shape for port in ports}
+    choices = []
+    for name, tensor in zip(paired(program.input_names, list(shapes), "inputs"), program.inputs, strict=True):
+        choices.append([(name, order) for order in orders(shapes[name] or tensor.shape, tensor.shape)])
+        if not choices[-1]:
+            raise ValidationError(f"the input `{name}` is {tensor}, which does not fit the source's in any axis order")
+    return choices
 
 
 class _Comparison:

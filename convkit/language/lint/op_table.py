@@ -1,0 +1,49 @@
+"""Checks the entries of the op table."""
+
+from typing import Any
+
+from ...graph import NUMPY_TYPES
+from .. import syntax
+from ..bodies import as_list
+from .linter import Linter
+
+_BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds", "one_by_one")
+_WITH_RESULT = ("version", "index_limit", "means")
+
+
+def lint_op(lint: Linter, name: Any, own: dict[str, Any]) -> None:
+    spec, lint.line = lint.rules.ops[name], name.line
+    lint.among(own.get("traits", []), lint.rules.traits, "trait")
+    lint.among(own.get("types", []), NUMPY_TYPES, "type")
+    lint.among(spec.operands.values(), [*NUMPY_TYPES, "T", "index", "state", "any"], "operand type")
+    names = {*spec.operands, *spec.options, "T", "integers"}
+    lint.among(own.get("defaults", {}), spec.operands, "operand")
+    lint.among(own.get("fields", {}), spec.options, "option")
+    for role in ("follows", "axis", "per_axis", "regroups", "permutes"):
+        lint.among(as_list(spec.layout.get(role)), names, "operand or option")
+    if not {"shape", "shapes", "means"} & set(spec.entry):
+        lint.report(name, f"`{name}` needs a `shape`, or a trait or `means` that gives it one")
+    inherited = [key for key in spec.entry if key not in own]
+    for key in (*_BEFORE_RESULT, *_WITH_RESULT):
+        for value in as_list(spec.entry.get(key)) if key == "requires" else [spec.entry.get(key)]:
+            # What a trait gives is reported at the op, which is in this file.
+            text = str(syntax.source_of(value)) if key in inherited else value
+            lint.expression(text, names | {"result"} if key in _WITH_RESULT else names)
+    for value in [*spec.entry["defaults"].values(), spec.layout.get("when")]:
+        lint.expression(value, names)
+
+
+def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
+    lint.line = name.line
+    lint.among([name], lint.rules.ops, "op")
+    if spec := lint.rules.ops.get(name):
+        types = spec.entry["quantized"].get("types")
+        if types is None:
+            lint.report(name, f"the quantization of `{name}` needs `types`")
+        lint.among(form.get("types", []), NUMPY_TYPES, "type")
+        lint.among([*form.get("narrow", []), *form.get("hybrid", {})], spec.operands, "operand")
+        lint.among(as_list(form.get("transposed_by")), spec.options, "option")
+        for key in ("scale", "bias"):
+            if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
+                lint.report(name, f"`{key}` needs one entry for each of `types`")
+        lint.expression(form.get("version"), {*spec.operands, *spec.options, "T", "result"})

@@ -1,0 +1,78 @@
+"""Checks a target: what it accepts, its traits and its edges."""
+
+import ast
+from collections.abc import Collection
+from typing import Any
+
+from ...graph import NUMPY_TYPES
+from .. import syntax
+from ..bodies import as_list
+from ..table import OpSpec
+from ..targets import listed
+from .linter import Linter
+
+_OF_ANY_OP = {"op", "operands", "outputs", "result"}
+_OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers", "state"}
+_ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
+
+
+def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
+    target, lint.line = lint.rules.targets[name], name.line
+    lint.among(as_list(own.get("extends")), lint.rules.targets, "target")
+    if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]]["lineage"]:
+        lint.report(name, f"`{name}` extends itself")
+    if "accepts" not in target and set(target.get("writes", ())) - {"tflite"}:
+        lint.report(name, f"`{name}` writes commands, and so needs `accepts`")
+    if "timvx-source" in target.get("writes", ()) and "commands" not in target["writes"]:
+        lint.report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
+    for narrow, wider in own.get("widen", {}).items():
+        lint.among([narrow, *wider], NUMPY_TYPES, "type")
+    lint.among(own.get("quantize", {}).get("variants", {}).values(), lint.rules.targets, "target")
+    lint.among(own.get("skips", []), [body.entry["name"] for body in lint.rules.rewrites], "rewrite")
+    for kind, form in own.get("quantization", {}).items():
+        lint.among([kind], lint.rules.ops, "op")
+        lint.among(form.get("types", []), NUMPY_TYPES, "type")
+    _terms(lint, own, _OF_ANY_OP)
+    for trait in own.get("traits", {}).values():
+        if isinstance(trait, list) and all(isinstance(item, str) for item in trait):
+            _specs(lint, [*trait], also=("input", "output", "constant", "memory"))
+        else:
+            lint.expression(trait, _OF_ANY_OP)
+    for key, terms in own.get("accepts", {}).items():
+        _accepted(lint, key, terms, target.get("traits", {}))
+    for rule in filter(None, own.get("edges", {}).values()):
+        _edge(lint, rule, target.get("traits", {}))
+
+
+def _accepted(lint: Linter, key: Any, terms: Any, traits: Collection[str]) -> None:
+    lint.line = key.line
+    for spec in _specs(lint, listed(key)) if terms is not False else ():
+        names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
+        _terms(lint, terms, names)
+        lint.among(terms.get("traits", {}), [*traits, *_ENGINE_TRAITS], "trait")
+        lint.among(terms.get("operands", []), spec.operands, "operand")
+        for part in (terms.get(part) for part in ("traits", "attributes", "as")):
+            for value in part.values() if isinstance(part, dict) else ():
+                lint.expression(value, names)
+
+
+def _edge(lint: Linter, rule: dict[str, Any], traits: Collection[str]) -> None:
+    for value in [*as_list(rule["when"]), rule.get("insert")]:
+        lint.expression(value, _OF_AN_EDGE)
+        for node in ast.walk(lint.parsed(value) or ast.Pass()):
+            if isinstance(node, ast.Attribute) and syntax.dotted_name(node.value) in ("producer", "consumer"):
+                lint.line = getattr(value, "line", lint.line)
+                lint.among([node.attr], [*traits, *_OF_ANY_OP], "trait")
+
+
+def _terms(lint: Linter, terms: dict[str, Any], names: set[str]) -> None:
+    lint.among(terms.get("types", []), NUMPY_TYPES, "type")
+    for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
+        lint.expression(guard, names)
+
+
+def _specs(lint: Linter, words: list[str], also: Collection[str] = ()) -> list[OpSpec]:
+    """The ops with these names, in any letter case."""
+    specs = {name.lower(): spec for name, spec in lint.rules.ops.items()}
+    lint.among([word for word in words if word.lower() not in [*specs, *also]], lint.rules.ops, "op")
+    return [specs[word.lower()] for word in words if word.lower() in specs]
