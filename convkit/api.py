@@ -73,6 +73,7 @@ def convert(
     state: Mapping[str, str] | None = None,
     fallback: bool = True,
     fixed_nms: bool = False,
+    int32: bool = False,
     compile: bool = False,
     vela: str = "",
     c_source: bool = False,
@@ -99,6 +100,8 @@ def convert(
             pipeline.fix_sizes()
         if fixed_nms:
             pipeline.pad_selections()
+        if int32:
+            pipeline.narrow_ports()
         if "accepts" in rules.target:
             from .npu.compiler import Compiler
 

@@ -84,6 +84,12 @@ class Pipeline:
         self.source, counts = with_padded_selections(self.source)
         self.notes += [f"`{name}` counts the selected boxes, and the rows after those only pad" for name in counts]
 
+    def narrow_ports(self) -> None:
+        from .formats.int32_ports import with_int32_ports
+
+        self.source, self.ports, names = with_int32_ports(self.source, self.ports)
+        self.notes += [f"`{name}` is int32, where the source has int64" for name in names]
+
     def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
         """Writes `file`, and gives the graph that it holds."""
         draft = self._lower(self.journal)

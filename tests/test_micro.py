@@ -10,6 +10,7 @@ import pytest
 from models import model, noise
 
 from convkit import UnsupportedError, UsageError, convert, run_program
+from convkit.graph import NUMPY_TYPES
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 MODELS = {
@@ -39,6 +40,14 @@ def in_micro(content, arena, inputs, outputs=1):
         micro.set_input(array, position)
     micro.invoke()
     return micro, [micro.get_output(position) for position in range(outputs)]
+
+
+def assert_micro_agrees(proto, conversion, feeds):
+    wanted = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
+    inputs = [feeds[port.name].astype(NUMPY_TYPES[port.dtype]) for port in conversion.inputs]
+    results = in_micro(conversion.content, conversion.placement.arena, inputs, len(wanted))[1]
+    for got, want in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(got, want, 0, 1e-5)
 
 
 def used_bytes(content, inputs, capfd):
@@ -77,6 +86,36 @@ def test_branches_are_finished_one_by_one_and_in_place(capfd):
 def test_an_op_without_a_kernel_refuses_the_model():
     with pytest.raises(UnsupportedError, match=r"(?s)micro cannot run.*REDUCE_PROD"):
         convert(model("(float[2, 3] x) => (y) { y = ReduceProd(x) }"), target="micro")
+
+
+def test_int64_inside_a_model_is_narrowed_where_it_fits():
+    proto = model(
+        """(float[5, 9] x) => (y) { a = ArgMax<axis = 1>(x) b = Mul(a, seven) c = Sub(b, twenty) d = Mod(c, nine)
+        e = Transpose(d) f = CumSum(e, one) g = Div(f, seven) y = Gather(x, g) }""",
+        seven=7, twenty=40, nine=4, one=1,
+    )  # fmt: skip
+    assert_micro_agrees(proto, convert(proto, target="micro"), {"x": noise(5, 9)})
+
+
+def test_int64_that_may_not_fit_is_refused():
+    proto = model("(float[3] x) => (y) { a = Cast<to = 7>(x) b = Mul(a, a) y = Cast<to = 1>(b) }")
+    with pytest.raises(UnsupportedError, match=r"(?s)MUL.*not i64.*beyond 32 bits"):
+        convert(proto, target="micro")
+
+
+def test_int64_ports_become_int32_by_a_flag():
+    proto = model("(int64[1, 4] ids) => (int64[1, 4, 1] y) { a = Gather(w, ids) y = ArgMax<axis = 2>(a) }", w=(9, 5))
+    with pytest.raises(UnsupportedError, match="--int32"):
+        convert(proto, target="micro")
+    feeds = {"ids": np.int64([[0, 8, -9, 3]])}
+    conversion = convert(proto, target="micro", int32=True, data=feeds)
+    assert [(port.name, port.dtype) for port in conversion.inputs + conversion.outputs] == [
+        ("ids", "i32"),
+        ("y", "i32"),
+    ]
+    assert_micro_agrees(proto, conversion, feeds)
+    with pytest.raises(UnsupportedError, match="within 32 bits"):
+        convert(model("(int64[2] x) => (int64[2] y) { y = Mul(x, x) }"), target="micro", int32=True)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")

@@ -65,6 +65,7 @@ def converted(
             state=dict(arguments.state or ()),
             fallback=not arguments.no_fallback,
             fixed_nms=arguments.fixed_nms,
+            int32=arguments.int32,
             compile=arguments.compile,
             vela=arguments.vela,
             c_source=arguments.c_source,

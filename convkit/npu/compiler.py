@@ -1,6 +1,6 @@
 """The steps that a device adds to a conversion, in the order in which the pipeline takes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,7 +83,8 @@ class Compiler:
         has_cpu = device.target.get("fallback", True)
         if reasons and not (has_cpu and self.allows_fallback):
             fault = "leaves these to the CPU, which --no-fallback forbids" if has_cpu else "cannot run these"
-            raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *placement.reasons()]))
+            hints = _why_not_narrowed(stored, reasons) if "i64" in device.target.get("narrow", ()) else []
+            raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *placement.reasons(), *hints]))
         if ".npu.json" in self.files:
             from .commands import command_sequence
             from .files import write_and_check
@@ -101,3 +102,10 @@ class Compiler:
         with running_meanings(workspace):
             run = prepared(with_state_on_its_grid(graph, workspace, self.state), None)
             return [(inputs, run(inputs)) for inputs in samples]
+
+
+def _why_not_narrowed(graph: Graph, refused: Iterable[Op]) -> list[str]:
+    wide = {x for op in refused for x in (*op.inputs, *op.outputs) if x and x.dtype == "i64" and not x.is_constant}
+    if wide.intersection([*graph.inputs, *graph.outputs]):
+        return ["pass --int32 to make the model's int64 inputs and outputs int32"]
+    return ["int64 is narrowed only where nothing can take a value beyond 32 bits"] * bool(wide)

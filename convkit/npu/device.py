@@ -27,7 +27,7 @@ class Device:
         }
         self.builder = Builder(workspace)
 
-    def refusal(self, op: Op, is_final: bool = True) -> str | None:
+    def refusal(self, op: Op, is_final: bool = True, any_batch: bool = False) -> str | None:
         """Why the op must run on the CPU. Until the graph `is_final`, float may still become any type."""
         terms = self.accepted.get(op.kind)
         if terms is None:
@@ -35,13 +35,12 @@ class Device:
         computed = [x for x in (*op.inputs, *op.outputs) if x and not x.is_constant]
         if any(x.has_open_size for x in computed):
             return "it has a size that only the run can tell"
-        if types := terms.get("types"):
-            for dtype in (x.dtype for x in computed if x.dtype not in types and (is_final or x.dtype != "f32")):
-                return f"it needs {' or '.join(types)}, not {dtype}"
+        if dtype := self.missed_type(op, is_final):
+            return f"it needs {' or '.join(terms['types'])}, not {dtype}"
         if self.exceeded_rank(op) is not None:
             return f"it needs at most {terms['max_rank']} axes"
         guards = terms.get("needs", {}) | (terms.get("needs_quantized", {}) if op.is_quantized else {})
-        if wanted := self.ask(_first_unmet, guards, op):
+        if wanted := self.ask(_first_unmet, guards, op, batch=None if any_batch else self.workspace.batch):
             return f"it needs {wanted}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
             if reason := self.refusal(inner):
@@ -51,6 +50,11 @@ class Device:
         if multiple := self.missed_multiple(op):
             return f"it needs inputs in multiples of {multiple}"
         return None
+
+    def missed_type(self, op: Op, is_final: bool = False) -> str | None:
+        types = self.accepted.get(op.kind, {}).get("types", ())
+        used = (x.dtype for x in (*op.inputs, *op.outputs) if types and x and not x.is_constant)
+        return next((dtype for dtype in used if dtype not in types and (is_final or dtype != "f32")), None)
 
     def exceeded_rank(self, op: Op) -> int | None:
         limit = self.accepted.get(op.kind, {}).get("max_rank")
@@ -102,12 +106,12 @@ class Device:
         wanted = self.accepted[op.kind].get("operands", spec.operands)
         return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
-    def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op) -> Any:
+    def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op, **names: Any) -> Any:
         builder, spec = self.builder, self.table.get(op.kind)
         builder.budget.renew()
         own = op_scope(builder, spec, op.inputs, op.options) if spec else None
         try:
-            return question(expression, Scope(builder, _common_names(op), own))
+            return question(expression, Scope(builder, _common_names(op) | names, own))
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"the target {self.name} fails on {op.kind} of {op.origin.node}: {refusal}") from None
 

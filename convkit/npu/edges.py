@@ -114,7 +114,9 @@ class _Edges:
 
     def _on_device(self, op: Op | None) -> Traits | None:
         if op and op not in self._traits:
-            self._traits[op] = None if self.device.refusal(op, self.is_final) else self.device.traits(op)
+            # Some backends take any batch, and edges must be right for those too.
+            is_refused = self.device.refusal(op, self.is_final, any_batch=True)
+            self._traits[op] = None if is_refused else self.device.traits(op)
         return self._traits[op] if op else None
 
     def _producer(self, x: Tensor) -> Traits:

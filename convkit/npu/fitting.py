@@ -1,16 +1,19 @@
 """Brings the ops that a target refuses into its set: by a rewrite, or by merging axes, splitting or padding."""
 
 import contextlib
+import copy
 
 from ..errors import UnsupportedError
 from ..graph import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
 from ..language.bodies import as_list, evaluate
+from ..language.functions import bounds_of
 from ..passes.expand import expand
 from ..passes.inference import op_scope
 from ..passes.legalize import Legalizer, legalize
 from ..passes.patterns import Match
-from ..passes.rewrite import Rewrite, Rewriter
+from ..passes.rewrite import Rewrite, Rewriter, rewrite
+from .batch_axis import BatchAxis
 from .device import Device
 
 
@@ -26,40 +29,92 @@ def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
     _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
     expand(graph, workspace, is_due)
     legalize(graph, workspace, device.target)
+    if device.target.get("batch_first"):
+        workspace.batch = _batch(graph, device)
     _Fitter(graph, device, has_state).sweep()
     expand(graph, workspace, is_due)
     legalize(graph, workspace, device.target)
+
+
+def _batch(graph: Graph, device: Device) -> int:
+    """The first input's first axis. That may be no batch, so 1 is taken if it leaves fewer ops to the CPU."""
+
+    def refused_with(batch: int) -> int:
+        trial, workspace = graph.copy()[0], copy.copy(device.workspace)
+        workspace.batch, workspace.journal = batch, None
+        _Fitter(trial, judge := Device(workspace), has_state=False).sweep()
+        rewrite(trial, workspace, "finish")
+        return sum(judge.refusal(op, is_final=False) is not None for op in trial.ops)
+
+    first = next((int(x.shape[0]) for x in graph.inputs if len(x.shape) > 1), 1)
+    if first > 1 and (refused := refused_with(first)) and refused_with(1) < refused:
+        note = f"the first axis, of {first}, is no batch to some ops, so {device.name} runs the model as one sample"
+        device.workspace.notes[note] = None
+        return 1
+    return max(first, 1)
 
 
 class _Fitter(Legalizer):
     def __init__(self, graph: Graph, device: Device, has_state: bool, only_meant: bool = False) -> None:
         super().__init__(graph, device.workspace, device.target, "refused")
         self.device, self.has_state, self.only_meant = device, has_state, only_meant
+        self.batch = None if only_meant else device.workspace.batch
+        self.batch_axis = BatchAxis(self.builder, self.batch or 1)
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         device, spec = self.device, self.device.table[op.kind]
+        if self.batch and not device.missed_type(op) and (results := self.batch_axis.moved_first(op)):
+            return results
         if (self.only_meant and "means" not in spec.entry) or not device.refusal(op, is_final=False):
             return None
-        if results := Rewriter.replacement(self, op):
-            return results
+        results = self._on_fewer_axes(spec, op) if self.batch else None
+        results = results or Rewriter.replacement(self, op) or self._by_limits(spec, op) or self._narrowed(spec, op)
+        for old, new in zip(op.outputs, results or (), strict=False):
+            # What was proved of a tensor holds for its replacement, through floats too.
+            if old.bounds and not new.is_constant:
+                new.bounds = max(bounds_of(new)[0], old.bounds[0]), min(bounds_of(new)[1], old.bounds[1])
+        return results
+
+    def _by_limits(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+        device = self.device
         if "one_by_one" in spec.entry and op.kind not in device.accepted:
             return as_list(evaluate(spec.entry["one_by_one"], op_scope(self.builder, spec, op.inputs, op.options)))
+        if device.exceeded_rank(op) is not None:
+            return self._on_fewer_axes(spec, op)
         if op.kind in device.accepted and op.outputs[0].sizes is None:
             with contextlib.suppress(Undecided):
-                if (most := device.exceeded_rank(op)) is not None:
-                    return self.merged(spec, op, most)
                 if most := device.exceeded_batch(op):
                     return self._by_batches(spec, op, most)
                 if multiple := device.missed_multiple(op):
                     return self._padded(spec, op, multiple)
         return None
 
-    def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
+    def _on_fewer_axes(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+        most = self.device.exceeded_rank(op)
+        with contextlib.suppress(Undecided):
+            if most is not None and op.outputs[0].sizes is None and not self.device.missed_type(op):
+                return self.merged(spec, op, most, keeps_first=op.outputs[0].shape[:1] == (self.batch,))
+        return None
+
+    def _narrowed(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+        device, data = self.device, spec.data_inputs(op.inputs)
+        narrow = device.target.get("narrow", {}).get(data[0].dtype) if data else None
+        if not narrow or op.outputs[0].sizes is not None or "result" in spec.entry.get("fields", {}).values():
+            return None  # an op that sets its result's type would only be narrowed by another such
+        if op.kind not in device.accepted:
+            may_help = op.kind in self.index
+        elif self.batch and "regroups" in spec.layout:  # moving the batch of a cast would bring it back
+            may_help = device.missed_type(op) is not None
+        else:
+            may_help = device.refusal(op, is_final=False, any_batch=True) is not None
+        return self.retyped(spec, op, [narrow]) if may_help else None
+
+    def _apply(self, rule: Rewrite, op: Op, match: Match) -> list[Tensor] | None:
         """A rewrite that leaves an op which nothing can bring into the set would only give the CPU more to do."""
         start = len(self.builder.ops)
-        result = super()._apply(rule, op, match)
+        results = super()._apply(rule, op, match)
         kinds = {new.kind for new in self.builder.ops[start:]}
-        return result if all(kind in self.device.accepted or kind in self.index for kind in kinds) else None
+        return results if all(kind in self.device.accepted or kind in self.index for kind in kinds) else None
 
     def _by_batches(self, spec: OpSpec, op: Op, most: int) -> list[Tensor] | None:
         batch, rank = int(op.outputs[0].shape[0]), len(op.outputs[0].shape)

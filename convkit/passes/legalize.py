@@ -37,9 +37,10 @@ class Legalizer(Rewriter):
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
         self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
         try:
-            general = (
-                self._widened(spec, op) if spec.lacks_type(op) else self.merged(spec, op, spec.entry.get("max_rank", 0))
-            )
+            if dtype := spec.lacks_type(op):
+                general = self.retyped(spec, op, self.wider.get(dtype, []))
+            else:
+                general = self.merged(spec, op, spec.entry.get("max_rank", 0))
         except Undecided:
             general = None
         results = general or super().replacement(op)
@@ -48,10 +49,11 @@ class Legalizer(Rewriter):
     def emitted(self, spec: OpSpec, operands: list[Any], options: dict[str, Any]) -> list[Tensor]:
         return as_list(self.builder.emit(spec, operands, options))
 
-    def _widened(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+    def retyped(self, spec: OpSpec, op: Op, types: list[str]) -> list[Tensor] | None:
+        """Runs the op in the first of the types that gives the same result."""
         data = spec.data_inputs(op.inputs)
         narrow = data[0].dtype
-        for wide in self.wider.get(narrow, []):
+        for wide in types:
             tensors = [*data, *(x for x in op.outputs if x.dtype == narrow and "dtype" not in spec.entry)]
             if wide in spec.entry["types"] and (conversion := _exact_conversion(spec, tensors, wide)):
                 operands = [
@@ -62,7 +64,7 @@ class Legalizer(Rewriter):
                 return [self.builder.call(conversion, new, old.dtype) for old, new in results]
         return None
 
-    def merged(self, spec: OpSpec, op: Op, most: int) -> list[Tensor] | None:
+    def merged(self, spec: OpSpec, op: Op, most: int, keeps_first: bool = False) -> list[Tensor] | None:
         """Runs the op on fewer axes, by joining neighbours that it treats alike."""
         rule = spec.layout
         if "follows" not in rule or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
@@ -76,7 +78,7 @@ class Legalizer(Rewriter):
         apart = {
             axis % rank for name in as_list(rule.get("axis")) for axis in self.builder.call("flat", arguments[name])
         }
-        apart |= set(range(rank - rule.get("keeps_last", 0), rank))
+        apart |= set(range(rank - rule.get("keeps_last", 0), rank)) | ({0} if keeps_first else set())
         if "per_axis" in rule:
             apart |= {axis for axis in range(rank) if len({shape[axis] for shape in shapes}) > 1}
             for name in as_list(rule["per_axis"]):  # a reversed axis keeps its size too

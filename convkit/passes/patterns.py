@@ -88,7 +88,8 @@ class Patterns:
 
         def match_op(tensor: Tensor | None, match: Match) -> Iterator[Match]:
             op = tensor.producer if tensor else None
-            if op is None or op.kind not in kinds or len(op.outputs) > 1:
+            # An op with several results matches only by its name, and only as the root.
+            if op is None or op.kind not in kinds or (len(op.outputs) > 1 and (match.ops or name != op.kind)):
                 return
             spec, extra = self.rules.ops[op.kind], op.inputs[len(matchers) :]
             others = {} if rest else dict(zip(list(spec.operands)[len(matchers) :], extra, strict=False))

@@ -106,8 +106,8 @@ class Rewriter:
             if any(map(producers.isdisjoint, rule.pattern.needs)):
                 continue
             for match in rule.pattern.matcher()(op.outputs[0], Match({}, ())):
-                if self._frees_inner_ops(rule, op, match) and (result := self._apply(rule, op, match)):
-                    return [result]
+                if self._frees_inner_ops(rule, op, match) and (results := self._apply(rule, op, match)):
+                    return results
         return None
 
     def _current(self, tensor: Any) -> Any:
@@ -182,7 +182,7 @@ class Rewriter:
         nodes = (op.origin.node for op in match.ops)
         self.workspace.log(nodes, "not rewritten", f"`{rule.name}` matches, but {reason}", rule.body.at)
 
-    def _apply(self, rule: Rewrite, op: Op, match: Match) -> Tensor | None:
+    def _apply(self, rule: Rewrite, op: Op, match: Match) -> list[Tensor] | None:
         old, builder = op.outputs[0], self.builder
         if old.sizes is not None and self.stage != "legalize":
             return None
@@ -206,7 +206,10 @@ class Rewriter:
             if growth > self.workspace.spare_bytes:
                 self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
                 return None
-            new = builder.local(builder.tensor(evaluate(chosen[0].entry["emit"], chosen[1])))
+            value = evaluate(chosen[0].entry["emit"], chosen[1])
+            results = [builder.local(builder.tensor(x)) for x in (as_list(value) if op.outputs[1:] else [value])]
+            if len(results) != len(op.outputs):
+                raise Refusal(f"{op.kind} has {len(op.outputs)} results, and it gives {len(results)}")
         except Undecided as undecided:
             self._decline(rule, match, str(undecided))
             return None
@@ -218,13 +221,14 @@ class Rewriter:
         if self.stage in LATE_STAGES and any(table[x.kind].objection(x) for x in builder.ops[start:]):
             self._decline(rule, match, "the runtime would refuse what it emits")
             return None
-        # A constant in the pattern may have broadcast the result to more axes than the replacement has.
-        fits = len(new.shape) == len(old.shape) and all(
-            a == b or type(a) is Size or type(b) is Size for a, b in zip(new.shape, old.shape, strict=True)
-        )
-        if not fits or new.dtype != old.dtype or self._current(new) is old:
-            self._decline(rule, match, "it changes nothing" if new is old else f"it gives {new} in place of {old}")
-            return None
+        for old, new in zip(op.outputs, results, strict=True):
+            # A constant in the pattern may have broadcast the result to more axes than the replacement has.
+            fits = len(new.shape) == len(old.shape) and all(
+                a == b or type(a) is Size or type(b) is Size for a, b in zip(new.shape, old.shape, strict=True)
+            )
+            if not fits or new.dtype != old.dtype or self._current(new) is old:
+                self._decline(rule, match, "it changes nothing" if new is old else f"it gives {new} in place of {old}")
+                return None
         if self.workspace.journal:
             before, after = (" ".join(x.kind for x in ops) for ops in (match.ops[::-1], builder.ops[start:]))
             text = f"`{rule.name}`: {before} -> {after or 'nothing new'}"
@@ -232,4 +236,4 @@ class Rewriter:
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.rules_used[rule.body.at] = None
         self.workspace.spare_bytes -= growth
-        return new
+        return results

@@ -34,6 +34,7 @@ class Workspace:
         self.growth: float = rules.target.get("growth", 0)  # the share of the weights that rewrites may add
         self.spare_bytes = 0.0  # what is left of that
         self.state: Mapping[str, str] = {}  # for an input that a device keeps, the output that is its next value
+        self.batch: int | None = None  # the size that a device wants on the first axis of every tensor
         self.notes: dict[str, None] = {}
         self.memo: dict[object, Any] = {}
         self.rewrites: dict[str, dict[str, list[Rewrite]]] = {}  # by stage and root op, compiled on first use

@@ -1,14 +1,20 @@
-# LiteRT's GPU accelerator. It reads 1 to 4 axes as B, BC, BWC and BHWC, and with fewer than four it takes some ops
-# and then computes them wrongly. Those are asked for four here, and get leading axes of size 1.
+# LiteRT's GPU accelerator, and the classic delegate before it. Both read 1 to 4 axes as B, BC, BWC and BHWC. With
+# fewer than four, the accelerator takes some ops and then computes them wrongly, so those are asked for four here.
 targets:
   gpu:
     about: LiteRT's GPU accelerator.
     extends: portable
     quantize: {widens_to: f32}
     types: [f32, i8, u8]
+    narrow: {i64: i32, bool: f32}
     max_rank: 4
-    skips: [integer-deviation]
+    batch_first: true
+    largest_constant: 16777216  # no op of the delegate reads constants alone
+    skips: [integer-deviation, product-of-transposed]
     needs:
+      something to compute on: not all([fixed(x) for x in operands]) or op == 'DEQUANTIZE'
+      the batch on the first axis of every tensor: |
+        batch is None or all([shape(x)[:1] == [batch] for x in operands + outputs if not gpu_stored(x)])
       tensors that are not scalars: all([rank(x) > 0 for x in operands + outputs if not fixed(x)])
       8-bit tensors to be quantized: |
         all([scales(x) for x in operands + outputs if dtype(x) in ['i8', 'u8'] and not fixed(x)])
@@ -22,6 +28,10 @@ targets:
       an input reaches an output only through an op:
         when: [producer.op == 'input', consumer.op == 'output', is_float(x), 0 < rank(x) <= 4, count(x) > 0]
         insert: MUL(x, 1)
+      no tensor is two outputs:  # only one of them would be written
+        when: [consumer.op == 'output', "len([c for c in consumers if c['op'] == 'output']) > 1", dtype(x) != 'i64']
+        insert: ~~x if dtype(x) == 'bool' else MUL(x, 1)
+        shared: false
     accepts:
       ABS, NEG, SIGN, SQUARE, SQRT, RSQRT, EXP, LOG, SIN, COS, FLOOR, CEIL, ROUND: {}
       RELU, RELU6, RELU_N1_TO_1, LEAKY_RELU, ELU, HARD_SWISH, GELU, LOGISTIC, TANH: {}
@@ -33,20 +43,23 @@ targets:
       ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM, SQUARED_DIFFERENCE, FLOOR_DIV, FLOOR_MOD:
         needs: &broadcast
           operands whose axes line up: gpu_lines_up(x, y)
+          constants that all samples share: batch is None or not (gpu_per_sample(x) or gpu_per_sample(y))
           two different operands: x is not y or op in ['ADD', 'MUL']
           numbers as operands: dtype(x) != 'bool'
-      EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {types: [f32, bool], needs: *broadcast}
+      EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {types: [f32, i32, bool], needs: *broadcast}
+      ADD, SUB, MUL, DIV, MAXIMUM, MINIMUM, FLOOR_DIV, FLOOR_MOD, ABS, NEG, SUM, REDUCE_MAX, REDUCE_MIN, TILE:
+        types: [f32, i8, u8, i32]
       LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT:
         types: [bool]
         needs: {computed operands of one shape: "all([not fixed(x) and shape(x) == shape(result) for x in operands])"}
       SELECT_V2:
-        types: [f32, bool]
+        types: [f32, i32, bool]
         needs:
-          floats to choose from: is_float(x)
+          numbers to choose from: dtype(x) != 'bool'
           a computed condition: not fixed(condition)
           four axes: rank(condition) == 4
-          choices that are numbers or of the result's shape: |
-            all([shape(z) == shape(result) or (fixed(z) and rank(z) == 0) for z in [x, y]])
+          choices of the result's shape, or numbers for one sample: |
+            all([shape(z) == shape(result) or (fixed(z) and rank(z) == 0 and shape(result)[0] == 1) for z in [x, y]])
       CAST:
         types: [f32, i32, bool]
         needs: {a change of type: T != to}
@@ -55,6 +68,8 @@ targets:
 
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs: {constant weights: gpu_stored(filter) and (bias is None or gpu_stored(bias))}
+      DEPTHWISE_CONV_2D:
+        needs: {a window of several pixels to multiply channels: "depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]"}
       TRANSPOSE_CONV:
         needs: {no fused activation: activation == 'NONE'}
       FULLY_CONNECTED:
@@ -62,7 +77,8 @@ targets:
       BATCH_MATMUL:
         needs:
           operands with the same leading axes: shape(x)[:-2] == shape(y)[:-2]
-          a computed first operand: not fixed(x)
+          computed operands: not gpu_stored(x) and not gpu_stored(y)
+          operands that are not transposed: not adj_x and not adj_y  # the classic delegate ignores both options
           three axes or four: rank(x) > 2
       SOFTMAX:
         needs: {a beta of 1: beta == 1, more than one axis: rank(x) > 1}
@@ -77,27 +93,31 @@ targets:
           one of the last two of four axes: rank(x) == 4 and fixed(axis) and scalar(axis) in [2, 3]
 
       SLICE:
-        needs: {constant bounds: "fixed([begin, size])"}
+        needs: {three axes or four: rank(x) > 2, constant bounds: "fixed([begin, size])"}
       STRIDED_SLICE:
         needs:
+          four axes: rank(x) == 4
           positive steps between constant bounds within its input: |
             fixed([begin, end, strides]) and min(flat(strides)) > 0 and begin_mask == end_mask == 0 and
             all([0 <= first <= stop <= size for first, stop, size in zip(flat(begin), flat(end), shape(x))])
       PAD, PADV2, MIRROR_PAD:
-        needs: {four axes: rank(x) == 4, constant amounts: "fixed(operands[1:])"}
+        needs:
+          constant amounts: fixed(operands[1:])
+          four axes, of which the first is not padded: rank(x) == 4 and shape(result)[0] == shape(x)[0]
       MIRROR_PAD:
         needs: {reflection: mode == 'REFLECT'}
-      REVERSE_V2:
-        needs: {a constant axis: fixed(axes)}
+      TOPK_V2:
+        types: [f32, i32]
+        needs: {rows of floats in multiples of four: "is_float(x) and shape(x)[-1] % 4 == 0", a constant count: fixed(k)}
       GATHER:
         types: [f32, i8, u8, i32]
         needs:
-          values to pick from: dtype(x) != 'i32'
           a list of 32-bit indices: dtype(indices) == 'i32' and rank(indices) == 1 and batch_dims == 0
 
 macros:
   overflows_half(x): fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > 65504
   gpu_stored(w): fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
+  gpu_per_sample(w): gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1
   gpu_lines_up(x, y):
     let:
       constant, other: "[x, y] if gpu_stored(x) else [y, x]"
@@ -148,139 +168,10 @@ rewrites:
     emit: MAX_POOL_2D(PADV2(x, pads, -65504), **options)
     examples:
       - {x: "f32[1, 6, 6, 2]", graph: "MAX_POOL_2D(PADV2(x, [[0, 0], [1, 1], [1, 1], [0, 0]], -inf), window=[3, 3])"}
-
-  - name: gpu-broadcast
+  - name: gpu-border-of-maximum-in-steps  # which is what a dilated pool becomes
     targets: [gpu]
-    stage: refused
-    match: broadcasts(x, y, **options)
-    when: [rank(result) <= 4, "not gpu_lines_up(x, y) or rank(result) == 0", "not made_by(result, 'PRELU')"]
-    let:  # only a constant may be the one that is broadcast
-      lifted(z, other): with_four_axes(BROADCAST_TO(z, shape(result)) if gpu_stored(other) else z)
-    emit: RESHAPE(broadcasts(lifted(x, y), lifted(y, x), **options), shape(result))
-    examples: [{x: "f32[2, 3]", y: "const f32[2, 1]", graph: x - y}, {x: "f32[1]", y: [1.0, 2], graph: x * y}]
-  - name: gpu-select
-    targets: [gpu]
-    stage: refused
-    match: SELECT_V2(condition, x, y)
-    let:
-      lifted(z): RESHAPE(z, []) if is_number(z) else with_four_axes(BROADCAST_TO(z, shape(result)))
-    when:
-      - is_float(x) and not fixed(condition) and rank(result) <= 4
-      - rank(condition) < 4 or any([shape(z) != shape(lifted(z)) for z in [x, y]])
-    emit: RESHAPE(SELECT_V2(with_four_axes(condition), lifted(x), lifted(y)), shape(result))
-    examples: [{condition: "bool[2, 1]", x: "f32[2, 3]", y: "const f32[3]"}]
-  - name: gpu-any-slope
-    targets: [gpu]
-    stage: refused
-    match: LEAKY_RELU(x, alpha=alpha)
-    when: not 0 <= alpha <= 1
-    emit: RELU(x) + MINIMUM(x, 0) * alpha
-    examples: [{x: "f32[2, 7]", alpha: 1.5}]
-  - name: gpu-pad
-    targets: [gpu]
-    stage: refused
-    match: ["PAD(x, pads)", "PADV2(x, pads, value)", "MIRROR_PAD(x, pads, mode=mode)"]
-    let:
-      y, amounts: "[with_four_axes(x), [*[[0, 0]] * (4 - rank(x)), *values(pads)]]"
-      padded: |
-        MIRROR_PAD(y, amounts, mode=mode) if mode else PAD(y, amounts) if value is None else PADV2(y, amounts, value)
-    when: [rank(x) < 4, fixed(pads)]
-    emit: RESHAPE(padded, shape(result))
-    examples: [{x: "f32[2, 3, 4]", pads: [[0, 0], [1, 2], [1, 1]]}]
-  - name: gpu-slice
-    targets: [gpu]
-    stage: refused
-    match: SLICE(x, begin, size)
-    let:
-      step(y, axis):
-        let:
-          cut: part(around_axis(y, axis), 2, flat(begin)[axis], shape(result)[axis])
-        emit: RESHAPE(cut, replaced(shape(y), axis, shape(result)[axis]))
-    when: [rank(x) > 4, fixed(begin)]
-    emit: fold(step, x, [axis for axis in range(rank(x)) if shape(x)[axis] != shape(result)[axis]])
-    examples: [{x: "f32[3, 3, 3, 3, 3]", begin: [1, 0, 1, 0, 1], size: [2, 2, 1, 2, 2]}]
-  - name: gpu-plain-bounds
-    targets: [gpu]
-    stage: refused
-    match: STRIDED_SLICE(x, begin, end, steps, begin_mask=mask, end_mask=_)
-    let:
-      starts: strided_starts(x, begin, mask)
-      stops: "[first + (size - 1) * step + 1 for first, size, step in zip(starts, shape(result), flat(steps))]"
-    when:
-      - fixed([begin, end, steps, *shape(x)]) and min(flat(steps)) > 0 and count(result) > 0
-      - "[starts, stops] != [flat(begin), flat(end)]"
-    emit: STRIDED_SLICE(x, starts, stops, steps)
-    examples: [{x: "f32[4, 6]", graph: "STRIDED_SLICE(x, [0, -5], [-1, 99], [2, 3])"}]
-  - name: gpu-running-sum
-    targets: [gpu]
-    stage: refused
-    match: CUMSUM(x, axis)
-    when: fixed(axis)
-    emit: RESHAPE(CUMSUM(around_axis(x, scalar(axis) % rank(x)), 2), shape(result))
-    examples: [{x: "f32[2, 3]", axis: 0}]
-  - name: gpu-gather
-    targets: [gpu]
-    stage: refused
-    match: GATHER(x, indices, axis=axis)
-    let:
-      listed: RESHAPE(tensor(indices, 'i32'), [count(indices)])
-    when:
-      - dtype(indices) == 'i32' or fixed(indices)
-      - rank(indices) != 1 or rank(x) > 4 or dtype(indices) != 'i32'
-    emit: RESHAPE(GATHER(around_axis(x, axis), listed, axis=2), shape(result))
-    examples: [{x: "f32[4, 3]", indices: "i32[2, 5] in 0..3", axis: 0}]
-  - name: gpu-rows
-    targets: [gpu]
-    stage: refused
-    match: ["SOFTMAX(x, beta=beta)", "FULLY_CONNECTED(x, w, b, **options)"]
-    let:
-      rows: RESHAPE(x, [1, -1, shape(given(w, x))[-1]])
-    when: rank(x) == 1 or given(beta, 1) != 1
-    emit: RESHAPE(SOFTMAX(rows * beta) if w is None else FULLY_CONNECTED(rows, w, b, **options), shape(result))
-    examples: [{x: "f32[7]", beta: 2.0}, {x: "f32[7]", w: "const f32[3, 7]", graph: "FULLY_CONNECTED(x, w)"}]
-  - name: gpu-computed-weights
-    targets: [gpu]
-    stage: refused
-    match: FULLY_CONNECTED(x, w, b)
-    let:
-      product: BATCH_MATMUL(RESHAPE(x, [1, -1, shape(w)[1]]), unsqueezed(w, 0), adj_y=True)
-    when: not fixed(w)
-    emit: RESHAPE(product if b is None else product + b, shape(result))
-    examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
-  - name: gpu-product
-    targets: [gpu]
-    stage: refused
-    match: BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=adj_y)
-    let:
-      batch: shape(result)[:-2]
-      listed(m): RESHAPE(BROADCAST_TO(m, [*batch, *shape(m)[-2:]]), [1, prod(batch), *shape(m)[-2:]])
-    cases:
-      - when: fixed(x)
-        emit: swapped_last(BATCH_MATMUL(y, x, adj_x=not adj_y, adj_y=not adj_x))
-      - when: shape(x)[:-2] != shape(y)[:-2] or rank(x) not in [3, 4]
-        emit: RESHAPE(BATCH_MATMUL(listed(x), listed(y), adj_x=adj_x, adj_y=adj_y), shape(result))
-    examples:
-      - {x: "f32[2, 2, 3, 4]", y: "f32[2, 1, 4, 5]", adj_x: false, adj_y: false}
-      - {x: "const f32[2, 3, 4]", y: "f32[2, 4, 5]", adj_x: false, adj_y: false}
-  - name: gpu-activation-apart
-    targets: [gpu]
-    stage: finish
-    match: TRANSPOSE_CONV(target, w, x, b, activation=activation, **options)
-    when: activation != 'NONE'
-    let:  # as bounds, which are not fused again
-      floored: MAXIMUM(TRANSPOSE_CONV(target, w, x, b, **options), -1 if activation == 'RELU_N1_TO_1' else 0)
-    emit: floored if activation == 'RELU' else MINIMUM(floored, 6 if activation == 'RELU6' else 1)
-    examples:
-      - {x: "f32[1, 3, 3, 2]", w: "const f32[3, 2, 2, 2]", graph: "RELU(TRANSPOSE_CONV([1, 4, 4, 3], w, x))"}
-  - name: gpu-log-softmax
-    targets: [gpu]
-    stage: refused
-    match: LOG_SOFTMAX(x)
-    emit: log_softmax_in_steps(x)
-    examples: [{x: "f32[2, 7]"}]
-  - name: gpu-unit-length
-    targets: [gpu]
-    stage: refused
-    match: L2_NORMALIZATION(x)
-    emit: x / MAXIMUM(SQRT(SUM(x * x, [rank(x) - 1], keep_dims=True)), 1e-6)
-    examples: [{x: "f32[2, 7]"}]
+    match: MAXIMUM(moves_data(PADV2(x, pads, lowest), *rest, **options), y)
+    shared: true
+    when: [overflows_half(lowest), scalar(lowest) < 0, "not any([is_float(z) for z in rest])"]
+    emit: MAXIMUM(moves_data(PADV2(x, pads, -65504), *rest, **options), y)
+    examples: [{x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}]

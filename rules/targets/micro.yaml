@@ -8,8 +8,11 @@ targets:
     quantize: {widens_to: f32}  # several of its 16-bit kernels are missing, or differ from LiteRT's
     skips: [integer-deviation, broadcast-as-product, nested-concatenation]
     types: [f32, i8, i16]
+    narrow: {i64: i32, i32: f32, bool: f32}
     max_rank: 5
     needs:
+      int32 where that will do: |  # since it cannot cast to or from int64
+        op in ['IF', 'WHILE'] or not any([dtype(x) == 'i64' and fits_int32(x) for x in operands if not fixed(x)])
       8-bit and 16-bit tensors to be quantized: |
         all([scales(x) for x in operands + outputs if dtype(x) in ['i8', 'i16'] and not fixed(x)])
     quantization:
@@ -47,6 +50,7 @@ targets:
       RESHAPE: {max_rank: 6, needs: {tensors that are not empty: count(x) > 0}}  # the shape of a scalar is empty
       CAST:
         types: [f32, i32, bool]
+        needs: {a number as its result: to != 'bool'}
       QUANTIZE, DEQUANTIZE:
         types: [f32, i8, u8, i16]
         needs: {one scale: not per_channel(x), integers to start from: dtype(x) != 'f16'}
@@ -131,6 +135,32 @@ rewrites:
     targets: [micro]
     stage: refused
     match: POW(x, y)
-    when: [is_float(x), is_number(y), "scalar(y) in range(2, 9)"]
-    emit: "fold(lambda product, _: product * x, x, range(int(scalar(y)) - 1))"
-    examples: [{x: "f32[2, 7]", graph: "POW(x, 5)"}]
+    when: is_float(x)
+    cases:
+      - when: is_number(y) and scalar(y) in range(-64, 65) and scalar(y) != 0
+        let: {power: "multiplied_out(x, int(abs(scalar(y))))"}
+        emit: power if scalar(y) > 0 else 1 / power
+      - when: is_number(y) and abs(scalar(y)) < inf and scalar(y) % 1 != 0  # so that a negative base has no power
+        emit: EXP(LOG(x) * y)
+      - when: is_number(x) and 0 < scalar(x) < inf and scalar(x) != 1
+        emit: EXP(y * log(scalar(x)))
+    examples:
+      - {x: "f32[2, 7] in 0.5..2", graph: "POW(x, 5) + POW(x, -3)"}
+      - {x: "f32[3] = [0, 0.5, 30]", graph: "POW(x, 1.3) + POW(0.5, x)"}
+  - name: micro-top-few  # each round takes the first of the largest that are left
+    targets: [micro]
+    stage: refused
+    match: TOPK_V2(x, k)
+    when: [is_float(x), fixed(k), 0 < scalar(k) <= 32]
+    let:
+      rows: RESHAPE(x, [-1, shape(x)[-1]])
+      lowest: REDUCE_MIN(rows, [1], keep_dims=True)
+      next(state, _):
+        let:
+          left, found, places: state
+          best: REDUCE_MAX(SELECT_V2(left > 0, rows, lowest), [1], keep_dims=True)
+          place: unsqueezed(ARG_MAX(left + left * tensor(rows >= best, 'f32'), 1, output_type='i32'), 1)
+        emit: "[left * tensor(iota(shape(x)[-1]) != place, 'f32'), [*found, best], [*places, place]]"
+      rounds: fold(next, [FILL(shape(rows), 1.0), [], []], range(scalar(k)))
+    emit: "[RESHAPE(joined(parts, 1), shape(result)) for parts in rounds[1:]]"
+    examples: [{x: "f32[2, 4] = [1, 3, 3, -2, 0, 0, 0, 0]", k: 4}]

@@ -8,20 +8,29 @@ targets:
     needs_quantized: {weights that are as wide as a byte: "all([code_bits(x) != 4 for x in operands])"}
 
 macros:
-  around_axis(x, axis): RESHAPE(x, [1, *three_axes(shape(x), axis)])  # `axis` becomes axis 2 of four
-  with_four_axes(x): RESHAPE(x, [*[1] * (4 - rank(x)), *shape(x)])
-  # Brings the axes into place one by one, each with a transpose of four axes.
-  transposed_in_steps(x, sizes, order):
+  # `axis` becomes axis 2 of four. Any other first axis stays.
+  around_axis(x, axis): |
+    RESHAPE(x, [shape(x)[0], *three_axes(shape(x)[1:], axis - 1)] if axis else [1, *three_axes(shape(x), 0)])
+  # Calls `step(y, axis)` for each axis whose size is another in `wanted`, with that axis as axis 2 of four.
+  axis_by_axis(step, x, wanted):
     let:
+      one(y, axis): RESHAPE(step(around_axis(y, axis), axis), replaced(shape(y), axis, shape(wanted)[axis]))
+    emit: fold(one, x, [axis for axis in range(rank(x)) if shape(x)[axis] != shape(wanted)[axis]])
+  # Transposes what follows the sizes `lead`, on at most `room` further axes. Neighbours that stay so move as one.
+  # While there are too many of those, a rotation brings the next one into place.
+  transposed_in_steps(x, lead, sizes, order, room):
+    let:
+      heads: "[axis for i, axis in enumerate(order) if i == 0 or axis != order[i - 1] + 1]"
+      moved(cuts, step): |
+        TRANSPOSE(RESHAPE(x, [*lead, *[prod(sizes[a:b]) for a, b in zip(cuts, [*cuts[1:], len(sizes)])]]),
+                  [*range(len(lead)), *[len(lead) + axis for axis in step]])
       start: "[i for i, axis in enumerate(order) if i != axis][0]"
-      first: order[start]
-      length: len([i for i in range(len(order) - start) if order[start:start + i + 1] == range(first, first + i + 1)])
-      cuts: "[0, start, first, first + length, len(order)]"
-      step: "[*range(start), *range(first, first + length), *range(start, first), *range(first + length, len(order))]"
-      moved: TRANSPOSE(RESHAPE(x, [prod(sizes[a:b]) for a, b in zip(cuts[:-1], cuts[1:])]), [0, 2, 1, 3])
+      turn: "[*range(start), *range(order[start], len(order)), *range(start, order[start])]"
+      rotated: moved([0, start, order[start]], [0, 2, 1])
     cases:
-      - {when: order == sorted(order), emit: x}
-      - emit: transposed_in_steps(moved, pick(sizes, step), [index(step, axis) for axis in order])
+      - {when: len(heads) <= 1, emit: x}
+      - {when: len(heads) <= room, emit: "moved(sorted(heads), [index(sorted(heads), axis) for axis in heads])"}
+      - emit: transposed_in_steps(rotated, lead, pick(sizes, turn), [index(turn, axis) for axis in order], room)
 
 rewrites:
   - name: fitted-reshapes  # as are left between ops whose axes were merged
@@ -36,13 +45,16 @@ rewrites:
     stage: refused
     match: TRANSPOSE(x, perm)
     let:
-      moving: "[axis for axis in flat(perm) if shape(x)[axis] != 1]"
+      lead: shape(x)[:1] if flat(perm)[0] == 0 else []
+      moving: "[axis for axis in flat(perm)[len(lead):] if shape(x)[axis] != 1]"
       order: "[index(sorted(moving), axis) for axis in moving]"
     when: [rank(x) > 4, fixed(shape(x))]
-    emit: RESHAPE(transposed_in_steps(x, pick(shape(x), sorted(moving)), order), shape(result))
-    examples: [{x: "f32[2, 3, 1, 4, 2, 5]", perm: [3, 0, 2, 5, 4, 1]}]
+    emit: RESHAPE(transposed_in_steps(x, lead, pick(shape(x), sorted(moving)), order, 4 - len(lead)), shape(result))
+    examples:
+      - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [3, 0, 2, 5, 4, 1], target: micro}
+      - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [0, 3, 2, 5, 4, 1]}
   - name: gather-of-a-run
-    targets: [ethos]
+    targets: [ethos, micro]
     stage: refused
     match: GATHER(x, indices, axis=axis)
     when:
@@ -51,34 +63,43 @@ rewrites:
       - 0 <= scalar(indices) <= shape(x)[axis] - count(indices)
     emit: RESHAPE(part(x, axis, scalar(indices), count(indices)), shape(result))
     examples: [{x: "f32[3, 2, 4]", indices: 1, axis: 0, target: ethos-u55}]
-  - name: narrow-indices
-    targets: [micro, gpu]
+  - name: plain-strides
+    targets: [gpu, micro]
     stage: refused
-    match: GATHER(x, indices, **options)
-    when: dtype(indices) == 'i64' and made_by(indices, 'CAST') and dtype(operand(indices, 'x')) == 'i32'
-    emit: GATHER(x, operand(indices, 'x'), **options)
-    examples: [{x: "f32[4, 3]", i: "i32[5] in 0..3", graph: "GATHER(x, CAST(i, to='i64'))"}]
-  - name: narrow-moves  # 64-bit integers that were widened from 32 bits are widened as late as possible
-    targets: [micro, gpu]
-    stage: [simplify, refused]
-    match:
-      - moves_data(CAST(x, to='i64'), *rest, **options)
-      - CAST(x, to='i64') % y
-      - CAST(CAST(x, to='i64'), to=to)
-    shared: true
-    when: dtype(x) == 'i32'
+    match: STRIDED_SLICE(x, begin, end, strides, begin_mask=mask, end_mask=_)
+    let:
+      steps: flat(strides)
+      starts: strided_starts(x, begin, mask)
+      stops: "[first + (size - 1) * step + 1 for first, size, step in zip(starts, shape(result), steps)]"
+      step(y, axis): sliced(y, [2], [starts[axis]], [stops[axis]], [steps[axis]])
+      backwards: "[axis for axis in range(rank(x)) if steps[axis] < 0]"
+      mirrored: "[max(size - 1 - first, 0) if s < 0 else first for size, first, s in zip(shape(x), starts, steps)]"
+      ends: "[first + (size - 1) * abs(s) + 1 for first, size, s in zip(mirrored, shape(result), steps)]"
+    when: fixed([begin, end, strides, *shape(x)]) and count(result) > 0
     cases:
-      - {when: to, emit: "tensor(x, to)"}
-      - when: [y is not None, fixed(y), "0 < bounds(y)[0] <= bounds(y)[1] < 2 ** 31"]
-        let: {n: "tensor(y, 'i32')", remainder: "x - DIV(x, n) * n"}
-        emit: CAST(remainder + tensor(remainder < 0, 'i32') * n, to='i64')
-      - when: made_by(result, 'RESHAPE', 'SLICE', 'STRIDED_SLICE')
-        emit: CAST(moves_data(x, *rest, **options), to='i64')
-      - when: made_by(result, 'GATHER') and fixed(rest[0]) and count(rest[0]) == 1 and scalar(rest[0]) >= 0
-        emit: CAST(RESHAPE(part(x, options['axis'], scalar(rest[0]), 1), shape(result)), to='i64')
+      - when: [backwards, mask == 0]
+        emit: sliced(fold(flipped, x, backwards), range(rank(x)), mirrored, ends, [abs(s) for s in steps])
+      - when: [not backwards, rank(x) != 4]
+        emit: axis_by_axis(step, x, result)
+      - when: [not backwards, "[starts, stops] != [flat(begin), flat(end)]"]
+        emit: STRIDED_SLICE(x, starts, stops, steps)
     examples:
-      - {x: "i32[4, 3] in -9..9", graph: "CAST(CAST(x, to='i64')[1:] % 4, to='f32')"}
-      - {x: "i32[4, 3] in -9..9", graph: "GATHER(CAST(x, to='i64'), 2, axis=1)"}
+      - {x: "f32[4, 6]", graph: "STRIDED_SLICE(x, [0, -5], [-1, 99], [2, 3])"}
+      - {x: "f32[1, 1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 0, 0, -5], [1, 1, -1, 99], [1, 1, 2, 3])"}
+      - {x: "f32[1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 9, -2], [1, -9, 0], [1, -1, -3])"}
+  - name: plain-gather
+    targets: [gpu, micro]
+    stage: refused
+    match: GATHER(x, indices, axis=axis)
+    when: dtype(indices) == 'i32'
+    cases:
+      - when: rank(indices) != 1
+        emit: RESHAPE(GATHER(x, RESHAPE(indices, [-1]), axis=axis), shape(result))
+      - when: rank(x) > 4
+        emit: RESHAPE(GATHER(around_axis(x, axis), indices, axis=2), shape(result))
+    examples:
+      - {x: "f32[4, 3]", indices: "i32[2, 5] in 0..3", axis: 0}
+      - {x: "f32[2, 2, 2, 4, 3, 2]", indices: "i32[5] in 0..3", axis: 3, target: micro}
   - name: unit-clamps
     targets: [gpu, micro]
     stage: refused

@@ -59,7 +59,7 @@ ops:
       [whole - first if surely(length == -1) else length
        for whole, first, length in zip(shape(x), values(begin), values(size))]
     unchanged_when: values(size) == shape(x)
-    layout: {follows: [x], per_axis: [begin, size]}
+    layout: {follows: [x], per_axis: [begin, size], idle: {begin: 0, size: size}}
     max_rank: 5
     version: 5 if rank(x) > 4 else by_type(T, i16=4, i8=2)
   STRIDED_SLICE:  # as Python slices; bit i of a mask leaves begin[i] or end[i] open
@@ -70,7 +70,11 @@ ops:
     shape: |
       [strided_length(size, first, stop, step, begin_mask // 2 ** i % 2, end_mask // 2 ** i % 2)
        for i, size, first, stop, step in zip(range(rank(x)), shape(x), flat(begin), flat(end), flat(strides))]
-    layout: {follows: [x], per_axis: [begin, end, strides], when: begin_mask == 0 and end_mask == 0}
+    layout:
+      follows: [x]
+      per_axis: [begin, end, strides]
+      idle: {begin: 0, end: size, strides: 1}
+      when: begin_mask == 0 and end_mask == 0
     max_rank: 5
     version: 4 if rank(x) > 4 else by_type(T, bool=3, i8=2)
   PAD:  # with zeros; no pad may be negative
@@ -80,7 +84,7 @@ ops:
     shape: padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
     bounds: "[min(bounds(x)[0], 0), max(bounds(x)[1], 0)]"
-    layout: {follows: [x], per_axis: [pads]}
+    layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
     max_rank: 5
     version: 4 if rank(x) > 4 else 1
   PADV2:
@@ -89,7 +93,7 @@ ops:
     types: [f32, i32, i64]
     shape: padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
-    layout: {follows: [x], per_axis: [pads]}
+    layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
     max_rank: 5
     version: 4 if rank(x) > 4 else 1
   MIRROR_PAD:  # REFLECT pads by less than the size, SYMMETRIC by at most the size
@@ -100,20 +104,20 @@ ops:
     table: MirrorPadOptions
     shape: padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
-    layout: {follows: [x], per_axis: [pads]}
+    layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
   TILE:
     traits: [moves_data, repeats]
     operands: {x: T, multiples: i32}
     types: [f32, i32, i64, bool]
     shape: "[size * times for size, times in zip(shape(x), values(multiples))]"
     unchanged_when: values(multiples) == [1] * rank(x)
-    layout: {follows: [x], per_axis: [multiples]}
+    layout: {follows: [x], per_axis: [multiples], idle: {multiples: 1}}
   BROADCAST_TO:
     traits: [moves_data, repeats]
     operands: {x: T, target: i32}
     shape: values(target)
     unchanged_when: values(target) == shape(x)
-    layout: {follows: [x], per_axis: [target]}
+    layout: {follows: [x], per_axis: [target], idle: {target: size}}
     max_rank: 8
     version: 3 if T in ['i8', 'i16'] else 2
   FILL:

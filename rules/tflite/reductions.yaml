@@ -1,6 +1,6 @@
 # Builtins that combine, rank or transform the elements along an axis.
 ops:
-  SUM: {traits: [reduces], types: [f32, i32, i64]}
+  SUM: {traits: [reduces], types: [f32, i32, i64], bounds: sum_bounds(x)}
   MEAN: {traits: [reduces, ordered], types: [f32, i32, i64]}  # integers are rounded toward zero
   REDUCE_PROD: {traits: [reduces], types: [f32, i32, i64]}
   REDUCE_MAX: {traits: [reduces, selects, ordered, only_compares], types: [f32, i32, i64]}
@@ -15,6 +15,7 @@ ops:
     types: [f32, i32, i64]
     table: CumsumOptions
     shape: shape(x)
+    bounds: sum_bounds(x)
     layout: {follows: [x], axis: axis}
   TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
     traits: [selects, ordered, only_compares, jumps]
@@ -62,6 +63,8 @@ traits:
     index_limit: flat(segment_count)[0]
 
 macros:
+  sum_bounds(x): |  # of a sum of any of its elements
+    [min(bounds(x)[0], 0) * count(x), max(bounds(x)[1], 0) * count(x)] if fixed(shape(x)) else [-inf, inf]
   log_softmax_in_steps(x):
     let:
       shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)

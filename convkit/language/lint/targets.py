@@ -27,6 +27,7 @@ def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
         lint.report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
     for narrow, wider in own.get("widen", {}).items():
         lint.among([narrow, *wider], NUMPY_TYPES, "type")
+    lint.among([*own.get("narrow", {}), *own.get("narrow", {}).values()], NUMPY_TYPES, "type")
     lint.among(own.get("quantize", {}).get("variants", {}).values(), lint.rules.targets, "target")
     lint.among(own.get("skips", []), [body.entry["name"] for body in lint.rules.rewrites], "rewrite")
     for kind, form in own.get("quantization", {}).items():
@@ -68,7 +69,7 @@ def _edge(lint: Linter, rule: dict[str, Any], traits: Collection[str]) -> None:
 def _terms(lint: Linter, terms: dict[str, Any], names: set[str]) -> None:
     lint.among(terms.get("types", []), NUMPY_TYPES, "type")
     for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
-        lint.expression(guard, names)
+        lint.expression(guard, names | {"batch"})
 
 
 def _specs(lint: Linter, words: list[str], also: Collection[str] = ()) -> list[OpSpec]:

@@ -1,0 +1,71 @@
+# For devices without 64-bit integers. A target's `narrow` puts casts around each op whose values provably fit a
+# narrower type. These rules take the casts out again, and narrow what is not an op's data.
+macros:
+  fits_int32(x): -2 ** 31 <= bounds(x)[0] and bounds(x)[1] < 2 ** 31
+
+converters:
+  - op: convkit.ports.Int32  # what --int32 ends an int64 output with
+    inputs: [x]
+    outputs: [y]
+    emit: |
+      tensor(x, 'i32') if fits_int32(x) else refuse('--int32: nothing in the model keeps this output within 32 bits')
+    examples: [{x: [-7, 2147483647], y: "i32[2] = [-7, 2147483647]"}]
+
+rewrites:
+  - name: narrow-casts
+    targets: [micro, gpu]
+    stage: refused
+    match: CAST(CAST(x, to='i64'), to=to)
+    shared: true
+    when: dtype(x) in ['i32', 'bool']
+    emit: CAST(x, to=to)
+    examples: [{x: "f32[4, 3]", graph: "CAST((CAST(x > 0, to='i64')[1:] * 7 - 3) % 5, to='f32')"}]
+  - name: narrow-index-of-extreme
+    targets: [micro, gpu]
+    stage: refused
+    match: finds_index(x, axis, output_type='i64')
+    emit: CAST(finds_index(x, axis, output_type='i32'), to='i64')
+    examples: [{x: "f32[4, 3]", graph: "ARG_MAX(x, 1)"}]
+  - name: narrow-indices  # one that does not fit lies outside any tensor, and so fails in the source
+    targets: [micro, gpu]
+    stage: refused
+    match: ["GATHER(x, indices, **options)", "GATHER_ND(y, indices)"]
+    when: dtype(indices) == 'i64'
+    let:
+      narrow: tensor(operand(indices, 'x') if made_by(indices, 'CAST') else indices, 'i32')
+    emit: GATHER(x, narrow, **options) if y is None else GATHER_ND(y, narrow)
+    examples: [{x: "f32[4, 3]", i: "f32[5] in 0..3", graph: "GATHER(x, CAST(i, to='i64'))"}]
+
+  # Micro adds, multiplies, divides and compares 32-bit integers. These are exact for any values.
+  - name: whole-quotients
+    targets: [micro]
+    stage: refused
+    match: [x // y, x % y]
+    when: dtype(x) == 'i32'
+    let:
+      rest: x - DIV(x, y) * y
+      is_over: tensor(rest < 0 if bounds(y)[0] > 0 else (rest != 0) & ((rest < 0) != (y < 0)), 'i32')
+    emit: rest + is_over * y if made_by(result, 'FLOOR_MOD') else DIV(x, y) - is_over
+    examples:
+      - {x: "i32[9] in -2147483648..2147483647", y: "i32[3, 1] = [3, -5, 2147483647]", graph: x % y}
+      - {x: "i32[9] in -99..99", graph: x // 7}
+  - name: whole-signs
+    targets: [micro]
+    stage: refused
+    match: [-x, ABS(x)]
+    when: dtype(x) == 'i32'
+    emit: SUB(0, x) if made_by(result, 'NEG') else MAXIMUM(x, SUB(0, x))
+    examples: [{x: "i32[9] in -99..99", graph: "-ABS(x)"}]
+  - name: whole-choices
+    targets: [micro]
+    stage: refused
+    match: SELECT_V2(condition, x, y)
+    when: dtype(x) == 'i32' and max(-bounds(result)[0], bounds(result)[1]) > 2 ** 24  # else it is done in float
+    emit: x * tensor(condition, 'i32') + y * tensor(~condition, 'i32')
+    examples: [{condition: "bool[2, 1]", x: "i32[3] in -99..99", y: "i32[2, 3] in -99..99"}]
+  - name: cast-to-truth
+    targets: [micro]
+    stage: refused
+    match: CAST(x, to='bool')
+    emit: x != 0
+    examples: [{x: "f32[3] = [-0.5, 0, 2]"}]
