@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fetch
 import numpy as np
-from measuring import Cost, apart, megabytes, pinned_shapes, print_heading, print_row, process_cost, scratch
+from measuring import Cost, apart, cell, megabytes, pinned_shapes, print_heading, print_row, process_cost, scratch
 from scaling import Network
 
 SAMPLES = 8
@@ -113,7 +113,7 @@ def run(options):
         for model in models if corners else ():
             if not options.models:
                 apart(generate, model.stem, model)
-            title = f"{model.stem}, {model.stat().st_size / 1e6:.2g} MB: seconds / peak MB"
+            title = f"{model.stem}, {cell(model.stat().st_size / 1e6)} MB: seconds / peak MB"
             print_heading(title, ["Corner", "Command line", "Python"])
             (folder := Path(root, "results")).mkdir()
             for corner in corners:

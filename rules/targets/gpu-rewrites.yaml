@@ -212,12 +212,6 @@ rewrites:
     emit: floored if activation == 'RELU' else MINIMUM(floored, 6 if activation == 'RELU6' else 1)
     examples:
       - {x: "f32[1, 3, 3, 2]", w: "const f32[3, 2, 2, 2]", graph: "RELU(TRANSPOSE_CONV([1, 4, 4, 3], w, x))"}
-  - name: gpu-log-softmax
-    targets: [gpu]
-    stage: refused
-    match: LOG_SOFTMAX(x)
-    emit: log_softmax_in_steps(x)
-    examples: [{x: "f32[2, 7]"}]
   - name: gpu-unit-length
     targets: [gpu]
     stage: refused

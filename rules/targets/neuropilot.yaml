@@ -135,21 +135,6 @@ rewrites:
     when: [dtype(x) == 'i64', rank(x) <= 4]  # more axes would only be merged again
     emit: RESHAPE(CAST(x, to=to), shape(result))
     examples: [{x: "i64[2, 3]", sizes: [6], to: f32}]
-  - name: mtk-merged-reshapes  # what merging axes leaves between two ops
-    targets: [neuropilot]
-    stage: [refused, finish]
-    match: RESHAPE(RESHAPE(x, inner), outer)
-    emit: RESHAPE(x, shape(result))
-    examples: [{x: "f32[1, 2, 3, 4]", graph: "RESHAPE(RELU(RESHAPE(x, [1, 2, 3, 2, 2])), [24])"}]
-  - name: mtk-repeat
-    targets: [neuropilot]
-    stage: refused
-    match: BROADCAST_TO(x, wanted)
-    when: [count(x) > 0, fixed(wanted)]
-    let:
-      sizes: "[1] * (rank(result) - rank(x)) + shape(x)"
-    emit: TILE(RESHAPE(x, sizes), [whole // size for whole, size in zip(shape(result), sizes)])
-    examples: [{x: "f32[1, 2, 1, 3, 4]", wanted: [1, 2, 2, 3, 4]}]
   - name: mtk-choice-of-constants  # as in a mask; an infinite one would give NaN
     targets: [neuropilot]
     stage: refused
@@ -166,12 +151,6 @@ rewrites:
     when: is_float(x)
     emit: -REDUCE_MAX(-x, axes, **options)
     examples: [{x: "f32[2, 7]", axes: [1], options: {}}]
-  - name: mtk-clamp
-    targets: [neuropilot]
-    stage: refused
-    match: RELU_N1_TO_1(x)
-    emit: MINIMUM(MAXIMUM(x, -1), 1)
-    examples: [{x: "f32[2, 7] in -2..2"}]
   - name: mtk-elu
     targets: [neuropilot]
     stage: refused

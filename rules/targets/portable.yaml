@@ -34,7 +34,7 @@ macros:
 
 rewrites:
   - name: fitted-reshapes  # as are left between ops whose axes were merged
-    targets: [micro, gpu, ethos]
+    targets: [micro, gpu, ethos, neuropilot]
     stage: finish
     match: RESHAPE(RESHAPE(x, _), target)
     shared: true
@@ -118,7 +118,7 @@ rewrites:
         replaced(shape(y), axis, shape(result)[axis])), x, range(rank(x)))
     examples: [{x: "f32[2, 3, 2]", times: [2, 1, 3]}]
   - name: broadcast-as-tile
-    targets: [gpu, ethos]
+    targets: [gpu, ethos, neuropilot]
     stage: refused
     match: BROADCAST_TO(x, target)
     let:
@@ -127,8 +127,29 @@ rewrites:
     emit: TILE(RESHAPE(x, sizes), [wanted // size for size, wanted in zip(sizes, shape(result))])
     examples: [{x: "f32[3, 1]", target: [2, 3, 4]}]
   - name: slope-in-steps
-    targets: [gpu, micro]
+    targets: [gpu, micro, timvx]
     stage: refused
     match: PRELU(x, slope)
     emit: RELU(x) + MINIMUM(x, 0) * slope
     examples: [{x: "f32[2, 3, 5]", slope: "const f32[3, 1]"}]
+  - name: clamps-in-steps
+    targets: [timvx, neuropilot]
+    stage: refused
+    match: [RELU_0_TO_1(x), RELU_N1_TO_1(y)]
+    emit: MINIMUM(RELU(x) if y is None else MAXIMUM(y, -1), 1)
+    examples: [{x: "f32[2, 7] in -2..2"}, {y: "f32[2, 7] in -2..2", graph: RELU_N1_TO_1(y), target: neuropilot}]
+  - name: computed-weights
+    targets: [timvx, neuropilot]
+    stage: refused
+    match: FULLY_CONNECTED(x, w, b)
+    when: not fixed(w)
+    let:
+      product: BATCH_MATMUL(RESHAPE(x, [-1, shape(w)[1]]), w, adj_y=True)
+    emit: RESHAPE(product if b is None else product + b, shape(result))
+    examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
+  - name: refused-log-softmax
+    targets: [timvx, neuropilot, gpu]
+    stage: refused
+    match: LOG_SOFTMAX(x)
+    emit: log_softmax_in_steps(x)
+    examples: [{x: "f32[2, 7]"}]

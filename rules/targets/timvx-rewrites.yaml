@@ -33,15 +33,6 @@ rewrites:
     when: [fixed(w), "rank(x) != 2 or shape(x)[1] != shape(w)[1]"]
     emit: RESHAPE(FULLY_CONNECTED(RESHAPE(x, [-1, shape(w)[1]]), w, b, **options), shape(result))
     examples: [{x: "f32[2, 3, 4]", w: "const f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
-  - name: vx-computed-weights
-    targets: [timvx, neuropilot]
-    stage: refused
-    match: FULLY_CONNECTED(x, w, b)
-    when: not fixed(w)
-    let:
-      product: BATCH_MATMUL(RESHAPE(x, [-1, shape(w)[1]]), w, adj_y=True)
-    emit: RESHAPE(product if b is None else product + b, shape(result))
-    examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
   - name: vx-constant-indices
     targets: [timvx]
     stage: refused
@@ -49,18 +40,6 @@ rewrites:
     when: [fixed(indices), dtype(indices) == 'i64' or rank(indices) == 0]
     emit: RESHAPE(GATHER(x, tensor(flat(indices), 'i32'), axis=axis), shape(result))
     examples: [{x: "f32[2, 7]", rows: "const i64[3] = [5, 0, 3]", graph: "GATHER(x, rows, axis=1)"}]
-  - name: vx-prelu
-    targets: [timvx]
-    stage: refused
-    match: PRELU(x, slope)
-    emit: RELU(x) + MINIMUM(x, 0) * slope
-    examples: [{x: "f32[2, 7]", slope: "const f32[7]"}]
-  - name: vx-unit-clamp
-    targets: [timvx, neuropilot]
-    stage: refused
-    match: RELU_0_TO_1(x)
-    emit: MINIMUM(RELU(x), 1)
-    examples: [{x: "f32[2, 7] in -2..2"}]
   - name: vx-squared-difference
     targets: [timvx]
     stage: refused
@@ -73,12 +52,6 @@ rewrites:
     match: COS(x)
     emit: 1 - 2 * SQUARE(SIN(x * 0.5))  # adding a quarter turn would round a large angle
     examples: [{x: "f32[2, 7] in -1..1"}]
-  - name: vx-log-softmax
-    targets: [timvx, neuropilot]
-    stage: refused
-    match: LOG_SOFTMAX(x)
-    emit: log_softmax_in_steps(x)
-    examples: [{x: "f32[2, 7]"}]
   - name: vx-pad-with-value
     targets: [timvx]
     stage: refused
