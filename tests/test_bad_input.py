@@ -152,6 +152,9 @@ def test_a_node_that_would_abort_onnx_runtime_converts_and_stays_as_it_was(op):
         ("macros: &loop {f(x): *loop}", "aliases expanded"),
         ("macros: {<<: 3}", "`<<` takes a mapping"),
         ("macros: &loop {<<: *loop}", "aliases expanded"),
+        ("macros:\n\tf(x): x", "indented with a tab"),
+        ("macros:\xa0x\nops:", "no-break space"),
+        ("```", "Markdown fence"),
         ("macros: " + "[" * 10**5, "nest"),
         ("rewrites: [{name: r, match: RELU(x), emit: x, shared: maybe}]", "`shared` must be true or false"),
     ],
@@ -159,7 +162,7 @@ def test_a_node_that_would_abort_onnx_runtime_converts_and_stays_as_it_was(op):
 )
 def test_bad_rules(refused, rules, cause):
     onnx.save(model(RELU), "m.onnx")
-    Path("r.yaml").write_text(f"extends: builtin\n{rules}")
+    Path("r.yaml").write_text(f"extends: builtin\n{rules}", "utf-8")
     assert cause in refused("run r.yaml m.onnx")
 
 

@@ -142,6 +142,7 @@ def test_a_late_failure_to_rename_puts_the_older_files_back(tmp_path, monkeypatc
         (["tensors", 0, "offset"], 1 << 20, "tensor 0 ends at byte .* outside the arena"),
         (["tensors", 1, "offset"], 1 << 20, "tensor 1 ends at byte .* outside the constants"),
         (["tensors", 0, "offset"], 3, "not a multiple of 64"),
+        (["copies", 0, "before"], 99, "a copy comes before partition 99"),
         (["tensors", 0, "offset"], -64, r"damaged: at \$.tensors\[0\].offset"),
         (["tensors", 0, "shape"], [9], "which is not 768 bytes"),
         (["tensors", 0, "memory"], "host", "tensor 0, which is not in the arena"),
@@ -175,6 +176,12 @@ def test_damaged_or_missing_files_get_a_clear_error(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(ModelError, match=r"m\.npu\.json is damaged"):
         list_program(path)
+
+
+def test_an_output_that_is_listed_twice(tmp_path):
+    path, _ = written(tmp_path, model("(float[1, 4] x) => (y, y) { y = Neg(x) }"))
+    (result,) = run_program(path, {"x": np.ones((1, 4), np.float32)})
+    assert result["y"].tolist() == [[-1] * 4]
 
 
 COUNTER = model("(float[1, 4] x, float[1, 4] h) => (y, next) { next = Add(h, x) y = Neg(next) }")

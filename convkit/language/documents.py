@@ -18,6 +18,11 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 _BARE_TENSOR = re.compile(r"(?<=: )((?:const )?(?:[fiu]\d+|bool)\[[^\]]*\](?: in [^,}]+| = \[[^\]]*\])?)")
+_STRAYS = {
+    r" *(\t)\s*[^\s#]": "this line is indented with a tab; use spaces",
+    r"[^#]*?(\xa0)": "this is a no-break space; use a plain one",
+    r"(```)": "this is a Markdown fence; remove it",
+}
 _PLAIN_TAGS = re.compile(r"tag:yaml.org,2002:(str|seq|map|int|float|bool|null)")
 
 
@@ -112,8 +117,13 @@ def _misspelt(error: yaml.MarkedYAMLError, path: Path, file: str) -> Problem:
     row, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
     if "single document" in (error.context or ""):
         return Problem(file, row + 1, "a rule file holds one document; remove this `---`")
+    lines = [line.decode(errors="replace") for line in path.read_bytes().splitlines()[: row + 1]]
+    for number, line in enumerate(lines, 1):  # YAML may stumble only some lines later
+        for pattern, message in _STRAYS.items():
+            if found := re.match(pattern, line):
+                return Problem(file, number, message, found.start(1))
     mend = "check the indentation, and quote an expression that has `: ` or stands inside brackets"
-    source = b"".join(path.read_bytes().splitlines()[row : row + 1]).decode(errors="replace")
+    source = "".join(lines[row:])
     if (quoted := _BARE_TENSOR.sub(r'"\1"', source)) != source and "{" in source:
         mend = f"inside {{...}}, put each tensor in quotes\n{quoted}"
     elif parts := re.fullmatch(r"([\s-]*)(\w[^:]*): +(.+?)\s*", source):

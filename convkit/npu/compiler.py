@@ -9,6 +9,7 @@ from typing import TypeVar
 from .. import passes
 from ..errors import UnsupportedError
 from ..execute import prepared
+from ..formats.samples import Sample
 from ..graph import Array, Graph, Op, Tensor
 from ..language.table import any_has
 from ..passes import Workspace
@@ -94,14 +95,15 @@ class Compiler:
             write_and_check(sequence, self.files, self._answers(graph, workspace, samples))
         return placement
 
-    def _answers(
-        self, graph: Graph, workspace: Workspace, samples: Sequence[list[Array]]
-    ) -> list[tuple[list[Array], list[Array]]]:
+    def _answers(self, graph: Graph, workspace: Workspace, samples: Sequence[list[Array]]) -> list[Sample]:
         if any_has("random", graph.all_ops(), workspace.rules.ops):
             return []
         with running_meanings(workspace):
             run = prepared(with_state_on_its_grid(graph, workspace, self.state), None)
-            return [(inputs, run(inputs)) for inputs in samples]
+            return [
+                Sample(dict(zip(graph.input_names, x, strict=True)), dict(zip(graph.output_names, run(x), strict=True)))
+                for x in samples
+            ]
 
 
 def _why_not_narrowed(graph: Graph, refused: Iterable[Op]) -> list[str]:

@@ -8,15 +8,13 @@ from ..errors import ExecutionError, ValidationError
 from ..formats.npu_reader import sequence_of
 from ..formats.npu_sequence import CommandSequence
 from ..formats.npu_writer import write_sequence
-from ..graph import Array
+from ..formats.samples import Sample
 from ..validate.compare import END_TO_END, compare
 from .arena import Machine
 
 
-def write_and_check(
-    sequence: CommandSequence, files: Mapping[str, Path], answers: Sequence[tuple[list[Array], list[Array]]]
-) -> None:
-    """`answers` are inputs, each with the outputs that the validated graph gives for them."""
+def write_and_check(sequence: CommandSequence, files: Mapping[str, Path], answers: Sequence[Sample]) -> None:
+    """`answers` have the outputs that the validated graph gives."""
     with (
         files[".npu.json"].open("w", encoding="ascii", newline="\n") as text,
         files[".npu.bin"].open("wb") as constants,
@@ -29,11 +27,11 @@ def write_and_check(
     if not answers:
         return
     machine = Machine(sequence_of(json.loads(files[".npu.json"].read_bytes()), files[".npu.bin"].read_bytes()))
-    for inputs, outputs in answers:
+    for sample in answers:
         try:
-            got = machine.run(dict(zip(sequence.inputs, inputs, strict=True)))
+            got = machine.run(sample.feeds)
         except ExecutionError as error:
             raise ValidationError(f"the command sequence does not run: {error}") from None
-        for name, want in zip(sequence.outputs, outputs, strict=True):
+        for name, want in sample.expected.items():
             if (difference := compare(got[name], want, END_TO_END)).share_outside:
                 raise ValidationError(f"run in its arena, the command sequence gives a wrong `{name}`: {difference}")

@@ -33,7 +33,7 @@ def with_state_on_its_grid(graph: Graph, workspace: Workspace, state: Mapping[st
         if (grid := variable.quantization) and x.quantization and grid[:2] != x.quantization[:2]:
             outputs[update] = Tensor(variable.dtype, x.shape, quantization=grid)
             ops.append(conversion(x, outputs[update], workspace, workspace.origin))
-    return replace(graph, outputs=list(outputs.values()), ops=ops)
+    return replace(graph, outputs=[outputs[name] for name in graph.output_names], ops=ops)
 
 
 def with_state(
