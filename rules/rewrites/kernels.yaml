@@ -10,6 +10,24 @@ macros:
     emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
   as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
   some_biases(b, first, n): None if b is None else part(b, 0, first, n)
+  # n channels of x. Where nothing else needs the others, the layer that makes x gives only these, and none is copied.
+  some_channels(x, first, n, readers=1):
+    let:
+      inner, other, filter, bias: "[operand(x, name) for name in ['x', 'y', 'filter', 'bias']]"
+      some(y, readers=1): some_channels(y, first, n, readers)
+    cases:
+      - {when: fixed(x) or uses(x) != readers, emit: "part(x, -1, first, n)"}
+      - when: made_by(x, 'HARD_SWISH')
+        emit: HARD_SWISH(some(inner))
+      - when: made_by(x, 'ADD') and is_number(other)
+        emit: ADD(some(inner), other, activation=operand(x, 'activation'))
+      - when: made_by(x, 'MUL') and made_by(other, 'LOGISTIC') and operand(other, 'x') is inner and uses(other) == 1
+        emit: MUL(some(inner, 2), LOGISTIC(some(inner, 2)), activation=operand(x, 'activation'))
+      - when:
+          - made_by(x, 'CONV_2D') and shape(filter)[1:] == [1, 1, shape(inner)[3]] and operand(x, 'stride') == [1, 1]
+          - adjustable(filter) and adjustable(bias)
+        emit: CONV_2D(inner, part(filter, 0, first, n), part(bias, 0, first, n), activation=operand(x, 'activation'))
+      - emit: part(x, -1, first, n)
   # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
   is_deep_product(result, x, w, b): |
     made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and shape(x)[-1] == shape(w)[-1] and prod(shape(w)[1:]) >= 72
@@ -104,10 +122,10 @@ rewrites:
     match: DEPTHWISE_CONV_2D(PAD(x, pads) or x, w, b, depth_multiplier=1, **options)
     let:
       channels: shape(w)[3]
-      each: 16 * ceil_div(channels, 16 * ceil_div(channels, 192))
+      each: 32 * ceil_div(channels, 32 * ceil_div(channels, 192))
       group(first):
         let:
-          some(y): part(y, -1, first, min(each, channels - first))
+          some(y): some_channels(y, first, min(each, channels - first))
         emit: DEPTHWISE_CONV_2D(some(x) if pads is None else PAD(some(x), pads), some(w), some(b), **options)
     when:
       - channels > 256 and 9 < prod(shape(w)[1:3]) <= 25
@@ -116,6 +134,10 @@ rewrites:
     emit: joined_by_fives([group(first) for first in range(0, channels, each)], 3)
     examples:
       - {x: "f32[1, 6, 6, 264]", w: "const f32[1, 5, 5, 264]", graph: "DEPTHWISE_CONV_2D(x, w, padding='SAME') + 1"}
+      - x: f32[1, 6, 6, 3]
+        v: const f32[288, 1, 1, 3]
+        w: const f32[1, 5, 5, 288]
+        graph: DEPTHWISE_CONV_2D(HARD_SWISH(onnx.Swish(CONV_2D(x, v) + 1)) + 2, w, padding='SAME')
       - x: f32[1, 12, 12, 272]
         w: const f32[1, 5, 5, 272]
         graph: DEPTHWISE_CONV_2D(pad_spatial(x, [2, 2], [2, 2]), w, stride=[2, 2])
@@ -174,6 +196,18 @@ rewrites:
     emit: pools(RESHAPE(padded, shape(operand(result, 'x'))), **options)
     examples:
       - {x: "f32[n=2, 6, 4, 3]", graph: "MAX_POOL_2D(pad_spatial(x, [1, 2], [0, 1]), window=[3, 3], stride=[2, 2])"}
+  - name: short-softmax-in-steps  # the exponential then runs over all rows at once
+    stage: tune
+    match: SOFTMAX(x)
+    let:
+      length, axes: "[shape(x)[-1], [rank(x) - 1]]"
+      powers: EXP(x - REDUCE_MAX(x, axes, keep_dims=True))
+    when:
+      - fixed(length) and (1 < length <= 16 or 16 < length < 64 and length % 16 > 0)
+      - not surely(count(x) < 128 * length)
+      - uses(result) == 1  # a guard against NaN reads it again, and must find it whole
+    emit: powers / SUM(powers, axes, keep_dims=True)
+    examples: [{x: "f32[200, 3] in -200..200"}, {x: "f32[n=2, 2] = [-inf, 0, -3e38, 1]"}]
   - name: few-channels-by-rows
     stage: tune
     match: ["broadcasts(x, y, **options)", "broadcasts(y, z, **options)"]

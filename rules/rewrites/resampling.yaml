@@ -61,6 +61,19 @@ rewrites:
       - x: f32[1, 2, 3, 4]
         w: const f32[5, 1, 1, 4]
         graph: RELU(CONV_2D(RESIZE_NEAREST_NEIGHBOR(x, [5, 7]), w))
+  - name: pointwise-before-depth-to-space  # which then moves fewer channels
+    stage: tune
+    match: CONV_2D(DEPTH_TO_SPACE(x, block_size=block), w, b, **options)
+    let:
+      batch, height, width, channels: shape(x)
+      pixels: RESHAPE(x, [batch, height, width * block ** 2, shape(w)[3]])
+      blocks: RESHAPE(CONV_2D(pixels, w, b, **options), [batch, height, width, block ** 2 * shape(w)[0]])
+    when:
+      - is_pointwise(w, options) and fixed([height, width]) and channels == block ** 2 * shape(w)[3]
+      - shape(w)[0] < shape(w)[3]
+    emit: DEPTH_TO_SPACE(blocks, block_size=block)
+    examples:
+      - {x: "f32[n=2, 2, 3, 12]", w: "const f32[2, 1, 1, 3]", graph: "CONV_2D(DEPTH_TO_SPACE(x, block_size=2), w) + 1"}
   - name: window-over-doubled  # sees only two by two distinct inputs
     stage: restructure
     match: CONV_2D(x, w, b, **options)

@@ -54,9 +54,23 @@ rewrites:
     match: SELECT_V2(SOFTMAX(scores + mask) != SOFTMAX(scores + mask), 0, SOFTMAX(scores + mask))
     let:
       is_open: REDUCE_ANY(NOT_EQUAL(mask, -inf), [rank(mask) - 1], keep_dims=True)
+      condition: operand(mask, 'condition')
+      choices: "[scalar(x) for x in [operand(mask, 'x'), operand(mask, 'y')] if is_number(x)]"
+      is_choice: made_by(mask, 'SELECT_V2') and len(choices) == 2 and shape(condition) == shape(mask)
+      shown: CAST(condition, to='f32')
+      any_shown: REDUCE_MAX(shown, [rank(mask) - 1], keep_dims=True)
     when: ["made_by(scores, 'BATCH_MATMUL', 'RESHAPE')", rank(mask) > 0, count(mask) < count(scores)]
-    emit: SOFTMAX(scores + SELECT_V2(is_open, mask, 0)) * CAST(is_open, to='f32')
+    cases:
+      - when: is_choice and all([abs(x) < inf for x in choices])
+        emit: SOFTMAX(scores + mask)
+      - when: is_choice and choices == [0, -inf]  # the lowest floats weigh nothing either, and XNNPACK can make them
+        emit: SOFTMAX(scores + (shown - any_shown) * 3e38) * any_shown
+      - emit: SOFTMAX(scores + SELECT_V2(is_open, mask, 0)) * CAST(is_open, to='f32')
     examples:
+      - q: f32[3, 2, 2]
+        shown: bool[2, 2] = [0, 0, 1, 0]
+        graph: |
+          [SELECT_V2(onnx.IsNaN(y), 0, y) for low in [-inf, -99] for y in [SOFTMAX(q @ q + SELECT_V2(shown, 0.0, low))]]
       - q: f32[3, 2, 4]
         mask: f32[2, 2] = [-inf, -inf, 0, -inf]
         graph: SELECT_V2(onnx.IsNaN(SOFTMAX(q @ swapped_last(q) + mask)), 0, SOFTMAX(q @ swapped_last(q) + mask))
@@ -69,3 +83,10 @@ rewrites:
       is_open: REDUCE_ANY((x != -inf) & (y != -inf), [rank(result) - 1], keep_dims=True)
     emit: SELECT_V2(is_open & (weights == weights), weights, 0)
     examples: [{x: "f32[2, 2]", y: "f32[2, 2] = [-inf, -inf, 0, -inf]"}]
+  - name: rows-scaled-after-product  # as by the rewrites above
+    stage: restructure
+    regroups: true
+    match: BATCH_MATMUL(SOFTMAX(x) * factor, y, adj_y=adj_y)
+    when: ["shape(factor)[-1:] == [1]", count(result) < count(x)]
+    emit: BATCH_MATMUL(SOFTMAX(x), y, adj_y=adj_y) * factor
+    examples: [{x: "f32[2, 3, 5]", factor: "f32[3, 1]", y: "f32[2, 5, 2]", graph: SOFTMAX(x) * factor @ y}]
