@@ -244,3 +244,15 @@ def test_a_group_norm_between_convolutions_needs_no_transpose():
     numbers = {"groups": [0, 2, -1], "whole": [1, 6, 5, 4], "ones": np.float32([1, 1]), "zeros": np.float32([0, 0])}
     proto = model(text, **weights(first=(6, 3, 1, 1), last=(3, 6, 1, 1)), **numbers)
     assert "TRANSPOSE" not in convert(proto, io_layout="nhwc").ops
+
+
+@pytest.mark.parametrize("sizes", [(2, 3, 5), (1, 1, 1)])
+def test_upsampling_and_short_softmax_follow_the_sizes_of_each_run(sizes):
+    text = """(float[n, 12, h, w] x) => (y, z) {
+        u = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", twice)
+        c = Conv<pads=[1, 1, 1, 1]>(u, filter) y = Softmax<axis=1>(c) z = Conv<pads=[3, 0, 2, 0]>(x, tall)
+    }"""
+    proto = model(text, twice=np.float32([1, 1, 2, 2]), **weights(filter=(5, 12, 3, 3), tall=(24, 12, 6, 1)))
+    conversion = converted(proto)
+    assert "DEPTH_TO_SPACE" in conversion.ops and "SOFTMAX" not in conversion.ops
+    assert_litert_agrees(conversion.content, proto, {"x": noise(sizes[0], 12, *sizes[1:])})

@@ -11,7 +11,7 @@ macros:
     let:
       each: MEAN(x, range(2, rank(x)), keep_dims=True)
       grouped: RESHAPE(each, [shape(x)[0], groups, shape(x)[1] // groups])
-    emit: RESHAPE(BROADCAST_TO(MEAN(grouped, [2], keep_dims=True), shape(grouped)), shape(each))
+    emit: RESHAPE(MEAN(grouped, [2], keep_dims=True) * FILL(shape(grouped)[2:], 1.0), shape(each))
   standardized_groups(x, groups, epsilon):
     let:
       centred: x - group_mean(x, groups)

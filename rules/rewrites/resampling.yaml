@@ -4,15 +4,18 @@ macros:
   upsampling(x):
     let:
       old, new: "[shape(operand(x, 'x'))[1:3], shape(x)[1:3]]"
+      factors: "[exact_repeats(a, b, operand(x, 'half_pixel_centers')) for a, b in zip(old, new)]"
     cases:
       - when:
           - made_by(x, 'RESIZE_NEAREST_NEIGHBOR') and not operand(x, 'align_corners')
-          - fixed([*shape(x), *old]) and count(x) > 0
-          - all([b % a == 0 and repeats_exactly(a, b, operand(x, 'half_pixel_centers')) for a, b in zip(old, new)])
-        emit: "[b // a for a, b in zip(old, new)]"
+          - not surely(count(x) == 0) and all(factors)
+        emit: factors
       - emit: "[1, 1]"
-  # The kernel finds each source in floats, which for some factors falls short of a whole number.
-  repeats_exactly(old, new, is_centered): new // old in [1, 2, 4, 8, 16, 32] or (is_centered and new < 4096)
+  # The factor, or 0. The kernel finds each source in floats, which for some factors falls short of a whole number.
+  exact_repeats(old, new, is_centered):
+    cases:
+      - {when: [is_centered, "fixed([old, new])", new % old == 0, new < 4096], emit: new // old}
+      - emit: sum([factor for factor in [1, 2, 4, 8, 16, 32] if surely(new == factor * old)])
   is_doubled(x): all([factor % 2 == 0 for factor in upsampling(x)])
   half_upsampled(x):
     let:
@@ -87,6 +90,9 @@ rewrites:
       - x: f32[2, 3, 2, 4]
         w: const f32[5, 3, 3, 4]
         graph: RELU(CONV_2D(RESIZE_NEAREST_NEIGHBOR(x, [6, 8]), w, padding='SAME') + 1)
+      - x: f32[1, h=3, w=2, 4]
+        w: const f32[5, 3, 3, 4]
+        graph: CONV_2D(RESIZE_NEAREST_NEIGHBOR(x, [4 * size for size in shape(x)[1:3]]), w, padding='SAME')
   - name: doubled-parts-apart  # so that the two rewrites above reach them
     stage: restructure
     match: CONV_2D(CONCATENATION(*parts, axis=3), w, b, activation=activation, **options)
@@ -127,6 +133,7 @@ rewrites:
       blocks: RESHAPE(x, [batch * height, down, width, across, channels])
       coarse: RESHAPE(source, [batch * height, 1, width, 1, channels])
     when:
-      - down * across > 1 and shape(x) == [batch, height * down, width * across, channels] and channels >= 16
+      - down * across > 1 and fixed(shape(x)[1:])
+      - shape(x) == [batch, height * down, width * across, channels] and channels >= 16
     emit: RESHAPE(ADD(blocks, coarse, activation=activation), shape(result))
     examples: [{x: "f32[2, 4, 12, 16]", y: "f32[2, 2, 3, 16]", graph: "RELU(RESIZE_NEAREST_NEIGHBOR(y, [4, 12]) + x)"}]
