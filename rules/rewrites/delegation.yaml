@@ -46,6 +46,34 @@ rewrites:
     emit: MUL(x, FILL(repeats, 1.0))
     examples: [{x: "f32[2, 1, 3]", target: [2, 4, 3]}]
 
+  - name: volume-as-images
+    stage: restructure
+    match: CONV_3D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
+    let:
+      batch, depth, height, width, channels: shape(x)
+      window, outputs, layers: "[shape(w)[:3], shape(w)[4], shape(result)[1]]"
+      missing: same_padding(depth, window_reach(window, dilation)[0], stride[0]) if padding == 'SAME' else 0
+      padded: PAD(x, replaced([[0, 0]] * 5, 1, [missing // 2, missing - missing // 2]))
+      taps: joined_by_fives([window_tap(padded, 1, i * dilation[0], layers, stride[0]) for i in range(window[0])], 4)
+      filter(axes): RESHAPE(TRANSPOSE(w, [4, 1, 2, 0, 3]), [outputs, *pick(window, axes), -1])
+      convolved(images, axes): |
+        RESHAPE(CONV_2D(images, filter(axes), b, padding=padding, stride=pick(stride, axes),
+                        dilation=pick(dilation, axes), activation=activation), shape(result))
+    when: ["fixed(shape(x)[1:])", "prod(shape(result)[1:]) > 0", adjustable(w), adjustable(b)]
+    cases:
+      - when: window[1:] == [1, 1] and stride[1:] == [1, 1]  # each layer becomes one row of an image
+        emit: convolved(RESHAPE(x, [batch, depth, height * width, channels]), [0, 1])
+      - when: window[0] * prod(shape(x)[1:]) <= 2 ** 26  # the layers under a window become channels
+        emit: convolved(RESHAPE(taps, [batch * layers, height, width, window[0] * channels]), [1, 2])
+    examples:
+      - x: f32[n=2, 5, 3, 4, 2]
+        w: const f32[3, 1, 1, 2, 4]
+        graph: RELU(CONV_3D(x, w, [1, 2, 3, 4], stride=[2, 1, 1], padding='SAME'))
+      - x: f32[n=2, 6, 5, 4, 2]
+        w: const f32[3, 2, 3, 2, 4]
+        graph: CONV_3D(x, w, stride=[2, 1, 3], padding='SAME')
+      - {x: "f32[1, 6, 5, 4, 2]", w: "const f32[2, 2, 1, 2, 3]", graph: "CONV_3D(x, w, dilation=[3, 2, 1])"}
+
   - name: upsampling-as-product
     stage: tune
     match: RESIZE_NEAREST_NEIGHBOR(x, size, **options)

@@ -20,7 +20,8 @@ macros:
   half_upsampled(x):
     let:
       source, size: "[operand(x, 'x'), [n // 2 for n in shape(x)[1:3]]]"
-    emit: source if size == shape(source)[1:3] else RESIZE_NEAREST_NEIGHBOR(source, size, half_pixel_centers=True)
+    emit: |
+      source if surely(size == shape(source)[1:3]) else RESIZE_NEAREST_NEIGHBOR(source, size, half_pixel_centers=True)
   is_pointwise(w, options): shape(w)[1:3] == [1, 1] and options['stride'] == [1, 1]
   # Whether a convolution gains from a doubled input. A window's filter grows by 7/9, so it must be small.
   gains_from_doubling(w, channels, options): |
