@@ -83,6 +83,25 @@ def test_branches_are_finished_one_by_one_and_in_place(capfd):
     assert used_bytes(without_plan(content), [noise(32, 2)], capfd) > 2 * one_branch
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_plan_covers_loops_and_branches(sign, capfd):
+    chain = " ".join(f"{b} = {op}({a})" for a, b, op in zip("habc", "abcd", ["Tanh", "Abs", "Neg", "Elu"], strict=True))
+    proto = model(
+        f"""(float[64, 64] x, float[1] flag) => (y) {{ on = Greater(flag, zero) y = If(on) <
+        then_branch = loops () => (float[64, 64] last) {{ last = Loop(turns, "", x) <
+            body = turn (int64 i, bool go, float[64, 64] h) => (bool still, float[64, 64] next) {{
+            {chain} next = Add(d, x) still = Identity(go) }}> }},
+        else_branch = once () => (float[64, 64] e) {{ s = Sigmoid(x) t = Transpose(s) e = Mul(t, x) }}> }}""",
+        zero=np.float32(0), turns=40,
+    )  # fmt: skip
+    conversion, feeds = convert(proto, target="micro"), {"x": noise(64, 64), "flag": np.float32([sign])}
+    assert {"IF", "WHILE"} <= conversion.ops.keys()
+    assert_micro_agrees(proto, conversion, feeds)
+    planned = used_bytes(conversion.content, feeds.values(), capfd)
+    assert planned < used_bytes(without_plan(conversion.content), feeds.values(), capfd)
+    assert conversion.placement.arena < 1.1 * planned
+
+
 def test_an_op_without_a_kernel_refuses_the_model():
     with pytest.raises(UnsupportedError, match=r"(?s)micro cannot run.*REDUCE_PROD"):
         convert(model("(float[2, 3] x) => (y) { y = ReduceProd(x) }"), target="micro")

@@ -90,9 +90,11 @@ class _Writer:
         self._add_subgraph(main)
         main_names = self._name_tensors(main)
         subgraphs = [self._subgraph(main, main_names, "main")]
+        tensors = list(main_names)
         while (index := len(subgraphs)) < len(self._graphs):
-            graph = self._graphs[index]
-            subgraphs.append(self._subgraph(graph, self._name_tensors(graph), f"subgraph{index}"))
+            names = self._name_tensors(self._graphs[index])
+            subgraphs.append(self._subgraph(self._graphs[index], names, f"subgraph{index}"))
+            tensors += names
         model = {
             "version": SCHEMA_VERSION,
             "operator_codes": builder.tables([self._operator_code(*opcode) for opcode in self._opcodes]),
@@ -101,7 +103,7 @@ class _Writer:
             "signature_defs": builder.tables([self._signature(main, main_names)]),
         }
         if offsets:  # a version, a subgraph and a count come first, and -1 is for a tensor that is not planned
-            plan = np.array([1, 0, len(main_names), *(offsets.get(x, -1) for x in main_names)], "<i4")
+            plan = np.array([1, 0, len(tensors), *(offsets.get(x, -1) for x in tensors)], "<i4")
             fields = {"name": builder.string("OfflineMemoryAllocation"), "buffer": self._inline_buffer(plan.tobytes())}
             model["metadata"] = builder.tables([builder.table("Metadata", **fields)])
         # Which constants are equal is known only once they are streamed, so room is left for all of them.

@@ -40,7 +40,7 @@ class Device:
         if self.exceeded_rank(op) is not None:
             return f"it needs at most {terms['max_rank']} axes"
         guards = terms.get("needs", {}) | (terms.get("needs_quantized", {}) if op.is_quantized else {})
-        if wanted := self.ask(_first_unmet, guards, op, batch=None if any_batch else self.workspace.batch):
+        if wanted := self.ask(_first_unmet, guards, op, **({"batch": None} if any_batch else {})):
             return f"it needs {wanted}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
             if reason := self.refusal(inner):
@@ -111,7 +111,9 @@ class Device:
         builder.budget.renew()
         own = op_scope(builder, spec, op.inputs, op.options) if spec else None
         try:
-            return question(expression, Scope(builder, _common_names(op) | names, own))
+            return question(
+                expression, Scope(builder, _common_names(op) | {"batch": self.workspace.batch} | names, own)
+            )
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"the target {self.name} fails on {op.kind} of {op.origin.node}: {refusal}") from None
 

@@ -7,8 +7,14 @@ macros:
     emit: RESHAPE(x, [sizes[0], *[1] * (4 - len(sizes)), *sizes[1:]])
   one_row_a_sample(x, other): |
     RESHAPE(x, []) if is_number(x) else RESHAPE(BROADCAST_TO(x, shape(other)), [shape(other)[0], 1, 1, -1])
-  # A constant with one sample left of it, if all are alike.
-  once_for_all_samples(w): w[:1] if all_equal(tensor(w == w[:1], 'i32'), 1) else w
+  # A constant with one sample left of it, if all are alike. Folding may have rounded each differently.
+  once_for_all_samples(w):
+    let:
+      rounding: 2e-6 * bounds(MEAN(ABS(w), range(rank(w))))[1]
+    cases:
+      - {when: "all_equal(tensor(w == w[:1], 'i32'), 1)", emit: "w[:1]"}
+      - {when: "is_float(w) and bounds(ABS(w - w[:1]))[1] < rounding < inf", emit: "w[:1]"}
+      - emit: w
 
 rewrites:
   - name: gpu-broadcast
@@ -127,18 +133,6 @@ rewrites:
     when: [rank(x) > 4, fixed(times)]
     emit: "axis_by_axis(lambda y, axis: TILE(y, [1, 1, flat(times)[axis], 1]), x, result)"
     examples: [{x: "f32[1, 2, 1, 3, 1]", times: [1, 2, 3, 1, 2]}]
-  - name: gpu-reduction
-    targets: [gpu]
-    stage: refused
-    match: reduces(x, axes, keep_dims=keeps)
-    when: fixed(axes)
-    let:
-      kept: reduces(x, axes, keep_dims=True)
-    cases:
-      - {when: not keeps, emit: "RESHAPE(kept, shape(result))"}
-      - when: rank(x) > 4
-        emit: "axis_by_axis(lambda y, axis: reduces(y, [2], keep_dims=True), x, result)"
-    examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "MEAN(x, [1, 3, 4])"}]
   - name: gpu-running-sum
     targets: [gpu]
     stage: refused

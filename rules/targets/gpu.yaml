@@ -68,8 +68,10 @@ targets:
 
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs: {constant weights: gpu_stored(filter) and (bias is None or gpu_stored(bias))}
+      CONV_2D, DEPTHWISE_CONV_2D, MAX_POOL_2D, AVERAGE_POOL_2D:  # a few images that one sample stacks go one by one
+        traits: {max_batch: "1 if batch == 1 and shape(result)[0] <= 8 else None"}
       DEPTHWISE_CONV_2D:
-        needs: {a window of several pixels to multiply channels: "depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]"}
+        needs: {a window to multiply channels: "depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]"}
       TRANSPOSE_CONV:
         needs: {no fused activation: activation == 'NONE'}
       FULLY_CONNECTED:
@@ -108,7 +110,7 @@ targets:
         needs: {reflection: mode == 'REFLECT'}
       TOPK_V2:
         types: [f32, i32]
-        needs: {rows of floats in multiples of four: "is_float(x) and shape(x)[-1] % 4 == 0", a constant count: fixed(k)}
+        needs: {floats in multiples of four: "is_float(x) and shape(x)[-1] % 4 == 0", a constant count: fixed(k)}
       GATHER:
         types: [f32, i8, u8, i32]
         needs:
@@ -125,53 +127,3 @@ macros:
       - {when: not gpu_stored(constant), emit: rank(x) == rank(y)}
       - {when: "shape(other) != broadcast(shape(x), shape(y))", emit: false}
       - emit: rank(constant) == 0 or (rank(constant) == 1 and rank(other) > 1) or rank(x) == rank(y) == 4
-
-  # A sum of scores and masks, with each huge negative constant in it cut to -30000. None if there is no such constant.
-  halved_masks(x, depth=8):
-    let:
-      a, b: "[operand(x, 'x'), operand(x, 'y')]"
-      inner(y): halved_masks(y, depth - 1)
-      first, second: "[inner(a), inner(b)]"
-    cases:
-      - {when: fixed(x), emit: "MAXIMUM(x, -30000) if count(x) > 0 and bounds(x)[0] < -65504 else None"}
-      - {when: depth == 0, emit: None}
-      - when: made_by(x, 'RESHAPE')
-        let: {y: "inner(operand(x, 'x'))"}
-        emit: None if y is None else RESHAPE(y, shape(x))
-      - {when: "not made_by(x, 'ADD', 'MUL', 'SELECT_V2')", emit: None}
-      - {when: "made_by(x, 'MUL') and not (is_number(a) or is_number(b))", emit: None}
-      - {when: first is None and second is None, emit: None}
-      - {when: "made_by(x, 'SELECT_V2')", emit: "SELECT_V2(operand(x, 'condition'), given(first, a), given(second, b))"}
-      - {when: "made_by(x, 'ADD')", emit: "given(first, a) + given(second, b)"}
-      # A factor may be cut if it is the huge one. A huge term that is scaled afterwards might not mask any more.
-      - {when: "(is_number(a) and first is not None) or (is_number(b) and second is not None)",
-         emit: "given(first, a) * given(second, b)"}
-      - emit: None
-
-rewrites:
-  # A huge mask swallows the scores, so that a row which is hidden whole comes out even. The floor keeps that.
-  - name: gpu-masks
-    targets: [gpu]
-    match: SOFTMAX(x)
-    let:
-      masked: halved_masks(x)
-    when: [uses(result) == 1, masked is not None]  # a second reader may be looking for the NaN of a row of -inf
-    emit: SOFTMAX(MAXIMUM(masked, -15000))
-    examples:
-      - {x: "f32[1, 2, 3, 3]", mask: "const f32[3] = [0, -inf, 0]", graph: SOFTMAX(x + mask)}
-      - {x: "f32[2, 3]", hidden: "f32[2, 3] = [0, 1, 0, 1, 1, 1]", graph: "SOFTMAX(x + hidden * -3e38)"}
-      - {x: "f32[2, 3]", y: "f32[3]", graph: "SOFTMAX(SELECT_V2(y > 0, x, -1e9))"}
-  - name: gpu-border-of-maximum  # no value that float16 holds lies below this border
-    targets: [gpu]
-    match: MAX_POOL_2D(PADV2(x, pads, lowest), **options)
-    when: [overflows_half(lowest), scalar(lowest) < 0]
-    emit: MAX_POOL_2D(PADV2(x, pads, -65504), **options)
-    examples:
-      - {x: "f32[1, 6, 6, 2]", graph: "MAX_POOL_2D(PADV2(x, [[0, 0], [1, 1], [1, 1], [0, 0]], -inf), window=[3, 3])"}
-  - name: gpu-border-of-maximum-in-steps  # which is what a dilated pool becomes
-    targets: [gpu]
-    match: MAXIMUM(moves_data(PADV2(x, pads, lowest), *rest, **options), y)
-    shared: true
-    when: [overflows_half(lowest), scalar(lowest) < 0, "not any([is_float(z) for z in rest])"]
-    emit: MAXIMUM(moves_data(PADV2(x, pads, -65504), *rest, **options), y)
-    examples: [{x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}]

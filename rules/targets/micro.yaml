@@ -86,7 +86,7 @@ targets:
         as: BatchMatMul
         needs: {operands of one type: dtype(x) == dtype(y)}
         traits: {keeps: (count(x) + count(y)) * bits(T) // 8}
-      IF, WHILE: {types: [f32, i32, i64, bool]}
+      IF, WHILE: {types: [f32, i32, i64, bool], max_rank: 6}
 
 rewrites:
   # On integers, Micro's FULLY_CONNECTED rounds twice and LiteRT's once. Their convolutions agree.
@@ -125,6 +125,21 @@ rewrites:
     match: SIGN(x)
     emit: like(x > 0, x) - like(x < 0, x)
     examples: [{x: "f32[3] = [-2, 0, 3]"}]
+  - name: micro-angle  # within the first octant by Abramowitz and Stegun's 4.4.49, and elsewhere by reflections
+    targets: [micro]
+    stage: refused
+    match: ATAN2(rise, run)
+    let:
+      slope: MINIMUM(ABS(rise), ABS(run)) / MAXIMUM(MAXIMUM(ABS(rise), ABS(run)), 1.2e-38)
+      factors: [-0.0161657367, 0.0429096138, -0.07528964, 0.1065626393, -0.1420889944, 0.1999355085, -0.3333314528, 1]
+      eighth: "slope * fold(lambda total, factor: total * (slope * slope) + factor, 0.0028662257, factors)"
+      quarter: SELECT_V2(ABS(rise) > ABS(run), pi / 2 - eighth, eighth)
+      is_negative(x): x + 1 / x < 0  # also for -0 and -inf
+      half: SELECT_V2(is_negative(run), pi - quarter, quarter)
+    emit: SELECT_V2(is_negative(rise), -half, half)
+    examples:
+      - {rise: "f32[99] in -9..9", run: "f32[99] in -9..9"}
+      - {rise: "f32[4] = [0, 0, -inf, 2]", run: "f32[4] = [0, -1, 1, 0]"}
   - name: micro-any
     targets: [micro]
     stage: refused

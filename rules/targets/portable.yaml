@@ -87,6 +87,50 @@ rewrites:
       - {x: "f32[4, 6]", graph: "STRIDED_SLICE(x, [0, -5], [-1, 99], [2, 3])"}
       - {x: "f32[1, 1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 0, 0, -5], [1, 1, -1, 99], [1, 1, 2, 3])"}
       - {x: "f32[1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 9, -2], [1, -9, 0], [1, -1, -3])"}
+  - name: plain-reduction
+    targets: [gpu, micro]
+    stage: refused
+    match: reduces(x, axes, keep_dims=keeps)
+    when: fixed(axes)
+    cases:
+      - {when: not keeps, emit: "RESHAPE(reduces(x, axes, keep_dims=True), shape(result))"}
+      - when: rank(x) > 4
+        emit: "axis_by_axis(lambda y, axis: reduces(y, [2], keep_dims=True), x, result)"
+    examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "MEAN(x, [1, 3, 4])"}]
+  - name: plain-index-of-extreme
+    targets: [gpu, micro]
+    stage: refused
+    match: finds_index(x, axis, output_type='i32')
+    when: [rank(x) > 4, fixed(axis)]
+    emit: RESHAPE(finds_index(around_axis(x, scalar(axis) % rank(x)), 2, output_type='i32'), shape(result))
+    examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "ARG_MAX(x, -2)"}]
+  - name: one-hot-as-comparison
+    targets: [gpu, micro]
+    stage: refused
+    match: ONE_HOT(indices, depth, hot, cold, axis=axis)
+    when: fixed(depth)
+    let:
+      places: on_axis(iota(scalar(depth), dtype(indices)), axis, rank(result))
+    emit: SELECT_V2(unsqueezed(indices, axis) == places, hot, cold)
+    examples: [{indices: "i32[2, 3] in -1..4", depth: 4, hot: 2.0, cold: 0.5, axis: 1}]
+  - name: volumes-as-images  # the planes that a window spans become channels, and the result's planes become images
+    targets: [gpu, micro]
+    stage: refused
+    match: CONV_3D(x, w, b, stride=stride, dilation=dilation, padding=padding)
+    let:
+      span, height, width, depth, units: shape(w)
+      planes: shape(result)[1]
+      spare: max((planes - 1) * stride[0] + (span - 1) * dilation[0] + 1 - shape(x)[1], 0)
+      padded: PAD(x, replaced([[0, 0]] * 5, 1, [spare // 2, spare - spare // 2]))
+      tap(first): sliced(padded, [1], [first], [first + (planes - 1) * stride[0] + 1], stride[:1])
+      images: RESHAPE(joined([tap(i * dilation[0]) for i in range(span)], 4), [-1, *shape(x)[2:4], span * depth])
+      filter: RESHAPE(TRANSPOSE(w, [4, 1, 2, 0, 3]), [units, height, width, -1])
+    when: fixed(w)
+    emit: RESHAPE(CONV_2D(images, filter, b, stride=stride[1:], dilation=dilation[1:], padding=padding), shape(result))
+    examples:
+      - {x: "f32[2, 6, 4, 4, 2]", w: "const f32[3, 2, 2, 2, 3]", b: "const f32[3]", stride: [2, 1, 2],
+         dilation: [1, 1, 1], padding: SAME, target: micro}
+      - {x: "f32[1, 6, 4, 4, 2]", w: "const f32[2, 2, 2, 2, 3]", graph: "CONV_3D(x, w, dilation=[2, 1, 1])"}
   - name: plain-gather
     targets: [gpu, micro]
     stage: refused

@@ -11,7 +11,7 @@ from ..table import OpSpec
 from ..targets import listed
 from .linter import Linter
 
-_OF_ANY_OP = {"op", "operands", "outputs", "result"}
+_OF_ANY_OP = {"op", "operands", "outputs", "result", "batch"}
 _OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers", "state"}
 _ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 
@@ -69,7 +69,7 @@ def _edge(lint: Linter, rule: dict[str, Any], traits: Collection[str]) -> None:
 def _terms(lint: Linter, terms: dict[str, Any], names: set[str]) -> None:
     lint.among(terms.get("types", []), NUMPY_TYPES, "type")
     for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
-        lint.expression(guard, names | {"batch"})
+        lint.expression(guard, names)
 
 
 def _specs(lint: Linter, words: list[str], also: Collection[str] = ()) -> list[OpSpec]:
