@@ -1,5 +1,6 @@
 """What becomes of a random graph: its converted files are run, and compared with ONNX Runtime."""
 
+import re
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from litert import run_litert
+from models import decibels
 from rounded_source import with_all_outputs, with_rounding_noise
 
 from convkit import convert, run_program
@@ -39,18 +41,24 @@ def mismatch(case, conversion, rules, answers, gap):
 
     for runner, run in runners(conversion, rules):
         try:
-            results = [run([stored(x, feeds[x.name]) for x in conversion.inputs]) for feeds in case.feeds]
+            results = run([[stored(x, feeds[x.name]) for x in conversion.inputs] for feeds in case.feeds])
         except (RuntimeError, ValueError, ExecutionError) as error:
-            return f"{runner} fails: {error}"
+            return "wrong", f"{runner} fails: {error}"
         for position, port in enumerate(conversion.outputs):
             got, want = [x[position] for x in results], [stored(port, x[position]) for x in answers]
             if [x.shape for x in got] != [x.shape for x in want]:
-                return (
-                    f"{port.name} under {runner} has the shapes {[x.shape for x in got]}, not {[x.shape for x in want]}"
-                )
+                return "wrong", f"{port.name} under {runner} has another shape, as {got[-1].shape} for {want[-1].shape}"
             if problem := gap(position, got, want):
-                return f"{port.name} under {runner} {problem}"
-    return ""
+                verdict = "coarse" if is_admitted(conversion, port.name, got, want) else "wrong"
+                return verdict, f"{port.name} under {runner} {problem}"
+    return "right", ""
+
+
+def is_admitted(conversion, output, results, answers):
+    """Whether the summary gives the output's SQNR as about this low, or says that a close call may go the other way."""
+    measured = decibels(*(np.concatenate([x.ravel() for x in arrays]) for arrays in (results, answers)))
+    stated = [(name, figure) for name, figure in conversion.sqnr.items() if re.split("[ :]", name)[0] == output]
+    return any("(" in name or figure < measured + 6 for name, figure in stated)
 
 
 def float_gap(tolerance, position, results, answers):
@@ -98,11 +106,15 @@ def runners(conversion, rules):
         yield "the executor", partial(run_on_numpy, conversion, ".tflite")
     elif ".tflite" in conversion.contents:
         for kernels in ("reference", "xnnpack"):
-            yield kernels, lambda inputs, kernels=kernels: run_litert(conversion.contents[".tflite"], inputs, kernels)
+            yield kernels, partial(run_in_litert, conversion, kernels)
     if rules.target.get("plans_memory"):
-        yield "TFLite Micro", partial(run_in_micro, conversion)
+        yield "TFLite Micro", lambda samples: [run_in_micro(conversion, inputs) for inputs in samples]
     if ".npu.json" in conversion.contents:
         yield "the command sequence", partial(run_on_numpy, conversion, ".npu.json")
+
+
+def run_in_litert(conversion, kernels, samples):
+    return [run_litert(conversion.contents[".tflite"], inputs, kernels) for inputs in samples]
 
 
 def run_in_micro(conversion, inputs):
@@ -116,13 +128,13 @@ def run_in_micro(conversion, inputs):
     return [micro.get_output(position) for position in range(len(conversion.outputs))]
 
 
-def run_on_numpy(conversion, program, inputs):
+def run_on_numpy(conversion, program, samples):
     with tempfile.TemporaryDirectory() as folder:
         for suffix, content in conversion.contents.items():
             Path(folder, f"model{suffix}").write_bytes(content)
-        feeds = {port.name: array for port, array in zip(conversion.inputs, inputs, strict=True)}
-        (results,) = run_program(Path(folder, f"model{program}"), feeds)
-    return [results[port.name] for port in conversion.outputs]
+        feeds = [{port.name: x for port, x in zip(conversion.inputs, inputs, strict=True)} for inputs in samples]
+        runs = run_program(Path(folder, f"model{program}"), feeds)
+    return [[results[port.name] for port in conversion.outputs] for results in runs]
 
 
 def first_sizes(case):
@@ -149,7 +161,7 @@ def outcome(case, rules, target="tflite", quantize=None, validate=False, toleran
         case, options["dims"] = case._replace(feeds=case.feeds[:1]), first_sizes(case)
     if mode := quantize or rules.target.get("quantize", {}).get("implied"):
         case = with_more_samples(case)  # it is judged on these too, so that no value is out of range
-        options |= {"data": case.feeds, "min_sqnr": None, "io_type": "float"}
+        options |= {"data": case.feeds, "io_type": "float"}
     try:
         source = source_of(case.model)
         answers = [source.run(None, feeds) for feeds in case.feeds]
@@ -166,6 +178,7 @@ def outcome(case, rules, target="tflite", quantize=None, validate=False, toleran
     except ConvkitError as error:
         return "refused", str(error)
     gap = quantized_gap(case, answers, BITS[mode]) if mode else partial(float_gap, tolerance)
-    if problem := mismatch(case, conversion, rules, answers, gap):
-        return "caught" if alarm else "wrong", f"{problem} {alarm}"
+    verdict, problem = mismatch(case, conversion, rules, answers, gap)
+    if problem:
+        return "caught" if alarm else verdict, f"{problem} {alarm}"
     return "false alarm" if alarm else "right", alarm

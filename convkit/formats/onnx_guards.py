@@ -14,7 +14,7 @@ from .onnx_reader import Model
 
 # ONNX Runtime aborts unless these list their last, optional input, if only as absent.
 _INPUT_COUNTS = {"QLinearLeakyRelu": 5, "QLinearSigmoid": 5}
-_TRAPPING_TYPES = {onnx.TensorProto.INT32: np.int32, onnx.TensorProto.INT64: np.int64}
+_TRAPPING_TYPES: dict[int, type] = {onnx.TensorProto.INT32: np.int32, onnx.TensorProto.INT64: np.int64}
 
 
 def guarded(model: Model) -> Model:
