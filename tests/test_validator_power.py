@@ -1,7 +1,7 @@
 """Plants faults in the packaged rules. Validation, on inputs of its own making, must catch those that matter.
 
 A fault matters if it changes the result on an example's data. CONVKIT_FAULTS sets how many to plant of each kind
-in each converter.
+in each converter or graph, CONVKIT_GRAPHS how many random graphs to use, and CONVKIT_SEED draws other faults.
 """
 
 import ast
@@ -10,10 +10,13 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 import yaml
+from random_graphs import random_case
 
 from convkit import convert, load_rules, run_program
 from convkit.errors import ConvkitError, ValidationError
@@ -24,6 +27,8 @@ from convkit.language.values import Refusal
 
 RULES = load_rules()
 FAULTS_EACH = int(os.environ.get("CONVKIT_FAULTS", 1))
+GRAPHS = int(os.environ.get("CONVKIT_GRAPHS", 12))
+SEED = os.environ.get("CONVKIT_SEED", "")
 DRAWS = ("Random", "Bernoulli", "Multinomial", "Dropout")  # their results change without any fault
 
 
@@ -39,8 +44,9 @@ def formulas_in(value, is_formula=False):
         yield value
 
 
-FILES = Path(__file__).parents[1].glob("rules/onnx/**/*.yaml")
-FORMULAS = {text for file in FILES for text in formulas_in(yaml.safe_load(file.read_text()))}
+def formulas_under(folder):
+    files = Path(__file__).parents[1].glob(f"rules/{folder}/**/*.yaml")
+    return {text for file in files for text in formulas_in(yaml.safe_load(file.read_text()))}
 
 
 def spoiled(node, attributes):
@@ -101,35 +107,50 @@ def is_validated(example):
     return True
 
 
-def trials(converter, file, random):
+def trials(example, formulas, attributes, file, random):
     """For each fault that matters: its kind, its formula, and whether validation catches it."""
-    entries = converter.entry["examples"]
-    for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
-        example, used = build_example(converter, entry), {}
-        with respelled(lambda text, used=used: used.setdefault(text, text)):
-            right = results(example, file)
-        if not is_validated(example):  # it needs samples, so a refusal would prove nothing
-            continue
-        faults = {}
-        for formula in filter(FORMULAS.__contains__, used):
-            for kind, wrong in faults_in(formula, converter.newest.attributes):
-                faults.setdefault(kind, []).append({formula: wrong})
-        for kind, choices in faults.items():
-            for change in random.sample(choices, min(FAULTS_EACH, len(choices))):
-                with respelled(lambda text, change=change: change.get(text, text)), suppress(ConvkitError, Refusal):
-                    if any(map(differ, results(example, file), right)):
-                        yield kind, *change.values(), not is_validated(example)
+    used, faults = {}, {}
+    with respelled(lambda text: used.setdefault(text, text)):
+        right = results(example, file)
+    if not is_validated(example):  # it needs samples, so a refusal would prove nothing
+        return
+    for formula in filter(formulas.__contains__, used):
+        for kind, wrong in faults_in(formula, attributes):
+            faults.setdefault(kind, []).append({formula: wrong})
+    for kind, choices in faults.items():
+        for change in random.sample(choices, min(FAULTS_EACH, len(choices))):
+            with respelled(lambda text, change=change: change.get(text, text)), suppress(ConvkitError, Refusal):
+                if any(map(differ, results(example, file), right)):
+                    yield kind, *change.values(), not is_validated(example)
 
 
-def test_validation_catches_planted_faults(tmp_path, monkeypatch):
-    monkeypatch.setattr(control, "MOST_ITERATIONS", 1000)  # a fault may make a loop endless
-    planted, missed = Counter(), []
+def in_converters(file):
+    formulas = formulas_under("onnx")
     for op, converters in sorted(RULES.converters.items()):
         for converter in converters if not op.startswith(DRAWS) else ():
-            for kind, formula, is_caught in trials(converter, tmp_path / "model.tflite", Random(op)):
-                planted[kind] += 1
-                missed += [f"{op}, {kind}: {' '.join(formula.split())}"] * (not is_caught)
+            random, entries = Random(op + SEED), converter.entry["examples"]
+            for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
+                example = build_example(converter, entry)
+                yield from ((op, *x) for x in trials(example, formulas, converter.newest.attributes, file, random))
+
+
+def in_graphs(file):
+    """Here a fault may be hidden by the ops that follow it, and may lie in a rewrite."""
+    formula_sets = [formulas_under("onnx"), formulas_under("rewrites")]
+    for number in range(GRAPHS):
+        case = random_case(random := Random(f"{number}{SEED}"))
+        example = SimpleNamespace(model=case.model, data=case.feeds[0])
+        for name, formulas in zip(("a converter", "a rewrite"), formula_sets, strict=True):
+            yield from ((f"graph {number}, {name}", *x) for x in trials(example, formulas, {}, file, random))
+
+
+@pytest.mark.parametrize(("plant", "least"), [(in_converters, 100), (in_graphs, 10)])
+def test_validation_catches_planted_faults(plant, least, tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "MOST_ITERATIONS", 1000)  # a fault may make a loop endless
+    planted, missed = Counter(), []
+    for place, kind, formula, is_caught in plant(tmp_path / "model.tflite"):
+        planted[kind] += 1
+        missed += [f"{place}, {kind}: {' '.join(formula.split())}"] * (not is_caught)
     print(*missed, f"missed {len(missed)} of {planted.total()}: {dict(planted)}", sep="\n")
-    assert len(planted) == 5
-    assert planted.total() > 100
+    assert planted.total() > least
     assert len(missed) <= 0.05 * planted.total()

@@ -24,7 +24,7 @@ targets:
         when: |
           producer.op in ['PAD', 'PADV2'] and consumer.op in ['MAX_POOL_2D', 'AVERAGE_POOL_2D'] or
           producer.op == 'PADV2' and consumer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'ADD']
-        insert: MAXIMUM(x, -65504)
+        insert: MAXIMUM(x, -65504 if is_float(x) else x)
       an input reaches an output only through an op:
         when: [producer.op == 'input', consumer.op == 'output', is_float(x), 0 < rank(x) <= 4, count(x) > 0]
         insert: MUL(x, 1)
