@@ -19,9 +19,9 @@ def step_of(arrays, bits):
 
 
 def with_rounding_noise(model, traces, weight_bits, activation_bits, random):
-    """`traces` has each float tensor's values in all samples. Noise stands for rounding, so that draws differ."""
+    """`traces` has each float tensor's values in all samples. Each draw shifts the grids at random."""
     noisy = onnx.ModelProto.FromString(model.SerializeToString())
-    graph, noisy.opset_import[0].version = noisy.graph, 21  # ONNX Runtime has no later kernel for the noise
+    graph = noisy.graph
     settings = {name for node in graph.node if node.op_type in ("Resize", "Pow") for name in node.input[1:]}
     for weight in graph.initializer:
         array = numpy_helper.to_array(weight)
@@ -30,10 +30,13 @@ def with_rounding_noise(model, traces, weight_bits, activation_bits, random):
             weight.CopyFrom(numpy_helper.from_array(np.float32(array + noise), weight.name))
 
     def disturbed(name, exact):
-        half = float(step_of(traces[name], activation_bits)) / 2
-        options = {"low": -half, "high": half, "seed": float(random.integers(2**20))}
-        yield helper.make_node("RandomUniformLike", [exact], [f"{name} noise"], **options)
-        yield helper.make_node("Add", [exact, f"{name} noise"], [name])
+        step = step_of(traces[name], activation_bits)
+        for suffix, value in (("step", step), ("shift", random.random() * step)):
+            graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), f"{name} {suffix}"))
+        chain = [("Add", "shift"), ("Div", "step"), ("Round",), ("Mul", "step"), ("Sub", "shift")]
+        names = [exact, *(f"{name} {i}" for i in range(len(chain) - 1)), name]
+        for i, (kind, *others) in enumerate(chain):
+            yield helper.make_node(kind, [names[i], *(f"{name} {other}" for other in others)], [names[i + 1]])
 
     nodes = []
     for port in graph.input:

@@ -149,6 +149,7 @@ def test_a_node_that_would_abort_onnx_runtime_converts_and_stays_as_it_was(op):
         ("converters: [{op: Relu, emit: 'X + SUM(FILL([10**5, 10**6], 0.0), [0, 1])'}]", TOO_LARGE),
         ("converters: [{op: Relu, let: {a: b + X, b: a}, emit: a}]", "without end"),
         ("rewrites: [{name: grow, match: RELU(x), emit: RELU(RELU(x) + x)}]", "without end"),
+        ("rewrites: [{name: deep, match: RELU(x), let: {f(y): f(y)}, emit: f(x)}]", "without end"),
         ("macros: &loop {f(x): *loop}", "aliases expanded"),
         ("macros: {<<: 3}", "`<<` takes a mapping"),
         ("macros: &loop {<<: *loop}", "aliases expanded"),

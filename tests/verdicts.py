@@ -85,14 +85,12 @@ def quantized_gap(case, answers, bits):
         noisy = source_of(with_rounding_noise(case.model, traces, *bits, random))
         for feeds, wanted in zip(case.feeds, answers, strict=True):
             results = noisy.run(None, {f"{name} exact": x for name, x in feeds.items()})
-            errors.append([np.nan_to_num(got - want) for got, want in zip(results, wanted, strict=True)])
+            errors.append([np.nan_to_num(got - want, posinf=0, neginf=0) for got, want in zip(results, wanted, strict=True)])
 
     def gap(position, results, answers):
-        error, plain = (
-            root_mean_square(map(np.subtract, results, answers)),
-            root_mean_square(x[position] for x in errors),
-        )
-        size = root_mean_square(answers)
+        # A close call that goes the other way spoils a sample or two, and a fault all that take its path.
+        error = sorted(root_mean_square([got - want]) for got, want in zip(results, answers, strict=True))[-3]
+        plain, size = root_mean_square(x[position] for x in errors), root_mean_square(answers)
         if error <= TIMES_THE_NOISE * plain + size * 2.0 ** -bits[1] + 1e-6:
             return ""
         return f"is off by {error:.3g} of {size:.3g}, where plain rounding gives {plain:.3g}"

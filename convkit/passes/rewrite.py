@@ -213,8 +213,9 @@ class Rewriter:
         except Undecided as undecided:
             self._decline(rule, match, str(undecided))
             return None
-        except Refusal as refusal:
-            raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {refusal}") from None
+        except (Refusal, RecursionError) as error:
+            cause = error if isinstance(error, Refusal) else "its steps call each other without end"
+            raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {cause}") from None
         finally:
             self.workspace.origin = origin
         table = self.workspace.rules.ops

@@ -45,15 +45,21 @@ macros:
       y if auto_pad == 'SAME_UPPER' else SLICE(y, [0] * rank(X), [*shape(X)[:2], *[pool_length(*a) for a in axes]])
 
   # Pools a channels-last x of any rank: its last two spatial axes, and then those before them.
+  # `padding` is the builtin's, or pairs of widths to fill with -inf. Rewrites need such a pad right before its pool.
   builtin_pool(POOL, x, window, stride, padding):
     let:
+      is_listed: is_list(padding)
+      widths: padding if is_listed else []
+      inner(x, window, stride, pairs): builtin_pool(POOL, x, window, stride, pairs if is_listed else padding)
       outer: shape(x)[:-3]
-      planes: builtin_pool(POOL, RESHAPE(x, [prod(outer), *shape(x)[-3:]]), window[-2:], stride[-2:], padding)
+      planes: inner(RESHAPE(x, [prod(outer), *shape(x)[-3:]]), window[-2:], stride[-2:], widths[-2:])
       rows: RESHAPE(planes, [*outer, prod(shape(planes)[1:3]), shape(x)[-1]])
-      y: builtin_pool(POOL, rows, [*window[:-2], 1], [*stride[:-2], 1], padding)
+      y: inner(rows, [*window[:-2], 1], [*stride[:-2], 1], [*widths[:-2], [0, 0]])
     cases:
       - when: len(window) == 1
-        emit: squeezed(builtin_pool(POOL, unsqueezed(x, 1), [1, *window], [1, *stride], padding), 1)
+        emit: squeezed(inner(unsqueezed(x, 1), [1, *window], [1, *stride], [[0, 0], *widths]), 1)
+      - when: len(window) == 2 and is_listed
+        emit: POOL(PADV2(x, [[0, 0], *widths, [0, 0]], -inf), window=window, stride=stride, padding='VALID')
       - {when: len(window) == 2, emit: "POOL(x, window=window, stride=stride, padding=padding)"}
       - emit: RESHAPE(y, [*shape(y)[:-2], *shape(planes)[1:]])
   # What each tap of the windows along `axis` reads.
@@ -93,6 +99,9 @@ converters:
       stored(y): ENCODE(y, scale=grid[0], zero_point=grid[1], to=dtype(X)) if grid else like(y, X)
       padded: PADV2(channels_last(real), [[0, 0], *zip(before, tail), [0, 0]], -inf)
       largest(taps): fold(MAXIMUM, taps[0], taps[1:])
+      pooled: |
+        builtin_pool(MAX_POOL_2D, channels_last(real), kernel_shape, stride, zip(before, tail)) if max(dilation) == 1
+        else valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)
       # Each element's place travels with it. Later axes go first, so that the first of equal elements wins.
       places: |
         TRANSPOSE(RESHAPE(iota(count(X)), [*shape(X)[:2], *reversed(shape(X)[2:])]), [0, 1, *range(rank(X) - 1, 1, -1)])
@@ -104,13 +113,15 @@ converters:
     emit:
       Y: |
         stored(same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if pools_like_same(plan, auto_pad) else
-               channels_first(valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)))
+               channels_first(pooled))
       Indices: tensor(channels_first(found[1]), 'i64')
     examples:
       - {X: "f32[n=2, 3, h=8, w=7] in -9..-1", kernel_shape: [3, 3], strides: [2, 2], pads: [1, 1, 1, 1]}
       - {X: "f32[1, 2, h=5, w=6] in -9..-1", kernel_shape: [2, 2], strides: [2, 2], ceil_mode: 1}
       - {X: "f32[1, 2, h=5, w=6]", kernel_shape: [1, 3], strides: [3, 2], ceil_mode: 1}
       - {X: "f32[1, 2, 3, 5] in -9..-1", kernel_shape: [4, 4], strides: [3, 3]}
+      - {X: "f32[1, 2, 6]", kernel_shape: [3], strides: [2], pads: [1, 1]}
+      - {X: "f32[1, 2, 6, h=4, 5]", kernel_shape: [3, 3, 2], strides: [2, 2, 1], pads: [1, 2, 0, 0, 1, 1]}
       - {X: "i8[1, 2, w=9]", kernel_shape: [3], dilations: [2], pads: [2, 1]}
       - {X: "f32[2, 2, d=5, 4, 5]", kernel_shape: [2, 3, 2], strides: [2, 1, 2], auto_pad: SAME_UPPER}
       - {X: "u8[2, 2, h=5, 6] in 1..3", kernel_shape: [3, 2], pads: [1, 1, 1, 0], output_count: 2}
