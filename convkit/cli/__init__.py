@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import contextlib
 import gc
 import io
 import os
@@ -24,9 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.command is commands.run:  # the process is about to end, so looking for cycles would only cost time
         gc.disable()
     status = _status(arguments)
-    with contextlib.suppress(OSError):
+    try:
         sys.stdout.flush()
-    os._exit(status)  # files and workers are closed by now, and unloading the libraries would take 15 ms
+    except OSError:  # Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # spares the last collection. `os._exit` would also end a program that calls this entry point
+    return status
 
 
 def _status(arguments: argparse.Namespace) -> int:
