@@ -141,3 +141,10 @@ def test_equal_sizes_are_recognised():
     assert n // 2 // 4 == n // 8
     assert sizes.minimum(n, n + m) == n
     assert n != m
+
+
+def test_a_deeply_nested_size_has_a_short_text():
+    size = sizes.symbol("n")
+    for _ in range(60):
+        size = sizes.minimum(size * 3 // 2, size + sizes.symbol("k"))
+    assert "..." in repr(size) and len(repr(size)) < 1000

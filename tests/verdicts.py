@@ -85,7 +85,9 @@ def quantized_gap(case, answers, bits):
         noisy = source_of(with_rounding_noise(case.model, traces, *bits, random))
         for feeds, wanted in zip(case.feeds, answers, strict=True):
             results = noisy.run(None, {f"{name} exact": x for name, x in feeds.items()})
-            errors.append([np.nan_to_num(got - want, posinf=0, neginf=0) for got, want in zip(results, wanted, strict=True)])
+            errors.append(
+                [np.nan_to_num(got - want, posinf=0, neginf=0) for got, want in zip(results, wanted, strict=True)]
+            )
 
     def gap(position, results, answers):
         # A close call that goes the other way spoils a sample or two, and a fault all that take its path.

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 LARGEST_SIZE = 2**31 - 1
+_DEEPEST_TEXT = 4  # sizes share parts, so written out in full they may double with every layer
 _MOST_CASE_SPLITS = 3
 _DEEPEST_CASE_SPLIT = 4  # each doubles the work
 _serials = itertools.count()
@@ -35,10 +36,11 @@ class Atom:
     name: str = ""
     serial: int = field(default_factory=lambda: next(_serials))
 
-    def __str__(self) -> str:
-        if self.kind == "floordiv":
-            return "(({}) // ({}))".format(*self.arguments)
-        return self.name or f"{self.kind}({', '.join(map(str, self.arguments))})"
+    def __str__(self, depth: int = 0) -> str:
+        if self.name or depth > _DEEPEST_TEXT:
+            return self.name or "..."
+        parts = [x.__repr__(depth + 1) if isinstance(x, Size) else str(x) for x in self.arguments]
+        return "(({}) // ({}))".format(*parts) if self.kind == "floordiv" else f"{self.kind}({', '.join(parts)})"
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -107,9 +109,9 @@ class Size:
     def __index__(self) -> int:
         raise Undecided(f"{self} is known only at run time")
 
-    def __repr__(self) -> str:
+    def __repr__(self, depth: int = 0) -> str:
         def term(monomial: Monomial, factor: int) -> str:
-            return "*".join(map(str, monomial if factor == 1 and monomial else (factor, *monomial)))
+            return "*".join([str(factor)] * (factor != 1 or not monomial) + [atom.__str__(depth) for atom in monomial])
 
         return " + ".join(itertools.starmap(term, self.terms.items())).replace("+ -", "- ")
 
