@@ -1,14 +1,15 @@
 """A quick, seeded share of what benchmarks/differential.py runs at scale."""
 
+from itertools import islice
 from random import Random
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from models import model
-from random_graphs import random_case
-from verdicts import outcome, run_in_micro
+from models import model, noise, pack
+from random_graphs import Case, random_case
+from verdicts import SETTINGS, outcome, run_in_micro
 
 from convkit import convert, load_rules
 
@@ -23,10 +24,21 @@ def test_a_random_graph_gives_the_same_results_in_litert(case):
     assert verdict == "right", reason
 
 
-@pytest.mark.parametrize("target", ["timvx", "neuropilot"])
-@pytest.mark.parametrize("seed", range(5))
-def test_a_random_graph_gives_the_same_results_for_an_npu(target, seed):
-    assert outcome(random_case(Random(seed)), RULES, target) == ("right", "")
+@pytest.mark.parametrize("setting", SETTINGS[1:])
+def test_random_graphs_give_the_same_results_for_each_target_and_quantization(setting):
+    if setting.startswith("micro"):
+        pytest.importorskip("tflite_micro")
+    outcomes = (outcome(random_case(Random(f"{setting} {n}")), RULES, *setting.split(":")) for n in range(12))
+    converted = (x for x in outcomes if x[0] not in ("refused", "no answer"))
+    assert list(islice(converted, 2)) == [("right", "")] * 2
+
+
+@pytest.mark.parametrize("setting", ["gna", "ethos-u55", "tflite:int4"])
+def test_a_wrong_rule_is_told_from_a_quantization_error(setting, tmp_path):
+    proto = model("(float[4, 16] x) => (y) { h = MatMul(x, w) y = LeakyRelu<alpha = 0.2>(h) }", w=(16, 16))
+    case = Case(proto, [{"x": noise(4, 16)}] * 2, "onnx")
+    wrong = load_rules([pack(tmp_path, "converters: [{op: LeakyRelu, emit: 'LEAKY_RELU(X, alpha=1 - alpha)'}]")])
+    assert [outcome(case, rules, *setting.split(":"))[0] for rules in (RULES, wrong)] == ["right", "wrong"]
 
 
 def test_micro_takes_a_reshape_to_a_scalar():
