@@ -90,3 +90,15 @@ rewrites:
     when: ["shape(factor)[-1:] == [1]", count(result) < count(x)]
     emit: BATCH_MATMUL(SOFTMAX(x), y, adj_y=adj_y) * factor
     examples: [{x: "f32[2, 3, 5]", factor: "f32[3, 1]", y: "f32[2, 5, 2]", graph: SOFTMAX(x) * factor @ y}]
+  - name: mask-as-ceiling  # only the small mask is then left outside XNNPACK
+    stage: restructure
+    match: SOFTMAX(SELECT_V2(hidden, low, scores) or SELECT_V2(shown, scores, low))
+    let:
+      ceiling: SELECT_V2(shown, inf, low) if hidden is None else SELECT_V2(hidden, low, inf)
+    when:
+      - is_number(low) and shape(scores) == shape(result) and not surely(count(given(hidden, shown)) >= count(scores))
+      - scalar(low) == -inf or scalar(low) < -1e8 and made_by(scores, 'BATCH_MATMUL')  # which no other mask has lowered
+    emit: SOFTMAX(MINIMUM(scores, ceiling))
+    examples:
+      - {q: "f32[n=3, 2, 2]", mask: "bool[2, 2] = [1, 1, 0, 1]", graph: "SOFTMAX(SELECT_V2(mask, -1e9, q @ q))"}
+      - {x: "f32[2, 2] = [1, inf, 2, 3]", mask: "bool[2] = [1, 0]", graph: "SOFTMAX(SELECT_V2(mask, x, -inf))"}
