@@ -46,7 +46,9 @@ def main():
             print(f"graph {seed} for {setting}: {verdict}: {' '.join(reason.split())}", flush=True)
     for setting in sorted(counts):
         print(setting, dict(counts[setting].most_common()))
-    return any(verdict not in ("right", "coarse", "refused", "no answer") for tally in counts.values() for verdict in tally)
+    return any(
+        verdict not in ("right", "coarse", "refused", "no answer") for tally in counts.values() for verdict in tally
+    )
 
 
 if __name__ == "__main__":

@@ -169,6 +169,7 @@ P, A, D = "PiecewiseLinear", "Affine", "Diagonal"
     ("nodes", "commands"),
     [
         ("y = Tanh(x)", [D, P]),
+        ("y = Mish(x)", [D, P]),
         ("a = MatMul(x, w) b = MatMul(z, w) y = Add(a, b)", [A, A, P, D, P]),
         ("a = MatMul(x, w) y = Add(a, z)", [A, D, P]),
         ("y = Sub(x, z)", [D, D, P]),

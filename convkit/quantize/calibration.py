@@ -14,6 +14,7 @@ from .network import Network
 
 Inputs: TypeAlias = list[Array]
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**28
+_MOST_CHANNELS = 2**14  # a longer last axis is a signal or a flat image, and each sample would leave a copy of it
 _HELD_OUT_SHARE = 0.25
 _FAINT_CONTRAST, _SMALLEST_PICTURE = 0.5, 32
 _LARGEST = float(np.finfo(np.float32).max)
@@ -37,7 +38,9 @@ class Extremes:
     def add(self, network: Network, tensor: Tensor, array: Array) -> None:
         if tensor.dtype != "f32":
             return
-        by_channel = array.size and tensor.shape and isinstance(tensor.shape[-1], int)
+        by_channel = (
+            array.size and tensor.shape and isinstance(tensor.shape[-1], int) and array.shape[-1] <= _MOST_CHANNELS
+        )
         rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
         self._reach(tensor, _reduced(np.minimum, rows), highs := _reduced(np.maximum, rows))
         if np.isnan(highs).any():

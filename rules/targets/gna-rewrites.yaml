@@ -297,7 +297,7 @@ rewrites:
          ['POW', 'power', number], ['SQRT', 'power', 0.5], ['RSQRT', 'power', -0.5],
          ['LEAKY_RELU', 'leaky_relu', operand(result, 'alpha') if made_by(result, 'LEAKY_RELU') else None],
          ['GELU', 'gelu', int(made_by(result, 'GELU') and operand(result, 'approximate'))],
-         *[[op, lower(op)] for op in ['LOGISTIC', 'TANH', 'EXP', 'LOG', 'ABS', 'SIGN', 'ELU', 'HARD_SWISH']]]
+         *[[op, lower(op)] for op in ['LOGISTIC', 'TANH', 'EXP', 'LOG', 'ABS', 'SIGN', 'ELU', 'HARD_SWISH', 'MISH']]]
       found: "[curve[1:] for curve in curves if made_by(result, curve[0])]"
     when: [is_float(x), c is None or is_number(c), found]
     emit: gna_reshaped(gna_activated(x, *found[0]), shape(result))

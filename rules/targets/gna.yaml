@@ -160,7 +160,8 @@ macros:
     LOGISTIC(x) if function == 'logistic' else TANH(x) if function == 'tanh' else EXP(x) if function == 'exp' else
     LOG(x) if function == 'log' else ABS(x) if function == 'abs' else SIGN(x) if function == 'sign' else
     ELU(x) if function == 'elu' else HARD_SWISH(x) if function == 'hard_swish' else
-    onnx.Softplus(x) if function == 'softplus' else GELU(x, approximate=p[0] == 1)
+    onnx.Softplus(x) if function == 'softplus' else onnx.Mish(x) if function == 'mish' else
+    GELU(x, approximate=p[0] == 1)
 
   gna_long_axes(x): "[size for size in shape(x) if size > 1]"
   gna_interleaves(x):
