@@ -36,7 +36,7 @@ def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
     left = {
         f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {name}": None
         for name, rule in checks.items()
-        for edge in edges.breaking(rule)
+        for edge in (_Edges(graph, device, is_final, on_cpu=True) if rule.get("on_cpu") else edges).breaking(rule)
     }
     if left:
         raise UnsupportedError("\n".join([f"these edges break a rule of the target {device.name}:", *left]))
@@ -45,8 +45,8 @@ def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
 class _Edges:
     """The edges that the device sees. To it, what the CPU writes is an input, and what the CPU reads an output."""
 
-    def __init__(self, graph: Graph, device: Device, is_final: bool) -> None:
-        self.graph, self.device, self.is_final = graph, device, is_final
+    def __init__(self, graph: Graph, device: Device, is_final: bool, on_cpu: bool = False) -> None:
+        self.graph, self.device, self.is_final, self.on_cpu = graph, device, is_final, on_cpu
         state = device.workspace.state
         self.variables = [graph.named_inputs[name] for name in state]
         self.updates = {graph.output_names.index(name) for name in state.values()}
@@ -115,7 +115,7 @@ class _Edges:
     def _on_device(self, op: Op | None) -> Traits | None:
         if op and op not in self._traits:
             # Some backends take any batch, and edges must be right for those too.
-            is_refused = self.device.refusal(op, self.is_final, any_batch=True)
+            is_refused = not self.on_cpu and self.device.refusal(op, self.is_final, any_batch=True)
             self._traits[op] = None if is_refused else self.device.traits(op)
         return self._traits[op] if op else None
 
