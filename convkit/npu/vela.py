@@ -2,7 +2,7 @@
 
 import csv
 import importlib.util
-import re
+import mmap
 import shlex
 import shutil
 import subprocess
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ConvkitError, UsageError
+from ..formats.tflite_tables import TableReader
 
 
 class Estimate(NamedTuple):
@@ -36,12 +37,22 @@ def compile_with_vela(model: Path, output: Path, options: list[str]) -> Estimate
         copy = shutil.copyfile(model, Path(folder, "model.tflite"))
         command = [sys.executable, "-P", "-m", "ethosu.vela", str(copy), *options, "--output-dir", folder]
         run = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        on_cpu, tables = re.search(r"CPU operators = (\d+)", run.stdout), list(Path(folder).glob("*_summary_*.csv"))
-        compiled = Path(folder, "model_vela.tflite")
-        if run.returncode or not (on_cpu and tables and compiled.exists()):
+        compiled, tables = Path(folder, "model_vela.tflite"), list(Path(folder).glob("*_summary_*.csv"))
+        if run.returncode or not (tables and compiled.exists()):
             last = (run.stdout + run.stderr).strip().splitlines()[-3:]
+            last += [f"it was ended by signal {-run.returncode}"] * (run.returncode < 0)
             raise ConvkitError("\n  ".join(["Vela gave no compiled .tflite:", *last]))
         shutil.copyfile(compiled, output)
         row = next(csv.DictReader(tables[0].read_text().splitlines()))
     cycles, sram = round(float(row["cycles_total"])), round(float(row["sram_memory_used"]) * 1024)
-    return Estimate(row["accelerator_configuration"], cycles, sram, int(on_cpu[1]))
+    return Estimate(row["accelerator_configuration"], cycles, sram, count_cpu_ops(output))
+
+
+def count_cpu_ops(compiled: Path) -> int:
+    """The main graph's ops outside the command streams. Vela's own count may be that of a subgraph."""
+    with compiled.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        file = TableReader(content)
+        model = file.root("Model")
+        codes = file.tables("OperatorCode", model["operator_codes"])
+        ops = file.tables("Operator", file.tables("SubGraph", model["subgraphs"])[0]["operators"])
+        return sum(file.string(codes[op["opcode_index"]]["custom_code"]) != "ethos-u" for op in ops)

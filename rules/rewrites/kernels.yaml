@@ -8,6 +8,21 @@ macros:
       phases: RESHAPE(filled, [outputs, taps[0], stride[0], taps[1], stride[1], inputs])
       blocks: RESHAPE(TRANSPOSE(phases, [2, 4, 0, 1, 3, 5]), [prod(stride) * outputs, *taps, inputs])
     emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
+  # A transposed convolution as a plain one whose channels are the phases, and where its result starts once they are
+  # spread out; or None.
+  phase_blocks(x, w, b, stride, sizes, activation):
+    let:
+      window: shape(w)[1:3]
+      taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
+      crop: "[max((n - 1) * s + k - size, 0) // 2 for n, s, k, size in zip(shape(x)[1:3], stride, window, sizes)]"
+      before: "[t - 1 - c // s for t, c, s in zip(taps, crop, stride)]"
+      offset: "[c % s for c, s in zip(crop, stride)]"
+      steps: "[ceil_div(size + skip, s) for size, skip, s in zip(sizes, offset, stride)]"
+      after: "[m + t - 1 - p - n for m, t, p, n in zip(steps, taps, before, shape(x)[1:3])]"
+      blocks: |
+        CONV_2D(pad_spatial(x, before, after), phase_filters(w, stride, taps),
+                None if b is None else TILE(b, [prod(stride)]), activation=activation)
+    emit: "[blocks if fixed([*before, *after, *offset]) and min([*before, *after]) >= 0 else None, offset]"
   as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
   some_biases(b, first, n): None if b is None else part(b, 0, first, n)
   # n channels of x. Where nothing else needs the others, the layer that makes x gives only these, and none is copied.
@@ -38,22 +53,14 @@ rewrites:
     stage: tune
     match: TRANSPOSE_CONV(target, w, x, b, stride=stride, padding=padding, activation=activation)
     let:
-      window, sizes: "[shape(w)[1:3], shape(result)[1:3]]"
-      taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
-      crop: "[max((n - 1) * s + k - size, 0) // 2 for n, s, k, size in zip(shape(x)[1:3], stride, window, sizes)]"
-      before: "[t - 1 - c // s for t, c, s in zip(taps, crop, stride)]"
-      offset: "[c % s for c, s in zip(crop, stride)]"
-      steps: "[ceil_div(size + skip, s) for size, skip, s in zip(sizes, offset, stride)]"
-      after: "[m + t - 1 - p - n for m, t, p, n in zip(steps, taps, before, shape(x)[1:3])]"
-      blocks: |
-        CONV_2D(pad_spatial(x, before, after), phase_filters(w, stride, taps),
-                None if b is None else TILE(b, [prod(stride)]), activation=activation)
-      whole: "[shape(x)[0], steps[0] * stride[0], steps[1] * stride[1], shape(w)[0]]"
+      blocks, offset: phase_blocks(x, w, b, stride, shape(result)[1:3], activation)
+      whole: "[shape(x)[0], shape(blocks)[1] * stride[0], shape(blocks)[2] * stride[1], shape(w)[0]]"
       spread: RESHAPE(blocks, whole) if stride[0] == 1 else DEPTH_TO_SPACE(blocks, block_size=stride[0])
     when:
       - adjustable(w) and adjustable(b) and stride[0] in [1, stride[1]]
-      - fixed([*before, *after, *offset]) and min([*before, *after]) >= 0
-      - (prod(taps) * prod(stride) - prod(window)) * shape(w)[0] * shape(w)[3] <= 2 ** 15  # zeros that it adds
+      - prod([ceil_div(k, s) * s for k, s in zip(shape(w)[1:3], stride)]) * shape(w)[0] * shape(w)[3]
+        <= count(w) + 2 ** 15  # zeros that it adds
+      - blocks is not None
     emit: SLICE(spread, [0, *offset, 0], shape(result))
     examples:
       - x: f32[1, 3, 2, 4]

@@ -43,6 +43,21 @@ rewrites:
       - x: f32[1, 9, 9, 2]
         w: const f32[1, 3, 3, 2]
         graph: DEPTHWISE_CONV_2D(x, w, stride=[4, 5], padding='SAME')
+  - name: ethos-phases-as-channels
+    targets: [ethos-u55]
+    stage: finish
+    match: TRANSPOSE_CONV(target, w, x, b, stride=stride, padding=padding, activation=activation)
+    let:
+      blocks, offset: phase_blocks(x, w, b, stride, shape(result)[1:3], activation)
+      batch, height, width, depth: shape(blocks)
+      rows: RESHAPE(blocks, [batch * height, width, stride[0], depth // stride[0]])
+      whole: "[batch, height * stride[0], width * stride[1], shape(w)[0]]"
+    when: ["fixed([w, given(b, 0)])", "stride not in [[1, 1], [2, 2]]", blocks is not None]
+    emit: |
+      SLICE(RESHAPE(TRANSPOSE(rows, [0, 2, 1, 3]) if stride[0] > 1 else blocks, whole), [0, *offset, 0], shape(result))
+    examples:
+      - {x: "f32[1, 3, 2, 4]", w: "const f32[5, 4, 7, 4]",
+         graph: "TRANSPOSE_CONV([1, 6, 8, 5], w, x, [1, 2, 3, 4, 5], stride=[2, 4], padding='SAME')"}
 
   - name: ethos-repeated-pixels
     targets: [ethos-u55]
@@ -142,6 +157,17 @@ rewrites:
     when: [rank(x) > 4, fixed(begin), len(cut) > 1, count(result) > 0]
     emit: "fold(lambda y, axis: part(y, axis, flat(begin)[axis], shape(result)[axis]), x, cut)"
     examples: [{x: "f32[3, 2, 3, 3, 2]", graph: "x[1:, :, :2, 1:]", target: ethos-u55}]
+  - name: ethos-transpose-by-halves
+    targets: [ethos-u55]
+    stage: refused
+    match: TRANSPOSE(x, perm)
+    let:
+      longest: max(shape(x))
+      axis: index(shape(x), longest)
+      halves: "[part(x, axis, 0, longest // 2), part(x, axis, longest // 2, longest - longest // 2)]"
+    when: [is_float(x), fixed(perm), "not ethos_transposes(shape(x), flat(perm))"]
+    emit: joined([TRANSPOSE(half, perm) for half in halves], index(flat(perm), axis))
+    examples: [{x: "f32[65537, 2]", perm: [1, 0]}]
   - name: ethos-root
     targets: [ethos]
     stage: refused
@@ -196,6 +222,13 @@ rewrites:
     when: fixed(indices) and dtype(indices) == 'i64'
     emit: GATHER(x, tensor(indices, 'i32'), **options)
     examples: [{x: "f32[4, 3]", graph: "GATHER(x, tensor([2, 0], 'i64'))"}]
+  - name: ethos-flags-through-floats  # as in an attention mask. This keeps the 64-bit integers on the CPU
+    targets: [ethos-u85]
+    stage: finish
+    match: CAST(x, to='bool')
+    when: dtype(x) == 'i64'
+    emit: NOT_EQUAL(CAST(x, to='f32'), 0)
+    examples: [{x: "i64[2, 7] in -1..1"}]
 
   # For widths at which Vela lacks the op.
   - name: ethos-wide-gelu

@@ -14,13 +14,15 @@ targets:
         or all([dtype(x) not in ['i8', 'u8', 'i16'] or scales(x) for x in operands + outputs if not fixed(x)])
     quantization:
       SQRT: {types: []}
+      LOG_SOFTMAX: {types: []}
+      L2_NORMALIZATION: {types: []}
       GELU: {types: [i8]}
       HARD_SWISH: {types: [i8]}
       PRELU: {types: [i8]}  # Vela aborts on slopes that are narrower than the data
     accepts:
       ABS, EXP, LOG, RSQRT, RELU, RELU6, RELU_0_TO_1, RELU_N1_TO_1, LEAKY_RELU, PRELU, HARD_SWISH, LOGISTIC, TANH: {}
       ADD, SUB, MUL, MAXIMUM, MINIMUM, SQUARED_DIFFERENCE, RESHAPE, SQUEEZE, EXPAND_DIMS, CONCATENATION, SPLIT: {}
-      NEG, DIV, SQUARE: {}  # quantization builds these from others
+      NEG, DIV, SQUARE, LOG_SOFTMAX, L2_NORMALIZATION: {}  # quantization builds these from others
       ADD, SUB, MUL, NEG, SUM, RESHAPE, SQUEEZE, EXPAND_DIMS, TRANSPOSE, MIRROR_PAD: {types: [i8, u8, i16, i32]}
       ELU, GELU: {types: [i8]}
       QUANTIZE:
