@@ -97,9 +97,10 @@ class _Comparison:
     ) -> None:
         self.source, self.program, self.rules, self.inputs = source, program, rules, inputs
         self.min_sqnr = -np.inf if min_sqnr is None else min_sqnr
-        self.oracle, self.result, self.noise = Oracle(source), Verification(), Noise()
+        self.oracle, self.result = Oracle(source), Verification()
         names = paired(program.graph.output_names, self.oracle.names, "outputs")
         self.outputs = dict(zip(names, program.graph.outputs, strict=True))
+        self.noises = {name: Noise() for name in names}
         self.is_moved = any(order != identity(len(order)) for _, order in inputs)
 
     def run(self, ports: list[Port], data: Data | None) -> Verification:
@@ -149,8 +150,10 @@ class _Comparison:
         for name, tensor in self.outputs.items():
             want = sample.expected[name]
             found = _agreement(tensor, results[tensor], want, self.is_moved)
-            self.noise.add(tensor, _real(tensor, results[tensor], want), want.transpose(found.order).astype(float))
-            found = found._replace(sqnr=self.noise.decibels()[tensor])
+            self.noises[name].add(
+                tensor, _real(tensor, results[tensor], want), want.transpose(found.order).astype(float)
+            )
+            found = found._replace(sqnr=self.noises[name].worst())
             worst = max(found.difference, self.result.outputs.get(name, found).difference)
             self.result.outputs[name] = found._replace(difference=worst)
             self._note_order("output", name, found.order)
