@@ -105,6 +105,22 @@ rewrites:
          graph: "CONV_2D(x, w, dilation=[11, 7], padding='SAME')"}
       - {x: "f32[1, 1, 90, 2]", w: "const f32[64, 1, 3, 2]", integers: i8, target: ethos-u55,
          graph: "CONV_2D(x, w, dilation=[1, 32])"}
+  # Vela writes the results of a depth multiplier channel by channel, and aborts if they are joined or padded.
+  - name: ethos-repeated-channels
+    targets: [ethos]
+    stage: finish
+    match:
+      - DEPTHWISE_CONV_2D(PAD(x, pads), w, b, depth_multiplier=times, **options)
+      - DEPTHWISE_CONV_2D(x, w, b, depth_multiplier=times, **options)
+    let:
+      matrix: GATHER(ethos_identity(shape(x)[3]), [i // times for i in range(shape(w)[3])])
+      repeated: FULLY_CONNECTED(x, matrix)
+    when:
+      - integers and times > 1 and 1 < shape(x)[3] == shape(w)[3] // times and fixed(matrix)
+    emit: DEPTHWISE_CONV_2D(repeated if pads is None else PAD(repeated, pads), w, b, **options)
+    examples:
+      - {x: "f32[1, 4, 5, 2]", w: "const f32[1, 3, 3, 6]", integers: i8, target: ethos-u55,
+         graph: "DEPTHWISE_CONV_2D(pad_spatial(x, [2, 0], [0, 1]), w, depth_multiplier=3)"}
 
   # A constant operand is read from flash for every pixel, at 6 cycles an element. A filter is read once.
   - name: ethos-affine-as-layer

@@ -168,6 +168,14 @@ rewrites:
     when: [is_float(x), fixed(perm), "not ethos_transposes(shape(x), flat(perm))"]
     emit: joined([TRANSPOSE(half, perm) for half in halves], index(flat(perm), axis))
     examples: [{x: "f32[65537, 2]", perm: [1, 0]}]
+  - name: ethos-over-root  # before the root is spelled out, since each step on the way would round
+    targets: [ethos]
+    match: x / (SQRT(y) or MAXIMUM(SQRT(y), least))
+    when: [integers, "least is None or (is_number(least) and scalar(least) > 1e-18)"]
+    emit: x * RSQRT(y if least is None else MAXIMUM(y, least * least))
+    examples:
+      - {x: "f32[2, 7]", y: "f32[2, 1] in 1..4", integers: i8, target: ethos-u55}
+      - {x: "f32[2, 7]", y: "f32[2, 1] in 0..4", graph: "x / MAXIMUM(SQRT(y), 1.5)", integers: i8, target: ethos-u55}
   - name: ethos-root
     targets: [ethos]
     stage: refused
