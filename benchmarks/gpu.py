@@ -19,7 +19,7 @@ from measuring import apart, print_heading, print_row, scratch
 from vendors import CLASSIFIERS, converted
 
 ZOO = [*CLASSIFIERS, "yolov8n", "ppocr_det", "ppocr_rec", "whisper_encoder"]
-TOLERANCE = 1e-3  # of the largest value
+TOLERANCE = 1e-3  # of the largest value, in float32
 # Shifted windows of 4 by 4, with two heads and a mask, as in a Swin transformer.
 WINDOWED = """
 <ir_version: 10, opset_import: ["": 20]> block (float[1, 8, 8, 16] x) => (float[1, 8, 8, 16] y)
@@ -61,14 +61,14 @@ def windowed_attention(folder):
     return path
 
 
-def on_gpu(file, inputs, like):
+def on_gpu(file, inputs, like, in_float32):
     """Raises if the accelerator refuses an op. Asked together with the CPU, it would not tell."""
     from ai_edge_litert.compiled_model import CompiledModel
     from ai_edge_litert.hardware_accelerator import HardwareAccelerator
     from ai_edge_litert.options import Options
 
     options = Options(hardware_accelerators=HardwareAccelerator.GPU)
-    options.gpu_options.enforce_f32 = True
+    options.gpu_options.enforce_f32 = in_float32
     model = CompiledModel.from_file(str(file), options=options)
     sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
     for buffer, array in zip(sources, inputs, strict=True):
@@ -80,11 +80,16 @@ def on_gpu(file, inputs, like):
 def check(model, file):
     conversion, feeds = converted(model, file, "float", target="gpu"), dict(np.load(model.with_suffix(".npz")))
     wanted = onnxruntime.InferenceSession(model).run(None, feeds)
-    got = apart(on_gpu, file, [feeds[port.name] for port in conversion.inputs], wanted)
-    errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(got or (), wanted, strict=False)]
-    outcome = f"{np.max(errors):.1e}" if got else "refused"
-    print_row(model.stem, conversion.ops.total(), len(conversion.placement.cpu_ops), outcome)
-    return bool(got) and np.max(errors) < TOLERANCE and not conversion.placement.cpu_ops
+    inputs = [feeds[port.name] for port in conversion.inputs]
+
+    def error(in_float32):
+        got = apart(on_gpu, file, inputs, wanted, in_float32)
+        return np.max([abs(a - b).max() / abs(b).max() for a, b in zip(got, wanted, strict=True)]) if got else None
+
+    errors, cpu_ops = [error(True), error(False)], conversion.placement.cpu_ops
+    outcomes = ["refused" if error is None else f"{error:.1e}" for error in errors]
+    print_row(model.stem, conversion.ops.total(), len(cpu_ops), *outcomes)
+    return errors[0] is not None and errors[0] < TOLERANCE and not cpu_ops
 
 
 def main():
@@ -98,7 +103,9 @@ def main():
         if not (drivers := list(options.driver.resolve().glob("share/vulkan/icd.d/lvp_icd*.json"))):
             sys.exit(f"there is no lavapipe in {options.driver}\n\n{__doc__}")
         os.environ |= {"VK_ICD_FILENAMES": str(drivers[0]), "LD_LIBRARY_PATH": str(options.driver.resolve() / "lib")}
-    print_heading("LiteRT's GPU accelerator", ["Model", "Ops", "Predicted on the CPU", "Error / largest value"])
+    print_heading(
+        "LiteRT's GPU accelerator", ["Model", "Ops", "Predicted on the CPU", "Error in float32", "In float16"]
+    )
     with scratch() as folder:
         file = Path(folder, "model.tflite")
         if not check(windowed_attention(Path(folder)), file):
