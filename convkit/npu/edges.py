@@ -79,7 +79,8 @@ class _Edges:
         builder = self.device.builder
         for edge in self._into([*self.graph.ops, None]):
             ends = edge.consumer, edge.tensor.producer
-            if not any(map(self._on_device, ends)) and any(ends):
+            is_seen = not any(ends) or (not edge.consumer and rule.get("all_outputs"))
+            if not is_seen and not any(map(self._on_device, ends)):
                 continue
             scope = Scope(builder, self._names(edge))
             builder.budget.renew()

@@ -1,4 +1,4 @@
-# Takes out the constants that float16 cannot hold, where the result stays the same.
+# Takes out constants and squares that float16 cannot hold, where the result stays the same.
 macros:
   # A sum of scores and masks, with each constant in it that `is_mask` cut to -30000. None if there is no such constant.
   halved_masks(x, is_mask, depth=8):
@@ -21,6 +21,22 @@ macros:
       - {when: "(is_number(a) and first is not None) or (is_number(b) and second is not None)",
          emit: "given(first, a) * given(second, b)"}
       - emit: None
+
+  # x, with a huge negative border that was padded on and then only moved cut to -65504. None if it has no such border.
+  halved_border(x, depth=4):
+    let:
+      of(name): operand(x, name)
+      y: halved_border(of('x'), depth - 1)
+    cases:
+      - when: made_by(x, 'PADV2') and overflows_half(of('value')) and scalar(of('value')) < 0
+        emit: PADV2(of('x'), of('pads'), -65504)
+      - when: depth == 0 or not made_by(x, 'RESHAPE', 'TRANSPOSE', 'SLICE', 'STRIDED_SLICE') or y is None
+        emit: None
+      - {when: "made_by(x, 'RESHAPE')", emit: "RESHAPE(y, shape(x))"}
+      - {when: "made_by(x, 'TRANSPOSE')", emit: "TRANSPOSE(y, of('perm'))"}
+      - {when: "made_by(x, 'SLICE')", emit: "SLICE(y, of('begin'), of('size'))"}
+      - emit: |
+          STRIDED_SLICE(y, of('begin'), of('end'), of('strides'), begin_mask=of('begin_mask'), end_mask=of('end_mask'))
 
 rewrites:
   # A huge mask swallows the scores, so that a row which is hidden whole comes out even. The floor keeps that.
@@ -60,15 +76,20 @@ rewrites:
     examples: [{x: "f32[3]", high: "const f32[] = [inf]"}]
   - name: gpu-border-of-maximum  # no value that float16 holds lies below this border
     targets: [gpu]
-    match: MAX_POOL_2D(PADV2(x, pads, lowest), **options)
-    when: [overflows_half(lowest), scalar(lowest) < 0]
-    emit: MAX_POOL_2D(PADV2(x, pads, -65504), **options)
+    match: ["MAX_POOL_2D(x, **options)", "MAXIMUM(x, y)"]  # the second is what a dilated pool becomes
+    when: halved_border(x) is not None
+    emit: MAX_POOL_2D(halved_border(x), **options) if y is None else MAXIMUM(halved_border(x), y)
     examples:
       - {x: "f32[1, 6, 6, 2]", graph: "MAX_POOL_2D(PADV2(x, [[0, 0], [1, 1], [1, 1], [0, 0]], -inf), window=[3, 3])"}
-  - name: gpu-border-of-maximum-in-steps  # which is what a dilated pool becomes
+      - {x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}
+      - {x: "f32[2, 3]", graph: "MAXIMUM(x[0], swapped_last(PADV2(x, [[0, 1], [0, 0]], -inf))[1])"}
+  - name: gpu-scaled-norm  # a square above 65504 would make the whole row zero
     targets: [gpu]
-    match: MAXIMUM(moves_data(PADV2(x, pads, lowest), *rest, **options), y)
-    shared: true
-    when: [overflows_half(lowest), scalar(lowest) < 0, "not any([is_float(z) for z in rest])"]
-    emit: MAXIMUM(moves_data(PADV2(x, pads, -65504), *rest, **options), y)
-    examples: [{x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}]
+    match: x * RSQRT(MEAN(x * x, axes, keep_dims=True) + epsilon)
+    regroups: true
+    when: [is_number(epsilon), not integers]
+    let:
+      factor: 1 / MAXIMUM(REDUCE_MAX(ABS(x), axes, keep_dims=True), 1)
+      y: x * factor
+    emit: y * RSQRT(MEAN(y * y, axes, keep_dims=True) + factor * factor * epsilon)
+    examples: [{x: "f32[2, 4] = [0.001, 0, 0, -0.002, 900, -3, 0, 1]", axes: [1], epsilon: 1.0e-5}]

@@ -88,7 +88,8 @@ rewrites:
       framed(y, axis): joined([border(y, values(pads)[axis][0]), y, border(y, values(pads)[axis][1])], 2)
     when: fixed(pads)
     cases:
-      - {when: "dtype(x) == 'i32' and not mode", emit: "axis_by_axis(framed, x, result)"}
+      - when: (dtype(x) == 'i32' and not mode) or (value is not None and overflows_half(value))  # wrong as pads
+        emit: axis_by_axis(framed, x, result)
       - {when: "rank(x) != 4 or shape(result)[0] != shape(x)[0]", emit: "axis_by_axis(step, x, result)"}
     examples: [{x: "f32[2, 3, 4]", pads: [[0, 0], [1, 2], [1, 1]]}, {x: "i32[1, 3] in 1..9", pads: [[0, 1], [1, 2]]}]
   - name: gpu-reversal  # the accelerator's own is wrong along the channels, and the classic delegate has none
@@ -196,6 +197,13 @@ rewrites:
     when: times > 1 and shape(w)[1:3] == [1, 1]
     emit: DEPTHWISE_CONV_2D(GATHER(x, [i // times for i in range(shape(w)[3])], axis=3), w, b, **options)
     examples: [{x: "f32[1, 2, 2, 3]", w: "const f32[1, 1, 1, 6]", graph: "DEPTHWISE_CONV_2D(x, w, depth_multiplier=2)"}]
+  - name: gpu-scalar  # the accelerator takes such a reshape, and then fails to load the model at all
+    targets: [gpu]
+    stage: finish
+    match: RESHAPE(x, _)
+    when: rank(result) == 0
+    emit: SQUEEZE(x, squeeze_dims=range(rank(x)))
+    examples: [{x: "f32[1, 1]", graph: "RESHAPE(x, [])"}]
   - name: gpu-activation-apart
     targets: [gpu]
     stage: finish

@@ -28,8 +28,16 @@ targets:
       an input reaches an output only through an op:
         when: [producer.op == 'input', consumer.op == 'output', is_float(x), 0 < rank(x) <= 4, count(x) > 0]
         insert: MUL(x, 1)
+      a sum must not be merged into a search for an extreme:  # which would then start from zero
+        when:
+          - consumer.op in ['REDUCE_MAX', 'REDUCE_MIN']
+          - made_by(operand(x, 'x') if made_by(x, 'RESHAPE') else x, 'ADD')
+        insert: MUL(x, 1)
       no tensor is two outputs:  # only one of them would be written
-        when: [consumer.op == 'output', "len([c for c in consumers if c['op'] == 'output']) > 1", dtype(x) != 'i64']
+        when:
+          - consumer.op == 'output' and dtype(x) in ['f32', 'i32', 'i64', 'bool']
+          - len([reader for reader in consumers if reader['op'] == 'output']) > 1
+        all_outputs: true
         insert: ~~x if dtype(x) == 'bool' else MUL(x, 1)
         shared: false
     accepts:
@@ -88,7 +96,9 @@ targets:
         needs: {constant axes: fixed(axes)}
       ARG_MAX:
         types: [f32, i32]
-        needs: {floats: is_float(x), a constant axis: fixed(axis)}
+        needs:
+          floats: is_float(x)
+          another axis than the channels: fixed(axis) and scalar(axis) % rank(x) < rank(x) - 1
       CUMSUM:
         needs:
           a plain sum: not exclusive and not reverse

@@ -62,7 +62,7 @@ rewrites:
       - flat(indices) == range(scalar(indices), scalar(indices) + count(indices))
       - 0 <= scalar(indices) <= shape(x)[axis] - count(indices)
     emit: RESHAPE(part(x, axis, scalar(indices), count(indices)), shape(result))
-    examples: [{x: "f32[3, 2, 4]", indices: 1, axis: 0, target: ethos-u55}]
+    examples: [{x: "i32[3, 2, 4] in 0..9", indices: 1, axis: 0, target: micro}]
   - name: plain-strides
     targets: [gpu, micro]
     stage: refused
@@ -101,7 +101,7 @@ rewrites:
     targets: [gpu, micro]
     stage: refused
     match: finds_index(x, axis, output_type='i32')
-    when: [rank(x) > 4, fixed(axis)]
+    when: fixed(axis) and (rank(x) > 4 or scalar(axis) % rank(x) == rank(x) - 1)
     emit: RESHAPE(finds_index(around_axis(x, scalar(axis) % rank(x)), 2, output_type='i32'), shape(result))
     examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "ARG_MAX(x, -2)"}]
   - name: one-hot-as-comparison
