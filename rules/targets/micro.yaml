@@ -134,7 +134,7 @@ rewrites:
       factors: [-0.0161657367, 0.0429096138, -0.07528964, 0.1065626393, -0.1420889944, 0.1999355085, -0.3333314528, 1]
       eighth: "slope * fold(lambda total, factor: total * (slope * slope) + factor, 0.0028662257, factors)"
       quarter: SELECT_V2(ABS(rise) > ABS(run), pi / 2 - eighth, eighth)
-      is_negative(x): x + 1 / x < 0  # also for -0 and -inf
+      is_negative(x): x < 0 if integers else x + 1 / x < 0  # also for -0 and -inf
       half: SELECT_V2(is_negative(run), pi - quarter, quarter)
     emit: SELECT_V2(is_negative(rise), -half, half)
     examples:
