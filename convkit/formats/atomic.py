@@ -80,6 +80,8 @@ def _rename_all(files: list[Path], paths: Sequence[Path]) -> None:
                 path.replace(spare)
         for file, path, _ in reversed(moves):
             file.replace(path)
+    except OSError as error:
+        raise ConvkitError(f"cannot write {path}: {error.strerror or error}") from error
     finally:  # goes by what is on the disk, since a signal may have come between any two steps
         is_unfinished = files[0].exists()
         for file, path, spare in reversed(moves):
