@@ -174,7 +174,7 @@ rewrites:
     when: [integers, "least is None or (is_number(least) and scalar(least) > 1e-18)"]
     emit: x * RSQRT(y if least is None else MAXIMUM(y, least * least))
     examples:
-      - {x: "f32[2, 7]", y: "f32[2, 1] in 1..4", integers: i8, target: ethos-u55}
+      - {x: "f32[2, 7]", y: "f32[2, 1] in 1..4", graph: x / SQRT(y), integers: i8, target: ethos-u55}
       - {x: "f32[2, 7]", y: "f32[2, 1] in 0..4", graph: "x / MAXIMUM(SQRT(y), 1.5)", integers: i8, target: ethos-u55}
   - name: ethos-root
     targets: [ethos]
