@@ -41,6 +41,12 @@ def test_a_wrong_rule_is_told_from_a_quantization_error(setting, tmp_path):
     assert [outcome(case, rules, *setting.split(":"))[0] for rules in (RULES, wrong)] == ["right", "wrong"]
 
 
+def test_micro_gets_a_relu6_on_the_scale_of_its_input():
+    pytest.importorskip("tflite_micro")
+    proto = model("(float[4, 8] x) => (y, z) <float a = {0}, float b = {6}> { y = Clip(x, a, b) z = Tanh(x) }")
+    assert outcome(Case(proto, [{"x": noise(4, 8)}], "onnx"), RULES, "micro", "int8") == ("right", "")
+
+
 def test_micro_takes_a_reshape_to_a_scalar():
     pytest.importorskip("tflite_micro")
     proto = model("(float[2, 3] x) => (y) { y = ReduceMean<keepdims = 0>(x) }")

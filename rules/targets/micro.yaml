@@ -20,7 +20,7 @@ targets:
       EXP: {types: []}
       LOG: {types: []}
       RSQRT: {types: [i8]}
-      RELU6: {types: [i8]}  # the 16-bit kernel ignores the scale
+      RELU6: {types: [i8], scale: same}  # the kernel only clamps, whatever the scale of its result
       REDUCE_MAX: {types: [i8]}
       REDUCE_MIN: {types: [i8]}
       RESIZE_BILINEAR: {types: [i8]}
