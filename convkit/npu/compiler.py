@@ -40,8 +40,11 @@ class Compiler:
         if self.state:
             check_state(graph, self.state)
         passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
-        for part in (part for op in graph.all_ops() if op.kind in device.accepted for part in op.subgraphs):
+        entered = [op for op in graph.all_ops() if op.kind in device.accepted or device.target.get("enters_subgraphs")]
+        for part in (part for op in entered for part in op.subgraphs):
             fit(part, device)
+            passes.rewrite(part, workspace, "finish")
+            repair_edges(part, device, is_final=False)
         repair_edges(graph, device, is_final=False)
 
     @contextmanager

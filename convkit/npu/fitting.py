@@ -29,7 +29,7 @@ def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
     _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
     expand(graph, workspace, is_due)
     legalize(graph, workspace, device.target)
-    if device.target.get("batch_first"):
+    if device.target.get("batch_first") and not workspace.batch:  # subgraphs go by the main graph
         workspace.batch = _batch(graph, device)
     _Fitter(graph, device, has_state).sweep()
     expand(graph, workspace, is_due)

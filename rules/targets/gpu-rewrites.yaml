@@ -127,6 +127,15 @@ rewrites:
     when: fixed(begin) and rank(x) not in [3, 4]
     emit: "axis_by_axis(lambda y, axis: part(y, 2, flat(begin)[axis], shape(result)[axis]), x, result)"
     examples: [{x: "f32[3, 3, 3, 3, 3]", begin: [1, 0, 1, 0, 1], size: [2, 2, 1, 2, 2]}]
+  - name: gpu-joined-constant
+    targets: [gpu]
+    stage: refused
+    match: CONCATENATION(*parts, axis=axis)
+    when: rank(result) < 4 and any([fixed(x) for x in parts])
+    let:
+      place: 0 if axis % rank(result) == 0 else axis % rank(result) + 4 - rank(result)
+    emit: RESHAPE(CONCATENATION([with_four_axes(x, result) for x in parts], axis=place), shape(result))
+    examples: [{x: "f32[2, 4, 3]", c: "const f32[2, 1, 3]", graph: "CONCATENATION([c, x], axis=-2)"}]
   - name: gpu-tile
     targets: [gpu]
     stage: refused

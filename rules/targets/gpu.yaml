@@ -9,6 +9,7 @@ targets:
     narrow: {i64: i32, bool: f32}
     max_rank: 4
     batch_first: true
+    enters_subgraphs: true
     largest_constant: 16777216  # no op of the delegate reads constants alone
     skips: [integer-deviation, product-of-transposed]
     needs:
@@ -104,6 +105,8 @@ targets:
           a plain sum: not exclusive and not reverse
           one of the last two of four axes: rank(x) == 4 and fixed(axis) and scalar(axis) in [2, 3]
 
+      CONCATENATION:
+        needs: {four axes to join a constant: "rank(result) == 4 or not any([fixed(x) for x in parts])"}
       SLICE:
         needs: {three axes or four: rank(x) > 2, constant bounds: "fixed([begin, size])"}
       STRIDED_SLICE:
