@@ -42,8 +42,8 @@ rewrites:
       - CONV_2D(PAD(x, pads), w, b, stride=stride, padding='VALID', activation=activation)
       - CONV_2D(x, w, b, stride=stride, padding=padding, activation=activation)
     let:
-      batch, height, width, depth: shape(x)
-      sizes, window, results: "[shape(x)[1:3], shape(w)[1:3], shape(result)[1:3]]"
+      width, depth: shape(x)[2:]
+      window: shape(w)[1:3]
       is_thin: depth * stride[1] <= 8 and width % stride[1] == 0
       down, across: "[stride[0] if stride[0] > 3 else 1, stride[1] if stride[1] > 3 or is_thin else 1]"
       joins: "[down, across]"
@@ -63,10 +63,10 @@ rewrites:
                   [shape(y)[0], rows, columns, down * across * depth])
       image: as_channels(x, [0, 0])
       first: "[ceil_div(n, j) for n, j in zip(before, joins)]"
-      last: "[max((n - 1) * s + k - a - size, 0) for n, s, k, a, size in zip(results, steps, taps, first, shape(image)[1:3])]"
+      last: "[max(total - n, 0) for total, n in zip(ethos_overhang(image, result, taps, steps), first)]"
       dense: CONV_2D(pad_spatial(image, first, last), as_channels(w, leads), b, stride=steps, activation=activation)
     when:
-      - integers and fixed(w) and shape(w)[3] == depth and joins != [1, 1] and results != [1, 1]
+      - integers and fixed(w) and shape(w)[3] == depth and joins != [1, 1] and shape(result)[1:3] != [1, 1]
       - pads is None or (fixed(pads) and values(pads)[0] == values(pads)[3] == [0, 0])
     emit: SLICE(dense, [0, 0, 0, 0], shape(result))
     examples:

@@ -171,8 +171,8 @@ rewrites:
   - name: ethos-over-root  # before the root is spelled out, since each step on the way would round
     targets: [ethos]
     match: x / (SQRT(y) or MAXIMUM(SQRT(y), least))
-    when: [integers, "least is None or (is_number(least) and scalar(least) > 1e-18)"]
-    emit: x * RSQRT(y if least is None else MAXIMUM(y, least * least))
+    when: [integers, "least is None or (is_number(least) and scalar(least) > 0)"]
+    emit: x * RSQRT(y if least is None else MAXIMUM(y, max(scalar(least) ** 2, 1e-37)))
     examples:
       - {x: "f32[2, 7]", y: "f32[2, 1] in 1..4", graph: x / SQRT(y), integers: i8, target: ethos-u55}
       - {x: "f32[2, 7]", y: "f32[2, 1] in 0..4", graph: "x / MAXIMUM(SQRT(y), 1.5)", integers: i8, target: ethos-u55}

@@ -79,7 +79,8 @@ targets:
         needs: {a stride of at most 3: max(stride) <= 3}
       MAX_POOL_2D, AVERAGE_POOL_2D:
         needs:
-          a stride of at most 3 if it pads: ethos_short_steps(result, stride) or not ethos_pads(x, result, window, stride)
+          a stride of at most 3 if it pads: |
+            ethos_short_steps(result, stride) or not ethos_pads(x, result, window, stride)
       TRANSPOSE_CONV:
         needs:
           a stride of 1 or 2 along both axes: |
