@@ -55,10 +55,13 @@ class _Realiser:
     def _boundary_grid(self, tensor: Tensor, io_type: str) -> Grid | None:
         if io_type == "f32" or tensor not in self.plan.grids:
             return None
-        return (self._own_grid(tensor) if tensor in self.copies else self.plan.grids[tensor]).in_type(io_type)
+        return self._grid_in(tensor, io_type)
 
-    def _own_grid(self, tensor: Tensor) -> Grid:
-        return next(iter(self.copies[tensor])) or self.plan.grids[tensor]
+    def _grid_in(self, tensor: Tensor, dtype: str) -> Grid:
+        """The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not."""
+        planned = self.plan.grids.get(tensor)
+        own = next(iter(self.copies.get(tensor, [])), None) or self.plan.grids[tensor]
+        return planned if planned and own.dtype != dtype == planned.dtype else own.in_type(dtype)
 
     def _produced(self, tensor: Tensor, grid: Grid | None) -> Tensor:
         twin = _like(tensor, grid)
@@ -123,11 +126,8 @@ class _Realiser:
 
     def _grids(self, op: Op, width: str) -> tuple[dict[Tensor, Grid], Grid]:
         """Those on which the op takes its activations, and that of its results."""
-        grids, rule = {}, self.network.form(op).get("scale")
-        for x in self.network.activations(op):
-            own, planned = self._own_grid(x), self.plan.grids.get(x)
-            # The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not.
-            grids[x] = planned if planned and own.dtype != width == planned.dtype else own.in_type(width)
+        grids = {x: self._grid_in(x, width) for x in self.network.activations(op)}
+        rule = self.network.form(op).get("scale")
         results = [self.plan.grids[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
         result = Grid(width, *rule[width]) if isinstance(rule, dict) else [*results, *grids.values()][0]
         return dict.fromkeys(grids, result) if rule == "same" else grids, result
