@@ -515,3 +515,51 @@ def test_pictures_are_also_judged_at_low_contrast():
     np.testing.assert_allclose(faint.std((2, 3)), pictures[2][0].std((2, 3)) / 2, rtol=1e-4)
     np.testing.assert_allclose(faint.mean((2, 3)), pictures[2][0].mean((2, 3)), rtol=1e-4)
     assert len(with_faint_copies([[noise(1, 3, 8, 8)]] * 3)) == 3
+
+
+@pytest.mark.parametrize("mode", INTEGER_MODES)
+@pytest.mark.parametrize(("op", "low", "high"), [("Acosh", 1, 6), ("Asinh", -3, 3), ("Atanh", -0.9, 0.9)])
+def test_curves_that_pass_through_roots_and_series(op, low, high, mode):
+    proto, random = model(f"(float[8, 32] x) => (float[8, 32] y) {{ y = {op}(x) }}"), np.random.default_rng(0)
+    data = [{"x": x} for x in random.uniform(low, high, (16, 8, 32)).astype(np.float32)]
+    assert sqnr(quantized(proto, mode, data=data[:12], min_sqnr=None), proto, data[12:]) > 28
+
+
+def test_a_root_does_not_fail_the_invoke_on_an_unseen_negative_value():
+    proto = model("(float[8, 32] x) => (float[8, 32] y) { y = Sqrt(x) }")
+    conversion = quantized(proto, "int16x8", data=[{"x": abs(one["x"])} for one in samples(proto)])
+    assert not results(conversion, [{"x": np.full((8, 32), -0.01, np.float32)}], "reference")[0].any()
+
+
+def test_a_comparison_counts_beside_a_ranking():
+    text = """(float[8, 32] x) => (float[8, 32] y, int64[8, 1] label) {
+        a = MatMul(x, w)
+        c = Less(a, zero)
+        y = Where(c, large, x)
+        label = ArgMax <axis = 1> (a)
+    }"""
+    conversion = quantized(proto := model(text, w=weights(32, 32), zero=0 * ONE, large=5 * ONE), min_sqnr=None)
+    unseen = samples(proto, 8, seed=1)
+    measured = decibels(results(conversion, unseen)[0], answers(proto, unseen)[0])
+    assert conversion.sqnr["y"] == pytest.approx(measured, abs=4)
+
+
+def test_close_calls_that_go_the_other_way_are_counted():
+    proto = model("(float[64, 200] x) => (float[64, 200] y) { a = Tanh(x) y = Hardmax(a) }")
+    assert re.search(r"\d% of the choices of .* differ", " ".join(quantized(proto).notes))
+
+
+@pytest.mark.parametrize("activation", ["g = Sigmoid(a) b = Mul(a, g)", "b = HardSwish(a)"])
+def test_uneven_channels_are_evened_out_around_a_gate(activation):
+    text = f"""(float[1, 8, 8, 8] x) => (float[1, 16, 6, 6] y) {{
+        a = Conv(x, w)
+        {activation}
+        y = Conv <group = 16> (b, v)
+    }}"""
+    sizes = np.geomspace(1, 40, 16, dtype=np.float32).reshape(-1, 1, 1, 1)
+    proto = model(text, w=weights(16, 8, 1, 1) * sizes, v=weights(16, 1, 3, 3) / sizes)
+    conversion = quantized(proto, data=samples(proto, 48), min_sqnr=None)
+    assert "HARD_SWISH" not in conversion.ops  # XNNPACK would not take it
+    assert not float_ops(conversion)
+    assert sqnr(conversion, proto) > 26
+    assert_bit_exact(conversion, samples(proto, 2))

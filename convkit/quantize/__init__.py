@@ -9,7 +9,7 @@ from ..language.table import any_has
 from ..passes import Workspace
 from .calibration import Inputs, overflow
 from .given import keep_given_grids
-from .integer import IntegerQuantizer
+from .integer import quantize_all
 from .outcome import Outcome, Settings, as_fed
 from .weights_only import quantize_weights
 
@@ -32,7 +32,7 @@ def quantize(
         if came_quantized:
             outcome = keep_given_grids(graph, workspace, settings, _some(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
         elif settings.integers:
-            outcome = IntegerQuantizer(graph, workspace, settings, progress).run(samples)
+            outcome = quantize_all(graph, workspace, settings, samples, progress)
         elif settings.mode:
             return quantize_weights(graph, workspace, settings, _some(samples), are_real, progress)
         else:

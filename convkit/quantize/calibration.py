@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from ..graph import Array, Tensor
 from .network import Network
 
 Inputs: TypeAlias = list[Array]
+Sources: TypeAlias = dict[Tensor, tuple[Tensor, Array | int]]  # each is that tensor, divided channel by channel
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**28
 _MOST_CHANNELS = 2**14  # a longer last axis is a signal or a flat image, and each sample would leave a copy of it
 _HELD_OUT_SHARE = 0.25
@@ -53,16 +54,18 @@ class Extremes:
         self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), highs)
 
     def joined(self, others: Iterable["Extremes"]) -> "Extremes":
-        result = self.divided({})
+        result = Extremes(dict(self.lows), dict(self.highs), set(self.fractional))
         for other in others:
             result.fractional |= other.fractional
             for tensor, lows in other.lows.items():
                 result._reach(tensor, lows, other.highs[tensor])
         return result
 
-    def divided(self, divisors: Mapping[Tensor, Array]) -> "Extremes":
-        lows, highs = ({x: end / divisors.get(x, 1) for x, end in ends.items()} for ends in (self.lows, self.highs))
-        return Extremes(lows, highs, set(self.fractional))
+    def carried_over(self, sources: Sources) -> "Extremes":
+        """For the tensors of another network."""
+        known = [(new, old, divisors) for new, (old, divisors) in sources.items() if old in self.lows]
+        lows, highs = ({new: ends[old] / by for new, old, by in known} for ends in (self.lows, self.highs))
+        return Extremes(lows, highs, {new for new, old, by in known if old in self.fractional or np.ndim(by)})
 
     def span(self, *tensors: Tensor) -> tuple[float, float]:
         low, high = min(self.lows[x].min() for x in tensors), max(self.highs[x].max() for x in tensors)
@@ -76,6 +79,11 @@ class Calibration(NamedTuple):
     held_out: list[Inputs]
     extremes: Extremes  # of all but the held-out samples
     all_extremes: Extremes
+
+    def carried_over(self, sources: Sources) -> "Calibration":
+        return self._replace(
+            extremes=self.extremes.carried_over(sources), all_extremes=self.all_extremes.carried_over(sources)
+        )
 
 
 def calibrate(network: Network, samples: Iterable[Inputs]) -> Calibration:

@@ -1,6 +1,6 @@
 """A draft: one choice of ranges, widths and weights for an all-integer network."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +17,7 @@ class Draft:
     seen: Spans  # all that the samples reached
     expected: Spans  # what they reached without the held-out ones
     cut: Spans  # beyond which nothing is worth keeping in 8 bits
-    layers: dict[Op, Layer]
+    layers: dict[Op, Layer]  # the others keep their float weights
     wide: frozenset[Group]
     is_fitted: bool = False
 
@@ -47,12 +47,12 @@ class Draft:
         return replace(self, wide=self.wide.union(more))
 
 
-def delicate(network: Network, ops: list[Op], is_delicate: Callable[[Op], bool]) -> set[Tensor]:
+def delicate(network: Network, ops: list[Op]) -> set[Tensor]:
     """A norm's statistics, and the running sum that it reads, where outliers leave 8 bits too few steps."""
     tensors: set[Tensor] = set()
     for op in reversed(ops):
         inputs = network.activations(op)
         is_affine = network.form(op).get("adds") or (network.has(op, "broadcasts") and len(inputs) == 1)
-        if is_delicate(op) or (is_affine and op.outputs[0] in tensors):
+        if network.says(op, "delicate") or (is_affine and op.outputs[0] in tensors):
             tensors.update(inputs, op.outputs)
     return tensors

@@ -1,68 +1,173 @@
-"""Cross-layer equalisation: evens out the channels between layers, whose weights make up for it."""
+"""Cross-layer equalisation: evens out the channels between layers, whose weights make up for it.
 
-from collections.abc import Callable
+A reader that needs the true values, such as the gate of `x * sigmoid(x)`, gets them back by a product.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..graph import Array, Op, Tensor
-from .calibration import Extremes
+from ..passes import Builder
+from .calibration import Calibration, Extremes, Sources
 from .network import Network
 
-_SMALLEST_FACTOR = 1 / 16  # a channel that the samples left quiet may not stay so
+_SMALLEST_CAUTIOUS = 1 / 16  # a channel that the samples left quiet may not stay so
+_STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
+_GATE_ENDS = np.array([-1.5, -3, -6.25, -1e4], np.float32)  # where a gate may be shut, and where any is
+_SHUT = 1 / 512  # half a step
+_EVEN = 1e6
+_WORTH_AN_OP = 2  # error saved at a layer's result, in multiples of what rounding that result causes
 
 
-def equalise(network: Network, extremes: Extremes, is_homogeneous: Callable[[Op], bool]) -> dict[Tensor, Array]:
-    """Gives new operands to the layers around each region that can be rescaled, and says what each was divided by."""
-    divisors: dict[Tensor, Array] = {}
+class _Region(NamedTuple):
+    """Tensors that layers give and take, joined by ops that hand a factor for each channel on."""
 
-    def scale(op: Op, name: str, axis: int, factors: Array) -> None:
-        op.inputs = operands = list(op.inputs)
-        place = list(network.table[op.kind].operands).index(name)
-        if (tensor := operands[place]) is not None:
-            operands[place] = Tensor.of(np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis))
-
-    for region in _regions(network, is_homogeneous):
-        reach = np.max([np.maximum(-extremes.lows[x], extremes.highs[x]) for x in region], 0)
-        if not 0 < reach.max() < np.inf:
-            continue
-        # Half the way, as a logarithm: the next layer's weights pay for what the activations gain.
-        factors = np.sqrt(reach / reach.max()).clip(_SMALLEST_FACTOR, 1).astype(np.float32)
-        for tensor in region:
-            divisors[tensor] = factors
-            if tensor.producer and network.is_weighted(tensor.producer):
-                out_axis = network.table[tensor.producer.kind].entry["facts"]["out_axis"]
-                scale(tensor.producer, "filter", out_axis, 1 / factors)
-                scale(tensor.producer, "bias", 0, 1 / factors)
-            for reader in filter(network.is_weighted, network.readers[tensor]):
-                scale(reader, "filter", network.table[reader.kind].entry["facts"]["in_axis"], factors)
-    return divisors
+    tensors: list[Tensor]
+    exits: list[tuple[Tensor, Op]]  # the readers that need the true values
 
 
-def _regions(network: Network, is_homogeneous: Callable[[Op], bool]) -> list[list[Tensor]]:
-    """Sets of tensors that layers give and take, joined by ops that hand a scale per channel on."""
-    regions, seen = [], set[Tensor]()
-    for start in (op.outputs[0] for op in network.graph.ops if network.is_weighted(op)):
-        region, is_closed = [start] if start not in seen else [], True
-        seen.add(start)
-        for tensor in region:
-            is_closed &= tensor not in network.graph.outputs and tensor.shape[-1:] == start.shape[-1:]
-            is_closed &= tensor.producer is not None
-            for op in [*([tensor.producer] if tensor.producer else []), *network.readers.get(tensor, ())]:
-                if network.is_weighted(op):
-                    is_closed &= is_homogeneous(op) if tensor in op.outputs else _reads_channels(network, op, tensor)
-                elif is_homogeneous(op):
-                    joined = [
-                        x for x in (*network.table[op.kind].data_inputs(op.inputs), *op.outputs) if x not in region
-                    ]
-                    region += dict.fromkeys(joined)
-                    seen.update(joined)
-                else:
-                    is_closed = False
-        if region and is_closed:
-            regions.append(region)
-    return regions
+def equalised(original: Network, calibration: Calibration) -> tuple[Network, Calibration] | None:
+    """A copy of the network that gives the same outputs, unless there is nothing to even out."""
+    graph, copies = original.graph.copy()
+    calibration = calibration.carried_over({new: (old, 1) for old, new in copies.items()})
+    network = Network(graph, original.workspace)
+    for x, end in _shut_gates(network):
+        for extremes in (calibration.extremes, calibration.all_extremes):
+            extremes.lows[x] = extremes.lows[x].clip(end)
+    equaliser = _Equaliser(network, calibration.extremes)
+    # A sum ties more tensors to the same factors, so a region first gets the chance to end there.
+    for region in [*equaliser.regions(through_sums=False), *equaliser.regions(through_sums=True)]:
+        equaliser.try_region(region)
+    if not equaliser.rescaled:
+        return None
+    graph.ops = [x for op in graph.ops for x in (*equaliser.added.get(op, ()), op)]
+    unchanged: Sources = {x: (x, 1) for x in copies.values()}
+    return Network(graph, original.workspace), calibration.carried_over(unchanged | equaliser.rescaled)
 
 
-def _reads_channels(network: Network, op: Op, tensor: Tensor) -> bool:
-    filter = network.operand(op, "filter")
-    return filter is not None and filter.shape[network.table[op.kind].entry["facts"]["in_axis"]] == tensor.shape[-1]
+def _shut_gates(network: Network) -> Iterator[tuple[Tensor, float]]:
+    """Each x that only goes into `x * gate(x)`, and the value below which that is zero in 8 bits."""
+    for product in (op for op in network.graph.ops if network.says(op, "gated_by_x") or network.says(op, "gated_by_y")):
+        x, gate = _joined(network, product)[0], [product]
+        [y] = [operand for operand in network.activations(product) if operand is not x]
+        while y is not x and y.producer and _is_curve(network, y.producer) and len(network.readers[y]) == 1:
+            gate.insert(0, y.producer)
+            [y] = network.activations(y.producer)
+        if y is x and len(network.readers[x]) == 2 and x not in network.graph.outputs:
+            opening = np.abs(dict(network.stream({x: _GATE_ENDS}, gate))[product.outputs[0]].ravel() / _GATE_ENDS)
+            if opening[-1] < _SHUT:
+                yield x, float(_GATE_ENDS[np.argmax(opening < _SHUT)])
+
+
+def _is_curve(network: Network, op: Op) -> bool:
+    """Whether `op` does the same to each element of one activation."""
+    varying = [x for x in op.inputs if x and not (x.is_constant and x.count == 1)]
+    return network.has(op, "unary", "broadcasts") and len(varying) == 1 and varying == network.activations(op)
+
+
+def _joined(network: Network, op: Op) -> list[Tensor]:
+    """The operands and results that a factor passes between."""
+    operands = network.table[op.kind].data_inputs(op.inputs)
+    for condition, passing in ("homogeneous", operands), ("gated_by_y", operands[:1]), ("gated_by_x", operands[1:]):
+        if network.says(op, condition):
+            return [*passing, *op.outputs]
+    return []
+
+
+class _Equaliser:
+    def __init__(self, network: Network, extremes: Extremes) -> None:
+        self.network, self.extremes = network, extremes
+        blanks = Tensor("f32", (2,)), Tensor("f32", (2,))
+        self.product: Op = Builder(network.workspace).call("restored", *blanks).producer
+        self.rescaled = Sources()
+        self.added: dict[Op, list[Op]] = {}  # before each op
+
+    def regions(self, through_sums: bool) -> Iterator[_Region]:
+        network, seen = self.network, set[Tensor]()
+        for start in (op.outputs[0] for op in network.graph.ops if network.is_weighted(op)):
+            region, is_closed = _Region([] if start in seen else [start], []), start not in seen
+            for x in region.tensors:
+                is_closed &= x not in network.graph.outputs and x.shape[-1:] == start.shape[-1:]
+                is_closed &= x.producer is not None
+                for op in filter(None, [x.producer, *network.readers.get(x, ())]):
+                    if network.is_weighted(op):
+                        is_closed &= (
+                            network.says(op, "homogeneous") if op is x.producer else self._reads_channels(op, x)
+                        )
+                    elif x in (joined := _joined(network, op)) and (through_sums or len(joined) == 2):
+                        region.tensors.extend(y for y in dict.fromkeys(joined) if y not in region.tensors)
+                    elif op is x.producer:
+                        is_closed = False
+                    else:
+                        region.exits.append((x, op))
+            seen.update(region.tensors)
+            if is_closed:
+                yield region
+
+    def _reads_channels(self, op: Op, x: Tensor) -> bool:
+        filter = self.network.operand(op, "filter")
+        return filter is not None and filter.shape[self.network.axis(op, "in")] == x.shape[-1]
+
+    def try_region(self, region: _Region) -> None:
+        network = self.network
+        layers = [(x, op) for x in region.tensors for op in network.readers.get(x, ()) if network.is_weighted(op)]
+        if not layers or not self.rescaled.keys().isdisjoint(region.tensors):
+            return
+        if (factors := self._factors(region, layers)) is None:
+            return
+        adds_an_op = not all(self._is_scaling(op) for _, op in region.exits)
+        if adds_an_op and sum(self._error_saved(x, op, factors) for x, op in layers) < _WORTH_AN_OP:
+            return
+        for x in region.tensors:
+            self.rescaled[x] = x, factors
+            if x.producer and network.is_weighted(x.producer):
+                self._scale(x.producer, "filter", self.network.axis(x.producer, "out"), 1 / factors)
+                self._scale(x.producer, "bias", 0, 1 / factors)
+        for _, op in layers:
+            self._scale(op, "filter", self.network.axis(op, "in"), factors)
+        for x, op in region.exits:
+            self._restore(x, op, factors)
+
+    def _factors(self, region: _Region, layers: list[tuple[Tensor, Op]]) -> Array | None:
+        reach = np.max([np.maximum(-self.extremes.lows[x], self.extremes.highs[x]) for x in region.tensors], 0)
+        # With one value a sample, too little is known of a channel.
+        if not 0 < reach.max() < np.inf or region.tensors[0].count == len(reach):
+            return None
+        # A channel goes half the way, as a logarithm, which leaves it room for what the samples did not show.
+        # It goes further only while the next layers make more of its error than of the others'.
+        shares, gains = reach / reach.max(), sum(self._gains(op) for _, op in layers) + 1e-30
+        even = np.sqrt(np.mean(gains * shares**2) / _EVEN / gains)
+        factors = np.clip(even, shares, np.sqrt(shares).clip(_SMALLEST_CAUTIOUS))
+        return np.asarray(np.rint(factors * _STEPS).clip(_FEWEST_STEPS) / _STEPS, np.float32)
+
+    def _gains(self, layer: Op) -> Array:
+        """How much of the error in each channel a layer hands on, against the square of its result's range."""
+        filter = self.network.operand(layer, "filter")
+        assert filter is not None
+        rows = np.moveaxis(filter.data, self.network.axis(layer, "in"), 0)
+        outputs, width = filter.shape[self.network.axis(layer, "out")], np.ptp(self.extremes.span(*layer.outputs))
+        return np.asarray(np.square(rows).reshape(len(rows), -1).sum(1) / (outputs * width**2 + 1e-30))
+
+    def _error_saved(self, x: Tensor, layer: Op, factors: Array) -> float:
+        evened = (self.extremes.highs[x] / factors).max() - (self.extremes.lows[x] / factors).min()
+        return float(self._gains(layer) @ (np.ptp(self.extremes.span(x)) ** 2 - (evened * factors) ** 2))
+
+    def _scale(self, op: Op, name: str, axis: int, factors: Array) -> None:
+        if (tensor := self.network.operand(op, name)) is not None:
+            scaled = np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis)
+            op.inputs = self.network.with_operands(op, **{name: Tensor.of(scaled)})
+
+    def _is_scaling(self, op: Op) -> bool:
+        return op.kind == self.product.kind and _is_curve(self.network, op)
+
+    def _restore(self, x: Tensor, reader: Op, factors: Array) -> None:
+        if self._is_scaling(reader):
+            reader.inputs = [y if y is None or y is x else Tensor.of(y.data * factors) for y in reader.inputs]
+            return
+        true = Tensor(x.dtype, x.shape)
+        product = Op(self.product.kind, [x, Tensor.of(factors)], [true], self.product.options, reader.origin)
+        self.added.setdefault(reader, []).append(product)
+        self.rescaled[true] = x, 1
+        reader.inputs = [true if y is x else y for y in reader.inputs]

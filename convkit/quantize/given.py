@@ -23,17 +23,17 @@ _MOST_STEPS_OFF = 3
 
 def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, samples: list[Inputs]) -> Outcome | None:
     """None if no op can run on integers, so that the exact float arithmetic is the better file."""
-    network = Network(graph, workspace.rules.ops)
+    network = Network(graph, workspace)
     plan, notes = _plan(network)
     if all(network.form(op).get("scale") == "same" for op in plan.widths):
         return None
-    realised = realise(network, plan, workspace, settings.io_type)
+    realised = realise(network, plan, settings.io_type)
     if not samples:
         return Outcome(realised.graph, [], {}, {}, notes=notes)
     _check_each_op(network, plan, realised, samples[0])
     judge = Judge(network, scoring(network, Extremes.of(network, samples)), samples)
     outcome = measure(realised.graph, realised.twins, judge)
-    outcome.notes = notes
+    outcome.notes += notes
     return outcome
 
 

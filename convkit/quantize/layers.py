@@ -46,7 +46,7 @@ class _Filter:
     def __init__(self, network: Network, op: Op) -> None:
         filter, bias = network.operand(op, "filter"), network.operand(op, "bias")
         assert filter is not None
-        self.axis = network.table[op.kind].entry["facts"]["out_axis"]
+        self.axis = network.axis(op, "out")
         self._moved = np.moveaxis(filter.data, self.axis, 0)
         self.matrix, self.bias = self._moved.reshape(len(self._moved), -1), bias.data if bias else None
 

@@ -3,14 +3,14 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..execute import run_op
 from ..graph import Array, Graph, Op, Tensor
-from ..language import OpTable
+from ..passes import Builder, Workspace, quantized_form_says
 from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
@@ -25,8 +25,8 @@ class Change(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, table: OpTable) -> None:
-        self.graph, self.table = graph, table
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        self.graph, self.workspace, self.table = graph, workspace, workspace.rules.ops
         self.position = {op: i for i, op in enumerate(graph.ops)}
         self.readers: dict[Tensor | None, list[Op]] = {}
         self._constants = WeakKeyDictionary[Tensor, Array]()
@@ -38,6 +38,10 @@ class Network:
         """What the op table says of the op on quantized tensors."""
         return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
 
+    def says(self, op: Op, condition: str) -> bool:
+        """Whether a condition in the op's form holds."""
+        return condition in self.form(op) and quantized_form_says(Builder(self.workspace), op, condition)
+
     def has(self, op: Op, *traits: str) -> bool:
         return not self.table[op.kind].traits.isdisjoint(traits)
 
@@ -48,15 +52,19 @@ class Network:
 
     @cached_property
     def choices(self) -> set[Tensor]:
-        """The indices, counts and flags of a network that ranks or selects by floats; of any other, nothing.
+        """The indices and counts that the network picks by floats, and the flags that lead to them.
 
-        One close call reorders all that follows, so a quantized run is given the float run's choices.
+        One close call reorders all that follows, so a quantized run is given the float run's choices. A comparison
+        that only picks between elements is no such choice, and its errors count.
         """
         computed = self.computed_from(x for x in self.data if x.dtype == "f32")
-        ranks = (op for op in self.graph.ops if self.has(op, "jumps") and not self.has(op, "unary", "broadcasts"))
-        if all(computed.isdisjoint(op.outputs) for op in ranks):
-            return set()
-        return {x for x in computed if x.dtype != "f32"}
+        choices = set[Tensor]()
+        for op in reversed(self.graph.ops):
+            ranks = self.has(op, "jumps") and not self.has(op, "unary", "broadcasts")
+            if ranks or not choices.isdisjoint(op.outputs):
+                tensors = (*op.inputs, *op.outputs)
+                choices.update(x for x in tensors if x and x in computed and x.dtype != "f32")
+        return choices
 
     def computed_from(self, tensors: Iterable[Tensor]) -> set[Tensor]:
         """The tensors that depend on the values of these, and not just on their sizes."""
@@ -90,6 +98,10 @@ class Network:
     def is_weighted(self, op: Op) -> bool:
         parameters = self.operand(op, "filter"), self.operand(op, "bias")
         return self.has(op, "weighted") and all(x is None or x.is_constant for x in parameters)
+
+    def axis(self, layer: Op, side: Literal["in", "out"]) -> int:
+        """That of a layer's filter along which the channels of that side lie."""
+        return int(self.table[layer.kind].entry["facts"][f"{side}_axis"])
 
     def is_clamp(self, op: Op) -> bool:
         """Whether `op` only limits one activation to a number."""

@@ -1,6 +1,6 @@
 """What a quantized run is asked for, and what it gives."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,28 +55,36 @@ def as_fed(graph: Graph, sample: Inputs) -> Inputs:
 
 def measure(graph: Graph, twins: Mapping[Tensor, Tensor], judge: Judge) -> Outcome:
     """Runs the quantized graph itself, with the runtime's own arithmetic, on the judge's samples."""
-    network = judge.network
+    network, flips, by_layer = judge.network, dict[Tensor, list[float]](), Noise()
 
-    def run(sample: Inputs, exact: Values, wanted: Container[Tensor]) -> Values:
-        inputs, seen = as_fed(graph, sample), {}
+    def run(sample: Inputs, exact: Values) -> Iterable[tuple[Tensor, Array]]:
+        scored, tokens = Values(), real_tokens(network, sample)
+        every = {} if by_layer.errors else dict(network.run(sample))  # one sample is enough for the layers
 
-        def watch(tensors: list[Tensor], arrays: list[Array]) -> list[Array]:
-            for x, array in zip(tensors, arrays, strict=True):
-                if x in twins and twins[x] in wanted:
-                    seen[twins[x]] = np.asarray(real_values(x, array))
-            return [
-                exact[twins[x]] if twins.get(x) in network.choices else a for x, a in zip(tensors, arrays, strict=True)
-            ]
+        def watched(tensor: Tensor, array: Array) -> Array:
+            if (twin := twins.get(tensor)) is None:
+                return array
+            if twin in judge.scored:
+                scored[twin] = np.asarray(real_values(tensor, array))
+            if twin in every and twin.dtype == "f32" and twin.producer:
+                by_layer.add(twin, np.asarray(real_values(tensor, array)), every[twin], tokens)
+            if twin not in network.choices:
+                return array
+            is_alike = array.shape == exact[twin].shape
+            flips.setdefault(twin, []).append(np.sum(array != exact[twin]) / max(array.size, 1) if is_alike else 1)
+            return exact[twin]
 
-        execute(graph, watch(graph.inputs, inputs), network.table, lambda op, results: watch(op.outputs, results))
-        return seen
+        inputs = list(map(watched, graph.inputs, as_fed(graph, sample)))
+        execute(graph, inputs, network.table, lambda op, results: list(map(watched, op.outputs, results)))
+        return scored.items()
 
-    noise = judge.noise(lambda sample, exact: run(sample, exact, judge.scored).items()).decibels()
-    by_layer, exact = Noise(), dict(network.run(judge.samples[0]))
-    for tensor, array in run(judge.samples[0], exact, {x for x in exact if x.dtype == "f32" and x.producer}).items():
-        by_layer.add(tensor, array, exact[tensor], real_tokens(network, judge.samples[0]))
+    figures = judge.figures(judge.noise(run).decibels())
     layers = {network.name(tensor): decibels for tensor, decibels in by_layer.decibels().items()}
-    return Outcome(graph, judge.samples[0], judge.figures(noise), layers)
+    outcome = Outcome(graph, judge.samples[0], figures, layers)
+    if flipped := {network.name(x): np.mean(shares) for x, shares in flips.items() if any(shares)}:
+        node = max(flipped, key=flipped.__getitem__)
+        outcome.notes.append(f"{flipped[node]:.1%} of the choices of {node} differ, which the SQNR does not count")
+    return outcome
 
 
 def too_rough(outcome: Outcome, settings: Settings, harm: Mapping[str, float], remedy: str) -> ValidationError:

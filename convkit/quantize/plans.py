@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from ..graph import Op, Tensor
-from ..passes import Workspace
 from .calibration import Extremes, Inputs
 from .grids import HEADROOM, Grid
 from .layers import Layer
@@ -17,9 +16,7 @@ class Plan(NamedTuple):
     layers: dict[Op, Layer]
 
 
-def runnable(
-    network: Network, plan: Plan, workspace: Workspace, samples: list[Inputs]
-) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
+def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
     """A copy of the network in which widened ops that lack a 16-bit kernel are built from others.
 
     Also gives its plan, and for each of its tensors the original.
@@ -27,9 +24,9 @@ def runnable(
     graph, copies = network.graph.copy()
     ops = dict(zip(network.graph.ops, graph.ops, strict=True))
     wanted = {ops[op]: width for op, width in plan.widths.items()}
-    successors = with_integer_kernels(graph, workspace, wanted.get)
+    successors = with_integer_kernels(graph, network.workspace, wanted.get)
     copies = {old: successors.get(new, new) for old, new in copies.items()}
-    copy, known = Network(graph, network.table), set(ops.values())
+    copy, known = Network(graph, network.workspace), set(ops.values())
 
     grids = {copies[x]: grid for x, grid in plan.grids.items()}
     fresh = [op for op in graph.ops if op not in known]
@@ -76,4 +73,4 @@ def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Netwo
         found = parts(output)
         named |= {f"{name}:{i}" if len(found) > 1 else name: part for i, part in enumerate(found)}
     graph.output_names, graph.outputs = list(named), list(named.values())
-    return Network(graph, network.table)
+    return Network(graph, network.workspace)

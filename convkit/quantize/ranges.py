@@ -4,6 +4,7 @@ That cuts a range where its consumer saturates, and weighs each channel as the n
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ Spans: TypeAlias = dict[Group, Span]
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
 _DEEPEST_CONE = 5
-_CLIPPING_SAMPLES, _ROUNDING_SAMPLES = 24, 4
+_CLIPPING_SAMPLES, _ROUNDING_SAMPLES, _MASK_SAMPLES = 24, 4, 12
 _CUTS, _HARMLESS = [16, 32, 64, 128, 256, 512, 1024], 1e-9
 
 
@@ -28,10 +29,8 @@ class _Cone:
 
     def __init__(self, network: Network, group: Group) -> None:
         def passes(op: Op, depth: int) -> int | None:
-            facts = network.table[op.kind].entry["facts"]
-            if network.is_weighted(op) and facts["in_axis"] != facts["out_axis"]:
-                return None
-            if any(x.dtype != "f32" for x in op.outputs):
+            mixes_channels = network.is_weighted(op) and network.axis(op, "in") != network.axis(op, "out")
+            if mixes_channels or any(x.dtype != "f32" for x in op.outputs):
                 return None
             return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
 
@@ -73,23 +72,28 @@ def _energy(array: Array) -> float:
     return float(np.vdot(array, array))
 
 
-def observed(network: Network, groups: list[Group], extremes: Extremes, samples: list[Inputs]) -> Spans:
-    """The ranges that hold all that was seen, less the huge values of masks, which only have to be large."""
+def observed(network: Network, groups: list[Group], extremes: Extremes) -> Spans:
+    """The ranges that hold all that was seen."""
     spans = {
         group: extremes.span(*(x for x in group.members if not _is_clamped(network, group, x))) for group in groups
     }
     for group in groups:
         for table in (constant.data for constant in group.constants):
             spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
-    cones = {group: _Cone(network, group) for group in groups if spans[group][0] < -HUGE}
-    samples = shuffled(samples)[:_CLIPPING_SAMPLES] if cones else []
-    meter, needed = _Meter(network, list(cones.values()), samples), dict.fromkeys(cones, 0)
+    return spans
+
+
+def mask_depths(network: Network, spans: Spans, samples: list[Inputs]) -> dict[Group, float]:
+    """Low ends to take in place of the huge values of masks, which only have to be large."""
+    cones = {group: _Cone(network, group) for group, (low, _) in spans.items() if low < -HUGE}
+    samples = shuffled(samples)[:_MASK_SAMPLES] if cones else []
+    meter, needed = _Meter(network, list(cones.values()), samples[:1]), dict.fromkeys(cones, 0)
     for sample in samples:
         values = dict(network.run(sample))
         for group, cone in cones.items():
             while needed[group] < len(_CUTS) and meter(cone, values, _clipping(0, -_CUTS[needed[group]])) > _HARMLESS:
                 needed[group] += 1
-    return spans | {group: (-2.0 * _CUTS[i], spans[group][1]) for group, i in needed.items() if i < len(_CUTS)}
+    return {group: -2.0 * _CUTS[i] for group, i in needed.items() if i < len(_CUTS)}
 
 
 def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
@@ -100,43 +104,55 @@ def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
 
 
 def cuts(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
-    """Where 8-bit ranges had better end. An end that is not worth cutting is infinite.
-
-    Rounding error grows with the square of a range; clipping error is measured.
-    """
-    chosen = {group: _unsaturated(network, group) for group in spans}
-    spans = {group: (max(low, chosen[group][0]), min(high, chosen[group][1])) for group, (low, high) in spans.items()}
-    cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
+    """Where 8-bit ranges had better end. An end that is not worth cutting is infinite."""
     samples = shuffled(samples)[:_CLIPPING_SAMPLES]
-    few = samples[:_ROUNDING_SAMPLES]
-    meter, rounding = _Meter(network, list(cones.values()), few), dict.fromkeys(cones, 0.0)
-    for sample in few:
+    chosen = {group: _unsaturated(network, group) for group in spans}
+    cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
+    meter = _Meter(network, list(cones.values()), samples[:_ROUNDING_SAMPLES])
+    searches = {group: _Search(np.clip(spans[group], *chosen[group])) for group in cones}
+    for number, sample in enumerate(samples):
         values = dict(network.run(sample))
-        for group, cone in cones.items():
-            rounding[group] += meter(cone, values, Grid.spanning(*spans[group], "i8").rounded) / len(few)
-
-    clipping = {group: np.zeros((2, len(_SHARES))) for group in cones}
-    for sample in samples:
-        values = dict(network.run(sample))
-        for group, cone in cones.items():
-            width = spans[group][1] - spans[group][0]
-            for side, (end, errors) in enumerate(zip(spans[group], clipping[group], strict=True)):
-                errors[1:] += np.inf if abs(end) <= 0.05 * width else 0
-                reach = max(abs(float((np.max if side else np.min)(values[x], initial=0))) for x in cone.entries)
-                for i, share in enumerate(_SHARES[1:], 1):
-                    if errors[i] > rounding[group]:
-                        errors[i:] = np.inf  # no range can win that back
-                        break
-                    if reach > abs(end * share):
-                        errors[i] += _CLIPPING_WEIGHT * meter(cone, values, _clipping(side, end * share)) / len(samples)
-
-    for group, (below, above) in clipping.items():
-        low, high = spans[group]
-        widths = (high * _SHARES - low * _SHARES[:, None]) / max(high - low, 1e-30)
-        row, column = np.unravel_index(np.argmin(below[:, None] + above + rounding[group] * widths**2), widths.shape)
-        least, most = chosen[group]
-        chosen[group] = float(low * _SHARES[row]) if row else least, float(high * _SHARES[column]) if column else most
+        for group, search in searches.items():
+            error = partial(meter, cones[group], values)
+            if number < _ROUNDING_SAMPLES:
+                search.rounding.append(error(Grid.spanning(*search.ends, "i8").rounded))
+            search.try_on([values[x] for x in group.entries], error)
+    for group, search in searches.items():
+        low, high = (
+            float(end * _SHARES[i]) if i else uncut
+            for i, end, uncut in zip(search.best(), search.ends, chosen[group], strict=True)
+        )
+        chosen[group] = low, high
     return chosen
+
+
+class _Search:
+    """For the share of each end of a range to keep. Rounding error grows with the square of what is left.
+
+    Clipping error is measured, on each sample only for the shares that look best by then.
+    """
+
+    def __init__(self, ends: Array) -> None:
+        self.ends, self.rounding = ends, list[float]()
+        self._clipping, self._trials = np.zeros((2, 2, len(_SHARES)))
+        self._clipping[np.abs(ends) <= 0.05 * np.ptp(ends), 1:] = np.inf
+        self._widths = (ends[1] * _SHARES - ends[0] * _SHARES[:, None]) / max(np.ptp(ends), 1e-30)
+
+    def best(self) -> tuple[int, int]:
+        # Two more trials without error keep one hard sample from ruling a share out.
+        below, above = np.maximum.accumulate(_CLIPPING_WEIGHT * self._clipping / (self._trials + 2), 1)
+        errors = below[:, None] + above + sum(self.rounding) / len(self.rounding) * self._widths**2
+        return divmod(int(np.argmin(errors)), len(_SHARES))
+
+    def try_on(self, arrays: list[Array], error: Callable[[Callable[[Array], Array]], float]) -> None:
+        reach = -min(x.min(initial=0) for x in arrays), max(x.max(initial=0) for x in arrays)
+        tried = {(0, 0), (1, 0)}
+        while fresh := set(enumerate(self.best())) - tried:
+            tried |= fresh
+            for side, i in fresh:
+                end = self.ends[side] * _SHARES[i]
+                self._clipping[side, i] += error(_clipping(side, end)) if reach[side] > abs(end) else 0
+                self._trials[side, i] += 1
 
 
 def _unsaturated(network: Network, group: Group) -> Span:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Graph, Op, Tensor
-from ..passes import Workspace
+from ..passes import Builder
 from ..passes.splicing import conversion
 from .coding import coded_constant, coded_layer, constant_grid
 from .grids import Grid
@@ -21,13 +21,13 @@ class Realised(NamedTuple):
     sources: dict[Op, Op]  # for an integer op, the float one
 
 
-def realise(network: Network, plan: Plan, workspace: Workspace, io_type: str = "f32") -> Realised:
-    return _Realiser(network, plan, workspace).run(io_type)
+def realise(network: Network, plan: Plan, io_type: str = "f32") -> Realised:
+    return _Realiser(network, plan).run(io_type)
 
 
 class _Realiser:
-    def __init__(self, network: Network, plan: Plan, workspace: Workspace) -> None:
-        self.network, self.plan, self.workspace = network, plan, workspace
+    def __init__(self, network: Network, plan: Plan) -> None:
+        self.network, self.plan, self.workspace = network, plan, network.workspace
         self.ops: list[Op] = []
         self.sources: dict[Op, Op] = {}
         self.copies: dict[Tensor, dict[Grid | None, Tensor]] = {}  # as it was produced first; None is float
@@ -94,7 +94,7 @@ class _Realiser:
         coded: dict[str, Tensor] = {}
         if op in self.plan.layers:
             source = next(iter(grids.values()))
-            coded = coded_layer(self.plan.layers[op], spec.entry["facts"]["out_axis"], source, form)
+            coded = coded_layer(self.plan.layers[op], self.network.axis(op, "out"), source, form)
             result = result.no_finer_than(source.scale * _coarsest(coded["filter"]) / _MOST_LAYER_GAIN)
 
         def operand(name: str, x: Tensor | None) -> Tensor | None:
@@ -111,6 +111,11 @@ class _Realiser:
             )
 
         inputs = list(map(operand, spec.operand_names(len(op.inputs)), op.inputs))
+        for x, grid in grids.items() if form.get("fails_below_zero") else ():
+            if grid.ends[0] < 0 and not (x.producer and self.network.form(x.producer).get("fails_below_zero")):
+                clamp = Builder(self.workspace).call("without_negatives", Tensor("f32", x.shape)).producer
+                self.ops.append(Op(clamp.kind, inputs, [clamped := _like(x, grid)], clamp.options, op.origin))
+                inputs = [clamped]
         if limit := form.get("gain_below", {}).get(width):
             result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
         self._add(op, inputs, result)

@@ -47,6 +47,7 @@ class _Substituter(Rewriter):
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         self.width = self.widths.get(op, self.width)  # what a rewrite emitted has the width of what it replaces
-        if self.width is None or has_kernel(self.workspace.rules.ops, op, self.width):
+        is_slow = op.kind in self.workspace.rules.target.get("quantize", {}).get("rebuilds", ())
+        if self.width is None or (has_kernel(self.workspace.rules.ops, op, self.width) and not is_slow):
             return None
         return super().replacement(op)

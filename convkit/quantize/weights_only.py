@@ -38,13 +38,13 @@ def quantize_weights(
     progress: Callable[[str], None],
 ) -> Outcome:
     """With several samples, 4-bit weights are fitted to some, if the others show that it helps."""
-    network = Network(graph, workspace.rules.ops)
+    network = Network(graph, workspace)
     forms = _all_forms(network, settings, {})
     is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
     fitting, held_out = calibrate(network, samples)[:2] if is_fitted else (samples, shuffled(samples)[:16])
     scored = scoring(network, Extremes.of(network, held_out)) if samples else Scoring({}, set())
     judge = Judge(network, scored, held_out)
-    for inner in (Network(subgraph, network.table) for subgraph in list(graph.walk())[1:]):
+    for inner in (Network(subgraph, network.workspace) for subgraph in list(graph.walk())[1:]):
         _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
 
     def score(operands: dict[Op, Operands]) -> float:
@@ -122,7 +122,7 @@ def _layer_forms(network: Network, op: Op, settings: Settings, fitted: Layer | N
     if "hybrid" not in form or form.get("unpack_first"):
         return _Forms(wide, wide)
     layer = fitted or (plain if bits == 8 else layers.rounded(network, op, bits))
-    filter = coded_filter(layer, network.table[op.kind].entry["facts"]["out_axis"])
+    filter = coded_filter(layer, network.axis(op, "out"))
     bias = None if layer.bias is None else Tensor.of(layer.bias)
     return _Forms(network.with_operands(op, filter=filter, bias=bias), wide)
 

@@ -166,7 +166,9 @@ converters:
     examples: [{input: "f32[6] = [-inf, -2, -1e-20, 0, 1e-4, 80]", opset: 29}]
   - op: Log1p
     let:
-      series: input * (1 - input * (0.5 - input * (1 / 3 - input * 0.25)))  # where 1 + x would round x away
-      finite: SELECT_V2(ABS(input) < 0.03, series, LOG(1 + input))
+      is_small: ABS(input) < 0.03  # where 1 + x would round x away
+      small: SELECT_V2(is_small, input, 0.0)  # the series of a large value would take over a quantized range
+      series: small * (1 - small * (0.5 - small * (1 / 3 - small * 0.25)))
+      finite: SELECT_V2(is_small, series, LOG(1 + input))
     emit: SELECT_V2(input == inf, input, finite)
     examples: [{input: "f32[7] = [-1, -0.029, -1e-20, 0, 0.031, 1e30, inf]", opset: 29}]

@@ -74,7 +74,9 @@ rewrites:
   - name: integer-hard-swish
     stage: integer
     match: HARD_SWISH(x)
-    emit: MUL(MUL(x, ADD(x, 3, activation='RELU6')), 1 / 6)
+    let:
+      half: x * 0.5  # which goes into the weights before it
+    emit: half * (MUL(half, 2 / 3, activation='RELU_N1_TO_1') + 1)
     examples: [{x: "f32[2, 7] in -5..5", integers: i16}]
   - name: integer-clamp
     stage: integer

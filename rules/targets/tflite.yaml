@@ -2,6 +2,7 @@ targets:
   tflite:
     about: Stock LiteRT on a CPU.
     growth: 0.25
+    quantize: {rebuilds: [HARD_SWISH]}  # XNNPACK does not take it on integers
     widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
       bool: [i8, i32]
       i8: [i32, i64]
@@ -19,4 +20,5 @@ targets:
     abstract: true
     fixed_sizes: true
     stages: [finish]
+    quantize: {rebuilds: []}
     accepts: {}

@@ -86,6 +86,8 @@ quantization:
   MUL:
     types: [i8, i16]
     delicate: made_by(x, 'RSQRT') or made_by(y, 'RSQRT')
+    gated_by_x: activation == 'NONE' and is_gate(x, y)
+    gated_by_y: activation == 'NONE' and is_gate(y, x)
     version: by_type(T, i8=3, i16=4)
   SQUARED_DIFFERENCE: {types: [i8], version: 2}
   MAXIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
@@ -94,8 +96,8 @@ quantization:
   SELECT_V2: {types: [i8, i16], scale: same}
 
   ABS: {types: [i8, i16], version: "by_type(T, i8=2, i16=4)"}
-  SQRT: {types: [i8, i16], delicate: true, version: 2}
-  RSQRT: {types: [i8, i16], delicate: true, version: "by_type(T, i8=2, i16=3)"}
+  SQRT: {types: [i8, i16], fails_below_zero: true, delicate: true, version: 2}
+  RSQRT: {types: [i8, i16], fails_below_zero: true, delicate: true, version: "by_type(T, i8=2, i16=3)"}
   EXP: {types: [i8, i16], wide_when: "rank(x) > 0 and surely(shape(x)[-1] >= 2048)", version: 2}  # many small terms
   LOG: {types: [i8, i16], version: 2}
   RELU: {types: [i8, i16], saturates: [0, null], version: "by_type(T, i8=2, i16=3)", homogeneous: true}
@@ -179,3 +181,12 @@ quantization:
   GATHER: {types: [i8, i16], scale: same, rows_by: looked_up}
   GATHER_ND: {types: [i8, i16], scale: same}
   SHAPE: {types: [i8, i16], scale: same}
+
+macros:
+  # Either operand of a product would hand a factor on. This guesses at the one that could not take it.
+  is_gate(g, x): |
+    g is not x and not fixed(g) and not fixed(x) and shape(x) == broadcast(shape(x), shape(g)) and
+    (shape(g) != shape(x) or made_by(g, 'LOGISTIC', 'TANH', 'GELU') or
+     (made_by(g, 'ADD') and made_by(operand(g, 'x'), 'MUL') and operand(operand(g, 'x'), 'x') is x))
+  restored(x, factors): MUL(x, factors)  # gives equalised channels their sizes back
+  without_negatives(x): RELU(x)

@@ -45,7 +45,7 @@ def quantize(
     progress("calibrating")
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
         x.content = x.data  # each is read for every sample
-    network = Network(graph, workspace.rules.ops)
+    network = Network(graph, workspace)
     _, held_out, fitted, everything = calibrate(network, samples)
     judge = Judge(network, scoring(network, everything), held_out)
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
