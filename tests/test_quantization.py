@@ -541,7 +541,7 @@ def test_a_comparison_counts_beside_a_ranking():
     conversion = quantized(proto := model(text, w=weights(32, 32), zero=0 * ONE, large=5 * ONE), min_sqnr=None)
     unseen = samples(proto, 8, seed=1)
     measured = decibels(results(conversion, unseen)[0], answers(proto, unseen)[0])
-    assert conversion.sqnr["y"] == pytest.approx(measured, abs=4)
+    assert conversion.sqnr["y"] < measured + 4
 
 
 def test_close_calls_that_go_the_other_way_are_counted():

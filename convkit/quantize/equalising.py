@@ -13,11 +13,10 @@ from ..passes import Builder
 from .calibration import Calibration, Extremes, Sources
 from .network import Network
 
-_SMALLEST_CAUTIOUS = 1 / 16  # a channel that the samples left quiet may not stay so
+_SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
 _STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
 _GATE_ENDS = np.array([-1.5, -3, -6.25, -1e4], np.float32)  # where a gate may be shut, and where any is
 _SHUT = 1 / 512  # half a step
-_EVEN = 1e6
 _WORTH_AN_OP = 2  # error saved at a layer's result, in multiples of what rounding that result causes
 
 
@@ -135,24 +134,20 @@ class _Equaliser:
         # With one value a sample, too little is known of a channel.
         if not 0 < reach.max() < np.inf or region.tensors[0].count == len(reach):
             return None
-        # A channel goes half the way, as a logarithm, which leaves it room for what the samples did not show.
-        # It goes further only while the next layers make more of its error than of the others'.
-        shares, gains = reach / reach.max(), sum(self._gains(op) for _, op in layers) + 1e-30
-        even = np.sqrt(np.mean(gains * shares**2) / _EVEN / gains)
-        factors = np.clip(even, shares, np.sqrt(shares).clip(_SMALLEST_CAUTIOUS))
+        factors = reach / reach.max()
+        if any(self.network.mixes_channels(op) for _, op in layers):
+            # Half the way, as a logarithm: such a layer's weights pay for what the activations gain.
+            factors = np.sqrt(factors).clip(_SMALLEST_IF_MIXED)
         return np.asarray(np.rint(factors * _STEPS).clip(_FEWEST_STEPS) / _STEPS, np.float32)
 
-    def _gains(self, layer: Op) -> Array:
-        """How much of the error in each channel a layer hands on, against the square of its result's range."""
-        filter = self.network.operand(layer, "filter")
-        assert filter is not None
-        rows = np.moveaxis(filter.data, self.network.axis(layer, "in"), 0)
-        outputs, width = filter.shape[self.network.axis(layer, "out")], np.ptp(self.extremes.span(*layer.outputs))
-        return np.asarray(np.square(rows).reshape(len(rows), -1).sum(1) / (outputs * width**2 + 1e-30))
-
     def _error_saved(self, x: Tensor, layer: Op, factors: Array) -> float:
-        evened = (self.extremes.highs[x] / factors).max() - (self.extremes.lows[x] / factors).min()
-        return float(self._gains(layer) @ (np.ptp(self.extremes.span(x)) ** 2 - (evened * factors) ** 2))
+        network, extremes, filter = self.network, self.extremes, self.network.operand(layer, "filter")
+        assert filter is not None
+        gains = np.square(np.moveaxis(filter.data, network.axis(layer, "in"), 0)).reshape(len(factors), -1).sum(1)
+        evened = (extremes.highs[x] / factors).max() - (extremes.lows[x] / factors).min()
+        saved = gains @ (np.ptp(extremes.span(x)) ** 2 - (evened * factors) ** 2)
+        own = filter.shape[network.axis(layer, "out")] * np.ptp(extremes.span(*layer.outputs)) ** 2
+        return float(saved / (own + 1e-30))
 
     def _scale(self, op: Op, name: str, axis: int, factors: Array) -> None:
         if (tensor := self.network.operand(op, name)) is not None:

@@ -80,4 +80,5 @@ def real_values(tensor: Tensor, array: Array) -> Array:
         return array
     scale, zero_point, axis, _ = tensor.quantization
     shape = [-1 if i == axis else 1 for i in range(array.ndim)] if scale.size > 1 else []
-    return np.asarray((array - zero_point.reshape(shape)) * scale.reshape(shape), np.float32)
+    steps = np.subtract(array, zero_point.reshape(shape), dtype=np.float32)
+    return np.asarray(steps * scale.reshape(shape), np.float32)

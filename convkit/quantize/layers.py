@@ -8,6 +8,7 @@ import numpy as np
 
 from ..execute import linear_view
 from ..graph import Array, Op, Tensor
+from ..graph.pages import release_pages
 from . import rounding
 from .calibration import Inputs, shuffled
 from .network import Change, Network, Rounding, Values
@@ -51,20 +52,16 @@ class _Filter:
         self.matrix, self.bias = self._moved.reshape(len(self._moved), -1), bias.data if bias else None
 
     def layer(self, codes: Array, scale: Array, bias: Array | None, bits: int) -> Layer:
-        codes = codes.astype(np.int8).reshape(self._moved.shape)
+        codes = codes.astype(np.int8, copy=False).reshape(self._moved.shape)
         scale = np.broadcast_to(scale.reshape(-1), len(codes)).reshape(-1, *[1] * (codes.ndim - 1))
         return Layer(np.moveaxis(codes, 0, self.axis), np.moveaxis(scale, 0, self.axis), bias, bits)
 
 
 def rounded(network: Network, op: Op, bits: int, per_channel: bool = True) -> Layer:
     filter = _Filter(network, op)
-    scale = _scales(filter.matrix, bits, per_channel)
-    return filter.layer(rounding.nearest(filter.matrix, scale, bits), scale, filter.bias, bits)
-
-
-def _scales(weights: Array, bits: int, per_channel: bool) -> Array:
-    scale = rounding.scales(weights, bits)
-    return scale if per_channel else np.full_like(scale, scale.max())
+    layer = filter.layer(*rounding.nearest(filter.matrix, bits, per_channel), filter.bias, bits)
+    release_pages(filter.matrix)
+    return layer
 
 
 def fitted(
@@ -120,7 +117,7 @@ def _fit(network: Network, op: Op, bits: int, stops: list[_Stop], per_channel: b
         return rounded(network, op, bits, per_channel)
 
     aim = rounding.refitted(weights, moments)
-    scale = _scales(parts.joined(aim), bits, per_channel)
+    scale = rounding.scales(parts.joined(aim), bits, per_channel)
     steps = scale.repeat(parts.number, 0)
     codes = rounding.compensating(aim / steps, bits, moments)
     correction = moments.mean_drift + ((weights - codes * steps) @ moments.mean[..., None])[..., 0]

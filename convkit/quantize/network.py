@@ -10,6 +10,7 @@ import numpy as np
 
 from ..execute import run_op
 from ..graph import Array, Graph, Op, Tensor
+from ..graph.pages import release_pages
 from ..passes import Builder, Workspace, quantized_form_says
 from .grids import Grid
 
@@ -103,6 +104,9 @@ class Network:
         """That of a layer's filter along which the channels of that side lie."""
         return int(self.table[layer.kind].entry["facts"][f"{side}_axis"])
 
+    def mixes_channels(self, op: Op) -> bool:
+        return self.is_weighted(op) and self.axis(op, "in") != self.axis(op, "out")
+
     def is_clamp(self, op: Op) -> bool:
         """Whether `op` only limits one activation to a number."""
         sizes = [x.count for x in op.inputs if x and x.is_constant]
@@ -115,8 +119,13 @@ class Network:
         return run_op(op, [None if x is None else self._constant(x) if x.is_constant else values[x] for x in op.inputs])
 
     def _constant(self, tensor: Tensor) -> Array:
-        if tensor not in self._constants:  # each is read for every sample, so it is laid out well once
-            self._constants[tensor] = np.require(tensor.data, requirements=["C", "A"])
+        """Each is read for every sample, so it is laid out well once."""
+        if tensor not in self._constants:
+            data = tensor.data
+            if data.flags.aligned and data.ndim == 2 and data.flags.f_contiguous:  # BLAS reads that as it is
+                return data
+            self._constants[tensor] = np.require(data, requirements=["C", "A"])
+            release_pages(data)
         return self._constants[tensor]
 
     def stream(

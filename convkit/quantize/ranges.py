@@ -29,8 +29,7 @@ class _Cone:
 
     def __init__(self, network: Network, group: Group) -> None:
         def passes(op: Op, depth: int) -> int | None:
-            mixes_channels = network.is_weighted(op) and network.axis(op, "in") != network.axis(op, "out")
-            if mixes_channels or any(x.dtype != "f32" for x in op.outputs):
+            if network.mixes_channels(op) or any(x.dtype != "f32" for x in op.outputs):
                 return None
             return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
 

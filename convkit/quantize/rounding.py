@@ -1,15 +1,18 @@
 """Rounds a layer's weights so that its results, and not the weights themselves, change least."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..execute.registry import CACHED_ELEMENTS, blocks
 from ..graph import Array
 
 _BLOCK = 32
 _DAMPING = 0.01
 _CAUTION = 0.3  # how strongly refitted weights are drawn to the trained ones
 _SMALLEST_SCALE = 1e-9
+_SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5], np.float32)  # of the largest weight, that a narrow grid may end at
 
 
 class Moments(NamedTuple):
@@ -29,20 +32,32 @@ class Moments(NamedTuple):
         return cls(columns @ vectors / rows, evenly @ vectors, columns @ drift / rows, evenly @ drift, rows)
 
 
-def scales(weights: Array, bits: int) -> Array:
+def nearest(weights: Array, bits: int, per_channel: bool = True) -> tuple[Array, Array]:
+    """The codes of a matrix, and a scale for each row. It is worked through in pieces that stay in the cache."""
+    codes, scale = np.empty(weights.shape, np.int8), scales(weights, bits, per_channel)
+    for rows in _row_blocks(weights):
+        codes[rows] = _steps(weights[rows], scale[rows], bits)
+    return codes, scale
+
+
+def scales(weights: Array, bits: int, per_channel: bool = True) -> Array:
     """One for each row along the last axis. Few steps are better spent on the bulk than on the largest weight."""
-    most = 2 ** (bits - 1) - 1
-    full = np.maximum(np.abs(weights).max(-1, keepdims=True, initial=0) / most, _SMALLEST_SCALE).astype(np.float32)
-    if bits >= 8:
-        return np.asarray(full)
-    candidates = np.stack([full * np.float32(share) for share in (1, 0.9, 0.8, 0.7, 0.6, 0.5)])
-    errors = [np.square(nearest(weights, s, bits) * s - weights).sum(-1, keepdims=True) for s in candidates]
-    return np.asarray(np.take_along_axis(candidates, np.argmin(errors, 0)[None], 0)[0])
+    reach = np.maximum(weights.max(-1, keepdims=True, initial=0), -weights.min(-1, keepdims=True, initial=0))
+    scale = np.maximum(reach / (2 ** (bits - 1) - 1), _SMALLEST_SCALE).astype(np.float32)
+    for rows in _row_blocks(weights) if bits < 8 else ():
+        steps = np.ascontiguousarray(weights[rows]) / scale[rows]
+        errors = (_steps(steps, share, bits) * share - steps for share in _SHARES)
+        scale[rows] *= _SHARES[np.argmin([np.vecdot(error, error) for error in errors], 0), None]
+    return np.asarray(scale if per_channel else np.full_like(scale, scale.max()))
 
 
-def nearest(weights: Array, scale: Array, bits: int) -> Array:
-    most = 2 ** (bits - 1) - 1
-    return np.rint(weights / scale).clip(-most, most)
+def _row_blocks(weights: Array) -> Iterator[Any]:
+    return blocks(weights.shape[:-1], max(CACHED_ELEMENTS // max(weights.shape[-1], 1), _BLOCK))
+
+
+def _steps(weights: Array, scale: Any, bits: int) -> Array:
+    steps, most = weights / scale, 2 ** (bits - 1) - 1
+    return np.asarray(np.rint(steps, out=steps).clip(-most, most, out=steps))
 
 
 def refitted(weights: Array, moments: Moments) -> Array:

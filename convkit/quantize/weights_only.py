@@ -1,5 +1,6 @@
 """The modes that make only the weights smaller: float16, dynamic and int4."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -7,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..graph import Deferred, Graph, Op, Tensor
+from ..graph.pages import release_pages
 from ..passes import Builder, Workspace
 from . import layers, rounding
 from .calibration import Extremes, Inputs, calibrate, shuffled
@@ -16,12 +18,13 @@ from .grids import real_values
 from .layers import Layer
 from .network import Change, Network
 from .outcome import Outcome, Settings, measure, too_rough
-from .scoring import Scoring, scoring
+from .scoring import scoring
 from .widening import fewest, harm
 
 Operands: TypeAlias = list[Tensor | None]
 _SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
-_RANKING_SAMPLES = 2
+_HALF_INFINITY = 0xF800  # its bits without the sign, which numpy compares far faster than it tests a half
+_JUDGED_SAMPLES, _RANKING_SAMPLES = 8, 2
 
 
 class _Forms(NamedTuple):
@@ -37,52 +40,60 @@ def quantize_weights(
     are_real: bool,
     progress: Callable[[str], None],
 ) -> Outcome:
-    """With several samples, 4-bit weights are fitted to some, if the others show that it helps."""
-    network = Network(graph, workspace)
-    forms = _all_forms(network, settings, {})
-    is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
-    fitting, held_out = calibrate(network, samples)[:2] if is_fitted else (samples, shuffled(samples)[:16])
-    scored = scoring(network, Extremes.of(network, held_out)) if samples else Scoring({}, set())
-    judge = Judge(network, scored, held_out)
-    for inner in (Network(subgraph, network.workspace) for subgraph in list(graph.walk())[1:]):
+    network, wanted = Network(graph, workspace), settings.min_sqnr
+    for inner in (Network(subgraph, workspace) for subgraph in list(graph.walk())[1:]):
         _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
-
-    def score(operands: dict[Op, Operands]) -> float:
-        return worst(judge.simulate(Change({}, {op: _stand_in(op, inputs) for op, inputs in operands.items()})))
-
-    def chosen(wide: list[Op]) -> dict[Op, Operands]:
-        return {op: form.narrow for op, form in forms.items()} | {op: forms[op].wide for op in wide}
-
-    best = score(chosen([]))
+    forms = _all_forms(network, settings, {})
+    if not samples:
+        return Outcome(_built(network, forms, [])[0], [], {}, {})
+    is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
     if is_fitted:
+        fitting, held_out, _, extremes = calibrate(network, samples)
+    else:
+        fitting = held_out = shuffled(samples)[:_JUDGED_SAMPLES]
+        extremes = Extremes.of(network, held_out[:_RANKING_SAMPLES])
+    judge = Judge(network, scoring(network, extremes), held_out)
+
+    def score(forms: dict[Op, _Forms], wide: list[Op], floor: float = -math.inf) -> float:
+        stand_ins = {op: _stand_in(op, inputs) for op, inputs in _chosen(forms, wide).items()}
+        return worst(judge.simulate(Change({}, stand_ins), floor))
+
+    if is_fitted:  # and kept if the held-out samples gain by it
         progress("fitting weights")
         own = [op for op in forms if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
         bits = {op: _bits(network, op, settings) for op in own}
         fitted = _all_forms(network, settings, layers.fitted(network, bits, {}, fitting))
-        if (better := score({op: form.narrow for op, form in fitted.items()})) > best:
-            forms, best = fitted, better
-
-    wide: list[Op] = []
-    harms: dict[Op, float] = {}
-    if (wanted := settings.min_sqnr) is not None and best < wanted:
-        progress("finding the layers to widen")
-        changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
-        harms = harm(network, changes, scored, shuffled(fitting)[:_RANKING_SAMPLES])
-        ranked = list(harms)
-        wide = ranked[: fewest(lambda count: score(chosen(ranked[:count])) >= wanted, len(ranked))]
+        best = score(fitted, [])
+        forms = fitted if best > score(forms, [], best) else forms
 
     progress("measuring")
-    result, copies = graph.copy()
-    ops = dict(zip(graph.ops, result.ops, strict=True))
-    operands = {ops[op]: [x and copies.get(x, x) for x in inputs] for op, inputs in chosen(wide).items()}
-    _apply(result, workspace, operands)
-    twins = {new: old for old, new in copies.items()}
-    outcome = measure(result, twins, judge) if samples else Outcome(result, [], {}, {})
+    outcome = measure(*_built(network, forms, []), judge)
+    if wanted is None or outcome.reaches(wanted):
+        return outcome
+    progress("finding the layers to widen")
+    changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
+    harms = harm(network, changes, judge.scoring, shuffled(fitting)[:_RANKING_SAMPLES])
+    ranked = list(harms)
+    wide = ranked[: fewest(lambda count: score(forms, ranked[:count], wanted) >= wanted, len(ranked))]
+    outcome = measure(*_built(network, forms, wide), judge)
     if not outcome.reaches(wanted):
         blamed = {op.origin.node: decibels for op, decibels in harms.items()}
         raise too_rough(outcome, settings, blamed, "try a wider --quantize mode")
     outcome.widened = list(dict.fromkeys(op.origin.node for op in wide))
     return outcome
+
+
+def _chosen(forms: dict[Op, _Forms], wide: list[Op]) -> dict[Op, Operands]:
+    return {op: form.narrow for op, form in forms.items()} | {op: forms[op].wide for op in wide}
+
+
+def _built(network: Network, forms: dict[Op, _Forms], wide: list[Op]) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """The quantized graph, and the float twin of each of its tensors."""
+    graph, copies = network.graph.copy()
+    ops = dict(zip(network.graph.ops, graph.ops, strict=True))
+    operands = {ops[op]: [x and copies.get(x, x) for x in inputs] for op, inputs in _chosen(forms, wide).items()}
+    _apply(graph, network.workspace, operands)
+    return graph, {new: old for old, new in copies.items()}
 
 
 def _all_forms(network: Network, settings: Settings, fitted: dict[Op, Layer]) -> dict[Op, _Forms]:
@@ -104,9 +115,12 @@ def _all_forms(network: Network, settings: Settings, fitted: dict[Op, Layer]) ->
 
 def _halved(tensor: Tensor) -> Tensor:
     data = tensor.data
-    if np.abs(data[np.isfinite(data)]).max(initial=0) > np.finfo(np.float16).max:
+    with np.errstate(over="ignore"):
+        half = Tensor.of(data.astype(np.float16))
+    overflows = np.isfinite(data[half.data.view(np.uint16) << 1 == _HALF_INFINITY]).any()
+    release_pages(data)
+    if overflows:
         return tensor
-    half = Tensor("f16", tensor.shape, Deferred(lambda: tensor.data.astype(np.float16), 1))
     return Tensor("f32", tensor.shape, Deferred(lambda: half.data.astype(np.float32), 2), packed=(half,))
 
 
@@ -135,9 +149,8 @@ def _unpacking(layer: Layer) -> Tensor:
 
 def _table_forms(op: Op, table: Tensor, settings: Settings) -> _Forms:
     def operands(bits: int) -> Operands:
-        rows = table.data.reshape(int(table.shape[0]), -1)
-        scale = rounding.scales(rows, bits)
-        codes = rounding.nearest(rows, scale, bits).astype(np.int8).reshape(table.data.shape)
+        codes, scale = rounding.nearest(table.data.reshape(int(table.shape[0]), -1), bits)
+        codes = codes.reshape(table.data.shape)
         coded = coded_filter(Layer(codes, scale.reshape(-1, *[1] * (codes.ndim - 1)), None, bits), 0)
         return [coded if x is table else x for x in op.inputs]
 
@@ -148,8 +161,8 @@ def _table_forms(op: Op, table: Tensor, settings: Settings) -> _Forms:
 
 
 def _stand_in(op: Op, inputs: Operands) -> Op:
-    if inputs[0] and inputs[0].quantization:  # a table
-        inputs = [Tensor.of(real_values(inputs[0], inputs[0].data)), *inputs[1:]]
+    if (table := inputs[0]) and table.quantization:
+        inputs = [Tensor("f32", table.shape, Deferred(lambda: real_values(table, table.data), 1)), *inputs[1:]]
     return Op(op.kind, inputs, [replace(output) for output in op.outputs], op.options, op.origin)
 
 

@@ -1,7 +1,7 @@
 """Integer kernels of two operands that broadcast, and sums along axes."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,13 @@ from .fixed_point import Multiplier, wrapped
 def _on_one_scale(x: Codes, y: Codes, headroom: int) -> tuple[float, list[Array]]:
     """A fine scale, and the steps of both operands on it."""
     common = 2 * max(x.scale, y.scale)
-    tables = [Multiplier.of(term.scale / common)(term.every_step() << headroom) for term in (x, y)]
-    return common / 2**headroom, [x.looked_up(tables[0].astype(np.int32)), y.looked_up(tables[1].astype(np.int32))]
+    terms = [term.looked_up(_rescaled(Grid(term.dtype, term.scale / common, term.zero), headroom)) for term in (x, y)]
+    return common / 2**headroom, terms
+
+
+@lru_cache(128)
+def _rescaled(grid: Grid, headroom: int) -> Array:
+    return np.asarray(Multiplier.of(grid.scale)(grid.every_step() << headroom), np.int32)
 
 
 def _combine(combine: np.ufunc, out: Grid, x: Codes, y: Codes, *, activation: str = "NONE") -> Array:

@@ -25,7 +25,7 @@ def integer_kernel(function: _Function) -> _Function:
     return function
 
 
-@dataclass
+@dataclass(frozen=True)
 class Grid:
     """The values that a tensor can hold. Scales are rounded to float32, as in the file, and widened again."""
 
@@ -50,6 +50,11 @@ class Grid:
     def is_wide(self) -> bool:
         return self.dtype.itemsize == 2
 
+    def every_step(self) -> Array:
+        """The steps of all codes of this type, lowest first."""
+        low, high = extremes(self.dtype)
+        return np.asarray(np.arange(low, high + 1, dtype=np.int64) - self.zero)
+
     def limits(self, low: float = -np.inf, high: float = np.inf) -> list[int]:
         """The codes of a range of real values."""
         codes = rounded(np.array([low, high], np.float32) / np.float32(self.scale)) + self.zero
@@ -65,29 +70,26 @@ class Grid:
         spread = np.broadcast_arrays(*map(np.atleast_1d, operands))
         result = np.empty(spread[0].shape, self.dtype)
         for block in blocks(result.shape[:-1], CACHED_ELEMENTS // 4 // max(result.shape[-1], 1)):
-            result[block] = (steps(*(operand[block] for operand in spread)) + self.zero).clip(low, high)
+            found = np.clip(steps(*(operand[block] for operand in spread)), low - self.zero, high - self.zero)
+            np.add(found, self.zero, out=result[block], casting="unsafe")
         return result.reshape(np.broadcast_shapes(*(operand.shape for operand in operands)))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Codes(Grid):
     data: Array
 
     def steps(self, dtype: Any = np.int64) -> Array:
         """How far each element is from zero."""
         steps = self.data.astype(dtype)
-        steps -= np.asarray(self.zero, dtype)
+        if np.any(self.zero):
+            steps -= np.asarray(self.zero, dtype)
         return steps
 
     def real(self) -> Array:
         values = self.steps(np.float32)
         values *= np.asarray(self.scale, np.float32)
         return values
-
-    def every_step(self) -> Array:
-        """The steps of all codes of this type, lowest first."""
-        low, high = extremes(self.dtype)
-        return np.asarray(np.arange(low, high + 1, dtype=np.int64) - self.zero)
 
     def looked_up(self, table: Array) -> Array:
         """The entries of a table that is in the order of `every_step`."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,18 @@ class Multiplier:
         """Rounds twice: after the fraction, and after the power of two."""
         if np.any(self.exponent > 0):
             x = wrapped(x << np.maximum(self.exponent, 0))
-        return halved(times(x, self.fraction), np.maximum(-self.exponent, 0))
+        sign_mask, halves, shift = self._one_shift
+        product = x * self.fraction
+        product += product >> 63 & sign_mask
+        product += halves
+        product >>= shift
+        return product
+
+    @cached_property
+    def _one_shift(self) -> tuple[Any, Any, Any]:
+        """What `halved(times(x, fraction), count)` adds and shifts by, when both are done at once."""
+        count = np.maximum(-self.exponent, 0).astype(np.int64)
+        return -(1 << 31) * (count > 0), (1 << 30) + (1 << count >> 1 << 31), 31 + count
 
     @property
     def short_fraction(self) -> Any:

@@ -20,8 +20,8 @@ def _exact_sums(linear: Kernel, x: Codes, weights: Codes, summed: int | tuple[in
     """No partial sum exceeds the largest step times the weights' magnitudes, added up along the `summed` axes."""
     steps, factors = x.steps(np.float32), weights.steps(np.float32)
     largest = max(steps.max(initial=0), -steps.min(initial=0))
-    bound = float(largest) * np.abs(factors).sum(summed, np.float64).max(initial=0)
-    dtype = np.float32 if bound <= 2**24 else np.float64
+    bound = float(largest) * float(np.abs(factors).sum(summed).max(initial=0))  # exact, wherever it matters below
+    dtype = np.float32 if bound < 2**24 else np.float64
     return np.asarray(linear(steps.astype(dtype, copy=False), factors.astype(dtype, copy=False)))
 
 

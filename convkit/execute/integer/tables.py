@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...graph import Array
-from .codes import Codes, Grid
+from .codes import Grid
 from .fixed_point import rounded, saturated, wrapped
 
 Curve: TypeAlias = Callable[[Array], Any]
@@ -45,7 +45,7 @@ def interpolated(table: Array, x: Array) -> Array:
     return wrapped(table[segment] + (slope * (x & 127) + 64 >> 7), np.int16)
 
 
-def tabulated(curve: Curve, out: Grid, x: Codes) -> Array:
+def tabulated(curve: Curve, out: Grid, x: Grid) -> Array:
     """The steps of a float32 curve at every code: sampled for 8 bits, and interpolated for 16."""
     if x.is_wide:
         return interpolated(knots(curve, x, out), x.every_step())

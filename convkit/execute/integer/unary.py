@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .codes import INTEGER_KERNELS, Codes, Grid, integer_kernel
 from .fixed_point import Multiplier, halved, inverse_root, rounded, saturated
 from .tables import c_function, tabulated
 
+_MOST_TABLES = 128  # kept for each op, since every sample asks for the same ones
 # The runtime's table of logistic(j / 24) in Q16 is one above the rounded value at these places.
 _RAISED = (
     4, 8, 12, 14, 15, 16, 17, 19, 20, 21, 22, 25, 27, 28, 29, 30, 31, 33, 34, 35, 37, 39, 40, 41, 43, 44, 45, 46,
@@ -23,31 +24,41 @@ _SIGMOID = np.rint(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64) 
 
 
 def _by_table(steps_of_every_code: Callable[..., Any]) -> Kernel:
+    @lru_cache(_MOST_TABLES)
+    def table(out: Grid, source: Grid, **options: Any) -> Array:
+        return out.fill(np.asarray, steps_of_every_code(out, source, **options))
+
     @wraps(steps_of_every_code)
     def run(out: Grid, x: Codes, **options: Any) -> Array:
-        return x.looked_up(out.fill(np.asarray, steps_of_every_code(out, x, **options)))
+        return x.looked_up(table(out, Grid(x.dtype, x.scale, x.zero), **options))
 
     return run
 
 
-def _require_no_negative(x: Codes) -> None:
-    require(x.data.min(initial=x.zero) >= x.zero, "the runtime fails on a negative quantized operand")
+def _without_negatives(kernel: Kernel) -> Kernel:
+    @wraps(kernel)
+    def run(out: Grid, x: Codes) -> Any:
+        require(x.data.min(initial=x.zero) >= x.zero, "the runtime fails on a negative quantized operand")
+        return kernel(out, x)
+
+    return run
 
 
-def _clamped(out: Grid, x: Codes, *, bounds: tuple[float, ...] = ()) -> Any:
+def _clamped(out: Grid, x: Grid, *, bounds: tuple[float, ...] = ()) -> Any:
     low, high = out.limits(*bounds)
     return Multiplier.of(x.scale / out.scale)(x.every_step()).clip(low - out.zero, high - out.zero)
 
 
+_requantized = _by_table(_clamped)
 INTEGER_KERNELS.update(
-    {kind: partial(_by_table(_clamped), bounds=bounds) for kind, bounds in (CLAMPS | {"RELU_0_TO_1": (0, 1)}).items()}
+    {kind: partial(_requantized, bounds=bounds) for kind, bounds in (CLAMPS | {"RELU_0_TO_1": (0, 1)}).items()}
 )
 
 
 @integer_kernel
 def quantize(out: Grid, x: Codes | Array, *, to: str) -> Any:
     if isinstance(x, Codes):
-        return _by_table(_clamped)(out, x)
+        return _requantized(out, x)
 
     def steps(values: Array) -> Array:
         nearest = rounded(values / np.float32(out.scale))
@@ -63,13 +74,13 @@ def dequantize(out: Grid, x: Codes) -> Array:
 
 @integer_kernel
 @_by_table
-def abs_(out: Grid, x: Codes) -> Any:
+def abs_(out: Grid, x: Grid) -> Any:
     return Multiplier.of(x.scale / out.scale)(np.abs(x.every_step()))
 
 
 @integer_kernel
 @_by_table
-def leaky_relu(out: Grid, x: Codes, *, alpha: float) -> Any:
+def leaky_relu(out: Grid, x: Grid, *, alpha: float) -> Any:
     steps = x.every_step()
     rising, leaking = (Multiplier.of(x.scale * slope / out.scale) for slope in (1, float(np.float32(alpha))))
     return np.where(steps >= 0, rising(steps), leaking(steps))
@@ -77,7 +88,7 @@ def leaky_relu(out: Grid, x: Codes, *, alpha: float) -> Any:
 
 @integer_kernel
 @_by_table
-def hard_swish(out: Grid, x: Codes) -> Any:
+def hard_swish(out: Grid, x: Grid) -> Any:
     """In 16-bit arithmetic, with 7 more bits than the operand has."""
     fine, fine_scale = x.every_step() << 7, np.float32(x.scale) / 128
     to_gate, to_result = (Multiplier.of(fine_scale / np.float32(scale)) for scale in (3 / 32768, out.scale))
@@ -95,17 +106,17 @@ def hard_swish(out: Grid, x: Codes) -> Any:
 
 
 @integer_kernel
+@_without_negatives
 @_by_table
-def sqrt(out: Grid, x: Codes) -> Any:
-    _require_no_negative(x)
+def sqrt(out: Grid, x: Grid) -> Any:
     values = x.every_step().clip(0).astype(np.float32) * np.float32(x.scale)
     return np.trunc(np.sqrt(values) / np.float32(out.scale))
 
 
 @integer_kernel
+@_without_negatives
 @_by_table
-def rsqrt(out: Grid, x: Codes) -> Any:
-    _require_no_negative(x)
+def rsqrt(out: Grid, x: Grid) -> Any:
     if x.is_wide:
         highest = 32767 * np.float32(out.scale)
         return tabulated(lambda values: np.where(values > 0, 1 / np.sqrt(values), highest), out, x)
@@ -117,26 +128,26 @@ def rsqrt(out: Grid, x: Codes) -> Any:
 
 @integer_kernel
 @_by_table
-def exp(out: Grid, x: Codes) -> Array:
+def exp(out: Grid, x: Grid) -> Array:
     return tabulated(c_function("expf"), out, x)
 
 
 @integer_kernel
 @_by_table
-def log(out: Grid, x: Codes) -> Array:
+def log(out: Grid, x: Grid) -> Array:
     lowest = (extremes(out.dtype)[0] - out.zero) * np.float32(out.scale)
     return tabulated(lambda values: np.where(values > 0, c_function("logf")(values), lowest), out, x)
 
 
 @integer_kernel
 @_by_table
-def elu(out: Grid, x: Codes) -> Array:
+def elu(out: Grid, x: Grid) -> Array:
     return tabulated(lambda values: np.where(values < 0, c_function("expm1f")(values), values), out, x)
 
 
 @integer_kernel
 @_by_table
-def gelu(out: Grid, x: Codes, *, approximate: bool = False) -> Array:
+def gelu(out: Grid, x: Grid, *, approximate: bool = False) -> Array:
     def curve(v: Array) -> Any:
         if approximate:
             return 0.5 * v * (1 + c_function("tanhf")(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
@@ -145,7 +156,7 @@ def gelu(out: Grid, x: Codes, *, approximate: bool = False) -> Array:
     return tabulated(curve, out, x)
 
 
-def _sigmoid(x: Codes, bits: int, highest: int) -> tuple[Array, Array]:
+def _sigmoid(x: Grid, bits: int, highest: int) -> tuple[Array, Array]:
     """For every 16-bit code, whether it is negative, and the table at its magnitude with `bits` more bits."""
     factor, doublings = x.scale * 3 * 4096, 0
     while factor <= 32767 / 2 and doublings <= 30:
@@ -158,7 +169,7 @@ def _sigmoid(x: Codes, bits: int, highest: int) -> tuple[Array, Array]:
 
 @integer_kernel
 @_by_table
-def logistic(out: Grid, x: Codes) -> Array:
+def logistic(out: Grid, x: Grid) -> Array:
     if not x.is_wide:
         return tabulated(lambda values: 1 / (1 + c_function("expf")(-values)), out, x)
     is_negative, value = _sigmoid(x, 9, 32767 << 10)
@@ -167,7 +178,7 @@ def logistic(out: Grid, x: Codes) -> Array:
 
 @integer_kernel
 @_by_table
-def tanh(out: Grid, x: Codes) -> Any:
+def tanh(out: Grid, x: Grid) -> Any:
     if not x.is_wide:
         return tabulated(c_function("tanhf"), out, x)
     is_negative, value = _sigmoid(x, 8, 65535 << 8)
