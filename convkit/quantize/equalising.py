@@ -15,7 +15,7 @@ from .network import Network
 
 _SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
 _STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
-_GATE_ENDS = np.array([-1.5, -3, -6.25, -1e4], np.float32)  # where a gate may be shut, and where any is
+_GATE_ENDS = np.array([-1.5, -3, -6.4, -1e4], np.float32)  # where a gate may be shut, and where any is
 _SHUT = 1 / 512  # half a step
 _WORTH_AN_OP = 2  # error saved at a layer's result, in multiples of what rounding that result causes
 

@@ -111,12 +111,12 @@ quantization:
   LOGISTIC:
     types: [i8, i16]
     scale: {i8: [0.00390625, -128], i16: [0.000030517578125, 0]}
-    saturates: [-6.25, 6.25]
+    saturates: [-6.4, 6.4]  # a few steps past the last change, since the ends of a grid fall short by up to half a step
     version: by_type(T, i8=2, i16=3)
   TANH:
     types: [i8, i16]
     scale: {i8: [0.0078125, 0], i16: [0.000030517578125, 0]}
-    saturates: [-3.125, 3.125]
+    saturates: [-3.2, 3.2]
     version: by_type(T, i8=2, i16=3)
 
   SOFTMAX:  # the int8 reference kernel aborts on a row whose exponentials sum to 512 times the largest
