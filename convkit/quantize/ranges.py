@@ -114,7 +114,7 @@ def cuts(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
         for group, search in searches.items():
             error = partial(meter, cones[group], values)
             if number < _ROUNDING_SAMPLES:
-                search.rounding.append(error(Grid.spanning(*search.ends, "i8").rounded))
+                search.rounding.append(error(_stepping(Grid.spanning(*search.ends, "i8").scale)))
             search.try_on([values[x] for x in group.entries], error)
     for group, search in searches.items():
         low, high = (
@@ -161,6 +161,11 @@ def _unsaturated(network: Network, group: Group) -> Span:
         return -np.inf, np.inf
     lows, highs = zip(*(network.form(op).get("saturates", [None, None]) for op in readers), strict=True)
     return -np.inf if None in lows else min(lows), np.inf if None in highs else max(highs)
+
+
+def _stepping(step: float) -> Callable[[Array], Array]:
+    """Does not clip: what lies beyond a saturated end is no error that a narrower range would lessen."""
+    return lambda array: np.rint(array * np.float32(1 / step)) * np.float32(step)
 
 
 def _clipping(side: int, end: float) -> Callable[[Array], Array]:
