@@ -55,7 +55,7 @@ WEIGHTS |= {"priors": (2, 1, 1, 2), "gates": (1, 6, 8), "loop": (1, 6, 2)}
 
 def ops_of(conversion, folder):
     (folder / "m.tflite").write_bytes(conversion.content)
-    return read_tflite(folder / "m.tflite", load_rules().ops).ops
+    return read_tflite(folder / "m.tflite", load_rules().ops).all_ops()
 
 
 def batched(name, batch):
@@ -89,6 +89,41 @@ def test_two_equal_outputs_are_two_tensors(tmp_path):
     conversion = converted(model("(float[1, 3] x) => (y, z) { y = Tanh(x) z = Tanh(x) }"), target="gpu")
     (tmp_path / "m.tflite").write_bytes(conversion.content)
     assert len(set(read_tflite(tmp_path / "m.tflite", load_rules().ops).outputs)) == 2
+
+
+# What the accelerator takes and then gets wrong: a model, and whether an op of its file is such a one.
+PITFALLS = {
+    "ranking of 5": (
+        "(float[1, 5] x) => (y, i) { y, i = TopK(x, two) }",
+        lambda op: op.kind == "TOPK_V2" and op.inputs[0].shape[-1] % 4,
+    ),
+    "index along the channels": (
+        "(float[1, 5] x) => (y) { y = ArgMax<axis = 1>(x) }",
+        lambda op: op.kind == "ARG_MAX" and op.inputs[1].data % 4 == len(op.inputs[0].shape) - 1,
+    ),
+    "least of sums": (
+        "(float[1, 5] x, float[1, 5] z) => (y) { a = Add(x, z) y = ReduceMin(a) }",
+        lambda op: op.kind == "REDUCE_MIN" and op.inputs[0].producer.kind == "ADD",
+    ),
+    "scalar": (
+        "(float[1, 1] x) => (y) { a = Tanh(x) y = Squeeze(a) }",
+        lambda op: op.kind == "RESHAPE" and not op.outputs[0].shape,
+    ),
+    "sum from the end, in a branch": (
+        """(float[1, 5] x, float[1] flag) => (y) { on = Cast<to = 9>(flag) y = If(on) <
+        then_branch = a () => (float[1, 5] s) { s = CumSum<reverse = 1>(x, one) },
+        else_branch = b () => (float[1, 5] t) { t = Tanh(x) }> }""",
+        lambda op: op.kind == "REVERSE_V2" or op.options.get("reverse"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PITFALLS)
+def test_a_form_that_the_accelerator_gets_wrong_is_avoided(name, tmp_path):
+    text, is_wrong = PITFALLS[name]
+    for target in ("tflite", "gpu"):
+        ops = ops_of(converted(model(text, two=[2], one=1), target=target), tmp_path)
+        assert any(map(is_wrong, ops)) == (target == "tflite")
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,4 +1,4 @@
-# Takes out constants and squares that float16 cannot hold, where the result stays the same.
+# Takes out the constants that float16 cannot hold, where the result stays the same.
 macros:
   # A sum of scores and masks, with each constant in it that `is_mask` cut to -30000. None if there is no such constant.
   halved_masks(x, is_mask, depth=8):
@@ -83,13 +83,3 @@ rewrites:
       - {x: "f32[1, 6, 6, 2]", graph: "MAX_POOL_2D(PADV2(x, [[0, 0], [1, 1], [1, 1], [0, 0]], -inf), window=[3, 3])"}
       - {x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}
       - {x: "f32[2, 3]", graph: "MAXIMUM(x[0], swapped_last(PADV2(x, [[0, 1], [0, 0]], -inf))[1])"}
-  - name: gpu-scaled-norm  # a square above 65504 would make the whole row zero
-    targets: [gpu]
-    match: x * RSQRT(MEAN(x * x, axes, keep_dims=True) + epsilon)
-    regroups: true
-    when: [is_number(epsilon), not integers]
-    let:
-      factor: 1 / MAXIMUM(REDUCE_MAX(ABS(x), axes, keep_dims=True), 1)
-      y: x * factor
-    emit: y * RSQRT(MEAN(y * y, axes, keep_dims=True) + factor * factor * epsilon)
-    examples: [{x: "f32[2, 4] = [0.001, 0, 0, -0.002, 900, -3, 0, 1]", axes: [1], epsilon: 1.0e-5}]

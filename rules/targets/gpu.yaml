@@ -34,6 +34,12 @@ targets:
           - consumer.op in ['REDUCE_MAX', 'REDUCE_MIN']
           - made_by(operand(x, 'x') if made_by(x, 'RESHAPE') else x, 'ADD')
         insert: MUL(x, 1)
+      an output must not be merged away:  # as it is if a sum after a layer, or a layer after a pad, is its only reader
+        when:
+          - consumer.op == 'output' and len(consumers) == 2
+          - producer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED', 'PAD']
+          - any([reader['op'] in ['ADD', 'MUL', 'CONV_2D', 'DEPTHWISE_CONV_2D'] for reader in consumers])
+        insert: MUL(x, 1)
       no tensor is two outputs:  # only one of them would be written
         when:
           - consumer.op == 'output' and dtype(x) in ['f32', 'i32', 'i64', 'bool']

@@ -91,7 +91,7 @@ macros:
   readable_codes(x): RESHAPE(x, SHAPE(x))
   sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
   # An op that reads x at no cost, also in a delegate.
-  idle_reader(x): RESHAPE(x, [-1])
+  idle_reader(x): RESHAPE(x, [*shape(x)[:1], -1] if fixed(shape(x)) and count(x) > 0 else [-1])  # keeps a batch
 
   run_branch(condition, arguments, then_graph, else_graph): |
     IF(RESHAPE(condition, []), arguments, then_graph=then_graph, else_graph=else_graph)
