@@ -76,11 +76,19 @@ class InputMaker:
                 break
         if not samples and first_refusal:
             raise first_refusal
-        is_cheap = self._is_tiny and samples and _has_few_elements(samples[0])
-        for turn, style in enumerate(_FURTHER_STYLES if is_cheap and self.ports else (), 2):
+        for turn, style in enumerate(_FURTHER_STYLES if self._is_tiny and samples and self.ports else (), 2):
             with suppress(NoAnswer):
-                samples += [x for x in [self._best(oracle, first, turn, [style])] if _worth(x) == 1]
+                if (cheap := self._cheap_sizes(first, 2**turn)) is not None:
+                    samples += [x for x in [self._best(oracle, cheap, turn, [style])] if _worth(x) == 1]
         return samples
+
+    def _cheap_sizes(self, accepted: dict[Atom, int], size: int) -> dict[Atom, int] | None:
+        """The accepted sizes if they give few elements, or else small ones, at which the edges matter most."""
+        small = {s: 1 if self.search.is_batch(s) else size + i % 2 for i, s in enumerate(self.search.symbols)}
+        for values in (accepted, self.search.near(small)):
+            if sum(sizes.evaluate(x.count, dict(values)) for x in self.ports.values()) <= _FEW_ELEMENTS:
+                return values
+        return None
 
     def _sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
         seen: list[dict[Atom, int]] = []
