@@ -90,11 +90,9 @@ class _Equaliser:
             for x in region.tensors:
                 is_closed &= x not in network.graph.outputs and x.shape[-1:] == start.shape[-1:]
                 is_closed &= x.producer is not None
-                for op in filter(None, [x.producer, *network.readers.get(x, ())]):
+                for op in [*([x.producer] if x.producer else []), *network.readers.get(x, ())]:
                     if network.is_weighted(op):
-                        is_closed &= (
-                            network.says(op, "homogeneous") if op is x.producer else self._reads_channels(op, x)
-                        )
+                        is_closed &= network.says(op, "homogeneous") if x in op.outputs else self._reads_channels(op, x)
                     elif x in (joined := _joined(network, op)) and (through_sums or len(joined) == 2):
                         region.tensors.extend(y for y in dict.fromkeys(joined) if y not in region.tensors)
                     elif op is x.producer:

@@ -22,7 +22,7 @@ from .widening import by_worth, fewest, harm
 
 _FINE_AS_IT_IS = 25  # dB
 _RANKING_SAMPLES = 3
-_MOST_HALVINGS = 3
+_MOST_HALVINGS = 2
 _FAR_BEYOND = 2  # times the range of the other samples
 _GROWTH = 4  # of the count of widened tensors; each step may fit the weights again
 
@@ -82,7 +82,7 @@ def _best_ranges(trials: Trials) -> tuple[Trials, Draft]:
             trials, draft = rival, other
     if is_coarse:
         narrow = {group: span for group, span in draft.expected.items() if group not in draft.wide}
-        cuts = ranges.cuts(trials.network, narrow, trials.calibration.fitting)
+        cuts = ranges.cuts(trials.network, narrow, trials.judge.scoring.tensors, trials.calibration.fitting)
         draft = _with_cuts(trials, draft, list(cuts.items()), _MOST_HALVINGS)
     return trials, draft
 

@@ -3,7 +3,7 @@
 That cuts a range where its consumer saturates, and weighs each channel as the next layer does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph import Array, Op, Tensor
 from .calibration import Extremes, Inputs, shuffled
-from .grids import HUGE, Grid, Span
+from .grids import HUGE, Span
 from .network import Network, Values
 from .sharing import Group
 
@@ -27,7 +27,7 @@ _CUTS, _HARMLESS = [16, 32, 64, 128, 256, 512, 1024], 1e-9
 class _Cone:
     """The ops from a group up to the next layers that mix channels."""
 
-    def __init__(self, network: Network, group: Group) -> None:
+    def __init__(self, network: Network, group: Group, scored: Iterable[Tensor] = ()) -> None:
         def passes(op: Op, depth: int) -> int | None:
             if network.mixes_channels(op) or any(x.dtype != "f32" for x in op.outputs):
                 return None
@@ -39,7 +39,7 @@ class _Cone:
         ]
         inside = set(self.ops)
         tensors = [*group.entries, *(x for op in self.ops for x in op.outputs)]
-        outputs = network.graph.outputs
+        outputs = {*network.graph.outputs, *scored}  # scores would go unnoticed beside boxes
         self.ends = {
             x
             for x in tensors
@@ -102,11 +102,15 @@ def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
     return is_private and network.is_clamp(readers[0]) and readers[0].outputs[0] in group.members
 
 
-def cuts(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
+def cuts(network: Network, spans: Spans, scored: set[Tensor], samples: list[Inputs]) -> Spans:
     """Where 8-bit ranges had better end. An end that is not worth cutting is infinite."""
     samples = shuffled(samples)[:_CLIPPING_SAMPLES]
     chosen = {group: _unsaturated(network, group) for group in spans}
-    cones = {group: _Cone(network, group) for group in spans if not (group.fixed or group.constants or group.is_whole)}
+    cones = {
+        group: _Cone(network, group, scored)
+        for group in spans
+        if not (group.fixed or group.constants or group.is_whole)
+    }
     meter = _Meter(network, list(cones.values()), samples[:_ROUNDING_SAMPLES])
     searches = {group: _Search(np.clip(spans[group], *chosen[group])) for group in cones}
     for number, sample in enumerate(samples):
@@ -114,7 +118,7 @@ def cuts(network: Network, spans: Spans, samples: list[Inputs]) -> Spans:
         for group, search in searches.items():
             error = partial(meter, cones[group], values)
             if number < _ROUNDING_SAMPLES:
-                search.rounding.append(error(_stepping(Grid.spanning(*search.ends, "i8").scale)))
+                search.rounding.append(error(_stepping(np.ptp(search.ends) / 255 or 1)))
             search.try_on([values[x] for x in group.entries], error)
     for group, search in searches.items():
         low, high = (

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -163,7 +162,9 @@ def _table_forms(op: Op, table: Tensor, settings: Settings) -> _Forms:
 def _stand_in(op: Op, inputs: Operands) -> Op:
     if (table := inputs[0]) and table.quantization:
         inputs = [Tensor("f32", table.shape, Deferred(lambda: real_values(table, table.data), 1)), *inputs[1:]]
-    return Op(op.kind, inputs, [replace(output) for output in op.outputs], op.options, op.origin)
+    stand_in = Op(op.kind, inputs, [], op.options, op.origin)
+    stand_in.outputs = op.outputs  # which it only looks at: as their producer, it would outlive its use
+    return stand_in
 
 
 def _apply(graph: Graph, workspace: Workspace, operands: dict[Op, Operands]) -> None:
