@@ -563,3 +563,27 @@ def test_uneven_channels_are_evened_out_around_a_gate(activation):
     assert not float_ops(conversion)
     assert sqnr(conversion, proto) > 26
     assert_bit_exact(conversion, samples(proto, 2))
+
+
+def test_a_layer_too_deep_to_fit_whole_is_fitted_in_parts():
+    proto = model("(float[64, 1301] x) => (float[64, 16] y) { y = Gemm <transB = 1> (x, w) }", w=weights(16, 1301))
+    fitting, unseen = (
+        [{"x": one["x"][:, :40] @ noise(40, 1301, seed=9)} for one in samples(proto, 16, seed)] for seed in (0, 1)
+    )
+    assert sqnr(quantized(proto, "int16x8", data=fitting), proto, unseen) > 52  # nearest rounding keeps 42
+
+
+def test_of_two_equal_harms_the_cheaper_one_is_widened():
+    def branch(name):
+        return f"[lift_{name}] a{name} = Add({name}, k) b{name} = Abs(a{name}) c{name} = Sub(b{name}, k)"
+
+    text = f"""(float[64, 256] big, float[64, 16] small) => (float[64, 256] y) {{
+        {branch("big")} {branch("small")}
+        spread = Tile(csmall, repeats)
+        y = Add(cbig, spread)
+    }}"""
+    proto = model(text, k=np.float32(300), repeats=[1, 16])
+    plain = quantized(proto, min_sqnr=None).sqnr["y"]
+    widened = " ".join(quantized(proto, min_sqnr=plain + 1.5).widened)
+    assert "lift_small" in widened
+    assert "lift_big" not in widened

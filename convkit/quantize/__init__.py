@@ -7,7 +7,7 @@ from ..graph import Graph
 from ..language import OpTable
 from ..language.table import any_has
 from ..passes import Workspace
-from .calibration import Inputs, overflow
+from .calibration import Inputs, kept_of
 from .given import keep_given_grids
 from .integer import quantize_all
 from .outcome import Outcome, Settings, as_fed
@@ -30,24 +30,17 @@ def quantize(
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     with single_threaded_blas():
         if came_quantized:
-            outcome = keep_given_grids(graph, workspace, settings, _some(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
+            outcome = keep_given_grids(graph, workspace, settings, kept_of(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
         elif settings.integers:
             outcome = quantize_all(graph, workspace, settings, samples, progress)
         elif settings.mode:
-            return quantize_weights(graph, workspace, settings, _some(samples), are_real, progress)
+            return quantize_weights(graph, workspace, settings, kept_of(samples), are_real, progress)
         else:
             return None
     if outcome:
         outcome.notes += ["the model came quantized, and keeps its own scales"] * bool(came_quantized and settings.mode)
         outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)
     return outcome
-
-
-def _some(samples: Iterable[Inputs]) -> list[Inputs]:
-    kept: list[Inputs] = []
-    for _ in overflow(samples, kept):
-        pass
-    return kept
 
 
 def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:

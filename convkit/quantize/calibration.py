@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -73,7 +74,7 @@ class Extremes:
 
 
 class Calibration(NamedTuple):
-    """With a single sample, it is both fitted on and held out."""
+    """A single sample is both fitted on and held out."""
 
     fitting: list[Inputs]
     held_out: list[Inputs]
@@ -89,7 +90,7 @@ class Calibration(NamedTuple):
 def calibrate(network: Network, samples: Iterable[Inputs]) -> Calibration:
     """Runs each sample once."""
     kept = list[Inputs]()
-    passed = Extremes.of(network, overflow(samples, kept))
+    passed = Extremes.of(network, _overflow(samples, kept))
     own, features = zip(*(_survey(network, sample) for sample in kept), strict=True)
     held_out = _neighbourhoods(np.nan_to_num(features))
     fitting = [i for i in range(len(kept)) if i not in held_out] or held_out
@@ -105,7 +106,13 @@ def _reduced(extreme: np.ufunc, rows: Array) -> Array:
     return np.asarray(extreme.reduce(rows, initial=0))
 
 
-def overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
+def kept_of(samples: Iterable[Inputs]) -> list[Inputs]:
+    kept = list[Inputs]()
+    deque(_overflow(samples, kept), 0)
+    return kept
+
+
+def _overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
     """Leaves a bounded, even draw of the samples in `kept`, and hands all others on."""
     random = np.random.default_rng(0)
     for number, sample in enumerate(samples, 1):

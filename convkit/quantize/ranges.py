@@ -21,7 +21,7 @@ _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # 
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
 _DEEPEST_CONE = 5
 _CLIPPING_SAMPLES, _ROUNDING_SAMPLES, _MASK_SAMPLES = 24, 4, 12
-_CUTS, _HARMLESS = [16, 32, 64, 128, 256, 512, 1024], 1e-9
+_SHALLOWEST_MASK, _DEEPEST_MASK, _HARMLESS = -16.0, -1024.0, 1e-9
 
 
 class _Cone:
@@ -86,13 +86,13 @@ def mask_depths(network: Network, spans: Spans, samples: list[Inputs]) -> dict[G
     """Low ends to take in place of the huge values of masks, which only have to be large."""
     cones = {group: _Cone(network, group) for group, (low, _) in spans.items() if low < -HUGE}
     samples = shuffled(samples)[:_MASK_SAMPLES] if cones else []
-    meter, needed = _Meter(network, list(cones.values()), samples[:1]), dict.fromkeys(cones, 0)
+    meter, depths = _Meter(network, list(cones.values()), samples[:1]), dict.fromkeys(cones, _SHALLOWEST_MASK)
     for sample in samples:
         values = dict(network.run(sample))
         for group, cone in cones.items():
-            while needed[group] < len(_CUTS) and meter(cone, values, _clipping(0, -_CUTS[needed[group]])) > _HARMLESS:
-                needed[group] += 1
-    return {group: -2.0 * _CUTS[i] for group, i in needed.items() if i < len(_CUTS)}
+            while depths[group] >= _DEEPEST_MASK and meter(cone, values, _clipping(0, depths[group])) > _HARMLESS:
+                depths[group] *= 2
+    return {group: 2 * depth for group, depth in depths.items() if depth >= _DEEPEST_MASK}
 
 
 def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:

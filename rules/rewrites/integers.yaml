@@ -70,7 +70,7 @@ rewrites:
     emit: RESHAPE(root * sqrt(length) * root, shape(result))
     examples: [{x: "f32[n=2, 7]", axes: [-1], epsilon: 0.1, integers: i8}]
 
-  # For ops that have no kernel at the width that they are to run in.
+  # For ops that have no kernel at the width that they are to run in, or one that the target calls slow.
   - name: integer-hard-swish
     stage: integer
     match: HARD_SWISH(x)
