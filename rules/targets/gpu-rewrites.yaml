@@ -206,6 +206,29 @@ rewrites:
     when: times > 1 and shape(w)[1:3] == [1, 1]
     emit: DEPTHWISE_CONV_2D(GATHER(x, [i // times for i in range(shape(w)[3])], axis=3), w, b, **options)
     examples: [{x: "f32[1, 2, 2, 3]", w: "const f32[1, 1, 1, 6]", graph: "DEPTHWISE_CONV_2D(x, w, depth_multiplier=2)"}]
+  - name: gpu-cropped-apart
+    targets: [gpu]
+    stage: refused
+    match: TRANSPOSE_CONV(target, w, x, b, padding='SAME', stride=stride)
+    let:
+      wanted: shape(result)[1:3]
+      full: "[max((n - 1) * s + k, size) for n, s, k, size in zip(shape(x)[1:3], stride, shape(w)[1:3], wanted)]"
+      whole: TRANSPOSE_CONV([shape(x)[0], *full, shape(w)[0]], w, x, b, stride=stride)
+    when: shape(w)[1:3] != stride
+    emit: SLICE(whole, [0, *[(a - b) // 2 for a, b in zip(full, wanted)], 0], shape(result))
+    examples:
+      - {target: [1, 6, 8, 2], w: "const f32[2, 3, 5, 3]", x: "f32[1, 3, 3, 3]", b: "const f32[2]", stride: [2, 3]}
+      - {target: [1, 9, 6, 2], w: "const f32[2, 2, 4, 3]", x: "f32[1, 3, 3, 3]", b: "const f32[2]", stride: [3, 2]}
+  - name: gpu-update  # the accelerator takes it, though the classic delegate does not, and is wrong on fewer axes
+    targets: [gpu]
+    stage: refused
+    match: DYNAMIC_UPDATE_SLICE(x, update, starts)
+    let:
+      lifted(y): RESHAPE(y, [*[1] * (4 - rank(y)), *shape(y)])
+      places: joined([zeros([4 - rank(x)], 'i32'), starts], 0)
+    when: 0 < rank(x) < 4 and not fixed(starts)
+    emit: RESHAPE(DYNAMIC_UPDATE_SLICE(lifted(x), lifted(update), places), shape(result))
+    examples: [{x: "f32[8, 2]", update: "f32[2, 2]", starts: "i32[2] = [3, 0]"}]
   - name: gpu-scalar  # the accelerator takes such a reshape, and then fails to load the model at all
     targets: [gpu]
     stage: finish

@@ -31,14 +31,13 @@ targets:
         insert: MUL(x, 1)
       a sum must not be merged into a search for an extreme:  # which would then start from zero
         when:
-          - consumer.op in ['REDUCE_MAX', 'REDUCE_MIN']
+          - consumer.op in ['REDUCE_MAX', 'REDUCE_MIN'] and not scales(x)
           - made_by(operand(x, 'x') if made_by(x, 'RESHAPE') else x, 'ADD')
         insert: MUL(x, 1)
-      an output must not be merged away:  # as it is if a sum after a layer, or a layer after a pad, is its only reader
+      an output must not be merged away:  # as it is if its one reader is merged into the op that gives it
         when:
-          - consumer.op == 'output' and len(consumers) == 2
-          - producer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED', 'PAD']
-          - any([reader['op'] in ['ADD', 'MUL', 'CONV_2D', 'DEPTHWISE_CONV_2D'] for reader in consumers])
+          - consumer.op == 'output' and len(consumers) == 2 and is_float(x)
+          - any([gpu_merges(producer.op, reader['op']) for reader in consumers])
         insert: MUL(x, 1)
       no tensor is two outputs:  # only one of them would be written
         when:
@@ -88,7 +87,9 @@ targets:
       DEPTHWISE_CONV_2D:
         needs: {a window to multiply channels: "depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]"}
       TRANSPOSE_CONV:
-        needs: {no fused activation: activation == 'NONE'}
+        needs:
+          no fused activation: activation == 'NONE'
+          nothing to crop: padding == 'VALID' or shape(filter)[1:3] == stride
       FULLY_CONNECTED:
         needs: {rows as its input: "rank(x) > 1 and shape(x)[-1] == shape(filter)[1]"}
       BATCH_MATMUL:
@@ -138,6 +139,13 @@ targets:
 macros:
   overflows_half(x): fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > 65504
   gpu_stored(w): fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
+  gpu_merges(first, second):
+    let:
+      layers: "['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED']"
+    emit: |
+      (first in layers and second in ['ADD', 'MUL']) or (first in ['ADD', 'MUL', 'PAD'] and second in layers) or
+      (first == 'PAD' and second == 'ADD') or
+      (first == 'ADD' and second in ['SUM', 'MEAN', 'REDUCE_MAX', 'REDUCE_MIN', 'REDUCE_PROD'])
   gpu_per_sample(w): gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1
   gpu_lines_up(x, y):
     let:

@@ -36,7 +36,7 @@ rewrites:
   - name: fitted-reshapes  # as are left between ops whose axes were merged
     targets: [micro, gpu, ethos, neuropilot]
     stage: finish
-    match: RESHAPE(RESHAPE(x, _), target)
+    match: ["RESHAPE(RESHAPE(x, _), target)", "RESHAPE(SQUEEZE(x, **_), target)"]
     shared: true
     emit: RESHAPE(x, target)
     examples: [{x: "f32[2, 3, 2, 3, 2, 3]", graph: "EXP(ABS(x))", target: gpu}]
