@@ -91,6 +91,10 @@ class Codes(Grid):
         values *= np.asarray(self.scale, np.float32)
         return values
 
+    def rows(self, index: Any) -> "Codes":
+        """Of weights whose scales lie along the first axis."""
+        return Codes(self.dtype, self.scale[index] if np.ndim(self.scale) else self.scale, 0, self.data[index])
+
     def looked_up(self, table: Array) -> Array:
         """The entries of a table that is in the order of `every_step`."""
         by_bits = np.roll(table, int(extremes(self.dtype)[0]))

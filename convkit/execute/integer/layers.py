@@ -8,12 +8,13 @@ import numpy as np
 
 from ...graph import Array
 from .. import layers, movement
-from ..registry import KERNELS, Kernel, integers, require
+from ..registry import KERNELS, Kernel, blocks, integers, require
 from .codes import Codes, Grid, integer_kernel
 from .fixed_point import Multiplier, halved, quotient, rounded, wrapped
 from .hybrid import coarsened
 
 _IMAGE_AXES = (1, 2, 3)
+_UNPACKED_ELEMENTS = 1 << 18  # of a matrix at a time, so that its floats never leave the cache
 
 
 def _exact_sums(linear: Kernel, x: Codes, weights: Codes, summed: int | tuple[int, ...]) -> Array:
@@ -90,7 +91,9 @@ def fully_connected(
 ) -> Array:
     if not isinstance(x, Codes):
         rows = coarsened(x.reshape(-1, filter.data.shape[1]), 1).reshape(x.shape)
-        return layers.fully_connected(rows, filter.real(), bias, activation=activation, **options)
+        multiply = partial(layers.fully_connected, rows, activation=activation, **options)
+        pieces = blocks(filter.data.shape[:1], max(_UNPACKED_ELEMENTS // max(filter.data.shape[1], 1), 256))
+        return np.concatenate([multiply(filter.rows(i).real(), bias if bias is None else bias[i]) for i in pieces], -1)
     sums = _exact_sums(partial(layers.fully_connected, **options), x, filter, 1)
     fits = bias is not None or np.abs(sums).max(initial=0) < 2**31
     require(fits, "without a 64-bit bias, the sums of the optimized kernel overflow")
