@@ -587,3 +587,19 @@ def test_of_two_equal_harms_the_cheaper_one_is_widened():
     widened = " ".join(quantized(proto, min_sqnr=plain + 1.5).widened)
     assert "lift_small" in widened
     assert "lift_big" not in widened
+
+
+def test_equalisation_passes_by_integer_products_and_open_sizes():
+    text = """(float[n, 32] x, int32[n, 32] i, int32[n, 1] j) => (float[n, 32] y, int32[n, 32] k) {
+        a = MatMul(x, first)
+        g = Sigmoid(a)
+        b = Mul(a, g)
+        y = MatMul(b, second)
+        k = Mul(i, j)
+    }"""
+    sizes = np.geomspace(1, 100, 32, dtype=np.float32)
+    proto = model(text, first=weights(32, 32) * sizes, second=weights(32, 32, seed=1) / sizes[:, None])
+    data = [one | {name: one[name].astype(np.int32) for name in "ij"} for one in samples(proto, 64)]
+    conversion = quantized(proto, data=data, min_sqnr=None)
+    assert conversion.ops["MUL"] == 3  # the gate's own, the integers', and the one that restores the gate's input
+    assert decibels(results(conversion, data[:8])[0], answers(proto, data[:8])[0]) > 22

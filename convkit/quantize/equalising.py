@@ -10,13 +10,15 @@ import numpy as np
 
 from ..graph import Array, Op, Tensor
 from ..passes import Builder
-from .calibration import Calibration, Extremes, Sources
+from .calibration import Calibration, Extremes, Inputs, Sources
+from .fidelity import Noise
 from .network import Network
 
 _SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
 _STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
 _GATE_ENDS = np.array([-1.5, -3, -6.4, -1e4], np.float32)  # where a gate may be shut, and where any is
 _SHUT = 1 / 512  # half a step
+_SAME = 60  # dB
 _WORTH_AN_OP = 2  # error saved at a layer's result, in multiples of what rounding that result causes
 
 
@@ -43,7 +45,20 @@ def equalised(original: Network, calibration: Calibration) -> tuple[Network, Cal
         return None
     graph.ops = [x for op in graph.ops for x in (*equaliser.added.get(op, ()), op)]
     unchanged: Sources = {x: (x, 1) for x in copies.values()}
-    return Network(graph, original.workspace), calibration.carried_over(unchanged | equaliser.rescaled)
+    network = Network(graph, original.workspace)
+    if not _agree(original, network, calibration.fitting[0]):
+        return None
+    return network, calibration.carried_over(unchanged | equaliser.rescaled)
+
+
+def _agree(original: Network, copy: Network, sample: Inputs) -> bool:
+    """The copy becomes the reference for the SQNR, so a wrong claim in the op table must not pass into it."""
+    noise = Noise()
+    wanted, got = ({x: array for x, array in it.run(sample) if x in it.graph.outputs} for it in (original, copy))
+    for old, new in zip(original.graph.outputs, copy.graph.outputs, strict=True):
+        if old in wanted:
+            noise.add(old, got[new].astype(np.float32), wanted[old].astype(np.float32))
+    return noise.worst() > _SAME
 
 
 def _shut_gates(network: Network) -> Iterator[tuple[Tensor, float]]:

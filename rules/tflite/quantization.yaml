@@ -185,8 +185,9 @@ quantization:
 macros:
   # Either operand of a product would hand a factor on. This guesses at the one that could not take it.
   is_gate(g, x): |
-    g is not x and not fixed(g) and not fixed(x) and shape(x) == broadcast(shape(x), shape(g)) and
-    (shape(g) != shape(x) or made_by(g, 'LOGISTIC', 'TANH', 'GELU') or
+    is_float(x) and g is not x and not fixed(g) and not fixed(x) and
+    surely(shape(x) == broadcast(shape(x), shape(g))) and
+    (not surely(shape(g) == shape(x)) or made_by(g, 'LOGISTIC', 'TANH', 'GELU') or
      (made_by(g, 'ADD') and made_by(operand(g, 'x'), 'MUL') and operand(operand(g, 'x'), 'x') is x))
   restored(x, factors): MUL(x, factors)  # gives equalised channels their sizes back
   without_negatives(x): RELU(x)

@@ -91,7 +91,7 @@ def fully_connected(
 ) -> Array:
     if not isinstance(x, Codes):
         rows = coarsened(x.reshape(-1, filter.data.shape[1]), 1).reshape(x.shape)
-        multiply = partial(layers.fully_connected, rows, activation=activation, **options)
+        multiply: Kernel = partial(layers.fully_connected, rows, activation=activation, **options)
         pieces = blocks(filter.data.shape[:1], max(_UNPACKED_ELEMENTS // max(filter.data.shape[1], 1), 256))
         return np.concatenate([multiply(filter.rows(i).real(), bias if bias is None else bias[i]) for i in pieces], -1)
     sums = _exact_sums(partial(layers.fully_connected, **options), x, filter, 1)
