@@ -104,6 +104,14 @@ def test_a_random_graph_is_placed_as_vela_places_it(seed, tmp_path, capfd):
     assert len(conversion.placement.cpu_ops) == count_cpu_ops(tmp_path / "m_vela.tflite")
 
 
+def test_a_hard_swish_in_a_branch_is_left_to_the_cpu(tmp_path):
+    text = """(float[2, 3] x) => (y) { top = ReduceMax<keepdims = 0>(x) c = Greater(top, zero)
+        y = If(c) <then_branch = a() => (p) { p = HardSwish(x) }, else_branch = b() => (q) { q = Abs(x) }> }"""
+    proto = model(text, zero=np.float32(0))
+    placement = quantized(proto, tmp_path / "m.tflite", target="ethos-u55", compile=True).placement
+    assert placement.vela.cpu_ops == len(placement.cpu_ops) > 0
+
+
 def test_the_u85_compares_and_selects_integers(tmp_path, capfd):
     text = """(int32[4, 5] a, int32[4, 5] b, float[4, 5] x) => (y) {
         less = Less(a, b) same = Equal(a, b) either = Or(less, same) z = Tanh(x) y = Where(either, x, z) }"""

@@ -65,17 +65,20 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
     constants = {x for op in model.all_ops() for x in op.inputs if x and x.is_constant and not x.packed}
     workspace.spare_bytes = workspace.growth * max(sum(x.nbytes for x in constants), _SMALL_MODEL)
     _name_decoded_tensors(model, table)
+    integers = workspace.integers
     for graph in list(model.walk()):
+        workspace.integers = integers if graph is model else None  # subgraphs stay in float
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):
             rewrite(graph, workspace, "simplify")
         if fit and graph is model:
             fit(graph)
         else:
-            expand(graph, workspace, is_due_before_integers if workspace.integers and graph is model else is_due)
+            expand(graph, workspace, is_due_before_integers if workspace.integers else is_due)
             legalize(graph, workspace, target)
-        for stage in target.get("stages", ["finish"] if workspace.integers else LATE_STAGES):
+        for stage in target.get("stages", ["finish"] if integers else LATE_STAGES):
             rewrite(graph, workspace, stage)
+    workspace.integers = integers
 
 
 def _name_decoded_tensors(model: Graph, table: OpTable) -> None:

@@ -237,6 +237,13 @@ rewrites:
     when: dtype(x) == 'i64'
     emit: NOT_EQUAL(CAST(x, to='f32'), 0)
     examples: [{x: "i64[2, 7] in -1..1"}]
+  - name: ethos-float-hard-swish  # as in a loop or a branch, where Vela would not even read the file
+    targets: [ethos]
+    stage: finish
+    match: HARD_SWISH(x)
+    when: not integers
+    emit: x * ADD(x, 3, activation='RELU6') * (1 / 6)
+    examples: [{x: "f32[2, 7] in -5..5", target: ethos-u55}]
 
   # For widths at which Vela lacks the op.
   - name: ethos-wide-gelu
