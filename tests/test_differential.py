@@ -41,6 +41,13 @@ def test_a_wrong_rule_is_told_from_a_quantization_error(setting, tmp_path):
     assert [outcome(case, rules, *setting.split(":"))[0] for rules in (RULES, wrong)] == ["right", "wrong"]
 
 
+def test_a_quantized_resize_of_open_size_picks_the_same_pixels():
+    resize = 'Resize<axes = [2, 3], nearest_mode = "floor">(x, "", "", s)'
+    proto = model(f"(float[1, 2, h, w] x) => (y) <int64[2] s = {{7, 2}}> {{ y = {resize} }}")
+    feeds = [{"x": noise(1, 2, 3, 5)}, {"x": noise(1, 2, 5, 6)}]
+    assert outcome(Case(proto, feeds, "onnx"), RULES, "tflite", "int16x8") == ("right", "")
+
+
 def test_micro_gets_a_relu6_on_the_scale_of_its_input():
     pytest.importorskip("tflite_micro")
     proto = model("(float[4, 8] x) => (y, z) <float a = {0}, float b = {6}> { y = Clip(x, a, b) z = Tanh(x) }")

@@ -106,6 +106,7 @@ rewrites:
   - name: integer-division
     stage: integer
     match: DIV(x, y, **options)
+    regroups: true
     when: is_float(x)
     cases:
       - {when: fixed(y), emit: "MUL(x, 1 / y, **options)"}
