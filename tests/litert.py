@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from convkit.formats.onnx_reader import Model
@@ -37,6 +38,16 @@ def run_litert(model, inputs, kernels="xnnpack"):
         else np.empty(details["shape"], details["dtype"])
         for details in interpreter.get_output_details()
     ]
+
+
+def run_compiled(content, inputs, like):
+    """Runs a file of fixed sizes through LiteRT's newer interface, which brings its own buffers."""
+    compiled = CompiledModel.from_buffer(content)
+    sources, results = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+    for buffer, array in zip(sources, inputs, strict=True):
+        buffer.write(np.ascontiguousarray(array))
+    compiled.run_by_index(0, sources, results)
+    return [buffer.read(x.size, x.dtype).reshape(x.shape) for buffer, x in zip(results, like, strict=True)]
 
 
 def assert_litert_agrees(content, model, data):

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from litert import KERNEL_SETS, assert_litert_agrees, run_litert
+from litert import KERNEL_SETS, assert_litert_agrees, run_compiled, run_litert
 from models import converted, model, noise, saved
 
 from convkit import convert
@@ -184,3 +184,18 @@ def test_a_long_transform_is_accepted_although_onnx_runtime_drifts():
     x = noise(1, 6000, 1)
     (got,), want = run_litert(conversion.content, [x]), np.fft.rfft(x[0, :, 0].astype(np.float64))
     np.testing.assert_allclose(got[0], np.stack([want.real, want.imag], -1), atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["float", "int32"])
+@pytest.mark.parametrize(
+    ("nodes", "signs"),
+    [
+        ("a = Neg(x) b = Neg(x)", (-1, -1)),
+        ("a = Identity(x) b = Neg(x)", (1, -1)),
+        ("a = Identity(x) b = Max(x)", (1, 1)),
+    ],
+)
+def test_each_output_has_a_tensor_of_its_own(kind, nodes, signs):
+    x = np.array([1, 2], np.float32 if kind == "float" else kind)
+    content = convert(model(f"({kind}[2] x) => ({kind}[2] a, {kind}[2] b) {{ {nodes} }}")).content
+    np.testing.assert_array_equal(run_compiled(content, [x], [x, x]), np.outer(signs, x))

@@ -15,6 +15,7 @@ from ..language.table import any_has
 from ..passes import Workspace
 from ..passes.expand import expand
 from ..passes.storage import prepare_storage
+from ..passes.workarounds import separate_outputs
 from .axis_order import channels_first
 from .device import Device
 from .edges import repair_edges
@@ -80,6 +81,7 @@ class Compiler:
         else:  # the device gets what the .tflite holds
             stored = self.for_tflite(graph, workspace)
             prepare_storage(stored, workspace)
+            separate_outputs(stored, workspace)
         reasons = {op: reason for op in stored.ops if (reason := device.refusal(images.get(op, op)))}
         placement = Placement.of(stored, reasons)
         if workspace.journal:

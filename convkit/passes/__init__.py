@@ -18,7 +18,7 @@ from .legalize import legalize
 from .lower import Lowered, lower
 from .rewrite import LATE_STAGES, Rewriter, rewrite
 from .storage import prepare_storage
-from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable
+from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable, separate_outputs
 from .workspace import Workspace
 
 __all__ = [
@@ -92,6 +92,7 @@ def seal(model: Graph, workspace: Workspace) -> None:
     """The last steps before writing, after which no rewrite may run."""
     for graph in list(model.walk()):
         prepare_storage(graph, workspace)
+    separate_outputs(model, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)
     guard_shared_memory(model, workspace)

@@ -2,10 +2,20 @@
 
 from collections import Counter
 
-from ..graph import Dim, Graph, Op, Tensor, sizes
+from ..graph import Dim, Graph, Op, Origin, Tensor, sizes
 from ..language import OpTable
 from .splicing import macro_ops
 from .workspace import Workspace
+
+
+def separate_outputs(graph: Graph, workspace: Workspace) -> None:
+    """The runtime binds one buffer to a tensor, so an output that is also an input or another output stays zero."""
+    taken = set(graph.inputs)
+    for i, output in enumerate(graph.outputs):
+        if output in taken:
+            workspace.origin = output.producer.origin if output.producer else Origin(graph.output_names[i])
+            _copy_output(graph, i, workspace, "duplicated")
+        taken.add(output)
 
 
 def keep_outputs_readable(graph: Graph, workspace: Workspace) -> None:
@@ -81,8 +91,8 @@ def _separate_results(graph: Graph, workspace: Workspace) -> None:
             _copy_output(graph, i, workspace)
 
 
-def _copy_output(graph: Graph, position: int, workspace: Workspace) -> None:
+def _copy_output(graph: Graph, position: int, workspace: Workspace, macro: str = "readable") -> None:
     original = graph.outputs[position]
-    graph.ops += macro_ops("readable_codes" if original.quantization else "readable", original, workspace)
+    graph.ops += macro_ops("duplicated" if original.quantization else macro, original, workspace)
     graph.outputs[position] = graph.ops[-1].outputs[0]
     graph.outputs[position].source = original.source
