@@ -48,7 +48,7 @@ class _Cone:
 
     def error(self, values: Values, change: Callable[[Array], Array]) -> dict[Tensor, float]:
         run = self.network.stream(values, self.ops, dict.fromkeys(self.entries, change))
-        return {x: _energy(array - values[x]) for x, array in dict(run).items() if x in self.ends}
+        return {x: _energy(array - values[x]) for x, array in run if x in self.ends}
 
 
 class _Meter:
