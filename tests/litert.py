@@ -40,14 +40,15 @@ def run_litert(model, inputs, kernels="xnnpack"):
     ]
 
 
-def run_compiled(content, inputs, like):
+def run_compiled(content, inputs):
     """Runs a file of fixed sizes through LiteRT's newer interface, which brings its own buffers."""
     compiled = CompiledModel.from_buffer(content)
     sources, results = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
     for buffer, array in zip(sources, inputs, strict=True):
         buffer.write(np.ascontiguousarray(array))
     compiled.run_by_index(0, sources, results)
-    return [buffer.read(x.size, x.dtype).reshape(x.shape) for buffer, x in zip(results, like, strict=True)]
+    outputs = zip(results, Interpreter(model_content=content).get_output_details(), strict=True)
+    return [buffer.read(int(x["shape"].prod()), x["dtype"]).reshape(x["shape"]) for buffer, x in outputs]
 
 
 def assert_litert_agrees(content, model, data):

@@ -193,9 +193,15 @@ def test_a_long_transform_is_accepted_although_onnx_runtime_drifts():
         ("a = Neg(x) b = Neg(x)", (-1, -1)),
         ("a = Identity(x) b = Neg(x)", (1, -1)),
         ("a = Identity(x) b = Max(x)", (1, 1)),
+        ("one = Constant<value_ints=[1, 2]>() a = CastLike(one, x) b = Identity(a)", (1, 1)),
     ],
 )
 def test_each_output_has_a_tensor_of_its_own(kind, nodes, signs):
     x = np.array([1, 2], np.float32 if kind == "float" else kind)
     content = convert(model(f"({kind}[2] x) => ({kind}[2] a, {kind}[2] b) {{ {nodes} }}")).content
-    np.testing.assert_array_equal(run_compiled(content, [x], [x, x]), np.outer(signs, x))
+    np.testing.assert_array_equal(run_compiled(content, [x]), np.outer(signs, x))
+
+
+def test_scalar_outputs_are_sized_before_the_run():
+    text = "(float[2] x) => (float a, float b) { a = ReduceMean<keepdims=0>(x) b = Identity(a) }"
+    assert run_compiled(convert(model(text)).content, [floats(1, 2)]) == [1.5, 1.5]

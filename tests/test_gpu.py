@@ -105,10 +105,6 @@ PITFALLS = {
         "(float[1, 5] x, float[1, 5] z) => (y) { a = Add(x, z) y = ReduceMin(a) }",
         lambda op: op.kind == "REDUCE_MIN" and op.inputs[0].producer.kind == "ADD",
     ),
-    "scalar": (
-        "(float[1, 1] x) => (y) { a = Tanh(x) y = Squeeze(a) }",
-        lambda op: op.kind == "RESHAPE" and not op.outputs[0].shape,
-    ),
     "sum from the end, in a branch": (
         """(float[1, 5] x, float[1] flag) => (y) { on = Cast<to = 9>(flag) y = If(on) <
         then_branch = a () => (float[1, 5] s) { s = CumSum<reverse = 1>(x, one) },
@@ -124,6 +120,11 @@ def test_a_form_that_the_accelerator_gets_wrong_is_avoided(name, tmp_path):
     for target in ("tflite", "gpu"):
         ops = ops_of(converted(model(text, two=[2], one=1), target=target), tmp_path)
         assert any(map(is_wrong, ops)) == (target == "tflite")
+
+
+def test_no_reshape_gives_a_scalar():
+    conversion = converted(model("(float[1, 1] x) => (y) { a = Tanh(x) y = Squeeze(a) }"), target="gpu")
+    assert conversion.ops == {"TANH": 1, "SQUEEZE": 1}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -435,9 +435,8 @@ def test_control_flow_stays_in_float_and_is_named(mode):
         y = MatMul(b, w)
     }"""
     proto = model(text, w=weights(32, 32), v=weights(32, 32, seed=1) / 2, many=np.int64(300))
-    conversion = quantized(proto, mode)
-    unseen = [{"x": one["x"].clip(-3, 3)} for one in samples(proto, 8, seed=1)]  # 12 samples cannot foretell outliers
-    assert (measured := sqnr(conversion, proto, unseen)) > 12
+    conversion = quantized(proto, mode, data=samples(proto, 36))
+    assert (measured := sqnr(conversion, proto)) > 12
     assert conversion.sqnr["y"] < measured + 4
     assert any("run in float" in note for note in conversion.notes) == (mode in INTEGER_MODES)
 

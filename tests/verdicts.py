@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from litert import run_litert
+from litert import run_compiled, run_litert
 from models import decibels
 from rounded_source import with_all_outputs, with_rounding_noise
 
@@ -102,11 +102,14 @@ def quantized_gap(case, answers, bits):
 
 def runners(conversion, rules):
     """LiteRT lacks a target's custom ops, so a file with those runs on numpy."""
+    ports = [*conversion.inputs, *conversion.outputs]
     if any(rules.ops[kind].entry.get("custom") for kind in conversion.ops):
         yield "the executor", partial(run_on_numpy, conversion, ".tflite")
     elif ".tflite" in conversion.contents:
         for kernels in ("reference", "xnnpack"):
             yield kernels, partial(run_in_litert, conversion, kernels)
+        if "accepts" not in rules.target and all(type(n) is int for x in ports for n in x.shape):
+            yield "CompiledModel", lambda samples: [run_compiled(conversion.content, x) for x in samples]
     if rules.target.get("plans_memory"):
         yield "TFLite Micro", lambda samples: [run_in_micro(conversion, inputs) for inputs in samples]
     if ".npu.json" in conversion.contents:

@@ -82,7 +82,7 @@ class _Writer:
         self._names: set[str] = set()
         self._serials = itertools.count()
         self._buffers = [self._builder.table("Buffer")]  # the runtime keeps buffer 0 for "no data"
-        self._inline: dict[bytes, int] = {b"": 0}
+        self._inline: dict[bytes, int] = {b"": 0}  # Vela refuses an empty buffer
         self._streamed: dict[Tensor, list[int]] = {}  # the Tensor tables that wait for each large constant
 
     def write(self, main: Graph, file: BinaryIO, offsets: Mapping[Tensor, int]) -> dict[str, Source]:

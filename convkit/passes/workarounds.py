@@ -1,6 +1,7 @@
 """Works around how the runtime treats subgraphs, shared memory, and tensors that it sizes only while it runs."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ..graph import Dim, Graph, Op, Origin, Tensor, sizes
 from ..language import OpTable
@@ -12,8 +13,10 @@ def separate_outputs(graph: Graph, workspace: Workspace) -> None:
     """The runtime binds one buffer to a tensor, so an output that is also an input or another output stays zero."""
     taken = set(graph.inputs)
     for i, output in enumerate(graph.outputs):
-        if output in taken:
-            workspace.origin = output.producer.origin if output.producer else Origin(graph.output_names[i])
+        if output in taken and output.is_constant:
+            graph.outputs[i] = replace(output)
+        elif output in taken:
+            workspace.origin = output.producer.origin if output.producer else Origin()
             _copy_output(graph, i, workspace, "duplicated")
         taken.add(output)
 

@@ -128,3 +128,12 @@ rewrites:
     when: [fixed(shape(x)), count(x) > 0]
     emit: log_softmax_in_steps(x)
     examples: [{x: "f32[3, 7] in -200..200"}]
+
+  # An empty shape does not count as a constant, so the result would be sized late. As an output it would
+  # stay zero under CompiledModel.
+  - name: scalar-by-squeezing
+    stage: restructure
+    match: RESHAPE(x, _)
+    when: rank(result) == 0
+    emit: SQUEEZE(x, squeeze_dims=range(rank(x)))
+    examples: [{x: "f32[1, 1]", graph: "RESHAPE(x, [])"}]

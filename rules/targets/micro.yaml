@@ -46,7 +46,7 @@ targets:
       LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT, REDUCE_ALL: {types: [bool], max_rank: 4}
       FLOOR_DIV, FLOOR_MOD, SQUARED_DIFFERENCE, PRELU, L2_NORMALIZATION, STRIDED_SLICE: {max_rank: 4}
       SLICE, STRIDED_SLICE: {types: [f32, i8, i16, i32, bool]}
-      RESHAPE, CONCATENATION, BROADCAST_TO, REVERSE_V2: {types: [f32, i8, i16, i32, i64, bool]}
+      RESHAPE, SQUEEZE, CONCATENATION, BROADCAST_TO, REVERSE_V2: {types: [f32, i8, i16, i32, i64, bool]}
       RESHAPE: {max_rank: 6, needs: {tensors that are not empty: count(x) > 0}}  # the shape of a scalar is empty
       CAST:
         types: [f32, i32, bool]

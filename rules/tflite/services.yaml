@@ -88,7 +88,7 @@ macros:
 
   # An op that only copies, and ops of which the runtime can size the last only by running it.
   readable(x): BITCAST(x, to='u64') if dtype(x) == 'u64' else CAST(x, to=dtype(x))
-  duplicated(x): RESHAPE(x, shape(x) if fixed(shape(x)) else SHAPE(x))
+  duplicated(x): RESHAPE(x, shape(x) if fixed(shape(x)) else SHAPE(x)) if rank(x) else SQUEEZE(x, squeeze_dims=[])
   sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
   # An op that reads x at no cost, also in a delegate.
   idle_reader(x): RESHAPE(x, [*shape(x)[:1], -1] if fixed(shape(x)) and count(x) > 0 else [-1])  # keeps a batch
