@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+from litert import run_litert
 from models import model, noise, saved
 from onnxruntime import quantization
 from PIL import Image
@@ -24,6 +25,7 @@ from quantized import (
     sqnr,
     weights,
 )
+from verdicts import source_of
 
 from convkit import convert
 from convkit.cli import main
@@ -562,6 +564,24 @@ def test_uneven_channels_are_evened_out_around_a_gate(activation):
     assert not float_ops(conversion)
     assert sqnr(conversion, proto) > 26
     assert_bit_exact(conversion, samples(proto, 2))
+
+    # An Ethos-U would read a product's factors from flash again for every pixel.
+    conversion = quantized(proto, data=samples(proto, 48), min_sqnr=None, target="ethos-u55")
+    factors = [x for op in graph_of(conversion).ops if op.kind == "MUL" for x in op.inputs if x.is_constant]
+    assert all(x.count == 1 for x in factors)
+    assert "HARD_SWISH" in conversion.ops or sqnr(conversion, proto) > 26  # as one op, it passes no factor on
+
+
+@pytest.mark.parametrize(("kind", "node"), [("int64", "Div(i, j)"), ("int32", "ReduceL2(i)")])
+def test_arithmetic_on_integers_stays_exact_where_it_goes_through_floats(kind, node):
+    text = f"(float[4, 8] x, {kind}[8] i, {kind}[8] j) => (float[] y, {kind}[] q) {{ y = MatMul(x, w) q = {node} }}"
+    proto, random = model(text, w=(8, 8)), np.random.default_rng(0)
+    data = [
+        {"x": noise(4, 8, seed=n), "i": random.integers(0, 999, 8, kind), "j": random.integers(1, 6, 8, kind)}
+        for n in range(8)
+    ]
+    got = run_litert(quantized(proto, data=data).content, list(data[0].values()))[1]
+    np.testing.assert_array_equal(got, source_of(proto).run(None, data[0])[1])
 
 
 def test_a_layer_too_deep_to_fit_whole_is_fitted_in_parts():

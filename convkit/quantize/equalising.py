@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import RuleError
 from ..graph import Array, Op, Tensor
-from ..passes import Builder
+from ..passes.splicing import macro_ops
 from .calibration import Calibration, Extremes, Inputs, Sources
 from .fidelity import Noise
 from .network import Network
@@ -93,8 +94,8 @@ def _joined(network: Network, op: Op) -> list[Tensor]:
 class _Equaliser:
     def __init__(self, network: Network, extremes: Extremes) -> None:
         self.network, self.extremes = network, extremes
-        blanks = Tensor("f32", (2,)), Tensor("f32", (2,))
-        self.product: Op = Builder(network.workspace).call("restored", *blanks).producer
+        self.restores = network.workspace.rules.target.get("quantize", {}).get("restores", "restored")
+        self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32)).kind
         self.rescaled = Sources()
         self.added: dict[Op, list[Op]] = {}  # before each op
 
@@ -167,15 +168,22 @@ class _Equaliser:
             scaled = np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis)
             op.inputs = self.network.with_operands(op, **{name: Tensor.of(scaled)})
 
+    def _product(self, x: Tensor, factors: Array) -> Op:
+        ops = macro_ops(self.restores, x, self.network.workspace, Tensor.of(factors))
+        if len(ops) != 1:
+            raise RuleError(f"the macro `{self.restores}` must emit one op, and emits {len(ops)}")
+        return ops[0]
+
     def _is_scaling(self, op: Op) -> bool:
-        return op.kind == self.product.kind and _is_curve(self.network, op)
+        return op.kind == self.scaling_kind and _is_curve(self.network, op)
 
     def _restore(self, x: Tensor, reader: Op, factors: Array) -> None:
         if self._is_scaling(reader):
             reader.inputs = [y if y is None or y is x else Tensor.of(y.data * factors) for y in reader.inputs]
             return
-        true = Tensor(x.dtype, x.shape)
-        product = Op(self.product.kind, [x, Tensor.of(factors)], [true], self.product.options, reader.origin)
+        self.network.workspace.origin = reader.origin
+        product = self._product(x, factors)
+        [true] = product.outputs
         self.added.setdefault(reader, []).append(product)
         self.rescaled[true] = x, 1
         reader.inputs = [true if y is x else y for y in reader.inputs]

@@ -52,6 +52,14 @@ class Network:
         return self.computed_from(self.graph.inputs).union(self.graph.inputs)
 
     @cached_property
+    def signal(self) -> set[Tensor]:
+        """The data that depends on a float input or on weights. The rest is arithmetic on whole numbers."""
+        weighed = [op for op in self.graph.ops if any(x and x.is_constant and _is_weight(x) for x in op.inputs)]
+        starts = [x for x in self.graph.inputs if x.dtype == "f32"]
+        starts += [x for op in weighed for x in op.outputs if x in self.data]
+        return self.computed_from(starts).union(starts)
+
+    @cached_property
     def choices(self) -> set[Tensor]:
         """The indices and counts that the network picks by floats, and the flags that lead to them.
 
@@ -178,6 +186,10 @@ class Network:
                     if (deeper := passes(op, depth)) is not None:
                         pending += [(output, deeper) for output in op.outputs]
         return sorted(reached, key=self.position.__getitem__)
+
+
+def _is_weight(constant: Tensor) -> bool:
+    return constant.dtype == "f32" and constant.count != 1
 
 
 def _first(kept: Array, _: Array) -> Array:

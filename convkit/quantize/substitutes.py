@@ -19,13 +19,13 @@ def has_kernel(table: OpTable, op: Op, width: str) -> bool:
 
 
 def integer_ops(network: Network, width: str) -> list[Op]:
-    """Those with a kernel. Arithmetic on sizes that leads to a float op or to a size stays exact, in float."""
+    """Those with a kernel. Arithmetic on sizes or integers that leads to a float op or an integer stays in float."""
     ops, exact = [], set[Tensor | None]()
     for op in reversed(network.graph.ops):
-        is_on_sizes = network.data.isdisjoint(op.inputs)
-        if has_kernel(network.table, op, width) and not (is_on_sizes and exact.intersection(op.outputs)):
+        is_whole = network.signal.isdisjoint((*op.inputs, *op.outputs))
+        if has_kernel(network.table, op, width) and not (is_whole and exact.intersection(op.outputs)):
             ops.append(op)
-        elif is_on_sizes:
+        elif is_whole:
             exact.update(op.inputs)
     return ops[::-1]
 

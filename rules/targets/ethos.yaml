@@ -4,7 +4,7 @@ targets:
     about: What the Ethos-U NPUs have in common.
     extends: portable
     abstract: true
-    quantize: {implied: int8, io_type: int8}
+    quantize: {implied: int8, io_type: int8, restores: ethos_restored}
     skips: [integer-deviation]  # Vela has no SQRT
     types: [i8, u8, i16]
     needs:
