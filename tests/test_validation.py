@@ -143,3 +143,8 @@ def test_a_fault_is_found_where_the_output_hardly_shows_it(tmp_path, nodes, k):
     proto = model(f"(float[4, 16] x) => (y) {{ {nodes} }}", k=np.float32(k))
     assert convert(proto).validation.samples >= 1
     assert "Tanh `t`" in failure(proto, rules=pack(tmp_path, OFF))
+
+
+def test_sizes_are_found_that_a_slope_fits():
+    proto = model("(float[2, n] x) => (float[] y) { y = PRelu(x, slope) }", slope=(1, 3))
+    assert convert(proto).validation.samples

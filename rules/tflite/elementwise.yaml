@@ -49,6 +49,7 @@ ops:
   PRELU:  # y, the slope, must broadcast to the shape of x
     traits: [broadcasts]
     types: [f32]
+    requires: broadcast(shape(x), shape(y)) is not None  # which tells validation what sizes to try
     shape: shape(x)
     max_rank: 4
   ATAN2:  # the angle of the point (y, x); nothing is broadcast
