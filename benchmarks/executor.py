@@ -16,6 +16,7 @@ def add_arguments(parser):
 
 
 def times(file, model, count):
+    import onnx
     import onnxruntime
 
     import convkit
@@ -31,7 +32,8 @@ def times(file, model, count):
     graph, reference = read_tflite(file, table), Runner(file, model, is_reference=True)
     executor, inputs = prepared(graph, table), list(reference.inputs.values())
     ours, theirs = milliseconds([lambda: executor(inputs), lambda: session.run(None, feeds)])
-    is_convolutional = sum("CONV" in op.kind for op in graph.ops) >= _CONVOLUTIONAL_FROM
+    nodes = onnx.load(model, load_external_data=False).graph.node  # rewrites may turn one convolution into many
+    is_convolutional = sum(node.op_type == "Conv" for node in nodes) >= _CONVOLUTIONAL_FROM
     return ours, theirs, milliseconds([reference], 0, 1)[0] if is_convolutional else math.nan
 
 

@@ -61,18 +61,18 @@ def _extreme(pick: np.ufunc, x: Array, y: Array) -> Array:
 
 
 def _in_blocks(function: Kernel) -> Kernel:
-    """Feeds `function` flat pieces of its operand, so that its many temporaries stay in the cache."""
+    """Has `function` fill in its second operand from its first, in pieces whose temporaries stay in the cache."""
 
     @wraps(function)
     def run(x: Array, **options: Any) -> Array:
         flat, working_type = x.reshape(-1), np.promote_types(x.dtype, np.float32)
-        result = np.empty(x.size, x.dtype)
+        result = np.empty(x.size, working_type)
 
         def fill(block: Any) -> None:
-            result[block] = function(flat[block].astype(working_type, copy=False), **options)
+            function(flat[block].astype(working_type, copy=False), result[block], **options)
 
         for_each(fill, blocks(flat.shape, CACHED_ELEMENTS), x.size)
-        return result.reshape(x.shape)
+        return result.astype(x.dtype, copy=False).reshape(x.shape)
 
     return run
 
@@ -132,40 +132,48 @@ def atan2(x: Array, y: Array) -> Any:
 
 @kernel
 @_in_blocks
-def leaky_relu(x: Array, *, alpha: float) -> Any:
-    return _negative_part(x) * alpha + relu(x)
+def leaky_relu(x: Array, result: Array, *, alpha: float) -> None:
+    _clamp(x, -math.inf, 0, result)
+    result *= alpha
+    result += relu(x)
 
 
 @kernel
 @_in_blocks
-def elu(x: Array) -> Any:
-    return np.expm1(_negative_part(x)) + relu(x)
+def elu(x: Array, result: Array) -> None:
+    np.add(np.expm1(_negative_part(x)), relu(x), out=result)
 
 
 @kernel
 @_in_blocks
-def hard_swish(x: Array) -> Any:
-    gate = x * (1 / 6)
-    gate += 0.5
-    gate.clip(0, 1, out=gate)
-    return np.multiply(gate, x, out=gate)
+def hard_swish(x: Array, result: Array) -> None:
+    np.multiply(x, 1 / 6, out=result)
+    result += 0.5
+    result.clip(0, 1, out=result)
+    result *= x
 
 
 @kernel
 @_in_blocks
-def logistic(x: Array) -> Any:
-    divisor = np.negative(x)
-    np.exp(divisor, out=divisor)
-    divisor += 1
-    return np.divide(1, divisor, out=divisor)
+def logistic(x: Array, result: Array) -> None:
+    np.negative(x, out=result)
+    np.exp(result, out=result)
+    result += 1
+    np.divide(1, result, out=result)
 
 
 @kernel
 @_in_blocks
-def gelu(x: Array, *, approximate: bool = False) -> Any:
-    if approximate:
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-    # The normal distribution's tail, erfc(|x| / sqrt(2)) / 2, keeps its precision where 1 + erf would not.
+def gelu(x: Array, result: Array, *, approximate: bool = False) -> None:
+    np.multiply(x, _nearly_normal(x) if approximate else _normal(x), out=result)
+
+
+def _nearly_normal(x: Array) -> Any:
+    return 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+def _normal(x: Array) -> Any:
+    """The normal distribution, by its tail erfc(|x| / sqrt(2)) / 2, which is precise where 1 + erf is not."""
     t = math.sqrt(8) / (np.abs(x) + math.sqrt(8))
     tail = t * _ERFC_EXPONENT[0]
     for coefficient in _ERFC_EXPONENT[1:-1]:
@@ -175,7 +183,7 @@ def gelu(x: Array, *, approximate: bool = False) -> Any:
     tail -= 0.5 * x * x
     np.exp(tail, out=tail)
     tail *= t
-    return np.abs((x > 0) - tail, out=tail) * x
+    return np.abs((x > 0) - tail, out=tail)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Kernels with weights or windows. Activations are channels-last."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from .windows import placement, windows_of
 
 _PRODUCT_ROWS = 256  # with fewer at a time, BLAS spends too long arranging the other operand
 _PATCH_ELEMENTS = 1 << 18  # how much of a convolution's input is unfolded at a time
-_CACHED_TAPS = 1 << 19  # how many products a depthwise convolution forms at a time
+_CACHED_WEIGHTS = 1 << 16
+_CACHED_TAPS = 1 << 20  # how many products a depthwise convolution forms at a time
 
 
 def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
@@ -105,8 +107,10 @@ def depthwise_conv_2d(
     windows = windows_of(x, window, stride, dilation, padding)
     result = np.empty((*windows.shape[:3], channels), x.dtype)
     # einsum is fast only along a long axis, so a row's pixels and channels are merged into one.
-    pixels = max(_CACHED_TAPS // max(filter.size, 1), 1)
-    weights = filter.reshape(*window, 1, channels).repeat(min(pixels, result.shape[2]), 2).reshape(*window, -1)
+    # The weights are repeated for as many pixels, so the image goes in strips that let them stay in the cache.
+    strips = max(-(-result.shape[2] * filter.size // _CACHED_WEIGHTS), 1)
+    width = max(-(-result.shape[2] // strips), 1)
+    weights = filter.reshape(*window, 1, channels).repeat(width, 2).reshape(*window, -1)
 
     def fill(block: Any) -> None:
         part = result[block]
@@ -115,7 +119,10 @@ def depthwise_conv_2d(
         np.einsum("nhijx,ijx->nhx", taps, weights[..., :length], out=part.reshape(batch, rows, length))
         _finish(part, bias, activation)
 
-    for_each(fill, blocks(result.shape[:3], pixels), result.size)
+    rows = max(_CACHED_TAPS // max(weights.size, 1), 1)
+    tile = max(rows // max(result.shape[1], 1), 1), rows, width
+    spans = ([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(result.shape, tile, strict=False))
+    for_each(fill, itertools.product(*spans), result.size)
     return result
 
 
