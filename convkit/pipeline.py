@@ -94,7 +94,7 @@ class Pipeline:
         """Writes `file`, and gives the graph that it holds."""
         draft = self._lower(self.journal)
         graph = draft.graph
-        signature = Graph(graph.inputs, graph.outputs, [], graph.input_names, graph.output_names)
+        signature = Graph.between(graph.named_inputs, graph.named_outputs)
         came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         self._require_samples(settings, came_quantized)
         self._feed_state(signature)

@@ -177,8 +177,7 @@ def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
         data_type = list(NUMPY_TYPES)
     allowed_types = {"T": data_type, "state": data_type, "index": ["i32", "i64"]}
     missing = [None] * (len(spec.operands) - bool(spec.variadic) - len(op.inputs))
-    inputs = [*op.inputs, *missing]
-    for name, tensor in zip(spec.operand_names(len(inputs)), inputs, strict=True):
+    for name, tensor in spec.named([*op.inputs, *missing]):
         kind = spec.operands[name]
         allowed = allowed_types.get(kind, [kind])
         if tensor is None:

@@ -29,7 +29,7 @@ class BatchAxis:
     def moved_first(self, op: Op) -> list[Tensor] | None:
         """The op's results, worked out with the batch first. None if it is there already, or cannot be brought."""
         spec, builder = self.builder.table[op.kind], self.builder
-        rule, named = spec.layout, list(zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True))
+        rule, named = spec.layout, list(spec.named(op.inputs))
         follows = [named[0][0]] if "permutes" in rule else rule.get("follows", [])
         data = [x for name, x in named if x and name in as_list(follows) and not x.is_constant]
         remapped = [name for role in ("axis", "per_axis", "permutes") for name in as_list(rule.get(role))]

@@ -101,8 +101,7 @@ class Network:
         return dict(zip(self.table[op.kind].operands, op.inputs, strict=False)).get(name)
 
     def with_operands(self, op: Op, **operands: Tensor | None) -> list[Tensor | None]:
-        names = self.table[op.kind].operand_names(len(op.inputs))
-        return [operands.get(name, tensor) for name, tensor in zip(names, op.inputs, strict=True)]
+        return [operands.get(name, tensor) for name, tensor in self.table[op.kind].named(op.inputs)]
 
     def is_weighted(self, op: Op) -> bool:
         parameters = self.operand(op, "filter"), self.operand(op, "bias")

@@ -14,7 +14,7 @@ def has_kernel(table: OpTable, op: Op, width: str) -> bool:
     form, data = spec.entry.get("quantized", {}), spec.data_inputs(op.inputs)
     if width not in form.get("types", ()) or form.get("converts") or not data or data[0].dtype != "f32":
         return False
-    named = zip(spec.operand_names(len(op.inputs)), op.inputs, strict=True)
+    named = spec.named(op.inputs)
     return all(x is None or x.is_constant for name, x in named if name in (*form.get("narrow", ()), "bias"))
 
 
