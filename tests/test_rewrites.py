@@ -216,7 +216,7 @@ def test_the_file_grows_only_as_far_as_the_target_lets_it(tmp_path):
     proto = model(f"(float[1, 96, 32, 32] x0) => (x8) {{ {layers} }}", **filters)
     plain = convert(proto, rules=pack(tmp_path, "targets: {tflite: {growth: 0}}"))
     assert plain.ops["CONV_2D"] == 8
-    assert 1.1 < len(convert(proto).content) / len(plain.content) < 1.27
+    assert 1.3 < len(convert(proto).content) / len(plain.content) < 1.52
     assert convert(proto, quantize="float16").ops["CONV_2D"] == 8
 
 

@@ -8,6 +8,7 @@ from ..execute.run import runs_on_codes
 from ..graph import Graph, Op, Undecided
 from ..language import OpTable
 from ..language.values import Refusal
+from .backward import BACKWARD_STAGE, rewrite_backward
 from .builder import Builder
 from .expand import expand
 from .inference import field_of, quantized_form_says
@@ -77,7 +78,10 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
             expand(graph, workspace, is_due_before_integers if workspace.integers else is_due)
             legalize(graph, workspace, target)
         for stage in target.get("stages", ["finish"] if integers else LATE_STAGES):
-            rewrite(graph, workspace, stage)
+            if stage == BACKWARD_STAGE:
+                rewrite_backward(graph, workspace)
+            else:
+                rewrite(graph, workspace, stage)
     workspace.integers = integers
 
 

@@ -12,7 +12,7 @@ from .exactness import needed_exactly
 from .patterns import Match, Pattern, Patterns
 from .workspace import Workspace
 
-LATE_STAGES = ("finish", "restructure", "tune")  # these follow legalizing, and must keep the graph legal
+LATE_STAGES = ("finish", "restructure", "narrow", "tune")  # these follow legalizing, and must keep the graph legal
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
 _MOST_SWEEPS = 8
 _MOST_RULES_IN_ORIGIN = 8
@@ -78,6 +78,8 @@ class Rewriter:
         self._replaced: dict[Tensor | None, Tensor] = {}
         self._blocked_by: dict[Op, list[tuple[Tensor, int]]] = {}
         self._kept: list[Op] = []
+        self._grown: set[Op] = set()  # these grow further only in the next sweep, when all others have had their share
+        self._postponed: set[Op] = set()
         self._exact = needed_exactly(graph, workspace.rules.ops)
         self._waiting: dict[Op, tuple[int, bool]] = {}  # emitted and not yet visited: depth, and whether due
 
@@ -92,8 +94,9 @@ class Rewriter:
             _check_order(self.graph.ops, set(self._kept))
 
     def revisit(self) -> set[Op]:
-        """The ops whose match failed only on a result's other uses, of which some have since gone."""
-        return {op for op, blocks in self._blocked_by.items() if any(self.uses[x] < uses for x, uses in blocks)}
+        """The postponed ops, and those whose match failed only on a result's other uses, of which some have gone."""
+        freed = {op for op, blocks in self._blocked_by.items() if any(self.uses[x] < uses for x, uses in blocks)}
+        return freed | self._postponed
 
     def successors(self) -> dict[Tensor, Tensor]:
         return {tensor: self._current(tensor) for tensor in self._replaced if tensor}
@@ -129,6 +132,17 @@ class Rewriter:
             raise _endless(op)
         self.workspace.origin = op.origin
         results = self.replacement(op) if is_due and op.outputs else None
+        emitted = self._commit(op, results)
+        self._waiting |= dict.fromkeys(emitted, (depth + 1, results is not None))
+        for new_op in emitted:
+            self._visit_waiting(new_op)
+        if not results:
+            self._kept.append(op)
+            for output in op.outputs:
+                self.builder.size_tensors.note(output)
+
+    def _commit(self, op: Op, results: list[Tensor] | None) -> list[Op]:
+        """Gives the new ops. Those of a refused rewrite stay too, unused, as the builder may hand them out again."""
         emitted, self.builder.ops = self.builder.ops, []
         for old, new in zip(op.outputs, results or (), strict=False):
             self._hand_over(old, self._current(new))
@@ -139,14 +153,7 @@ class Rewriter:
         if results:
             self.has_changed = True
             self._release(op)
-        # Ops that a refused rewrite left behind stay too, unused, since the builder may hand them out again.
-        self._waiting |= dict.fromkeys(emitted, (depth + 1, results is not None))
-        for new_op in emitted:
-            self._visit_waiting(new_op)
-        if not results:
-            self._kept.append(op)
-            for output in op.outputs:
-                self.builder.size_tensors.note(output)
+        return emitted
 
     def _hand_over(self, old: Tensor, new: Tensor) -> None:
         self._replaced[old] = new
@@ -206,6 +213,9 @@ class Rewriter:
             if growth > self.workspace.spare_bytes:
                 self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
                 return None
+            if growth and op in self._grown:
+                self._postponed.add(op)
+                return None
             value = evaluate(chosen[0].entry["emit"], chosen[1])
             results = [builder.local(builder.tensor(x)) for x in (as_list(value) if op.outputs[1:] else [value])]
             if len(results) != len(op.outputs):
@@ -237,4 +247,5 @@ class Rewriter:
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.rules_used[rule.body.at] = None
         self.workspace.spare_bytes -= growth
+        self._grown.update(builder.ops[start:] if growth else ())
         return results

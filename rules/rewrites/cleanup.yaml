@@ -10,7 +10,7 @@ rewrites:
     emit: x
     examples: [{x: "f32[1, 4, 3, 1]", graph: "channels_last(RESHAPE(x, [1, 1, 4, 3]))"}]
   - name: transpose-of-unit-axes
-    stage: [simplify, finish]
+    stage: [simplify, finish, tune]
     match: TRANSPOSE(x, perm)
     let:
       moving: "[axis for axis in flat(perm) if not surely(shape(x)[axis] == 1)]"

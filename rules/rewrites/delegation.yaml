@@ -112,7 +112,7 @@ rewrites:
       - {x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}
       - {x: "f32[7, 8, 16]", graph: "x[::2, 1::3]"}
   - name: gather-as-slice
-    stage: tune
+    stage: [narrow, tune]
     match: GATHER(x, indices, axis=axis)
     let:
       first: scalar(indices)

@@ -96,6 +96,47 @@ rewrites:
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
 
+  - name: few-outputs-side-by-side  # the narrowest kernels give 16 channels, and neighbours share most of their inputs
+    stage: tune
+    match: CONV_2D(x, w, b, padding=padding, activation=activation, stride=stride, dilation=[1, 1])
+    let:
+      outputs, height, width, inputs: shape(w)
+      each: max([n for n in range(1, 16 // outputs + 1) if shape(result)[2] % n == 0])
+      shifted: "[PAD(w, [[0, 0], [0, 0], [i, each - 1 - i], [0, 0]]) for i in range(each)]"
+      blocks: |
+        CONV_2D(x, joined(shifted, 0), TILE(b, [each]), padding=padding, activation=activation,
+                stride=[stride[0], each])
+    when:
+      - 0 < shape(w)[0] <= 4 and shape(w)[2] > 1 and stride[1] == 1 and fixed(shape(x)[1:]) and shape(x)[3] == inputs
+      - each > 1 and adjustable(w) and adjustable(b) and prod(shape(result)[1:3]) * count(w) >= 2 ** 17 * outputs // 8
+    grows: 4 * outputs * height * inputs * (each * (width + each - 1) - width)
+    emit: RESHAPE(blocks, shape(result))
+    examples:
+      - {x: "f32[n=2, 16, 20, 8]", w: "const f32[3, 3, 3, 8]", graph: "RELU(CONV_2D(x, w, padding='SAME') + 1)"}
+      - {x: "f32[1, 40, 19, 8]", w: "const f32[1, 2, 4, 8]", graph: "CONV_2D(x, w, stride=[2, 1])"}
+      - {x: "f32[1, 16, 20, 8]", w: "const f32[4, 2, 4, 8]", graph: "CONV_2D(x, w, padding='SAME')"}
+
+  - name: multiplier-apart  # the depthwise kernels give one output for each input, and what serves for more is slow
+    stage: tune
+    match: |
+      DEPTHWISE_CONV_2D(x, w, b, depth_multiplier=n, padding=padding, stride=stride, dilation=dilation,
+                        activation=activation)
+    let:
+      channels: shape(x)[3]
+      run: 16 if channels % 16 == 0 else 8
+      nth(c, i): RESHAPE(part(RESHAPE(c, [-1, n]), 1, i, 1), replaced(shape(c), -1, channels))
+      layer(i): DEPTHWISE_CONV_2D(x, nth(w, i), nth(b, i), padding=padding, stride=stride, dilation=dilation)
+      runs: "[RESHAPE(layer(i), [*shape(result)[:2], shape(result)[2] * channels // run, run]) for i in range(n)]"
+      identity: tensor(on_axis(iota(n * run), 0, 4) == iota(n * run), 'f32')
+    when:
+      - 2 <= n <= 4 and fixed(shape(x)[1:]) and channels % 8 == 0 and prod(shape(w)[1:3]) >= 9
+      - adjustable(w) and adjustable(b) and prod(shape(result)[1:]) >= 2048
+    emit: RESHAPE(CONV_2D(joined(runs, 3), shuffled(identity, 0, [n, run]), activation=activation), shape(result))
+    examples:
+      - x: f32[n=2, 13, 15, 24]
+        w: const f32[1, 3, 3, 72]
+        b: const f32[72]
+        graph: RELU(DEPTHWISE_CONV_2D(x, w, b, depth_multiplier=3, padding='SAME', stride=[2, 2]))
   - name: large-window-in-strips  # the depthwise kernels take 25 taps, and what serves for more is ten times slower
     stage: tune
     match: DEPTHWISE_CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
@@ -203,6 +244,14 @@ rewrites:
     emit: pools(RESHAPE(padded, shape(operand(result, 'x'))), **options)
     examples:
       - {x: "f32[n=2, 6, 4, 3]", graph: "MAX_POOL_2D(pad_spatial(x, [1, 2], [0, 1]), window=[3, 3], stride=[2, 2])"}
+  - name: large-maximum-by-axes
+    stage: tune
+    match: MAX_POOL_2D(x, window=window, stride=[1, 1], padding=padding, activation=activation)
+    when: prod(window) > 2 * sum(window)
+    emit: |
+      MAX_POOL_2D(MAX_POOL_2D(x, window=[window[0], 1], padding=padding), window=[1, window[1]], padding=padding,
+                  activation=activation)
+    examples: [{x: "f32[n=2, 7, 8, 3]", graph: "MAX_POOL_2D(x, window=[5, 6], padding='SAME')"}]
   - name: short-softmax-in-steps  # the exponential then runs over all rows at once
     stage: tune
     match: SOFTMAX(x)

@@ -83,6 +83,12 @@ rewrites:
       is_open: REDUCE_ANY((x != -inf) & (y != -inf), [rank(result) - 1], keep_dims=True)
     emit: SELECT_V2(is_open & (weights == weights), weights, 0)
     examples: [{x: "f32[2, 2]", y: "f32[2, 2] = [-inf, -inf, 0, -inf]"}]
+  - name: mask-of-zeros
+    stage: restructure
+    match: BATCH_MATMUL(x, y, **options) + mask
+    when: all_equal(mask, 0)
+    emit: BATCH_MATMUL(x, y, **options)
+    examples: [{x: "f32[2, 3, 3]", graph: "x @ x + zeros([3, 3])"}]
   - name: rows-scaled-after-product  # as by the rewrites above
     stage: restructure
     regroups: true

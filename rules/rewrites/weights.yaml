@@ -208,6 +208,23 @@ rewrites:
       - x: f32[n=2, 3, 4, 5]
         w: const f32[6, 60]
         graph: FULLY_CONNECTED(RESHAPE(TRANSPOSE(x, [0, 3, 1, 2]), [-1, 60]), w)
+  - name: split-into-weights  # as of attention's joint projection. Nothing is copied, and each part can take a scale
+    match: SPLIT(at, RESHAPE(FULLY_CONNECTED(x, w, b), target) or FULLY_CONNECTED(x, w, b), num_splits=n)
+    let:
+      axis: scalar(at) % rank(result)
+      each: shape(w)[0] // n
+    when:
+      - fixed([at, *shape(result)[axis:]]) and n * prod(shape(result)[axis:]) == shape(w)[0] and each % 32 == 0
+      - adjustable(w) and adjustable(b) and uses(operand(result, 'x')) == 1
+    emit: |
+      [RESHAPE(FULLY_CONNECTED(x, part(w, 0, first, each), some_biases(b, first, each)), shape(result))
+       for first in range(0, n * each, each)]
+    examples:
+      - {x: "f32[n=2, 3]", w: "const f32[64, 3]", graph: "pieces(FULLY_CONNECTED(x, w), 1, [32, 32])"}
+      - x: f32[2, 5, 3]
+        w: const f32[96, 3]
+        b: const f32[96]
+        graph: pieces(RESHAPE(FULLY_CONNECTED(x, w, b), [2, 5, 3, 4, 8]), 2, [1, 1, 1])
   - name: shuffle-into-next-weights
     match: CONV_2D(RESHAPE(TRANSPOSE(RESHAPE(x, groups), [0, 1, 2, 4, 3]), whole), w, b, **options)
     when: [adjustable(w), "is_shuffle(x, groups, whole)", "reads_channels(x, w, -1)", "uses(operand(result, 'x')) == 1"]

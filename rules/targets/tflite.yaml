@@ -1,7 +1,7 @@
 targets:
   tflite:
     about: Stock LiteRT on a CPU.
-    growth: 0.25
+    growth: 0.5
     quantize: {rebuilds: [HARD_SWISH]}  # XNNPACK does not take it on integers
     widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
       bool: [i8, i32]

@@ -53,7 +53,7 @@ ops:
     max_rank: 6
     version: by_type(T, i16=4, i32=3, i8=2)
   SLICE:  # begin and size must lie within x
-    traits: [moves_data]
+    traits: [moves_data, slices]
     operands: {x: T, begin: i32, size: i32}
     shape: |
       [whole - first if surely(length == -1) else length
@@ -63,7 +63,7 @@ ops:
     max_rank: 5
     version: 5 if rank(x) > 4 else by_type(T, i16=4, i8=2)
   STRIDED_SLICE:  # as Python slices; bit i of a mask leaves begin[i] or end[i] open
-    traits: [moves_data]
+    traits: [moves_data, slices]
     operands: {x: T, begin: i32, end: i32, strides: i32}
     options: {begin_mask: 0, end_mask: 0}
     table: StridedSliceOptions

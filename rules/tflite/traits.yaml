@@ -32,6 +32,8 @@ traits:
   moves_data:
     about: Only copies elements of its T operands, so it carries sizes, bounds and stored forms along.
     types: [f32, i32, i64, bool, i8, u8, i16]
+  slices:
+    about: Takes a range of each axis of `x`, from `begin` on.
   selects:
     about: Its first result holds only values of its T operands.
   unpacks:
