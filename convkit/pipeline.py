@@ -98,15 +98,17 @@ class Pipeline:
         came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         self._require_samples(settings, came_quantized)
         self._feed_state(signature)
-        samples = self._run_source(draft, signature, settings) if validate else []
-
-        # Only a float graph can be held to the source exactly, so validation goes through one in any case.
-        written = self._write_floats(draft, file, samples) if validate else None
+        samples, written = list[Sample](), None
+        if validate:  # only a float graph can be held to the source exactly, so this goes through one in any case
+            samples = self._run_source(draft, signature, settings, meanwhile=partial(self._simplify, draft))
+            written = self._write_floats(draft, file, samples)
         if settings or came_quantized:
             calibration = self.data(signature) if self.data else iter(samples)
             if quantized := self._write_quantized(file, settings, came_quantized, calibration, validate):
                 return quantized
-        written = written or self._write_floats(draft, file, None)
+        if written is None:
+            self._simplify(draft)
+            written = self._write_floats(draft, file, None)
         self._place(draft, map(draft.as_stored, samples[:_VALIDATED_OF_CALIBRATION]))
         return written
 
@@ -128,11 +130,16 @@ class Pipeline:
             check_state(signature, self.compiler.state)
             self.data = partial(with_state, self.data, self.source, self.compiler.state)
 
-    def _run_source(self, draft: _Draft, signature: Graph, settings: Settings | None) -> list[Sample]:
+    def _run_source(
+        self, draft: _Draft, signature: Graph, settings: Settings | None, meanwhile: Callable[[], None]
+    ) -> list[Sample]:
         self.progress("running the source")
         most = _VALIDATED_OF_CALIBRATION if settings else None
         given = itertools.islice(self.data(signature), most) if self.data else None
-        return answered_samples(given, draft.maker, self._oracle)
+        self._oracle.chores.append(meanwhile)
+        samples = answered_samples(given, draft.maker, self._oracle)
+        self._oracle.do_chores()
+        return samples
 
     @cached_property
     def _oracle(self) -> Oracle:
@@ -150,7 +157,6 @@ class Pipeline:
         self.notes += draft.workspace.notes
 
     def _write_floats(self, draft: _Draft, file: Path, samples: list[Sample] | None) -> Graph:
-        self._simplify(draft)
         self._hand_to_journal(draft)
         written, sources = self._write(draft, file)
         if samples is not None:

@@ -5,7 +5,7 @@ macros:
   wrapped(position, size): position + size if position < 0 else position  # a negative one counts from the end
   pick(items, positions): "[items[i] for i in positions]"
   inserted(items, position, item): "[*items[:position], item, *items[position:]]"
-  replaced(items, position, item): "[item if i == position % len(items) else old for i, old in enumerate(items)]"
+  replaced(items, position, item): "[*items[:position % len(items)], item, *items[position % len(items) + 1:]]"
   without(items, positions): "[item for i, item in enumerate(items) if i not in [p % len(items) for p in positions]]"
   inverse(order): "[index(order, i) for i in range(len(order))]"
   given(value, default): default if value is None else value

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,23 @@ from ..graph import Array, Op
 from .elementwise import activate
 from .registry import blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each
-from .windows import placement, windows_of
+from .windows import gathered, placement, windows_of
 
 _PRODUCT_ROWS = 256  # with fewer at a time, BLAS spends too long arranging the other operand
 _PATCH_ELEMENTS = 1 << 18  # how much of a convolution's input is unfolded at a time
-_CACHED_WEIGHTS = 1 << 16
+_CACHED_WEIGHTS = 1 << 17
 _CACHED_TAPS = 1 << 20  # how many products a depthwise convolution forms at a time
 
 
+def _require_fit(fits: object, filter: Array, x: Array) -> None:
+    if not fits:
+        raise ValueError(f"a filter of {filter.shape} does not match {x.shape[-1]} channels")
+
+
 def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
-    if bias is not None:
-        require(bias.size == fresh.shape[-1], f"a bias of {bias.size} does not match {fresh.shape[-1]} channels")
+    if bias is not None and bias.size != fresh.shape[-1]:
+        raise ValueError(f"a bias of {bias.size} does not match {fresh.shape[-1]} channels")
+    if bias is not None and np.count_nonzero(bias):
         # numpy is fast only along a long axis, and with a bias for each of a row's pixels it merges the two.
         fresh += bias.reshape(1, -1).repeat(fresh.shape[-2] if fresh.ndim > 2 else 1, 0)
     return activate(fresh, activation)
@@ -55,10 +62,7 @@ def conv_2d(
     """Convolves over any number of spatial axes, with a filter of [out, *window, in / groups]."""
     outputs, *window, inputs = filter.shape
     groups = x.shape[-1] // max(inputs, 1)
-    require(
-        groups and groups * inputs == x.shape[-1] and outputs % groups == 0,
-        f"a filter of {filter.shape} does not match {x.shape[-1]} channels",
-    )
+    _require_fit(groups and groups * inputs == x.shape[-1] and outputs % groups == 0, filter, x)
     windows = windows_of(x, window, stride, dilation, padding)
     positions, depth = windows.shape[: x.ndim - 1], math.prod(window) * inputs
     by_group = windows.reshape(*windows.shape[:-1], groups, inputs)
@@ -67,7 +71,7 @@ def conv_2d(
     result = np.empty((*positions, outputs), x.dtype)
 
     def fill(block: Any) -> None:
-        rows = np.ascontiguousarray(patches[block]).reshape(-1, groups, depth)
+        rows = gathered(patches[block]).reshape(-1, groups, depth)
         products = result[block].reshape(len(rows), groups, outputs // groups)
         np.matmul(rows.swapaxes(0, 1), weights, out=products.swapaxes(0, 1))
         _finish(result[block], bias, activation)
@@ -79,7 +83,7 @@ def conv_2d(
 
 @kernel
 def conv_3d(x: Array, filter: Array, bias: Array | None = None, **options: Any) -> Array:
-    require(filter.shape[3:4] == x.shape[4:], f"a filter of {filter.shape} does not match {x.shape}")
+    _require_fit(filter.shape[3:4] == x.shape[4:], filter, x)
     options = {"stride": (1, 1, 1), "dilation": (1, 1, 1)} | options
     return conv_2d(x, np.moveaxis(filter, -1, 0), bias, **options)
 
@@ -98,10 +102,7 @@ def depthwise_conv_2d(
 ) -> Array:
     one, *window, channels = filter.shape
     depth_multiplier = channels // max(x.shape[-1], 1)  # the runtime goes by the shapes, whatever the option says
-    require(
-        one == 1 and channels == x.shape[-1] * depth_multiplier,
-        f"a filter of {filter.shape} does not match {x.shape[-1]} channels",
-    )
+    _require_fit(one == 1 and channels == x.shape[-1] * depth_multiplier, filter, x)
     if depth_multiplier > 1:
         x = x.repeat(depth_multiplier, -1)
     windows = windows_of(x, window, stride, dilation, padding)
@@ -115,15 +116,20 @@ def depthwise_conv_2d(
     def fill(block: Any) -> None:
         part = result[block]
         batch, rows, length = len(part), part.shape[1], part.shape[2] * channels
-        taps = windows[block].transpose(0, 1, 3, 4, 2, 5).reshape(batch, rows, *window, length)
+        taps = windows[block].transpose(0, 1, 3, 4, 2, 5)
+        taps = (taps if stride[1] == 1 else gathered(taps)).reshape(batch, rows, *window, length)
         np.einsum("nhijx,ijx->nhx", taps, weights[..., :length], out=part.reshape(batch, rows, length))
         _finish(part, bias, activation)
 
-    rows = max(_CACHED_TAPS // max(weights.size, 1), 1)
-    tile = max(rows // max(result.shape[1], 1), 1), rows, width
-    spans = ([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(result.shape, tile, strict=False))
-    for_each(fill, itertools.product(*spans), result.size)
+    for_each(fill, _tiles(result.shape, max(_CACHED_TAPS // max(weights.size, 1), 1), width), result.size)
     return result
+
+
+@lru_cache(256)
+def _tiles(shape: tuple[int, ...], rows: int, width: int) -> list[tuple[slice, ...]]:
+    tile = max(rows // max(shape[1], 1), 1), rows, width
+    spans = ([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(shape, tile, strict=False))
+    return list(itertools.product(*spans))
 
 
 @kernel
@@ -166,7 +172,7 @@ def fully_connected(
     x: Array, filter: Array, bias: Array | None = None, *, keep_num_dims: bool = True, activation: str = "NONE"
 ) -> Array:
     outputs, inputs = filter.shape
-    require(not keep_num_dims or x.shape[-1] == inputs, f"a filter of {filter.shape} does not match {x.shape}")
+    _require_fit(not keep_num_dims or x.shape[-1] == inputs, filter, x)
     leading = x.shape[:-1] if keep_num_dims else (x.size // max(inputs, 1),)
     rows = np.ascontiguousarray(x).reshape(math.prod(leading), inputs)
     return _finish(_product(rows, filter.T), bias, activation).reshape(*leading, outputs)

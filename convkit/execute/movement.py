@@ -32,8 +32,11 @@ def padded(x: Array, pairs: Sequence[Sequence[int]], value: Array | float) -> Ar
     inside = [slice(before, before + size) for size, (before, _) in zip(x.shape, pairs, strict=True)]
     result = np.empty([size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)], x.dtype)
     result[tuple(inside)] = x
-    for axis, span in enumerate(inside):
-        result[(*inside[:axis], slice(span.start))] = result[(*inside[:axis], slice(span.stop, None))] = value
+    for axis, (before, after) in enumerate(pairs):
+        if before:
+            result[(*inside[:axis], slice(before))] = value
+        if after:
+            result[(*inside[:axis], slice(-after, None))] = value
     return result
 
 

@@ -13,6 +13,7 @@ from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, extreme
 from .threads import for_each
 
 _SMALLEST_NORM = 1e-6
+_MOST_NARROW_TERMS = 256
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
@@ -26,6 +27,8 @@ def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False
 def _wide_sum(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Any:
     # numpy sums pairwise only along the last axis; along the others, float32 would drift.
     wide = {"f": "float64", "u": "uint64"}.get(x.dtype.kind, "int64")
+    if x.dtype == np.float32 and len(axes) > 1 and x.shape[min(axes)] <= _MOST_NARROW_TERMS:
+        x = x.sum(min(axes), keepdims=True)  # widening every element takes four times as long
     return x.sum(axes, wide, keepdims=keep_dims)
 
 

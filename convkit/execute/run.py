@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
@@ -18,13 +19,15 @@ from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
 MOST_ELEMENTS = 2**32  # in a tensor that is fed or computed
+_TOO_FEW_FOR_THREADS = 2**12  # elements
 # By op, what runs in place of a kernel that the executor lacks.
 FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback")
 
 
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
     """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
-    with np.errstate(all="ignore"), single_threaded_blas():
+    is_small = all(x is None or x.size <= _TOO_FEW_FOR_THREADS for x in arrays)
+    with np.errstate(all="ignore"), nullcontext() if is_small else single_threaded_blas():
         return _apply(op, _Run(None, None).kernel(op), arrays)
 
 
@@ -42,7 +45,8 @@ def check_sizes(graph: Graph) -> None:
     """Refuses a graph that could only exhaust the memory, before anything tries to run it."""
 
     def excess(tensor: Tensor) -> str | None:
-        return _excess(tensor, math.prod([size for size in tensor.shape if type(size) is int]))
+        count = math.prod([size for size in tensor.shape if type(size) is int])
+        return _excess(tensor) if count > MOST_ELEMENTS else None
 
     for name, tensor in zip(graph.input_names, graph.inputs, strict=False):
         if complaint := excess(tensor):
@@ -52,8 +56,8 @@ def check_sizes(graph: Graph) -> None:
             raise _refusal(op, complaint)
 
 
-def _excess(shown: object, count: int) -> str | None:
-    return f"{shown} has more than the {MOST_ELEMENTS:,} elements that a tensor may" if count > MOST_ELEMENTS else None
+def _excess(shown: object) -> str:
+    return f"{shown} has more than the {MOST_ELEMENTS:,} elements that a tensor may"
 
 
 class _Run:
@@ -61,6 +65,7 @@ class _Run:
         self.table, self.watch = table, watch
         self.once = once  # a graph whose weights are not needed again
         self.plans: dict[Graph, list[tuple[Op, Kernel, list[Tensor]]]] = {}
+        self.stored: dict[Graph, dict[Any, Any]] = {}  # the operands that need no working out
 
     def start(self, graph: Graph, inputs: list[Array]) -> list[Array]:
         keep_freed_memory()
@@ -73,9 +78,11 @@ class _Run:
         if graph not in self.plans:
             self.check(graph)
             self.plans[graph] = list(zip(graph.ops, map(self.kernel, graph.ops), _last_uses(graph), strict=True))
-        values = dict(zip(graph.inputs, inputs, strict=True))
+            constants = (x for op in graph.ops for x in op.inputs if x and isinstance(x.content, np.ndarray))
+            self.stored[graph] = {x: x.content for x in constants} | {None: None}
+        values = self.stored[graph] | dict(zip(graph.inputs, inputs, strict=True))
         for op, kernel, finished in self.plans[graph]:
-            results = _apply(op, kernel, [_read(tensor, values) if tensor else None for tensor in op.inputs])
+            results = _apply(op, kernel, [values[x] if x in values else _read(x) for x in op.inputs])
             if complaint := _mismatch("result", op.outputs, results):
                 raise _refusal(op, complaint)
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
@@ -83,7 +90,7 @@ class _Run:
                 values.pop(tensor, None)
                 if graph is self.once and isinstance(tensor.content, np.ndarray):
                     release_pages(tensor.content)
-        return [_read(tensor, values) for tensor in graph.outputs]
+        return [values[x] if x in values else _read(x) for x in graph.outputs]
 
     def kernel(self, op: Op) -> Kernel:
         """What computes `op` from its operands."""
@@ -120,10 +127,10 @@ def _apply(op: Op, kernel: Kernel, arrays: list[Array | None]) -> list[Array]:
         results = kernel(*arrays)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
         raise _refusal(op, str(error).strip()) from error
-    results = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+    results = list(map(np.asarray, results)) if type(results) is list else [np.asarray(results)]
     for result in results:  # a broadcast costs nothing until the next op reads it
-        if complaint := _excess("its result", result.size):
-            raise _refusal(op, complaint)
+        if result.size > MOST_ELEMENTS:
+            raise _refusal(op, _excess("its result"))
     return results
 
 
@@ -148,9 +155,7 @@ def _refusal(op: Op, cause: str) -> ExecutionError:
     return ExecutionError(f"{op.kind}{node}: {cause}")
 
 
-def _read(tensor: Tensor, values: dict[Tensor, Array]) -> Array:
-    if tensor in values:
-        return values[tensor]
+def _read(tensor: Any) -> Array:
     if tensor.is_constant:
         return tensor.data
     if tensor.is_variable:
@@ -193,17 +198,15 @@ def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
 def _mismatch(role: str, tensors: list[Tensor], arrays: list[Array]) -> str | None:
     if len(tensors) != len(arrays):
         return f"there are {len(arrays)} {role}s where {len(tensors)} are declared"
-    for position, (tensor, array) in enumerate(zip(tensors, arrays, strict=True)):
-        if array.dtype != NUMPY_TYPES[tensor.dtype] or not _fits(array, tensor):
+    for position, tensor in enumerate(tensors):
+        array = arrays[position]
+        if array.dtype != NUMPY_TYPES[tensor.dtype] or (array.shape != tensor.shape and not _fits(array, tensor)):
             found = f"{TYPE_NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
             return f"{role} {position} is {found} where {tensor} is declared"
     return None
 
 
 def _fits(array: Array, tensor: Tensor) -> bool:
-    return array.shape == tensor.shape or (
-        array.ndim == len(tensor.shape)
-        and all(
-            size == found or not isinstance(size, int) for size, found in zip(tensor.shape, array.shape, strict=True)
-        )
+    return array.ndim == len(tensor.shape) and all(
+        size == found or not isinstance(size, int) for size, found in zip(tensor.shape, array.shape, strict=True)
     )

@@ -28,6 +28,10 @@ def single_threaded_blas() -> AbstractContextManager[Any]:
 
 def for_each(work: Callable[[Block], object], blocks: Iterable[Block], elements: int) -> None:
     """Calls `work` on every block, in no set order. `elements` tells how much there is to do in all."""
+    if elements < 2 * _ELEMENTS_PER_THREAD:
+        for block in blocks:
+            work(block)
+        return
     listed, errors = list(blocks), list[BaseException]()
     waiting = iter(listed)
 

@@ -31,6 +31,18 @@ def windows_of(
     return np.ndarray(shape, x.dtype, x, 0, steps) if all(shape) else np.empty(shape, x.dtype)
 
 
+def gathered(windows: Array) -> Array:
+    """A contiguous copy. Each run of adjacent elements is copied as one, since numpy starts a loop for every run."""
+    if windows.flags.c_contiguous:
+        return windows
+    kept, run = windows.ndim, windows.itemsize
+    while windows.strides[kept - 1] == run or windows.shape[kept - 1] == 1:
+        kept -= 1
+        run *= windows.shape[kept]
+    runs = windows.reshape(*windows.shape[:kept], -1).view(f"V{run}")
+    return runs.copy().view(windows.dtype).reshape(windows.shape)
+
+
 @lru_cache(1024)
 def _geometry(
     shape: _Sizes, itemsize: int, window: _Sizes, stride: _Sizes, dilation: _Sizes, padding: str

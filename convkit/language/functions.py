@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Dim, Graph, Size, Tensor, sizes
+from ..graph.pages import release_pages
 from . import values as operators
 from .expressions import items_of
 from .scope import Context, Function
@@ -117,7 +118,9 @@ def bounds(context: Context, x: Any) -> list[Any]:
     if not x.is_constant:
         return [-math.inf, math.inf]
     data = x.data
-    return [float(np.min(data, initial=math.inf)), float(np.max(data, initial=-math.inf))]
+    extremes = [float(data.min(initial=math.inf)), float(data.max(initial=-math.inf))]
+    release_pages(data)
+    return extremes
 
 
 @function

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 LARGEST_REPETITION = 2**18
 LARGEST_RESULT = 2**22
 LARGEST_KEPT = 2**16  # above this a constant is recomputed when read, so weights are not held twice
+_LARGEST_RECALLED = 2**20
 _DEEPEST_DEFERRAL = 12
 _LARGEST_FACTOR = 2**24  # sizes are computed in 32 bits at run time
 _SIZE_TYPES = ("i32", "i64", "bool")
@@ -57,6 +58,7 @@ def _fold_constants(
     builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
 ) -> list[Tensor] | None:
     op = Op(spec.name, list(inputs), [], options, builder.workspace.origin)
+    recently_computed = builder.workspace.recently_computed
 
     def compute() -> list[Array]:
         operands = [None if tensor is None else tensor.data for tensor in inputs]
@@ -66,7 +68,7 @@ def _fold_constants(
         return results
 
     def result(position: int) -> Array:
-        return compute()[position]
+        return (recently_computed(compute) if largest <= _LARGEST_RECALLED else compute())[position]
 
     largest = max(n if isinstance(n := math.prod(shape), int) else 0 for _, shape in inferred.types)
     given = sum(int(tensor.count) for tensor in inputs if tensor)

@@ -207,7 +207,8 @@ class Rewriter:
                 failed,
             )
             if chosen is None:
-                self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
+                if self.workspace.journal:
+                    self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
             growth = evaluate(rule.body.entry.get("grows", 0), chosen[1])
             if growth > self.workspace.spare_bytes:

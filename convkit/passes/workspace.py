@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Array, Origin, Size, Tensor
@@ -40,6 +41,7 @@ class Workspace:
         self.rewrites: dict[str, dict[str, list[Rewrite]]] = {}  # by stage and root op, compiled on first use
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
         self.uncacheable_reads = 0
+        self.recently_computed = lru_cache(4)(operator.call)  # weights that come from one tensor are read in a row
         self._constants: dict[object, Tensor] = {}
         self.functions: dict[str, Function] = {**FUNCTIONS, **control.FUNCTIONS}
         self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}

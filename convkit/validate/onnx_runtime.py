@@ -1,6 +1,6 @@
 """Opens and runs a model in ONNX Runtime, just as it is written."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -44,18 +44,23 @@ def open_session(model: Model, recycles: bool = False) -> Any:
     return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
-def ask(session: Any, names: list[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs on a thread of its own, so that Ctrl-C can end a long run."""
+def ask(
+    session: Any, names: list[str], feeds: Mapping[str, Any], meanwhile: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
+    """Runs on a thread of its own, so that Ctrl-C can end a long run, and so that the caller can work meanwhile."""
     from onnxruntime import RunOptions
 
     options = RunOptions()
     with ThreadPoolExecutor(1) as pool:
         try:
-            return dict(zip(names, pool.submit(session.run, names, dict(feeds), options).result(), strict=True))
-        except Exception as error:
-            if cause := tripped_guard(str(error)):
-                raise Unanswerable(cause) from None
-            is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
-            raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split())) from None
+            answer = pool.submit(session.run, names, dict(feeds), options)
+            meanwhile()
+            error = answer.exception()
         finally:
             options.terminate = True
+    if error is None:
+        return dict(zip(names, answer.result(), strict=True))
+    if cause := tripped_guard(str(error)):
+        raise Unanswerable(cause)
+    is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
+    raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split()))

@@ -29,6 +29,11 @@ class Oracle:
     def __init__(self, model: Model) -> None:
         self.model, self.names = model, [output.name for output in model.proto.graph.output]
         self.is_stepwise = False  # node by node, which also works where ONNX Runtime lacks some kernel
+        self.chores: list[Callable[[], None]] = []  # other work, which need not wait for an answer
+
+    def do_chores(self) -> None:
+        while self.chores:
+            self.chores.pop(0)()
 
     @cached_property
     def _session(self) -> Any:
@@ -46,7 +51,8 @@ class Oracle:
         if self._session is None or self.is_stepwise:
             values = self._step_through(feeds)
             return {name: np.asarray(values[name]) for name in self.names}
-        return deepcopy(ask(self._session, self.names, feeds))  # the originals would keep the whole arena alive
+        results = ask(self._session, self.names, feeds, self.do_chores)
+        return deepcopy(results)  # the originals would keep the whole arena alive
 
     def completed(self, sample: Sample) -> Sample:
         """A user's sample, with the source's results for the outputs that it does not state."""

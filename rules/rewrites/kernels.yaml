@@ -80,7 +80,7 @@ rewrites:
       odd: channels % 32
       layer(first, n): weighted(x=x, filter=part(w, 0, first, n), bias=some_biases(b, first, n), **others)
     when:
-      - 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128) and 0 < odd <= 16
+      - 0 < shape(w)[0] % 32 <= 16 and 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
       - is_deep_product(result, x, w, b)
     emit: joined([layer(0, channels - odd), layer(channels - odd, odd)], -1)
     examples:
@@ -92,7 +92,7 @@ rewrites:
     let:
       missing: 32 - shape(w)[0]
       filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
-    when: [0 < missing <= 8, "is_deep_product(result, x, w, b)"]
+    when: ["24 <= shape(w)[0] < 32", "is_deep_product(result, x, w, b)"]
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
 
@@ -266,17 +266,18 @@ rewrites:
     examples: [{x: "f32[200, 3] in -200..200"}, {x: "f32[n=2, 2] = [-inf, 0, -3e38, 1]"}]
   - name: few-channels-by-rows
     stage: tune
-    match: ["broadcasts(x, y, **options)", "broadcasts(y, z, **options)"]
+    match: broadcasts(x, y, **options)
     let:
-      image: given(x, z)
+      is_image_first: surely(count(y) <= 16)
+      image, vector: "[x, y] if is_image_first else [y, x]"
       width, channels: shape(image)[-2:]
-      row: RESHAPE(repeated_runs(y, channels, width), [width * channels])
+      row: RESHAPE(repeated_runs(vector, channels, width), [width * channels])
     when:
-      - 1 < count(y) <= 16 and dtype(y) == 'f32' and rank(image) >= 3 and shape(image) == shape(result)
-      - made_by(result, 'ADD', 'SUB', 'MUL', 'DIV') and fixed(shape(image)[1:]) and shape(y)[-1] == count(y)
-      - channels == count(y) and 16 <= width <= 2048 and prod(shape(image)[-3:-1]) >= 2048
+      - rank(result) >= 3 and 1 < shape(result)[-1] <= 16 and dtype(x) == 'f32' and shape(image) == shape(result)
+      - made_by(result, 'ADD', 'SUB', 'MUL', 'DIV') and fixed(shape(image)[1:]) and shape(vector)[-1:] == [channels]
+      - channels == count(vector) and 16 <= width <= 2048 and prod(shape(image)[-3:-1]) >= 2048
     emit: |
-      RESHAPE(broadcasts(as_rows(x), row, **options) if z is None else broadcasts(row, as_rows(z), **options),
+      RESHAPE(broadcasts(as_rows(x), row, **options) if is_image_first else broadcasts(row, as_rows(y), **options),
               shape(result))
     examples:
       - {x: "f32[n=2, 64, 32, 3]", y: "const f32[3]", graph: "RELU(x - y)"}

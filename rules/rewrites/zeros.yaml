@@ -19,7 +19,7 @@ rewrites:
       terms: "[tap(i, offsets[i]) for i in seen]"
     when:
       - shape(w)[axis] in [3, 5, 7] and shape(w)[0] * shape(w)[3] >= 1024 and fixed(shape(x)[1:]) and adjustable(w)
-      - saved - passes > max(2 ** 19, count(w) * size * lines / 32)
+      - 16 * dilation[axis - 1] * (window // 2) > size and saved - passes > max(2 ** 19, count(w) * size * lines / 32)
     emit: ADD(added_up(terms[:-1]), terms[-1], activation=activation) if seen[1:] else terms[0]
     examples:
       - x: f32[n=2, 9, 10, 96]
