@@ -111,17 +111,27 @@ rewrites:
     examples:
       - {x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}
       - {x: "f32[7, 8, 16]", graph: "x[::2, 1::3]"}
-  - name: gather-as-slice
+  - name: pool-of-single-pixels  # a pool whose stride exceeds its window is not delegated
+    stage: tune
+    match: MAX_POOL_2D(x, window=[1, 1], stride=stride, padding=padding, activation=activation)
+    when: [is_float(x), "fixed(shape(x)[3])", "shape(x)[3] > 0"]
+    emit: DEPTHWISE_CONV_2D(x, FILL([1, 1, 1, shape(x)[3]], 1.0), stride=stride, activation=activation)
+    examples: [{x: "f32[n=2, 5, 6, 3]", graph: "MAX_POOL_2D(x, window=[1, 1], stride=[2, 3], padding='SAME')"}]
+  - name: gather-as-slices
     stage: [narrow, tune]
     match: GATHER(x, indices, axis=axis)
     let:
-      first: scalar(indices)
+      places: flat(indices)
+      starts: "[0, *[i for i in range(1, len(places)) if places[i] != places[i - 1] + 1]]"
+      runs: "[part(x, axis, places[i], stop - i) for i, stop in zip(starts, [*starts[1:], len(places)])]"
     when:
       - is_float(x) and not fixed(x) and fixed([indices, *shape(x)]) and 0 < count(indices) <= 4096
-      - flat(indices) == range(first, first + count(indices))
-      - 0 <= first <= shape(x)[axis] - count(indices)
-    emit: RESHAPE(part(x, axis, first, count(indices)), shape(result))
-    examples: [{x: "f32[2, 5, 3]", indices: [[1, 2], [3, 4]], axis: 1}]
+      - count(x) > 0 and 0 <= min(places) and max(places) < shape(x)[axis]
+      - len(starts) == 1 or len(starts) <= 8 and count(result) >= 16 * len(starts) * (prod(shape(x)[:axis]) - 1)
+    emit: RESHAPE(joined_by_fives(runs, axis % rank(x)), shape(result))
+    examples:
+      - {x: "f32[2, 5, 3]", indices: [[1, 2], [3, 4]], axis: 1}
+      - {x: "f32[2, 9, 16]", indices: [6, 5, 4, 3, 2, 1, 2, 3], axis: 1}
   - name: log-softmax-in-steps
     stage: tune
     match: LOG_SOFTMAX(x)

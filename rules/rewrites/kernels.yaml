@@ -92,7 +92,7 @@ rewrites:
     let:
       missing: 32 - shape(w)[0]
       filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
-    when: ["24 <= shape(w)[0] < 32", "is_deep_product(result, x, w, b)"]
+    when: ["16 < shape(w)[0] < 32", "is_deep_product(result, x, w, b)"]
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
 

@@ -61,12 +61,12 @@ rewrites:
       # The rounding errors of the two axes multiply, so only one of them may have six points.
       has_six: axis == 2 and made_by(x, 'DEPTHWISE_CONV_2D') and operand(x, 'stride')[0] + window > 5
       choices: "[4] if has_six else [4, 6]"
-      gains: "[winograd_gain(size, lines, window, shape(w)[3], shape(w)[0], count(w), n) for n in choices]"
+      gains: "[winograd_gain(size, lines, window, shape(x)[3], shape(w)[0], count(w), n) for n in choices]"
       points: choices[index(gains, max(gains))]
       lowest, highest: bounds(w)
     when:
       - 3 <= shape(w)[axis] <= 5 and shape(w)[0] * shape(w)[3] >= 512 and fixed(shape(x)[1:])
-      - shape(x)[3] == shape(w)[3] and options['stride'][axis - 1] == 1 and options['dilation'][axis - 1] == 1
+      - options['stride'][axis - 1] == 1 and options['dilation'][axis - 1] == 1
       - adjustable(w) and max(gains) > max(2 ** 19, count(w) * size * lines / 20)
       # A filter that counts or averages may be relied on to give exact results.
       - -1e6 < lowest < 0 < highest < 1e6 and lowest != round(lowest)
@@ -74,3 +74,4 @@ rewrites:
     emit: winograd(x, w, b, axis, points, size, padding, activation, options)
     examples:
       - {x: "f32[1, 24, 24, 64]", w: "const f32[64, 3, 3, 64]", graph: "RELU(CONV_2D(x, w, padding='SAME') + 1)"}
+      - {x: "f32[1, 16, 16, 192]", w: "const f32[192, 3, 3, 96]", graph: "CONV_2D(x, w)"}
