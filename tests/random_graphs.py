@@ -253,7 +253,7 @@ class Case(NamedTuple):
         return f"{self.io_layout} layout, {onnx.printer.to_text(self.model)}"
 
 
-def random_case(random):
+def random_case(random, steps=STEPS, ending=None):
     g = Draft(random)
     sizes = [g.pick(1, 2, g.size()), *(g.size() for _ in range(g.pick(3, 3, 3, 3, 2, 2, 1, 4)))]
     open_axes = g.pick([], [], [0], [0, 2, 3], [g.between(0, len(sizes) - 1)])
@@ -263,12 +263,13 @@ def random_case(random):
     for _ in range(4 * wanted):
         count = len(g.nodes)
         try:
-            g.values.append(g.pick(*STEPS)(g, g.values[-1] if g.between(0, 3) else g.pick(*g.values)))
+            g.values.append(g.pick(*steps)(g, g.values[-1] if g.between(0, 3) else g.pick(*g.values)))
         except Unfit:
             del g.nodes[count:]
         if len(g.values) > wanted:
             break
     g.values += [unary(g, g.values[0])] if len(g.values) == 1 else []
+    g.values += [ending(g, g.values[-1])] if ending else []
     read = {name for node in g.nodes for name in node.input}
     results = [x for x in g.values[1:] if x.name not in read or not g.between(0, 7)]
     outputs = [helper.make_tensor_value_info(x.name, FLOAT, None) for x in results]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import model, noise
+from models import model, noise, pack
 
 from convkit import ConvkitError, ModelError, convert, load_rules, run_program
 from convkit.cli import main
@@ -279,6 +279,13 @@ def test_samples_that_would_kill_onnx_runtime(refused):
     onnx.save(model(f"(int64[2] x, int64[1] z, bool c) => (y) {{ y = If<{arms}>(c) }}"), "m.onnx")
     np.savez("in.npz", x=[3, -(2**63)], z=[-1], c=True)
     assert f"Div `p` divides {-(2**63)} by -1" in refused("run m.onnx --data in.npz")
+
+
+def test_a_faulty_rewrite_ends_a_long_run_of_the_source(refused, monkeypatch):
+    monkeypatch.setattr(onnx_guards, "MOST_ITERATIONS", 2**62)
+    onnx.save(loop_while("Identity(c)"), "m.onnx")
+    pack(Path(), "rewrites: [{name: mine, match: x + x, emit: 'x / [][0]'}]")
+    assert "the rewrite `mine`" in refused("run pack m.onnx")
 
 
 def test_a_long_run_of_the_source_can_be_stopped():

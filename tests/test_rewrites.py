@@ -220,6 +220,33 @@ def test_the_file_grows_only_as_far_as_the_target_lets_it(tmp_path):
     assert convert(proto, quantize="float16").ops["CONV_2D"] == 8
 
 
+def test_every_layer_has_its_share_of_the_growth_before_any_has_more(tmp_path):
+    layers = " ".join(f"x{i + 1} = Conv<pads=[1, 1, 1, 1]>(x{i}, w{i})" for i in range(3))
+    filters = weights(**{f"w{i}": (160, 160, 3, 3) for i in range(3)})
+    proto = model(f"(float[1, 160, 32, 32] x0) => (x3) {{ {layers} }}", **filters)
+    for growth, products in [(1.01, 6), (9, 6 * 4)]:
+        rules = pack(tmp_path, f"targets: {{tflite: {{growth: {growth}}}}}")
+        assert converted(proto, rules=rules).ops["CONV_2D"] == 3 * products
+
+
+@pytest.mark.parametrize(("dilation", "taps"), [((6, 6), 9), ((11, 12), 3), ((12, 7), 3), ((24, 24), 1)])
+def test_taps_that_see_only_padding_are_left_out(dilation, taps):
+    attributes = f"dilations={list(dilation)}, pads={list(dilation) * 2}"
+    text = f"(float[n, 256, 12, 11] x) => (y) {{ c = Conv<{attributes}>(x, w, b) y = Relu(c) }}"
+    conversion = converted(model(text, b=(256,), **weights(w=(256, 256, 3, 3))))
+    assert conversion.ops["CONV_2D"] == taps
+    assert len(conversion.content) < 1.05 * taps * 4 * 256**2
+
+
+@pytest.mark.parametrize("multiplier", [2, 3, 4])
+@pytest.mark.parametrize("channels", [8, 48])
+def test_a_depth_multiplier_runs_in_the_depthwise_kernels(channels, multiplier):
+    text = f"(float[n, {channels}, 26, 25] x) => (y) {{ y = Conv<group={channels}, strides=[2, 2]>(x, w, b) }}"
+    conversion = converted(model(text, w=(channels * multiplier, 1, 3, 3), b=(channels * multiplier,)))
+    assert conversion.ops["DEPTHWISE_CONV_2D"] == multiplier
+    assert outside_xnnpack(conversion.content) == []
+
+
 @pytest.mark.parametrize("batch", [1, "n"])
 @pytest.mark.parametrize("half", [5, 8])
 def test_channel_shuffles_leave_no_transpose(batch, half):

@@ -36,7 +36,11 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     rules = rules.for_target([*named, *body.entry.get("targets", ["tflite"])][0])
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", as_list(body.entry["match"])[0])
-    operands = {k: operand_of(v, None, random) for k, v in entry.items() if isinstance(v, str) and ARRAY.fullmatch(v)}
+    arrays = {name: value for name, value in entry.items() if isinstance(value, str) and ARRAY.fullmatch(value)}
+    try:
+        operands = {name: operand_of(value, None, random) for name, value in arrays.items()}
+    except RuleError as error:
+        raise Untried(str(error)) from None
     if odd := [name for name, operand in operands.items() if operand.array.dtype not in TYPE_NAMES]:
         raise Untried(f"`{odd[0]}` has a type that TFLite lacks")
     symbols: dict[str, Any] = {}

@@ -24,7 +24,7 @@ macros:
                 None if b is None else TILE(b, [prod(stride)]), activation=activation)
     emit: "[blocks if fixed([*before, *after, *offset]) and min([*before, *after]) >= 0 else None, offset]"
   as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
-  some_biases(b, first, n): None if b is None else part(b, 0, first, n)
+  some_biases(b, first, n): None if b is None else part(b, -1, first, n)
   # n channels of x. Where nothing else needs the others, the layer that makes x gives only these, and none is copied.
   some_channels(x, first, n, readers=1):
     let:

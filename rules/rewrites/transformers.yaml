@@ -86,9 +86,10 @@ rewrites:
   - name: mask-of-zeros
     stage: restructure
     match: BATCH_MATMUL(x, y, **options) + mask
-    when: all_equal(mask, 0)
+    when: ["all_equal(mask, 0)", "shape(BATCH_MATMUL(x, y, **options)) == shape(result)"]
     emit: BATCH_MATMUL(x, y, **options)
-    examples: [{x: "f32[2, 3, 3]", graph: "x @ x + zeros([3, 3])"}]
+    examples:
+      - {x: "f32[2, 3, 3]", y: "f32[n=1, n=1]", graph: "[z @ z + zeros([3, 3]) for z in [x, y]]"}
   - name: rows-scaled-after-product  # as by the rewrites above
     stage: restructure
     regroups: true
