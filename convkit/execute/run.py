@@ -155,7 +155,8 @@ def _refusal(op: Op, cause: str) -> ExecutionError:
     return ExecutionError(f"{op.kind}{node}: {cause}")
 
 
-def _read(tensor: Any) -> Array:
+def _read(tensor: Tensor | None) -> Array:
+    assert tensor is not None
     if tensor.is_constant:
         return tensor.data
     if tensor.is_variable:

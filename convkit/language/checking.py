@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ def checked_packs(
 ) -> list[list[Document]]:
     """`packaged` gives the packs that `extends: builtin` stands for, which are checked already."""
     problems: list[Problem] = []
-    validator = jsonschema.Draft202012Validator(json.loads(schema_file.read_bytes()))
+    validator = jsonschema.Draft202012Validator(_linked_schema(schema_file))
     root, unreadable = schema_file.parent.parent, b""
     loaded: list[list[Document]] = [[] for _ in packs]
     for pack, files in zip(loaded, packs, strict=True):
@@ -57,6 +59,21 @@ def checked_packs(
         if all(isinstance(version.schema, onnx.defs.OpSchema) for version in converter.versions):
             converter.entry["signatures"] = signatures.spelled_out(converter.versions)
     return rules.packs
+
+
+def _linked_schema(file: Path) -> Any:
+    """Each reference gives way to what it names, since looking them up would take a third of the time."""
+    parts = []
+
+    def noted(part: dict[str, Any]) -> dict[str, Any]:
+        parts.append(part)
+        return part
+
+    schema = json.loads(file.read_bytes(), object_hook=noted)
+    for part in parts:
+        while "$ref" in part:
+            part.update(reduce(getitem, part.pop("$ref").split("/")[1:], schema))
+    return schema
 
 
 def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) -> bool:

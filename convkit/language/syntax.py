@@ -9,11 +9,10 @@ SYMBOLS: dict[type, str] = {
     ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=",
     ast.Gt: ">", ast.GtE: ">=", ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not",
 }  # fmt: skip
-_ALLOWED = {
-    *SYMBOLS, ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Starred, ast.BinOp, ast.UnaryOp, ast.USub, ast.Not,
-    ast.Invert, ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.IfExp, ast.Call, ast.keyword, ast.Attribute,
-    ast.Subscript, ast.Slice, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.Lambda, ast.arguments, ast.arg,
-    ast.Load, ast.Store,
+_ALWAYS_ALLOWED = {
+    *SYMBOLS, ast.Name, ast.List, ast.Tuple, ast.Starred, ast.BinOp, ast.UnaryOp, ast.USub, ast.Not, ast.Invert,
+    ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.IfExp, ast.keyword, ast.Subscript, ast.Slice, ast.ListComp,
+    ast.GeneratorExp, ast.comprehension, ast.Lambda, ast.arg,
 }  # fmt: skip
 LONGEST_EXPRESSION = 10_000
 DEEPEST_NESTING = 100
@@ -64,8 +63,20 @@ def names_in(node: ast.AST) -> tuple[str, ...]:
     """Every name in an expression, as written."""
     if type(node) is ast.Name:
         return (node.id,)
-    parts = (x for field in vars(node).values() for x in (field if type(field) is list else (field,)))
-    return tuple(name for part in parts if isinstance(part, ast.AST) for name in names_in(part))
+    return tuple([name for part in children(node) for name in names_in(part)])
+
+
+@cache
+def children(node: ast.AST) -> tuple[ast.AST, ...]:
+    """Far faster than `ast.iter_child_nodes`, and every run after a change walks all the rules twice."""
+    found = []
+    for field in node._fields:
+        value = getattr(node, field)
+        if type(value) is list:
+            found += value
+        elif isinstance(value, ast.AST) and field != "ctx":
+            found.append(value)
+    return tuple(filter(None, found))
 
 
 def dotted_name(node: ast.expr) -> str | None:
@@ -89,8 +100,8 @@ def check(node: ast.AST, depth: int = 0) -> None:
     if depth > DEEPEST_NESTING:
         raise BadSyntax(f"an expression may nest at most {DEEPEST_NESTING} deep")
     match node:
-        case _ if type(node) not in _ALLOWED:
-            raise BadSyntax(f"Python's {type(node).__name__} syntax is not part of the rule language")
+        case _ if type(node) in _ALWAYS_ALLOWED:
+            pass
         case ast.Constant(value=value) if not isinstance(value, int | float | str | None):
             raise BadSyntax(f"`{ast.unparse(node)}` is not a value of the rule language")
         case ast.Attribute(value=ast.Name(id="producer" | "consumer")):  # the ends of an edge, and their traits
@@ -101,6 +112,7 @@ def check(node: ast.AST, depth: int = 0) -> None:
             raise BadSyntax(f"`{ast.unparse(function)}` cannot be called: only functions, macros and ops can")
         case ast.arguments() if node.kwonlyargs or node.kwarg or node.posonlyargs:
             raise BadSyntax("parameters are plain names, names with defaults, and one `*rest`")
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.Call) and child is node.func):
-            check(child, depth + 1)
+        case _ if type(node) not in (ast.Constant, ast.Call, ast.arguments):
+            raise BadSyntax(f"Python's {type(node).__name__} syntax is not part of the rule language")
+    for child in children(node)[1:] if type(node) is ast.Call else children(node):
+        check(child, depth + 1)

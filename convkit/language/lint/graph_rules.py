@@ -28,8 +28,8 @@ def lint_rewrite(lint: Linter, entry: dict[str, Any]) -> None:
     lint.among(entry.get("targets", []), lint.rules.targets, "target")
     for pattern in as_list(entry["match"]):
         if tree := lint.parsed(pattern):
-            names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-            called = {syntax.dotted_name(node.func) or "" for node in ast.walk(tree) if isinstance(node, ast.Call)}
+            names, calls = set(syntax.names_in(tree)), [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+            called = {syntax.dotted_name(call.func) or "" for call in calls}
             lint.line = pattern.line
             _pattern(lint, tree, pattern, is_root=True)
             of_onnx = {name for name in called if name.removeprefix("onnx.") in lint.rules.converters}
@@ -37,7 +37,7 @@ def lint_rewrite(lint: Linter, entry: dict[str, Any]) -> None:
                 mend = "patterns match TFLite ops, and `convkit explain` shows which a node becomes"
                 lint.report(pattern, f"`{op}` is an ONNX op; {mend}")
             lint.among(called - of_onnx, [*lint.rules.ops, *lint.rules.traits], "op or trait")
-            for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            for call in calls:
                 if (name := syntax.dotted_name(call.func)) in lint.rules.ops:
                     lint.arguments(call, name or "", pattern)
             facts = {fact for op in lint.rules.ops.values() if op.traits & called for fact in op.entry["facts"]}
@@ -49,7 +49,7 @@ def lint_rewrite(lint: Linter, entry: dict[str, Any]) -> None:
 def _pattern(lint: Linter, node: ast.expr, where: Any, is_root: bool = False) -> None:
     """Reports what could never match, which would leave a rewrite idle without a word."""
     is_leaf = isinstance(node.value if isinstance(node, ast.Starred) else node, ast.Name)
-    if is_leaf or not any(isinstance(inner, ast.Name) for inner in ast.walk(node)):
+    if is_leaf or not syntax.names_in(node):
         if is_root:
             lint.report(where, "a pattern must start with an op")
         return

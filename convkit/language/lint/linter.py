@@ -134,9 +134,11 @@ class Linter:
         return parsed
 
     def _names(self, node: ast.AST, names: set[str], where: Any) -> None:
-        children = list(ast.iter_child_nodes(node))
+        if type(node) is ast.Constant or (type(node) is ast.Name and node.id in names):
+            return
+        children = syntax.children(node)
         match node:
-            case ast.Name(id=name) if not any(name in x for x in (names, CONSTANTS, self.rules.macros, self.rules.ops)):
+            case ast.Name(id=name) if not any(name in x for x in (CONSTANTS, self.rules.macros, self.rules.ops)):
                 known = sorted(name for name in names if name != OUTPUT_COUNT)
                 hint = nearest(name, names) or f"; the names here are {', '.join(known) or 'none'}"
                 self.report(where, f"unknown name `{name}`{hint}", node.lineno - 1)
@@ -146,9 +148,9 @@ class Linter:
                 for loop in loops:
                     self._names(loop.iter, names, where)
                     names = names | set(syntax.target_names(loop.target))
-                children = [element, *(test for loop in loops for test in loop.ifs)]
+                children = (element, *(test for loop in loops for test in loop.ifs))
             case ast.Call():
-                children.remove(node.func)
+                children = children[1:]
                 name = syntax.dotted_name(node.func) or ""
                 if name not in names and name not in self.callables:
                     hint = nearest(name, self.callables)
