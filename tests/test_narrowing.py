@@ -6,7 +6,7 @@ import pytest
 import random_graphs as steps
 from ai_edge_litert.interpreter import Interpreter
 from litert import KERNEL_SETS
-from models import converted, model
+from models import converted, model, noise
 from verdicts import outcome
 
 from convkit import convert, load_rules
@@ -82,3 +82,25 @@ def random_rows(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs_keep_their_results(seed):
     assert outcome(random_rows(seed), RULES, "tflite") == ("right", "")
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 9])
+def test_a_slice_whose_length_comes_at_run_time_keeps_it(length):
+    text = """(float[1, 16, 4] x, float[length] other) => (y) {
+        n = Shape(other) stop = Min(n, four) t = Tanh(x) y = Slice(t, zero, stop, one) }"""
+    converted(model(text, zero=[0], one=[1], four=[4]), data={"x": noise(1, 16, 4), "other": noise(length)})
+
+
+@pytest.mark.parametrize(("start", "stop"), [(1, 3), (-3, -1)])
+def test_no_product_is_left_without_rows(start, stop):
+    text = """(float[1, length, 8] q, float[1, 8, 5] k) => (y) {
+        p = MatMul(q, k) rows = Slice(p, start, stop, one) y = Concat<axis=1>(rows, k) }"""
+    converted(model(text, start=[start], stop=[stop], one=[1]), data={"q": noise(1, 1, 8), "k": noise(1, 8, 5)})
+
+
+def test_a_shared_table_is_not_copied_for_each_slice():
+    branches = " ".join(f"s{i} = Sub(x{i}, table) y{i} = Slice(s{i}, a{i}, b{i})" for i in range(6))
+    inputs, outputs = (", ".join(f"{name}{i}" for i in range(6)) for name in ("float[64, 1024] x", "y"))
+    limits = {f"{name}{i}": [i + offset] for i in range(6) for name, offset in [("a", 0), ("b", 32)]}
+    conversion = converted(model(f"({inputs}) => ({outputs}) {{ {branches} }}", table=(64, 1024), **limits))
+    assert len(conversion.content) < 1.1 * 4 * 64 * 1024

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from litert import assert_litert_agrees
+from litert import assert_litert_agrees, run_litert
 from models import converted, model, noise, pack
 
 from convkit import convert
@@ -239,12 +239,24 @@ def test_taps_that_see_only_padding_are_left_out(dilation, taps):
 
 
 @pytest.mark.parametrize("multiplier", [2, 3, 4])
-@pytest.mark.parametrize("channels", [8, 48])
+@pytest.mark.parametrize("channels", [24, 48])
 def test_a_depth_multiplier_runs_in_the_depthwise_kernels(channels, multiplier):
     text = f"(float[n, {channels}, 26, 25] x) => (y) {{ y = Conv<group={channels}, strides=[2, 2]>(x, w, b) }}"
     conversion = converted(model(text, w=(channels * multiplier, 1, 3, 3), b=(channels * multiplier,)))
     assert conversion.ops["DEPTHWISE_CONV_2D"] == multiplier
     assert outside_xnnpack(conversion.content) == []
+
+
+def test_a_quantized_model_gets_no_filter_that_only_moves_channels():
+    text = "(float[1, 32, 26, 25] x) => (y) { y = Conv<group=32>(x, w) }"
+    assert "CONV_2D" not in convert(model(text, w=(64, 1, 3, 3)), quantize="dynamic").ops
+
+
+def test_a_hole_in_a_depth_map_stays_within_the_window():
+    depth = noise(1, 1, 128, 128)
+    depth[0, 0, 60, 60] = np.nan
+    proto = model("(float[1, 1, 128, 128] x) => (y) { y = Conv<pads=[1, 1, 1, 1]>(x, w) }", w=(1, 1, 3, 3))
+    assert np.isnan(run_litert(convert(proto).content, [depth])[0]).sum() == 9
 
 
 @pytest.mark.parametrize("batch", [1, "n"])
@@ -283,3 +295,8 @@ def test_upsampling_and_short_softmax_follow_the_sizes_of_each_run(sizes):
     conversion = converted(proto)
     assert "DEPTH_TO_SPACE" in conversion.ops and "SOFTMAX" not in conversion.ops
     assert_litert_agrees(conversion.content, proto, {"x": noise(sizes[0], 12, *sizes[1:])})
+
+
+def test_a_rewrite_cannot_fix_a_size_that_was_open(tmp_path):
+    rules = pack(tmp_path, "rewrites: [{name: mine, match: SIN(x), emit: 'COS(part(x, 0, 0, 2))'}]")
+    assert "COS" not in converted(model("(float[n, 3] x) => (y) { y = Sin(x) }"), rules=rules).ops

@@ -235,8 +235,9 @@ class Rewriter:
             return None
         for old, new in zip(op.outputs, results, strict=True):
             # A constant in the pattern may have broadcast the result to more axes than the replacement has.
+            # And a size that was open must stay so.
             fits = len(new.shape) == len(old.shape) and all(
-                a == b or type(a) is Size or type(b) is Size for a, b in zip(new.shape, old.shape, strict=True)
+                a == b or type(a) is Size for a, b in zip(new.shape, old.shape, strict=True)
             )
             if not fits or new.dtype != old.dtype or self._current(new) is old:
                 self._decline(rule, match, "it changes nothing" if new is old else f"it gives {new} in place of {old}")

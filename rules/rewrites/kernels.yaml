@@ -101,15 +101,17 @@ rewrites:
     match: CONV_2D(x, w, b, padding=padding, activation=activation, stride=stride, dilation=[1, 1])
     let:
       outputs, height, width, inputs: shape(w)
-      each: max([n for n in range(1, 16 // outputs + 1) if shape(result)[2] % n == 0])
+      growth(n): 4 * outputs * height * inputs * (n * (width + n - 1) - width)
+      each: max([n for n in range(1, 16 // outputs + 1) if shape(result)[2] % n == 0 and growth(n) <= 2 ** 18])
       shifted: "[PAD(w, [[0, 0], [0, 0], [i, each - 1 - i], [0, 0]]) for i in range(each)]"
       blocks: |
         CONV_2D(x, joined(shifted, 0), TILE(b, [each]), padding=padding, activation=activation,
                 stride=[stride[0], each])
     when:
       - 0 < shape(w)[0] <= 4 and shape(w)[2] > 1 and stride[1] == 1 and fixed(shape(x)[1:]) and shape(x)[3] == inputs
+      - inputs >= 8  # an image or a depth map may mark its holes by NaN, which would spread
       - each > 1 and adjustable(w) and adjustable(b) and prod(shape(result)[1:3]) * count(w) >= 2 ** 17 * outputs // 8
-    grows: 4 * outputs * height * inputs * (each * (width + each - 1) - width)
+    grows: growth(each)
     emit: RESHAPE(blocks, shape(result))
     examples:
       - {x: "f32[n=2, 16, 20, 8]", w: "const f32[3, 3, 3, 8]", graph: "RELU(CONV_2D(x, w, padding='SAME') + 1)"}
@@ -129,8 +131,9 @@ rewrites:
       runs: "[RESHAPE(layer(i), [*shape(result)[:2], shape(result)[2] * channels // run, run]) for i in range(n)]"
       identity: tensor(on_axis(iota(n * run), 0, 4) == iota(n * run), 'f32')
     when:
-      - 2 <= n <= 4 and fixed(shape(x)[1:]) and channels % 8 == 0 and prod(shape(w)[1:3]) >= 9
+      - 2 <= n <= 4 and fixed(shape(x)[1:]) and channels % 8 == 0 and channels >= 16 and min(shape(w)[1:3]) >= 3
       - adjustable(w) and adjustable(b) and prod(shape(result)[1:]) >= 2048
+    grows: 4 * count(identity)  # so never in a quantized model, where the identity would round its input
     emit: RESHAPE(CONV_2D(joined(runs, 3), shuffled(identity, 0, [n, run]), activation=activation), shape(result))
     examples:
       - x: f32[n=2, 13, 15, 24]

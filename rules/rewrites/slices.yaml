@@ -8,15 +8,18 @@ macros:
       axis: axes[0]
       most: bounds(shape(sliced)[axis])[1]
       limit(numbers, mask, default): default if operand(sliced, mask) // 2 ** axis % 2 else flat(numbers)[axis]
+      start, stop: "[limit(begin, 'begin_mask', 0), limit(end, 'end_mask', None)]"
     cases:
       - when:
           - is_float(x) and uses(x) == 1 and rank(x) == rank(sliced) and fixed(begin)
           - len(axes) == 1 and axis < rank(x) - 1 and 0 < 2 * most <= min(bounds(shape(x)[axis])[1], 2 ** 20)
         cases:
-          - when: [end is None, fixed(shape(x))]
+          - when: [end is None, "fixed([shape(x), shape(sliced)])"]
             emit: "[axis, flat(begin)[axis], flat(begin)[axis] + most]"
-          - when: [end is not None, fixed(end), "all_equal(strides, 1)"]
-            emit: "[axis, limit(begin, 'begin_mask', 0), limit(end, 'end_mask', None)]"
+          - when:
+              - end is not None and fixed(end) and all_equal(strides, 1)
+              - start == 0 or stop is None and start < 0 or shape(sliced)[axis] > 0  # XNNPACK fails on empty products
+            emit: "[axis, start, stop]"
       - emit: None
   along_only(x, axis, start, stop):
     let:
@@ -36,7 +39,7 @@ macros:
       - {when: "own < 0 or shape(x)[own] == 1", emit: x}
       - when:
           - shape(x)[own] == shape(operand(sliced, 'x'))[axis]
-          - not fixed(x) or adjustable(x) or count(x) < 2 ** 20
+          - not fixed(x) or adjustable(x) or count(x) // shape(x)[own] * shape(sliced)[axis] <= 2 ** 12
         emit: along_only(x, own, start, stop)
       - emit: None
 
