@@ -235,3 +235,10 @@ def test_a_fitted_curve_stays_within_a_few_steps(function, most):
 def test_a_jump_keeps_its_value_at_zero():
     segments = fitted_segments(lambda codes: np.sign(codes) * 2**14, -(2**28), 2**28)
     assert along_segments(segments, np.array([-(2**14), 0, 2**14])).tolist() == [-(2**14), 0, 2**14]
+
+
+def test_an_infinite_mask_is_refused_by_name(tmp_path):
+    text = "(float[1, 8] x) => (y) { s = MatMul(x, w) masked = Add(s, mask) y = Softmax(masked) }"
+    proto = model(text, w=weights(8, 8), mask=np.float32([0] * 7 + [-np.inf]))
+    with pytest.raises(UnsupportedError, match="`masked` has a constant that is not finite"):
+        convert(proto, tmp_path / "m.npu.json", target="gna", data=stream(proto, 8, 0), fallback=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ...errors import ConvkitError, UsageError, ValidationError
+from ...errors import ConvkitError, UnsupportedError, UsageError, ValidationError
 from ...execute import run_op
 from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...passes import Workspace
@@ -49,6 +49,9 @@ def quantize(
     _, held_out, fitted, everything = calibrate(network, samples)
     judge = Judge(network, scoring(network, everything), held_out)
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
+    for op in placed:
+        if not all(np.isfinite(x.data).all() for x in op.inputs if x and x.is_constant):
+            raise UnsupportedError(f"{op.origin.node} has a constant that is not finite; {device.name} has none")
 
     def measured(extremes: Extremes) -> Outcome:
         coder = _Coder(network, workspace, extremes, _grids(network, placed, extremes, workspace))
