@@ -3,6 +3,7 @@
 example    convert the example model
 test       run the tests; further arguments go to pytest
 lint       run ruff and mypy
+renew      after a change to rules/, renew the support table and the rules' fingerprint
 """
 
 import hashlib
@@ -19,6 +20,7 @@ TASKS = {
     "example": ["examples/make_model.py build/example.onnx", "-m convkit run build/example.onnx"],
     "test": ["-m pytest -n auto"],
     "lint": ["-m ruff check", "-m ruff format --check", "-m mypy"],
+    "renew": ["scripts/renew.py"],
 }
 
 

@@ -75,7 +75,7 @@ def test_the_support_table_is_current():
     """Its last section depends on the version of onnx."""
     texts = [PAGES["ops.md"].read_text("utf-8"), support_table(load_rules())]
     written, current = (text.partition(WITHOUT_CONVERTER)[0] for text in texts)
-    assert written == current, "run `convkit ops > docs/ops.md`"
+    assert written == current, "run `python3 scripts/dev.py renew`"
 
 
 def test_every_option_is_documented_and_every_documented_option_exists(capsys):

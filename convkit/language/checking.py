@@ -8,13 +8,13 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-import jsonschema
 import onnx
 
 from ..errors import RuleError, nearest
 from . import signatures
 from .documents import Entries, read_document
 from .lint import mistakes
+from .loading import BUILTIN, DATA
 from .problems import Problem
 from .rules import Document, Rules
 from .syntax import heading_name
@@ -25,26 +25,28 @@ _UNKNOWN = re.compile(r"unknown [^`]*`(?:onnx\.)?([^`]+)`")
 
 
 def checked_packs(
-    packs: list[list[Path]], schema_file: Path, packaged: Callable[[], list[list[Document]]]
+    packs: list[list[Path]], schema_file: Path | None, packaged: Callable[[], list[list[Document]]]
 ) -> list[list[Document]]:
-    """`packaged` gives the packs that `extends: builtin` stands for, which are checked already."""
+    """`packaged` gives the packs that `extends: builtin` stands for, which are checked already.
+
+    Without a schema the packs are known to have no mistake, and are only read.
+    """
     problems: list[Problem] = []
-    validator = jsonschema.Draft202012Validator(_linked_schema(schema_file))
-    root, unreadable = schema_file.parent.parent, b""
+    validator, unreadable = schema_file and _validator(schema_file), b""
     loaded: list[list[Document]] = [[] for _ in packs]
     for pack, files in zip(loaded, packs, strict=True):
         for path in files:
-            is_packaged = path.is_relative_to(root / "rules")
-            file = path.relative_to(root).as_posix() if is_packaged else str(path)
+            is_packaged = path.is_relative_to(BUILTIN)
+            file = path.relative_to(DATA).as_posix() if is_packaged else str(path)
             document = read_document(path, file, problems)
-            if document is not None and _conform(document, file, validator, problems):
+            if document is not None and (not validator or _conform(document, file, validator, problems)):
                 pack.append(_located(document, file))
             else:
                 unreadable += path.read_bytes()
         problems += _duplicates(pack)
     extends = any("extends" in document for document in loaded[0]) or b"extends: builtin" in unreadable
     rules = Rules([*(packaged() if extends else []), *loaded])
-    for problem in mistakes(rules, [document for pack in loaded for document in pack]):
+    for problem in mistakes(rules, [document for pack in loaded for document in pack]) if validator else ():
         # What an unreadable file may define is not reported as unknown.
         unknown = _UNKNOWN.match(problem.message)
         if not (unknown and re.search(rb"\b%b ?[:(\n]" % re.escape(unknown[1].encode()), unreadable)):
@@ -61,8 +63,10 @@ def checked_packs(
     return rules.packs
 
 
-def _linked_schema(file: Path) -> Any:
+def _validator(file: Path) -> Any:
     """Each reference gives way to what it names, since looking them up would take a third of the time."""
+    import jsonschema
+
     parts = []
 
     def noted(part: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +77,7 @@ def _linked_schema(file: Path) -> Any:
     for part in parts:
         while "$ref" in part:
             part.update(reduce(getitem, part.pop("$ref").split("/")[1:], schema))
-    return schema
+    return jsonschema.Draft202012Validator(schema)
 
 
 def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) -> bool:

@@ -16,6 +16,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 DATA = _PACKAGE if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent  # installed, or in a checkout
 BUILTIN = DATA / "rules"
 SCHEMA = DATA / "schemas" / "rules.schema.json"
+CHECKED = DATA / "schemas" / "checked-rules.sha256"  # of the packaged rules as they passed the project's tests
 _MOST_CACHED = 64  # sets of rules
 
 
@@ -27,6 +28,10 @@ def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
 def is_packaged(place: str) -> bool:
     """Whether a rule's `file:line` is in the packaged rules."""
     return place.startswith(f"{BUILTIN.name}/") and (DATA / place.rpartition(":")[0]).exists()
+
+
+def fingerprint(pack: Path) -> str:
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in _files(pack))).hexdigest()
 
 
 def _load(packs: list[Path]) -> list[list[Document]]:
@@ -48,9 +53,10 @@ def _load(packs: list[Path]) -> list[list[Document]]:
         if seal == _seal(stamp, text):
             return list(json.loads(text))
 
-    from .checking import checked_packs  # jsonschema and yaml are slow to import
+    from .checking import checked_packs  # yaml is slow to import
 
-    documents = checked_packs(files, SCHEMA, lambda: _load([BUILTIN]))
+    is_known_good = list(map(fingerprint, packs)) == CHECKED.read_text().split()  # so a first run starts quickly too
+    documents = checked_packs(files, None if is_known_good else SCHEMA, lambda: _load([BUILTIN]))
     text = json.dumps(documents).encode()
     with contextlib.suppress(OSError):  # the seal makes a torn write harmless
         cache.parent.mkdir(parents=True, exist_ok=True)
