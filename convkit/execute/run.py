@@ -80,9 +80,10 @@ class _Run:
             self.plans[graph] = list(zip(graph.ops, map(self.kernel, graph.ops), _last_uses(graph), strict=True))
             constants = (x for op in graph.ops for x in op.inputs if x and isinstance(x.content, np.ndarray))
             self.stored[graph] = {x: x.content for x in constants} | {None: None}
-        values = self.stored[graph] | dict(zip(graph.inputs, inputs, strict=True))
+        values = _Values(self.stored[graph])
+        values.update(zip(graph.inputs, inputs, strict=True))
         for op, kernel, finished in self.plans[graph]:
-            results = _apply(op, kernel, [values[x] if x in values else _read(x) for x in op.inputs])
+            results = _apply(op, kernel, [values[x] for x in op.inputs])
             if complaint := _mismatch("result", op.outputs, results):
                 raise _refusal(op, complaint)
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
@@ -90,7 +91,7 @@ class _Run:
                 values.pop(tensor, None)
                 if graph is self.once and isinstance(tensor.content, np.ndarray):
                     release_pages(tensor.content)
-        return [values[x] if x in values else _read(x) for x in graph.outputs]
+        return [values[x] for x in graph.outputs]
 
     def kernel(self, op: Op) -> Kernel:
         """What computes `op` from its operands."""
@@ -155,13 +156,13 @@ def _refusal(op: Op, cause: str) -> ExecutionError:
     return ExecutionError(f"{op.kind}{node}: {cause}")
 
 
-def _read(tensor: Tensor | None) -> Array:
-    assert tensor is not None
-    if tensor.is_constant:
-        return tensor.data
-    if tensor.is_variable:
-        return np.zeros([int(size) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
-    raise ExecutionError(f"the graph cannot run: a tensor {tensor} is read before any op writes it")
+class _Values(dict[Tensor | None, Any]):
+    def __missing__(self, tensor: Tensor) -> Array:
+        if tensor.is_constant:
+            return tensor.data
+        if tensor.is_variable:
+            return np.zeros([int(size) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
+        raise ExecutionError(f"the graph cannot run: a tensor {tensor} is read before any op writes it")
 
 
 def _last_uses(graph: Graph) -> list[list[Tensor]]:

@@ -64,7 +64,7 @@ def checked_packs(
 
 
 def _validator(file: Path) -> Any:
-    """Each reference gives way to what it names, since looking them up would take a third of the time."""
+    """In its schema each reference gives way to what it names, since looking them up is slow."""
     import jsonschema
 
     parts = []

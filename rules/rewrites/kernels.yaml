@@ -80,7 +80,7 @@ rewrites:
       odd: channels % 32
       layer(first, n): weighted(x=x, filter=part(w, 0, first, n), bias=some_biases(b, first, n), **others)
     when:
-      - 0 < shape(w)[0] % 32 <= 16 and 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
+      - 0 < odd <= 16 and 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
       - is_deep_product(result, x, w, b)
     emit: joined([layer(0, channels - odd), layer(channels - odd, odd)], -1)
     examples:

@@ -24,9 +24,8 @@ macros:
   along_only(x, axis, start, stop):
     let:
       only(n): replaced([0] * rank(x), axis, n)
-      first, last: "[clamp(wrapped(n, shape(x)[axis]), 0, shape(x)[axis]) for n in [start, given(stop, 2 ** 31)]]"
     cases:
-      - {when: fixed(shape(x)), emit: "part(x, axis, first, last - first)"}
+      - {when: fixed(shape(x)), emit: "sliced(x, [axis], [start], [given(stop, 2 ** 31)], [1])"}
       - emit: |  # needs no arithmetic on sizes
           STRIDED_SLICE(x, only(start), only(stop or 0), [1] * rank(x),
                         end_mask=2 ** rank(x) - 1 - (0 if stop is None else 2 ** axis))

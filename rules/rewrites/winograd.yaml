@@ -12,7 +12,7 @@ macros:
   winograd_gain(size, lines, window, inputs, outputs, weights, points):
     let:
       tile: points + 1 - window
-      rows: lines * ((size + tile - 1) // tile)
+      rows: lines * ceil_div(size, tile)
       products: ((lines * size + 3) * window - (rows + 3) * points - 32 * (points - window)) * (weights // window)
       passes: rows * points * points * (3.5 * inputs + 4.5 * outputs)
     emit: products - passes - (size % tile > 0) * lines * size * 9 * outputs - 2 ** 15 * points ** 2 if tile > 1 else 0
@@ -21,15 +21,14 @@ macros:
     let:
       window: shape(w)[axis]
       tile: points + 1 - window
-      along(n): "[n, 1] if axis == 1 else [1, n]"
+      along(n): replaced([1, 1], axis - 1, n)
       weighing: winograd_taps(points)
       ends, end_divisor: weighing[0]
       lines: RESHAPE(w, [prod(shape(w)[:axis]), window, -1])
       one_line: replaced(shape(w), axis, 1)
       product(taps, gap, powers, bias=None):
         let:
-          column: tensor([[[[1.0 * tap]] for tap in taps]] if axis == 1 else [[[[1.0 * tap] for tap in taps]]])
-          filter: BROADCAST_TO(column, [*shape(column)[:3], shape(x)[3]])
+          filter: BROADCAST_TO(on_axis(tensor(taps, 'f32'), axis, 4), [1, *along(len(taps)), shape(x)[3]])
           tiles: DEPTHWISE_CONV_2D(x, filter, stride=along(tile), dilation=along(gap), padding='SAME')
         emit: CONV_2D(tiles, RESHAPE(BATCH_MATMUL([powers], lines), one_line), bias, padding=padding, **options)
       # SAME centres each window on its tile, so a zero tap moves the end windows to where they belong.
