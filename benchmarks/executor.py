@@ -24,6 +24,7 @@ def times(file, model, count):
     from convkit.formats.tflite_reader import read_tflite
 
     settings = onnxruntime.SessionOptions()
+    threads.single_threaded_blas()  # from here on, as on the command line
     threads.CORES = settings.intra_op_num_threads = count
     settings.log_severity_level = 3
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the executor's turn

@@ -1,11 +1,7 @@
 """`convert`, the Python interface to a conversion. The command line is a thin layer over it."""
 
-import gc
-import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,24 +9,24 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from . import options
-from .destinations import output_paths, staged_files
+from . import arguments, options
+from .destinations import check_apart, folder_made, output_paths, staged_files
 from .errors import UsageError
 from .formats.onnx_graphs import Port, all_nodes
+from .formats.onnx_reader import read_model
 from .formats.samples import Pixels
 from .graph import Graph
+from .graph.pages import unmapping
 from .language.signatures import op_name
 from .options import Packs, PathLike
 from .passes import Journal
 from .pipeline import Pipeline
-from .programs import Data, rereadable, samples_of
-from .source import open_source
+from .programs import Data, files_of, samples_of
+from .source import selected
 from .validate import Validation
 
 if TYPE_CHECKING:
     from .npu.placement import Placement
-
-_DEEPEST_RECURSION = 4000  # Python frames; rules nest, graphs never do
 
 
 @dataclass
@@ -51,10 +47,12 @@ class Conversion:
     placement: "Placement | None"  # for a target that takes only some ops
     files: list[Path]  # all that were written, `path` first
     contents: dict[str, bytes]  # of the same by suffix, if they were given no path
+    files_read: list[Path]  # the model, its external data, the samples and the rules
 
 
+@unmapping
 def convert(
-    model: PathLike | onnx.ModelProto,
+    model: PathLike | bytes | onnx.ModelProto,
     output: PathLike | None = None,
     *,
     rules: Packs = (),
@@ -86,15 +84,22 @@ def convert(
     rules, quantize = options.for_target(options.loaded(rules), target, quantize)
     channels_last = options.is_channels_last(io_layout)
     settings = options.quantization(rules.target, quantize, min_sqnr, io_type)
-    if (mean or std) and not isinstance(data, str | os.PathLike):
+    model, state = arguments.model(model), arguments.state(state)
+    samples = None if data is None else arguments.samples(data)
+    mean, std = arguments.numbers("mean", mean), arguments.numbers("std", std)
+    if (mean or std) and not isinstance(samples, Path):
         raise UsageError("--mean and --std apply to images, and --data names none")
-    read = None if data is None else partial(samples_of, rereadable(data), pixels=Pixels.checked(mean, std))
+    read = None if samples is None else partial(samples_of, samples, pixels=Pixels.checked(mean, std))
     vela_arguments = options.vela_arguments(rules.target, vela) if compile or vela else None
     suffixes = options.suffixes_of(rules.target, bool(state), c_source, vela_arguments is not None)
-    paths = output_paths(model, output, suffixes)
-    with room_to_work(), staged_files(paths, suffixes) as files:
-        progress("reading")
-        source, ports = open_source(model, rules, shapes or {}, dims or {}, inputs, outputs)
+    paths = output_paths(model if isinstance(model, Path) else None, output, suffixes)
+    progress("reading")
+    whole = read_model(model)
+    files_read = [*whole.files, *files_of(samples), *rules.files]
+    check_apart(paths, files_read)
+    with folder_made(output), staged_files(paths, suffixes) as files:
+        ends = arguments.names("inputs", inputs), arguments.names("outputs", outputs)
+        source, ports = selected(whole, rules, arguments.shapes(shapes), arguments.dims(dims), *ends)
         pipeline = Pipeline(source, ports, rules, channels_last, read, progress, journal)
         if rules.target.get("fixed_sizes"):
             pipeline.fix_sizes()
@@ -105,19 +110,21 @@ def convert(
         if "accepts" in rules.target:
             from .npu.compiler import Compiler
 
-            pipeline.compiler = Compiler(files, state or {}, fallback)
+            pipeline.compiler = Compiler(files, state, fallback)
         graph = pipeline.run(files[".tflite"], validate, settings)
         if pipeline.compiler and pipeline.placement:
             from .npu.products import write_products
 
             path = paths[0] if paths else Path()
             write_products(graph, pipeline.compiler, pipeline.placement, rules, path, vela_arguments)
-        conversion = _conversion(pipeline, graph, {suffix: files[suffix] for suffix in suffixes}, paths)
+        conversion = _conversion(pipeline, graph, {suffix: files[suffix] for suffix in suffixes}, paths, files_read)
         on_ready(conversion)  # before the files get their names, so that its failure leaves none
         return conversion
 
 
-def _conversion(pipeline: Pipeline, graph: Graph, files: dict[str, Path], paths: list[Path]) -> Conversion:
+def _conversion(
+    pipeline: Pipeline, graph: Graph, files: dict[str, Path], paths: list[Path], files_read: list[Path]
+) -> Conversion:
     source_ops = [op_name(node.domain, node.op_type) for node in all_nodes(pipeline.source.proto.graph.node)]
     if pipeline.journal:
         pipeline.journal.rules, pipeline.journal.source_ops = pipeline.rules, source_ops
@@ -140,18 +147,5 @@ def _conversion(pipeline: Pipeline, graph: Graph, files: dict[str, Path], paths:
         placement=pipeline.placement,
         files=paths,
         contents=contents,
+        files_read=files_read,
     )
-
-
-@contextmanager
-def room_to_work() -> Iterator[None]:
-    """Allows deep rules, and collects no cycles: a conversion builds many objects that stay."""
-    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(limit, _DEEPEST_RECURSION))
-    gc.disable()
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.enable()

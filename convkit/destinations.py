@@ -1,34 +1,70 @@
-"""Where a conversion writes its files."""
+"""Where a command writes its files, and that none of them is a file that it reads."""
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import onnx
-
-from .errors import UsageError
+from . import arguments
+from .errors import ConvkitError, UsageError
 from .formats.atomic import all_staged
+from .options import PathLike
 
 
-def output_paths(
-    model: str | os.PathLike[str] | onnx.ModelProto, output: str | os.PathLike[str] | None, suffixes: list[str]
-) -> list[Path]:
+def output_paths(source: Path | None, output: PathLike | None, suffixes: list[str]) -> list[Path]:
     """A path for each suffix, or none for a model in memory that is given no output."""
-    is_file = not isinstance(model, onnx.ModelProto)
-    if output is None and not is_file:
-        return []
-    paths = [Path(output if output is not None else f"{os.path.splitext(model)[0]}.tflite")]
-    if suffixes != [".tflite"]:
-        if paths[0].is_dir():
-            raise UsageError(f"the output {paths[0]} is a folder; name a file, and the others appear beside it")
-        stem = os.path.splitext(paths[0])[0].removesuffix(".npu")
-        paths = [Path(stem + suffix) for suffix in suffixes]
-    for path in paths:
-        if is_file and path.exists() and os.path.exists(model) and path.samefile(model):
-            raise UsageError(f"the output {path} is the model itself")
-    return paths
+    if output is None:
+        return [source.parent / f"{source.stem}{suffix}" for suffix in suffixes] if source else []
+    path = arguments.path("output", output)
+    if _names_a_folder(output):
+        stem = source.stem.removesuffix(".npu") if source else "model"
+        return [path / f"{stem}{suffix}" for suffix in suffixes]
+    if len(suffixes) == 1:
+        return [path]
+    return [path.parent / f"{path.stem.removesuffix('.npu')}{suffix}" for suffix in suffixes]
+
+
+def _names_a_folder(output: PathLike) -> bool:
+    return os.path.isdir(output) or not os.path.basename(output)
+
+
+@contextmanager
+def folder_made(output: PathLike | None) -> Iterator[None]:
+    """Makes the folder of `-o folder/`. If nothing is written, it goes again."""
+    folder = Path(output) if output is not None and _names_a_folder(output) else Path()
+    missing = [part for part in (folder, *folder.parents) if not os.path.lexists(part)]
+    try:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConvkitError(f"cannot make the folder {folder}: {error.strerror}") from None
+        yield
+    finally:
+        for part in missing:
+            with suppress(OSError):
+                part.rmdir()
+
+
+def check_apart(written: Sequence[Path], read: Iterable[Path]) -> None:
+    """Refuses to write over a file that is read, or to write two files to one place, under any of its names."""
+    places: dict[object, Path] = {}
+    for path in written:
+        if (place := _identity(path)) in places:
+            raise UsageError(f"two outputs would be written to {path}")
+        places[place] = path
+    for path in read:
+        if output := places.get(_identity(path)):
+            alias = f" is {path}, and" * (output != path)
+            raise UsageError(f"the output {output}{alias} is a file that this command reads; name another")
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return os.path.normcase(os.path.realpath(path))
+    return status.st_dev, status.st_ino
 
 
 @contextmanager

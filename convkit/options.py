@@ -1,9 +1,10 @@
 """Checks a conversion's options against each other and against the target."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from . import arguments
 from .errors import UsageError, nearest
 from .language import Rules, load_rules
 
@@ -19,11 +20,18 @@ _SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timv
 
 
 def loaded(rules: Packs) -> Rules:
-    return rules if isinstance(rules, Rules) else load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
+    if isinstance(rules, Rules):
+        return rules
+    packs = rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
+    return load_rules([arguments.path("rules", pack) for pack in packs])
 
 
 def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, str | None]:
     """Also gives the quantization that is left, since one may stand for another target."""
+    target, quantize = (
+        arguments.text("target", target),
+        None if quantize is None else arguments.text("quantize", quantize),
+    )
     if target not in rules.targets:
         hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
         raise UsageError(f"the rules declare no target `{target}`{hint}")
@@ -36,7 +44,7 @@ def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, 
 
 
 def is_channels_last(io_layout: str) -> bool:
-    if io_layout not in IO_LAYOUTS:
+    if arguments.text("io_layout", io_layout) not in IO_LAYOUTS:
         raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
     return io_layout == "nhwc"
 
@@ -50,7 +58,7 @@ def quantization(
     io_type = io_type or ("int16" if (usual, mode) == ("int8", "int16x8") else usual)
     if mode not in (None, *QUANTIZATION_MODES):
         raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
-    if io_type not in IO_TYPES:
+    if arguments.text("io_type", io_type) not in IO_TYPES:
         raise UsageError(f"there is no I/O type `{io_type}`; there are {', '.join(IO_TYPES)}")
     if io_type != "float" and mode not in ("int8", "int16x8"):
         raise UsageError(f"--io-type {io_type} needs --quantize int8 or int16x8")
@@ -58,7 +66,13 @@ def quantization(
         return None
     from .quantize import Settings
 
-    return Settings(mode, min_sqnr, IO_TYPES[io_type], wishes.get("per_channel", True), wishes.get("widens_to", "i16"))
+    return Settings(
+        mode,
+        arguments.decibels(min_sqnr),
+        IO_TYPES[io_type],
+        wishes.get("per_channel", True),
+        wishes.get("widens_to", "i16"),
+    )
 
 
 def vela_arguments(target: dict[str, Any], given: str) -> list[str]:
@@ -66,7 +80,7 @@ def vela_arguments(target: dict[str, Any], given: str) -> list[str]:
 
     if "vela" not in target:
         raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target['name']}`")
-    return vela_options(target["vela"], given)
+    return vela_options(target["vela"], arguments.text("vela", given))
 
 
 def suffixes_of(target: dict[str, Any], keeps_state: bool, c_source: bool, runs_vela: bool) -> list[str]:

@@ -221,7 +221,7 @@ class Pipeline:
         graph = self.compiler.for_tflite(draft.graph, workspace) if self.compiler else draft.graph
         passes.seal(graph, workspace)
         offsets = self.compiler.plan(graph, workspace) if self.compiler else None
-        file.unlink(missing_ok=True)  # a graph that was read from it may still map it
+        file.unlink(missing_ok=True)
         with file.open("x+b") as stream:
             return graph, write_tflite(
                 graph, stream, self.rules.ops, passes.versions(workspace), draft.maker.search.smallest(), offsets

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from . import passes
+from . import arguments, passes
+from .arguments import Samples
 from .errors import ExecutionError, ModelError, UsageError
 from .execute import prepared
-from .formats.samples import Pixels, Sample, checked_samples, read_samples
+from .formats.samples import Pixels, Sample, checked_samples, read_samples, sample_files
 from .formats.tflite_reader import read_tflite
 from .graph import NUMPY_TYPES, Array, Graph
 from .language import Rules
 from .options import Packs, PathLike, loaded
 
-Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+Data: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Array | Mapping[str, Any]]
 
 
 def run_program(
@@ -24,12 +25,13 @@ def run_program(
 
     A command sequence carries its state from one sample to the next, and zeroes it after every `reset_every` samples.
     """
-    if os.fspath(program).endswith(".json"):
-        return _run_sequence(Path(program), rereadable(data), reset_every)
+    program, samples = arguments.path("program", program), arguments.samples(data)
+    if program.suffix == ".json":
+        return _run_sequence(program, samples, reset_every)
     rules = loaded(rules)
-    graph = runnable(Path(program), rules)
+    graph = runnable(program, rules)
     execute, results = prepared(graph, rules.ops), []
-    for sample in samples_of(data, graph):
+    for sample in samples_of(samples, graph):
         try:
             arrays = execute([sample.feeds[name] for name in graph.input_names])
         except MemoryError:
@@ -54,19 +56,21 @@ def runnable(file: Path, rules: Rules) -> Graph:
     return graph
 
 
-def rereadable(data: Data) -> Data:
-    return data if isinstance(data, str | os.PathLike | Mapping) else list(data)
+def files_of(data: Samples | None) -> list[Path]:
+    return sample_files(data) if isinstance(data, Path) else []
 
 
-def samples_of(data: Data, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
+def samples_of(data: Samples, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
     inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in graph.named_inputs.items()}
     outputs = {name: len(x.shape) for name, x in graph.named_outputs.items()}
-    if isinstance(data, str | os.PathLike):
-        return read_samples(Path(data), inputs, outputs, pixels)
-    return checked_samples([data] if isinstance(data, Mapping) else data, inputs, outputs)
+    return (
+        read_samples(data, inputs, outputs, pixels)
+        if isinstance(data, Path)
+        else checked_samples(data, inputs, outputs)
+    )
 
 
-def _run_sequence(program: Path, data: Data, reset_every: int | None) -> list[dict[str, Array]]:
+def _run_sequence(program: Path, data: Samples, reset_every: int | None) -> list[dict[str, Array]]:
     from .formats.npu_reader import read_sequence
     from .npu.arena import Machine
 

@@ -1,7 +1,6 @@
-"""Opens the source model as the user asked for it: cut, and with sizes pinned."""
+"""Gives the source model as the user asked for it: cut, and with sizes pinned."""
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -9,21 +8,20 @@ import onnx
 from .errors import UnsupportedError
 from .formats.onnx_checks import check_model
 from .formats.onnx_graphs import Port, cut, input_ports
-from .formats.onnx_reader import Model, read_model
+from .formats.onnx_reader import Model
 from .graph import NUMPY_TYPES, Tensor
 from .language import Rules
 from .passes import Workspace, lower
 
 
-def open_source(
-    source: str | os.PathLike[str] | onnx.ModelProto,
+def selected(
+    model: Model,
     rules: Rules,
     shapes: Mapping[str, Sequence[int | str]],
     dims: Mapping[str, int],
     inputs: Sequence[str],
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
-    model = read_model(source)
     check_model(model.proto)
     if not inputs and not outputs:
         return model, input_ports(model, shapes, dims)

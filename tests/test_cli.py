@@ -59,7 +59,7 @@ def test_run(convkit, flags, words):
         ("run m.onnx --dim bach=1", 2, "did you mean `batch`"),
         ("run m.onnx --target tflight", 2, "did you mean `tflite`"),
         ("run m.onnx --outputs logit", 2, "did you mean `logits`"),
-        ("run m.onnx -o m.onnx", 2, "the model itself"),
+        ("run m.onnx -o m.onnx", 2, "a file that this command reads"),
         ("run m.onnx out.tflite", 2, "-o out.tflite"),
         ("run absent.onnx", 1, "absent.onnx cannot be read"),
         ("run absent m.onnx", 1, "absent does not exist"),

@@ -6,9 +6,11 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..errors import ConvkitError, UsageError
+from ..execute.threads import single_threaded_blas
 from . import commands
 from .arguments import parse_arguments
 from .terminal import printable
@@ -33,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _status(arguments: argparse.Namespace) -> int:
     try:
-        status = int(arguments.command(arguments))
+        with single_threaded_blas():
+            status = int(arguments.command(arguments))
         sys.stdout.flush()
         return status
     except ConvkitError as error:
@@ -55,5 +58,6 @@ def _own_process() -> None:
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) is signal.SIG_DFL:  # and not ignored, as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+    warnings.simplefilter("ignore")  # onnx.reference has many, which a user can do nothing about
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

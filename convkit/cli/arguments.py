@@ -78,7 +78,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     add = command("run", commands.run, "convert, validate and write a model")
     _conversion_options(add)
-    add("-o", "--output", metavar="OUT", help="the file to write (default: MODEL.tflite)")
+    add("-o", "--output", metavar="OUT", help="the file to write, or its folder (default: MODEL.tflite)")
     add("--report", type=_report, action="append", metavar="FILE", help="also write a .json or an .html report")
     add("--no-validate", action="store_true", help="write the file without comparing it with the source")
 

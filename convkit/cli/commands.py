@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..api import Conversion, convert
+from ..destinations import check_apart, folder_made, output_paths
 from ..errors import ConvkitError, UsageError, ValidationError
 from ..formats.atomic import all_staged, staged
 from ..formats.samples import write_arrays
+from ..language import load_rules
 from ..passes import Journal
-from ..programs import list_program, run_program
+from ..programs import files_of, list_program, run_program
 from .terminal import counted, printable, progress, summary
 
 
@@ -20,12 +22,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.rules and arguments.rules[-1].lower().endswith(".onnx") and Path(arguments.rules[-1]).is_file():
         raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
     journal = Journal() if arguments.report else None
-    with all_staged(arguments.report) if journal else nullcontext(list[Path]()) as files:
+    with folder_made(arguments.output), all_staged(arguments.report) if journal else nullcontext(list[Path]()) as files:
 
         def write_reports(conversion: Conversion) -> None:
             if journal:
                 from ..report import report_of, write_report
 
+                check_apart([*conversion.files, *arguments.report], conversion.files_read)
                 report = report_of(conversion, journal)
                 for path, file in zip(arguments.report, files, strict=True):
                     try:
@@ -82,13 +85,17 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.data is None:
         raise UsageError("exec needs samples to run on: pass --data, or --list to print a command sequence")
-    results = run_program(arguments.program, arguments.data, rules=arguments.rules, reset_every=arguments.reset_every)
+    program, rules = Path(arguments.program), load_rules(arguments.rules)
+    paths = output_paths(program, arguments.output, [".npz"]) if arguments.output else []
+    constants = [program.with_suffix(".bin")] if program.suffix == ".json" else []
+    check_apart(paths, [program, *constants, *files_of(Path(arguments.data)), *rules.files])
+    results = run_program(program, arguments.data, rules=rules, reset_every=arguments.reset_every)
     first, *others = results
     if any(result[name].shape != first[name].shape for result in others for name in first):
         raise ConvkitError("the samples give results of different shapes, which cannot be stacked; run them one by one")
     arrays = {name: np.stack([result[name] for result in results]) for name in first} if others else first
-    if arguments.output:
-        with staged(Path(arguments.output)) as file:
+    if paths:
+        with folder_made(arguments.output), staged(paths[0]) as file:
             write_arrays(file, arrays)
     for name, array in arrays.items():
         extent = f", from {array.min():.6g} to {array.max():.6g}" if array.size else ""

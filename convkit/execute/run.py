@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
@@ -15,19 +14,16 @@ from ..graph.pages import keep_freed_memory, release_pages
 from ..language.table import OpSpec, OpTable
 from .quirks import QUIRKS
 from .registry import KERNELS, Kernel
-from .threads import single_threaded_blas
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
 MOST_ELEMENTS = 2**32  # in a tensor that is fed or computed
-_TOO_FEW_FOR_THREADS = 2**12  # elements
 # By op, what runs in place of a kernel that the executor lacks.
 FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback")
 
 
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
     """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
-    is_small = all(x is None or x.size <= _TOO_FEW_FOR_THREADS for x in arrays)
-    with np.errstate(all="ignore"), nullcontext() if is_small else single_threaded_blas():
+    with np.errstate(all="ignore"):
         return _apply(op, _Run(None, None).kernel(op), arrays)
 
 
@@ -69,7 +65,7 @@ class _Run:
 
     def start(self, graph: Graph, inputs: list[Array]) -> list[Array]:
         keep_freed_memory()
-        with np.errstate(all="ignore"), single_threaded_blas():
+        with np.errstate(all="ignore"):
             return self.graph(graph, [np.asarray(array) for array in inputs])
 
     def graph(self, graph: Graph, inputs: list[Array]) -> list[Array]:
@@ -80,6 +76,9 @@ class _Run:
             self.plans[graph] = list(zip(graph.ops, map(self.kernel, graph.ops), _last_uses(graph), strict=True))
             constants = (x for op in graph.ops for x in op.inputs if x and isinstance(x.content, np.ndarray))
             self.stored[graph] = {x: x.content for x in constants} | {None: None}
+        elif self.once:  # the body of a loop, whose weights are not to be read again at each turn
+            stored = self.stored[graph]
+            stored.update({x: x.data for op in graph.ops for x in op.inputs if x and x.is_constant and x not in stored})
         values = _Values(self.stored[graph])
         values.update(zip(graph.inputs, inputs, strict=True))
         for op, kernel, finished in self.plans[graph]:

@@ -1,7 +1,7 @@
-"""Shares a large kernel's blocks among the cores.
+"""Shares a large kernel's blocks among the cores, unless BLAS has threads of its own.
 
-BLAS is kept to one thread meanwhile. Its own threads spin while they wait for each other, which makes a run
-several times slower on a busy machine, and they would help only with products.
+BLAS's threads spin while they wait for each other, and help only with products. So the command line keeps it to one.
+That setting holds for the whole process, which is why the Python interface leaves it to its caller.
 """
 
 import os
@@ -19,16 +19,20 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _MOST_THREADS = 8  # more would only wait for Python's lock
 _ELEMENTS_PER_THREAD = 1 << 19  # about a millisecond of work, which repays starting a thread
 PRODUCTS_PER_ELEMENT = 64  # multiplications in BLAS that take as long as one element elsewhere
-_libraries = cache(ThreadpoolController)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def single_threaded_blas() -> AbstractContextManager[Any]:
-    return _libraries().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _blas().limit(limits=1)  # type: ignore[no-any-return]
 
 
 def for_each(work: Callable[[Block], object], blocks: Iterable[Block], elements: int) -> None:
     """Calls `work` on every block, in no set order. `elements` tells how much there is to do in all."""
-    if elements < 2 * _ELEMENTS_PER_THREAD:
+    if elements < 2 * _ELEMENTS_PER_THREAD or any(library.num_threads > 1 for library in _blas().lib_controllers):
         for block in blocks:
             work(block)
         return

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,8 +23,12 @@ def staged(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def all_staged(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Gives an unused name beside each path, with the same suffix. If the block succeeds, they replace the paths."""
-    files, path = [_beside(path) for path in paths], paths[0]
+    """Gives an unused name beside each path, with the same suffix. If the block succeeds, they replace the paths.
+
+    A symbolic link stays, and the file that it points to is replaced.
+    """
+    names, paths = paths, [Path(os.path.realpath(path)) if path.is_symlink() else path for path in paths]
+    files, path = [_beside(path).with_suffix(name.suffix) for name, path in zip(names, paths, strict=True)], paths[0]
     with contextlib.ExitStack() as stack:
         try:
             for path, file in zip(paths, files, strict=True):
@@ -72,8 +77,8 @@ def _try_writing(path: Path, file: Path) -> None:
 def _rename_all(files: list[Path], paths: Sequence[Path]) -> None:
     """Old files go before new ones come, and the first path is the last to be filled. So not even a kill mixes them."""
     moves = [(file, path, _beside(path)) for file, path in zip(files, paths, strict=True)]
-    for file in files:
-        file.stat()
+    for file, path, _ in moves:
+        file.chmod(stat.S_IMODE((path if path.is_file() else file).stat().st_mode))  # a private file stays private
     try:
         for _, path, spare in moves if len(moves) > 1 else ():
             if os.path.lexists(path):
@@ -98,4 +103,4 @@ def _remove(file: Path) -> None:
 
 
 def _beside(path: Path) -> Path:
-    return path.parent / f".convkit-{os.urandom(6).hex()}{path.suffix}"
+    return path.parent / f".convkit-{os.urandom(6).hex()}"

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import ModelError
 from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Deferred, Tensor
-from ..graph.pages import release_pages
+from ..graph.pages import mapped, release_pages
 
 _MAPPED_FROM = 2**14  # bytes
 _WAYS_TO_WEIGHTS: dict[type, dict[int, str]] = {  # fields by number
@@ -64,6 +64,15 @@ class Model:
     folder: Path | None = None  # where the locations of external data start
     own_file: Path | None = None
     _maps: dict[str, mmap.mmap] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's own file and those of its external data, whether or not the conversion needs them all."""
+        if self.folder is None or self.own_file is None:
+            return []
+        tensors = [x for body in (self.proto.graph, *self.proto.functions) for x in stored_tensors(body)]
+        locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+        return [self.own_file, *(self.folder / os.fsdecode(location) for location in locations)]
 
     def array(self, proto: onnx.TensorProto) -> Array:
         """The tensor's elements, in the type that it declares."""
@@ -126,6 +135,20 @@ class Model:
         return self._maps[location]
 
 
+def stored_tensors(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    """Every initializer and tensor attribute, in subgraphs too."""
+    if isinstance(body, onnx.GraphProto):
+        yield from body.initializer
+        yield from (part for x in body.sparse_initializer for part in (x.values, x.indices))
+    for attribute in (x for node in body.node for x in node.attribute):
+        if attribute.type == onnx.AttributeProto.TENSOR:
+            yield attribute.t
+        elif attribute.type == onnx.AttributeProto.SPARSE_TENSOR:
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        elif attribute.type == onnx.AttributeProto.GRAPH:
+            yield from stored_tensors(attribute.g)
+
+
 def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
     if isinstance(source, onnx.ModelProto):
         model, name = Model(source), "the model"
@@ -151,7 +174,7 @@ def _map(path: Path, what: str) -> mmap.mmap:
         if path.is_fifo():  # opening it would wait for a writer
             raise ModelError(f"{what} {path} is a pipe; save it to a file")
         with path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return mapped(file)
     except OSError as error:
         raise ModelError(f"{what} {path} cannot be read: {error.strerror}") from None
     except ValueError:

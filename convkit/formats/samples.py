@@ -44,10 +44,14 @@ class Pixels(NamedTuple):
         return cls(mean or [0], std or [1]) if mean or std else None
 
 
+def sample_files(path: Path) -> list[Path]:
+    with _blaming(path):
+        return _files_in(path) if path.is_dir() else [path]
+
+
 def read_samples(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None = None) -> Iterator[Sample]:
     """The samples in a file or a folder. `outputs` gives each output's rank, if it is known."""
-    with _blaming(path):
-        files = _files_in(path) if path.is_dir() else [path]
+    files = sample_files(path)
     if pixels and not any(file.suffix.lower() in _IMAGE_SUFFIXES for file in files):
         raise UsageError(f"--mean and --std apply to images, and {path} holds none")
     for file in files:
@@ -55,12 +59,18 @@ def read_samples(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | 
             yield from (_checked(sample, inputs) for sample in _read_file(file, inputs, outputs, pixels))
 
 
-def checked_samples(samples: Iterable[Mapping[str, Any]], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
-    """Samples that are given in memory, each as arrays by name."""
+def checked_samples(
+    samples: Iterable[Mapping[str, Array] | Array], inputs: Inputs, outputs: Outputs
+) -> Iterator[Sample]:
+    """Samples that are given in memory, as arrays by name or as the array of the only input."""
     for arrays in samples:
+        if isinstance(arrays, np.ndarray):
+            if len(inputs) != 1:
+                raise UsageError(f"the model has {len(inputs)} inputs, so `data` must give the arrays by name")
+            arrays = dict.fromkeys(inputs, arrays)
         _check_names(list(arrays), inputs, outputs)
-        expected = {name: np.asarray(array) for name, array in arrays.items() if name not in inputs}
-        yield _checked(Sample({name: np.asarray(arrays[name]) for name in inputs}, expected), inputs)
+        held = {name: _HeldArray(array) for name, array in arrays.items()}
+        yield from (_checked(sample, inputs) for sample in _split(held, inputs, outputs))
 
 
 def _checked(sample: Sample, inputs: Inputs) -> Sample:
@@ -123,6 +133,14 @@ def _read_file(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | No
             yield Sample({name: _read_image(file, name, dtype, shape, pixels)}, {})
 
 
+class _HeldArray:
+    def __init__(self, array: Array) -> None:
+        self.shape, self._array = array.shape, array
+
+    def samples(self, stacked: bool) -> Iterator[Array]:
+        return map(np.asarray, self._array if stacked else [self._array])
+
+
 class _StoredArray:
     """An array in .npy form, of which only the header has been read."""
 
@@ -162,7 +180,7 @@ def _check_names(names: list[str], inputs: Inputs, outputs: Outputs) -> None:
         raise ModelError(f"it has no array for the input {', '.join(missing)}")
 
 
-def _split(arrays: dict[str, _StoredArray], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
+def _split(arrays: Mapping[str, _HeldArray | _StoredArray], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
     ranks = {name: len(shape) for name, (_, shape) in inputs.items()}
     ranks |= {name: rank for name, rank in outputs.items() if name in arrays and rank is not None}
     extra_axes = {name: len(arrays[name].shape) - rank for name, rank in ranks.items()}

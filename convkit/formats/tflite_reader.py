@@ -1,4 +1,8 @@
-"""Reads a .tflite file, from convkit or another tool, as a graph whose constants are views of the mapped file."""
+"""Reads a .tflite file, from convkit or another tool, as a graph.
+
+Large constants are read from the file when they are needed. Nothing stays mapped or open, since Windows could then
+neither rename nor delete it.
+"""
 
 import mmap
 import struct
@@ -9,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import NUMPY_TYPES, Array, Graph, Op, Quantization, Source, Tensor, sizes
+from ..graph import NUMPY_TYPES, Array, Deferred, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language.table import OpSpec, OpTable
 from .tflite_options import OptionsReader
 from .tflite_schema import (
@@ -28,6 +32,7 @@ from .tflite_tables import TableReader
 from .tflite_weights import unpack_nibbles
 
 _Item = TypeVar("_Item")
+_LARGEST_HELD = 2**16  # bytes
 _OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES) | {INT4: "i8"}
 
 
@@ -36,8 +41,8 @@ def read_tflite(path: Path, table: OpTable) -> Graph:
         with path.open("rb") as file:
             if file.read(8)[4:] != IDENTIFIER:
                 raise ModelError(f"not a TFLite file: it lacks the identifier {IDENTIFIER.decode()}")
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return _Reader(TableReader(content), table).read()
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return _Reader(path, TableReader(content), table).read()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except struct.error as error:
@@ -62,8 +67,8 @@ def _name(tensor: Tensor) -> str:
 
 
 class _Reader:
-    def __init__(self, file: TableReader, table: OpTable) -> None:
-        self._file, self._table = file, table
+    def __init__(self, path: Path, file: TableReader, table: OpTable) -> None:
+        self._path, self._file, self._table = path, file, table
         self._model = file.root("Model")
         if self._model["version"] != SCHEMA_VERSION:
             raise ModelError(f"its schema version is {self._model['version']}, not {SCHEMA_VERSION}")
@@ -166,17 +171,20 @@ class _Reader:
                 raise ValueError(f"the shape {list(shape)} has a negative size")
         return self._shapes[position]
 
-    def _content(self, tensor: Tensor, shape: tuple[int, ...], buffer: dict[str, Any]) -> Array | None:
+    def _content(self, tensor: Tensor, shape: tuple[int, ...], buffer: dict[str, Any]) -> Array | Deferred | None:
         start, size = (buffer["offset"], buffer["size"]) if buffer["offset"] > 1 else self._file.extent(buffer["data"])
         if not size:
             return None
         if start + size > len(self._file.content):
             raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
         if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
-            return unpack_nibbles(np.ndarray(size, np.int8, self._file.content, start), shape)
+            return unpack_nibbles(np.frombuffer(self._file.content[start : start + size], np.int8), shape)
         if size != tensor.nbytes:
             raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
-        return np.ndarray(shape, NUMPY_TYPES[tensor.dtype], self._file.content, start)
+        dtype, path = NUMPY_TYPES[tensor.dtype], self._path
+        if size <= _LARGEST_HELD:
+            return np.ndarray(shape, dtype, self._file.content[start : start + size])
+        return Deferred(lambda: np.fromfile(path, dtype, size // dtype.itemsize, offset=start).reshape(shape), 1)
 
     def _quantization(self, name: str, shape: tuple[int, ...], position: int, bits: int) -> Quantization | None:
         fields = self._file.table("QuantizationParameters", position)

@@ -2,16 +2,42 @@
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, BinaryIO, ParamSpec, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
 from .dtypes import Array
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_MAPPED = WeakSet[mmap.mmap]()
 _WORTH_RELEASING = 1 << 18  # bytes
 _LARGEST_KEPT = 31 << 20  # just under the size beyond which glibc ignores a block
+
+
+def mapped(file: BinaryIO) -> mmap.mmap:
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _MAPPED.add(content)
+    return content
+
+
+def unmapping(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Lets go of mapped files on return, since Windows cannot delete them until then. Graphs hold them in cycles."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        result = function(*arguments, **keywords)
+        if _MAPPED and gc.isenabled():
+            gc.collect()
+        return result
+
+    return call
 
 
 def release_pages(array: Array | None) -> None:

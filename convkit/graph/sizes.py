@@ -18,7 +18,7 @@ _DEEPEST_TEXT = 4  # sizes share parts, so written out in full they may double w
 _MOST_CASE_SPLITS = 3
 _DEEPEST_CASE_SPLIT = 4  # each doubles the work
 _serials = itertools.count()
-symbols_made = 0  # lets a caller tell whether a computation made up new unknowns
+newest_symbol = -1  # lets a caller tell whether a computation made up new unknowns
 
 
 class Undecided(Exception):
@@ -124,8 +124,13 @@ _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 
 def symbol(name: str = "?", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
     """A new unknown. Two symbols differ even if they share a name."""
-    global symbols_made
-    symbols_made += 1
+    global newest_symbol
+    newest_symbol = next(_serials)
+    return any_between(low, high, name)
+
+
+def any_between(low: int, high: int, name: str = "") -> Dim:
+    """An unknown that only serves to work out bounds, and so does not count as new."""
     return low if low == high else from_atom(Atom("symbol", (), low, high, name))
 
 

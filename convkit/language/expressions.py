@@ -49,7 +49,7 @@ def define(name: str, parameters: ast.arguments, body: Code) -> Callable[[Scope 
             context.budget.spend(10)
             scope = Scope(context, dict(zip(names, arguments, strict=False)), parent)
             if len(arguments) == len(names) and not keywords and not rest:
-                return body(scope)
+                return context.budget.nested(body, scope)
             if rest:
                 scope.names[rest] = list(arguments[len(names) :])
             for missing in names[len(arguments) :]:
@@ -58,7 +58,7 @@ def define(name: str, parameters: ast.arguments, body: Code) -> Callable[[Scope 
                 scope.names[missing] = keywords.pop(missing) if missing in keywords else defaults[missing](scope)
             if keywords or (len(arguments) > len(names) and not rest):
                 raise Refusal(f"`{name}` takes only {', '.join(names) or 'nothing'}")
-            return body(scope)
+            return context.budget.nested(body, scope)
 
         return call
 

@@ -22,7 +22,8 @@ _MOST_CACHED = 64  # sets of rules
 
 def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
     """Layers `packs` in order; with none, loads the packaged rules."""
-    return Rules(_load([Path(pack) for pack in packs] or [BUILTIN]))
+    paths = [Path(pack) for pack in packs] or [BUILTIN]
+    return Rules(_load(paths), [file.absolute() for pack in {*paths, BUILTIN} for file in _files(pack)])
 
 
 def is_packaged(place: str) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from .bodies import Body
@@ -18,8 +19,8 @@ Document = dict[str, Any]
 
 
 class Rules:
-    def __init__(self, packs: list[list[Document]]) -> None:
-        self.packs = packs
+    def __init__(self, packs: list[list[Document]], files: Sequence[Path] = ()) -> None:
+        self.packs, self.files = packs, files
         self.target: Target = {}  # the one that `for_target` chose
         self._by_opset: dict[tuple[str, int], list[Converter]] = {}
 

@@ -2,10 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 from ..graph import Size, Tensor, Undecided, sizes
 
+Result = TypeVar("Result")
+DEEPEST_CALL = 1000
+_CALLS_PER_THREAD = 20  # each takes up to a few dozen Python frames
 MOST_STEPS = 5_000_000
 MOST_INTEGER_BITS = 256
 
@@ -22,7 +27,7 @@ class Budget:
     """Bounds the work of the rules on one node, so that no pack can hang or exhaust memory."""
 
     def __init__(self) -> None:
-        self.left = MOST_STEPS
+        self.left, self.depth = MOST_STEPS, 0
 
     def renew(self) -> None:
         self.left = MOST_STEPS
@@ -31,6 +36,19 @@ class Budget:
         self.left -= steps if steps > 0 else 1
         if self.left < 0:
             raise Refusal(f"the rule needs more than {MOST_STEPS:,} steps")
+
+    def nested(self, call: Callable[[Any], Result], argument: Any) -> Result:
+        """Makes a call inside another. Python's recursion limit is the host's, but each thread has its own depth."""
+        self.depth += 1
+        try:
+            if self.depth % _CALLS_PER_THREAD:
+                return call(argument)
+            if self.depth >= DEEPEST_CALL:
+                raise RecursionError
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(copy_context().run, call, argument).result()
+        finally:
+            self.depth -= 1
 
 
 def truth(value: Any) -> bool | Size:

@@ -3,6 +3,7 @@
 import csv
 import importlib.util
 import mmap
+import os
 import shlex
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ def vela_options(own: str, given: str) -> list[str]:
     if not importlib.util.find_spec("ethosu"):
         raise UsageError("--compile runs Vela, which is not installed: pip install 'convkit[vela]'")
     try:
+        given = given.replace("\\", "\\\\") if os.name == "nt" else given  # there it parts a path, and escapes nothing
         return [*shlex.split(own), *shlex.split(given)]  # of two values for one option, Vela takes the later
     except ValueError as error:
         raise UsageError(f"--vela: {error}") from None

@@ -49,9 +49,9 @@ def remembered(
     if key in workspace.memo:
         answer: Answer = workspace.memo[key]
         return answer
-    before = workspace.uncacheable_reads, sizes.symbols_made
+    before = workspace.uncacheable_reads, sizes.newest_symbol
     answer = ask()
-    if before == (workspace.uncacheable_reads, sizes.symbols_made) and Graph not in map(type, options.values()):
+    if before == (workspace.uncacheable_reads, sizes.newest_symbol) and Graph not in map(type, options.values()):
         workspace.memo[key] = answer
     return answer
 
@@ -135,9 +135,7 @@ def _bounds(spec: OpSpec, inputs: Inputs, scope: Scope, dtype: str) -> tuple[int
         lows, highs = zip(*map(bounds_of, data), strict=True)
         low, high = min(lows), max(highs)
     elif "on_sizes" in spec.entry:
-        made = sizes.symbols_made
-        anything = {name: sizes.symbol("", *bounds_of(x)) for name, x in zip(spec.operands, inputs, strict=True) if x}
-        sizes.symbols_made = made  # these do not outlive the question
+        anything = {name: sizes.any_between(*bounds_of(x)) for name, x in zip(spec.operands, inputs, strict=True) if x}
         try:
             low, high = sizes.bounds(evaluate(spec.entry["on_sizes"], Scope(scope.context, anything, scope)))
         except (Refusal, Undecided):

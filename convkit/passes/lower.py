@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import onnx
@@ -242,7 +243,7 @@ class _Lowering:
             names = {formal.name: tensor for formal, tensor in zip(value.input, tensors, strict=True)}
             steps_left = self.workspace.budget.left - 100 * len(value.node)
             try:
-                return self._graph(builder, value, replace(frame, is_main=False), names)
+                return builder.budget.nested(partial(self._graph, builder, value, replace(frame, is_main=False)), names)
             finally:
                 self.workspace.budget.left = steps_left
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from ..execute.threads import single_threaded_blas
 from ..graph import Graph
 from ..language import OpTable
 from ..language.table import any_has
@@ -28,15 +27,14 @@ def quantize(
 ) -> Outcome | None:
     """None if the model came quantized, and no op of it can run on integers."""
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
-    with single_threaded_blas():
-        if came_quantized:
-            outcome = keep_given_grids(graph, workspace, settings, kept_of(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
-        elif settings.integers:
-            outcome = quantize_all(graph, workspace, settings, samples, progress)
-        elif settings.mode:
-            return quantize_weights(graph, workspace, settings, kept_of(samples), are_real, progress)
-        else:
-            return None
+    if came_quantized:
+        outcome = keep_given_grids(graph, workspace, settings, kept_of(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
+    elif settings.integers:
+        outcome = quantize_all(graph, workspace, settings, samples, progress)
+    elif settings.mode:
+        return quantize_weights(graph, workspace, settings, kept_of(samples), are_real, progress)
+    else:
+        return None
     if outcome:
         outcome.notes += ["the model came quantized, and keeps its own scales"] * bool(came_quantized and settings.mode)
         outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)

@@ -6,7 +6,9 @@ from typing import Any
 
 from ..formats.onnx_graphs import with_graph
 from ..formats.onnx_guards import guarded, tripped_guard
-from ..formats.onnx_reader import Model
+from ..formats.onnx_reader import Model, stored_tensors
+
+_FATAL = 4  # ONNX Runtime warns of its own limits, and the errors that it logs are raised too
 
 
 class NoAnswer(Exception):
@@ -20,14 +22,13 @@ class Unanswerable(NoAnswer):
 def open_session(model: Model, recycles: bool = False) -> Any:
     import onnxruntime
 
-    onnxruntime.set_default_logger_severity(4)  # its warnings are about its own limits, and errors are raised too
     options = onnxruntime.SessionOptions()
     # The model as written is the truth, and one or two runs do not repay any preparation.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = recycles
     # These two hold on to buffers between uses.
     options.enable_mem_pattern = options.enable_mem_reuse = False
-    options.log_severity_level = 4
+    options.log_severity_level = _FATAL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.x64quantprecision", "1")
@@ -38,8 +39,9 @@ def open_session(model: Model, recycles: bool = False) -> Any:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         if model.own_file.is_symlink():  # ONNX Runtime does not follow links out of the folder
             proto = with_graph(model, proto.graph).proto
-            tensors = [*proto.graph.initializer, *(x.t for node in proto.graph.node for x in node.attribute)]
-            for entry in (x for tensor in tensors for x in tensor.external_data if x.key == "location"):
+            for entry in (
+                x for tensor in stored_tensors(proto.graph) for x in tensor.external_data if x.key == "location"
+            ):
                 entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
     return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
 
@@ -51,6 +53,7 @@ def ask(
     from onnxruntime import RunOptions
 
     options = RunOptions()
+    options.log_severity_level = _FATAL
     with ThreadPoolExecutor(1) as pool:
         try:
             answer = pool.submit(session.run, names, dict(feeds), options)

@@ -1,7 +1,6 @@
 """The source model's own answers: from ONNX Runtime, and from onnx.reference where that has no kernel."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
@@ -127,8 +126,7 @@ class Oracle:
         from onnx.reference import ReferenceEvaluator
 
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
+            with np.errstate(all="ignore"):
                 evaluator = ReferenceEvaluator(self._alone(node, feeds).proto)
                 with _limited(most_calls) if most_calls else nullcontext():
                     results = evaluator.run(None, feeds)

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from .. import passes
-from ..api import room_to_work
+from .. import arguments, passes
 from ..errors import ConvkitError, ValidationError
 from ..formats.onnx_graphs import Port, label, needed_nodes
-from ..formats.onnx_reader import Model
+from ..formats.onnx_reader import Model, read_model
 from ..formats.samples import Sample
 from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
@@ -24,7 +23,7 @@ from ..passes.orders import Order, identity, inverse, permuted
 from ..programs import Data, samples_of
 from ..quantize.fidelity import Noise
 from ..quantize.grids import Grid
-from ..source import open_source
+from ..source import selected
 from ..validate import InputMaker, NoAnswer, Oracle, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.stepwise import Trace, divergences
@@ -49,7 +48,7 @@ class Verification:
 
 
 def verify(
-    model: PathLike | onnx.ModelProto,
+    model: PathLike | bytes | onnx.ModelProto,
     program: PathLike,
     *,
     runtime: str = "numpy",
@@ -60,20 +59,21 @@ def verify(
     min_sqnr: float | None = 12.0,
 ) -> Verification:
     """A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output."""
-    rules = loaded(rules)
-    with room_to_work():
-        opened = open_program(Path(program), runtime, rules)
-        source, ports = open_source(model, rules, shapes or {}, dims or {}, (), ())
-        choices = _input_orders(opened.graph, ports)
-        failures: list[Verification | ConvkitError] = []
-        for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
-            try:
-                comparison = _Comparison(source, opened, rules, list(layout), min_sqnr)
-                if not (result := comparison.run(ports, data)).problems:
-                    return result
-                failures.append(result)
-            except ConvkitError as error:
-                failures.append(error)
+    rules, samples = loaded(rules), None if data is None else arguments.samples(data)
+    opened = open_program(Path(program), runtime, rules)
+    source, ports = selected(
+        read_model(arguments.model(model)), rules, arguments.shapes(shapes), arguments.dims(dims), (), ()
+    )
+    choices = _input_orders(opened.graph, ports)
+    failures: list[Verification | ConvkitError] = []
+    for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
+        try:
+            comparison = _Comparison(source, opened, rules, list(layout), min_sqnr)
+            if not (result := comparison.run(ports, samples)).problems:
+                return result
+            failures.append(result)
+        except ConvkitError as error:
+            failures.append(error)
     results = [failure for failure in failures if isinstance(failure, Verification)]
     if not results:
         raise next(failure for failure in failures if isinstance(failure, ConvkitError))
@@ -103,7 +103,7 @@ class _Comparison:
         self.noises = {name: Noise() for name in names}
         self.is_moved = any(order != identity(len(order)) for _, order in inputs)
 
-    def run(self, ports: list[Port], data: Data | None) -> Verification:
+    def run(self, ports: list[Port], data: arguments.Samples | None) -> Verification:
         result = self.result
         for name, order in self.inputs:
             self._note_order("input", name, order)
@@ -124,7 +124,7 @@ class _Comparison:
         if order != identity(len(order)):
             self.result.notes[f"the {role} `{name}` has the source's axes in the order {list(order)}"] = None
 
-    def _samples(self, ports: list[Port], data: Data | None) -> list[Sample]:
+    def _samples(self, ports: list[Port], data: arguments.Samples | None) -> list[Sample]:
         """Sizes that the source leaves open, and the program does not, are taken from the program."""
         pinned, shapes = dict[Dim, Dim](), {port.name: port.shape for port in ports}
         for (name, order), tensor in zip(self.inputs, self.program.graph.inputs, strict=True):
