@@ -72,6 +72,7 @@ def convert(
     fallback: bool = True,
     fixed_nms: bool = False,
     int32: bool = False,
+    float32: bool = False,
     compile: bool = False,
     vela: str = "",
     c_source: bool = False,
@@ -105,6 +106,8 @@ def convert(
             pipeline.fix_sizes()
         if fixed_nms:
             pipeline.pad_selections()
+        if float32:
+            pipeline.narrow_doubles()
         if int32:
             pipeline.narrow_ports()
         if "accepts" in rules.target:

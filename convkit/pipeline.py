@@ -64,6 +64,7 @@ class Pipeline:
     progress: Callable[[str], None]
     journal: passes.Journal | None = None
     compiler: Compiler | None = None  # for a target that takes only some ops
+    accepts_float32: bool = False
     notes: list[str] = field(default_factory=list)
     validation: Validation | None = None
     outcome: Outcome | None = None
@@ -89,6 +90,9 @@ class Pipeline:
 
         self.source, self.ports, names = with_int32_ports(self.source, self.ports)
         self.notes += [f"`{name}` is int32, where the source has int64" for name in names]
+
+    def narrow_doubles(self) -> None:
+        self.accepts_float32 = True
 
     def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
         """Writes `file`, and gives the graph that it holds."""

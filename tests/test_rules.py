@@ -36,6 +36,8 @@ def in_litert(example, conversion):
 
 @pytest.mark.parametrize("name", [*RULES.converters, *(body.entry["name"] for body in RULES.rewrites)])
 def test_examples_pass_and_reach_every_case(name):
-    findings, examples = check_rules(RULES, [name], also=in_litert)
+    warnings = []
+    findings, examples = check_rules(RULES, [name], also=in_litert, warn=warnings.append)
+    findings += [warning for warning in warnings if "not bit-exact" in warning]
     assert not findings, "\n".join(findings)
     assert examples > 0

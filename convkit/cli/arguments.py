@@ -136,6 +136,7 @@ def _conversion_options(add: Add) -> None:
     add("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
     add("--fixed-nms", action="store_true", help="pad NonMaxSuppression to a fixed size, and add its count")
     add("--int32", action="store_true", help="make int64 inputs and outputs int32, for a device that lacks int64")
+    add("--float32", action="store_true", help="compute float64 as float32, even where that changes results")
     add("--compile", action="store_true", help="for Ethos-U: run Vela too, and write MODEL_vela.tflite")
     add("--vela", default="", metavar="OPTIONS", help="the same, with these options for Vela")
     add("--c-source", action="store_true", help="for micro: write MODEL.h too, with the resolver and arena size")

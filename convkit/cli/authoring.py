@@ -23,10 +23,11 @@ def init(arguments: argparse.Namespace) -> int:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from ..examples import check_rules, warnings_of
+    from ..examples import check_rules
 
     rules, only = load_rules(arguments.rules), arguments.op or ()
-    findings, examples = check_rules(rules, only)
+    warnings = list[str]()
+    findings, examples = check_rules(rules, only, warn=warnings.append)
     parts = [f"{counted(examples, 'example')} run"]
     if arguments.fuzz:
         from ..examples.fuzzing import fuzz_rules
@@ -36,7 +37,6 @@ def check(arguments: argparse.Namespace) -> int:
         findings += broken
         parts.append(f"{tally['right'] + tally['wrong']} random ones compared")
         parts += [f"{tally[verdict]} {words}" for verdict, words in _NOT_COMPARED.items() if tally[verdict]]
-    warnings = warnings_of(rules, only)
     for text in [*(f"warning: {warning}" for warning in warnings), *(f"error: {finding}" for finding in findings)]:
         print(printable(f"{text}\n"), file=sys.stderr)
     print(", ".join([*parts, counted(len(findings), "problem"), *[counted(len(warnings), "warning")] * bool(warnings)]))

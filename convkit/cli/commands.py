@@ -69,6 +69,7 @@ def converted(
             fallback=not arguments.no_fallback,
             fixed_nms=arguments.fixed_nms,
             int32=arguments.int32,
+            float32=arguments.float32,
             compile=arguments.compile,
             vela=arguments.vela,
             c_source=arguments.c_source,

@@ -14,6 +14,7 @@ from ..language.problems import Problem
 from ..passes.skeleton import flow
 from .building import Example, build_example
 from .rewrites import Untried, check_rewrite, plain_example
+from .stress import Rounds
 
 Also: TypeAlias = Callable[[Example, Conversion], None]
 
@@ -48,16 +49,17 @@ def subjects(rules: Rules, only: Collection[str] = ()) -> list[Subject]:
     return chosen
 
 
-def check_rules(rules: Rules, only: Collection[str] = (), also: Also | None = None) -> tuple[list[str], int]:
+def check_rules(
+    rules: Rules, only: Collection[str] = (), also: Also | None = None, warn: Callable[[str], None] = lambda text: None
+) -> tuple[list[str], int]:
     """What is wrong with the last pack's converters and rewrites, and how many examples were run."""
-    chosen, problems = subjects(rules, only), list[Problem]()
+    chosen, problems, warnings = subjects(rules, only), list[Problem](), list[Problem]()
     for subject in chosen:
-        problems += [*(() if _may_grow(subject) else _unread(subject)), *_tried(rules, subject, also)]
+        (warnings if _may_grow(subject) else problems).extend(_unread(subject))
+        problems += _tried(rules, subject, also, warnings)
+    for warning in warnings:
+        warn(str(warning))
     return [str(problem) for problem in problems], sum(len(subject.examples) for subject in chosen)
-
-
-def warnings_of(rules: Rules, only: Collection[str] = ()) -> list[str]:
-    return [str(problem) for subject in subjects(rules, only) if _may_grow(subject) for problem in _unread(subject)]
 
 
 def _may_grow(subject: Subject) -> bool:
@@ -77,7 +79,7 @@ def _unread(subject: Subject) -> Iterator[Problem]:
         yield Problem.at(subject.body.at, f"{fault}; use each, test it under `when`, or list it under `ignores`")
 
 
-def _tried(rules: Rules, subject: Subject, also: Also | None) -> Iterator[Problem]:
+def _tried(rules: Rules, subject: Subject, also: Also | None, warnings: list[Problem]) -> Iterator[Problem]:
     name, body, converter = subject
     for case in body.leaves():
         case.was_taken = False
@@ -85,10 +87,12 @@ def _tried(rules: Rules, subject: Subject, also: Also | None) -> Iterator[Proble
     if not examples:
         entry = plain_example(rules, body) if converter is None else None
         yield Problem.at(body.at, f"`{name}` has no example; add one under `examples`, so that it is tested")
-        if entry and (fault := _fault(rules, subject, entry)) and not isinstance(fault, Untried):
+        if entry and (fault := _fault(rules, subject, entry)) and not isinstance(fault, Untried | Rounds):
             yield Problem.at(body.at, f"`{name}` fails on {flow(entry)}\n{fault}")
         return
     faults = [(number, at, _fault(rules, subject, entry, also)) for number, (at, entry) in enumerate(examples, 1)]
+    warnings += [Problem.at(body.at, f"`{name}`: {fault}") for *_, fault in faults if isinstance(fault, Rounds)][:1]
+    faults = [failed for failed in faults if not isinstance(failed[2], Rounds)]
     for number, at, fault in (failed for failed in faults if failed[2]):
         lines = [line.strip() for line in str(fault).splitlines()]
         is_alone = isinstance(fault, ValidationError) and converter and not schema_of(converter)  # no need to search

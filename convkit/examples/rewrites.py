@@ -1,21 +1,25 @@
 """Runs a rewrite on an example: it must fire, come to rest, and keep the result."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import passes
-from ..errors import ExecutionError, RuleError, ValidationError
+from ..errors import ExecutionError, RuleError, UnsupportedError, ValidationError
 from ..execute import execute
-from ..graph import TYPE_NAMES, Graph, Origin, Tensor, Undecided, sizes
+from ..graph import TYPE_NAMES, Array, Graph, Origin, Tensor, Undecided, sizes
 from ..language import Rules, syntax
 from ..language.bodies import Body, as_list, evaluate
+from ..language.rules import is_optional_rewrite
 from ..language.scope import Scope
 from ..language.values import Refusal
 from ..npu.compiler import Compiler
 from ..quantize.substitutes import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, operand_of
+from .stress import Change, Claim, Pair, float_constants, stress
 
 _TURNS_TO_SETTLE = 3
 
@@ -56,33 +60,30 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     workspace = passes.Workspace(rules, journal)
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
 
-    def build() -> Graph:
+    def build(workspace: passes.Workspace) -> Graph:
         workspace.origin = Origin("the example")
         builder = passes.Builder(workspace, inputs=list(inputs.values()))
         try:
             syntax.check(syntax.parse(syntax.source_of(text)))
             results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
-            return builder.graph(list(inputs.values()), results)
+            graph = builder.graph(list(inputs.values()), results)
+            graph.input_names, graph.output_names = list(inputs), [f"result {i}" for i in range(len(results))]
+            return graph
         except (Refusal, Undecided, syntax.BadSyntax) as refusal:
             cause = refusal.__cause__
             gap = f"it gives no `{cause.args[0]}`" if isinstance(cause, KeyError) else refusal
             mend = "give each name in the pattern a value, or write an expression under `graph`"
             raise Untried(f"the example cannot be built: {gap}\n{mend}") from None
 
-    feeds, original, graph, again = [operands[name].array for name in inputs], build(), build(), build()
+    feeds = [operands[name].array for name in inputs]
+    original, graph, again = (build(workspace) for _ in range(3))
     passes.expand_meanings(original, workspace)
     try:
         before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     except ExecutionError as error:
         raise Untried(f"the example does not run: {error}") from None
     workspace.integers = entry.get("integers")
-    if "accepts" in rules.target:
-        Compiler({}).simplify(graph, workspace)
-    else:
-        passes.optimise(graph, workspace, rules.target)
-    if workspace.integers:
-        with_integer_kernels(graph, workspace, lambda op: workspace.integers)
-    passes.expand_meanings(graph, workspace)
+    _optimise(graph, workspace)
     if body.at not in workspace.rules_used:
         raise Untried(_why_idle(body, journal, graph))
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
@@ -91,6 +92,51 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
             also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" * bool(others)
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
+    is_approximate = workspace.integers or "implied" in rules.target.get("quantize", {})
+    if not is_approximate and not rules.target.get("finite_math"):
+        _check_under_stress(rules, body, build, feeds)
+
+
+def _check_under_stress(
+    rules: Rules, body: Body, build: Callable[[passes.Workspace], Graph], feeds: list[Array]
+) -> None:
+    """With as few other rewrites as it takes to fire, so that a fault is its own."""
+    claim = Claim.REGROUPS if body.entry.get("regroups") else Claim.EXACT
+    claim = claim if is_optional_rewrite(body) else Claim.APPROXIMATES
+    alone = rules.with_rewrites(lambda other: other is body or not is_optional_rewrite(other))
+    among_exact = rules.with_rewrites(lambda other: other is body or not other.entry.get("regroups"))
+    for chosen in (alone, among_exact, rules):
+        if _rewritten(chosen, body, build, lambda _, values: values):
+            claim = Claim.REGROUPS if chosen is rules and claim is Claim.EXACT else claim
+            return stress(partial(_rewritten, chosen, body, build), feeds, rules.ops, claim)
+
+
+def _optimise(graph: Graph, workspace: passes.Workspace) -> None:
+    if "accepts" in workspace.rules.target:
+        Compiler({}).simplify(graph, workspace)
+    else:
+        passes.optimise(graph, workspace, workspace.rules.target)
+    if workspace.integers:
+        with_integer_kernels(graph, workspace, lambda op: workspace.integers)
+    passes.expand_meanings(graph, workspace)
+
+
+def _rewritten(rules: Rules, body: Body, build: Callable[[passes.Workspace], Graph], change: Change) -> Pair | None:
+    """The example with other constants, before and after. None if the rewrite does not fire then."""
+    workspace = passes.Workspace(rules)
+    pair = Pair(build(workspace), build(workspace))
+    for graph in pair:
+        changed = {
+            x: Tensor.of(np.asarray(change(i, x.data), np.float32)) for i, x in enumerate(float_constants(graph))
+        }
+        for op in graph.ops:
+            op.inputs = [x and changed.get(x, x) for x in op.inputs]
+    passes.expand_meanings(pair.before, workspace)
+    try:
+        _optimise(pair.after, workspace)
+    except UnsupportedError:
+        return None
+    return pair if body.at in workspace.rules_used else None
 
 
 def _why_idle(body: Body, journal: passes.Journal, graph: Graph) -> str:

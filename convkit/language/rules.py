@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .bodies import Body
+from .bodies import Body, as_list
 from .converters import Converter
 from .signatures import NEWEST
 from .syntax import heading_name
@@ -16,6 +16,12 @@ from .table import OpSpec
 from .targets import Target, resolved
 
 Document = dict[str, Any]
+_STAGES_OF_NEED = ("legalize", "refused", "integer")
+
+
+def is_optional_rewrite(body: Body) -> bool:
+    """Whether it only makes the model better, and does not stand in for an op that the target lacks."""
+    return not any(stage in _STAGES_OF_NEED for stage in as_list(body.entry.get("stage")))
 
 
 class Rules:
@@ -72,6 +78,11 @@ class Rules:
         view = copy.copy(self)
         view.converters = self.converters  # shared, since a check reads from them which cases were taken
         view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | changed
+        return view
+
+    def with_rewrites(self, is_kept: Callable[[Body], bool]) -> Rules:
+        view = copy.copy(self)
+        view.active_rewrites = list(filter(is_kept, self.active_rewrites))
         return view
 
     @cached_property

@@ -80,7 +80,12 @@ class Rewriter:
         self._kept: list[Op] = []
         self._grown: set[Op] = set()  # these grow further only in the next sweep, when all others have had their share
         self._postponed: set[Op] = set()
-        self._exact = needed_exactly(graph, workspace.rules.ops)
+        self._exact = needed_exactly(graph, workspace)
+        has_floats = any(x.dtype[0] == "f" for x in graph.inputs)
+        self._names = {
+            "integers": workspace.integers,
+            "nan_free": not has_floats or workspace.rules.target.get("finite_math", False),
+        }
         self._waiting: dict[Op, tuple[int, bool]] = {}  # emitted and not yet visited: depth, and whether due
 
     def sweep(self, only: set[Op] | None = None) -> None:
@@ -194,6 +199,7 @@ class Rewriter:
         if old.sizes is not None and self.stage != "legalize":
             return None
         if old in self._exact and rule.body.entry.get("regroups"):
+            self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
         origin = self.workspace.origin
@@ -203,7 +209,9 @@ class Rewriter:
         start, failed = len(builder.ops), list[tuple[Body, Any]]()
         try:
             chosen = rule.body.choose(
-                Scope(builder, rule.unbound | match.names | {"result": old, "integers": self.workspace.integers}),
+                Scope(
+                    builder, {"exact": old in self._exact} | self._names | rule.unbound | match.names | {"result": old}
+                ),
                 failed,
             )
             if chosen is None:

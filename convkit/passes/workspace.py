@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from ..graph import Array, Origin, Size, Tensor
 from ..language import OpSpec, Rules, converters
@@ -15,7 +16,7 @@ from ..language.functions import FUNCTIONS
 from ..language.scope import Function
 from ..language.signatures import NEWEST
 from ..language.values import Budget, Refusal
-from . import control
+from . import control, exactness
 from .journal import Event, Journal, Kind
 
 if TYPE_CHECKING:
@@ -40,10 +41,11 @@ class Workspace:
         self.memo: dict[object, Any] = {}
         self.rewrites: dict[str, dict[str, list[Rewrite]]] = {}  # by stage and root op, compiled on first use
         self.spelled: dict[object, Tensor] = {}  # constants by the numbers that a rule wrote
+        self.trained = WeakKeyDictionary[Tensor, bool]()  # for a filter, whether its sums have to be rounded
         self.uncacheable_reads = 0
         self.recently_computed = lru_cache(4)(operator.call)  # weights that come from one tensor are read in a row
         self._constants: dict[object, Tensor] = {}
-        self.functions: dict[str, Function] = {**FUNCTIONS, **control.FUNCTIONS}
+        self.functions: dict[str, Function] = {**FUNCTIONS, **control.FUNCTIONS, **exactness.FUNCTIONS}
         self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
         self.functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
         self.functions |= {name: _macro(name, *macro) for name, macro in rules.macros.items()}

@@ -42,14 +42,11 @@ macros:
       SLICE(PAD(spaced, [[0, 0], [0, 0], *pads]), [0, 0, *[max(a, 0) for a in starts]], [*shape(x)[:2], *sizes])
 
   # A transposed convolution of one group, of which `sizes` elements from `before` on are kept.
-  transposed_conv(X, W, B, stride, dilation, before, sizes):
+  transposed_conv(X, W, B, stride, before, sizes):
     let:
       spatial: rank(X) - 2
-      reach: window_reach(shape(W)[2:], dilation)
-      # The builtin has no dilation, and adds less than a stride at the end. Zeros in the filter make up for both.
-      window: "[max(k, a + n - size * s + 1) for k, a, n, size, s in zip(reach, before, sizes, shape(X)[2:], stride)]"
-      filter: |
-        TRANSPOSE(spaced_frame(W, dilation, [0] * spatial, window), [1, 2, 3, 0] if spatial == 2 else [2, 3, 4, 1, 0])
+      window: shape(W)[2:]
+      filter: TRANSPOSE(W, [1, 2, 3, 0] if spatial == 2 else [2, 3, 4, 1, 0])
       natural: "[(size - 1) * s + k for size, s, k in zip(shape(X)[2:], stride, window)]"
       whole: "[max(full, a + n) for full, a, n in zip(natural, before, sizes)]"
       run(CONV, target, padding): |
@@ -59,8 +56,7 @@ macros:
     cases:
       - when: spatial == 1
         emit: |
-          squeezed(transposed_conv(unsqueezed(X, 2), unsqueezed(W, 2), B, [1, *stride], [1, *dilation],
-                                   [0, *before], [1, *sizes]), 2)
+          squeezed(transposed_conv(unsqueezed(X, 2), unsqueezed(W, 2), B, [1, *stride], [0, *before], [1, *sizes]), 2)
       - when:
           - not surely(whole == sizes)
           - "[ceil_div(n, s) for n, s in zip(sizes, stride)] == shape(X)[2:]"
@@ -147,11 +143,15 @@ converters:
       inputs, outputs: "[shape(W)[0] // group, shape(W)[1]]"
     cases:
       - name: builtin
-        when: [spatial <= 3, "group == 1 or group <= 4 and inputs > 1"]
+        when:
+          - spatial <= 3 and (group == 1 or group <= 4 and inputs > 1)
+          # It has no dilation, and adds less than a stride at the end. Zero taps would spread a NaN.
+          - reach == shape(W)[2:]
+          - all([a + n - size * s < k for k, a, n, size, s in zip(reach, before, sizes, shape(X)[2:], stride)])
         emit: |
           joined([transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs),
                                   None if B is None else part(B, 0, i * outputs, outputs),
-                                  stride, dilation, before, sizes) for i in range(group)], 1)
+                                  stride, before, sizes) for i in range(group)], 1)
       - name: as-conv  # of the input with zeros between its elements, by the mirrored filter
         let:
           x: |

@@ -1,32 +1,40 @@
 # Comparisons, truth values and selection.
+macros:
+  # A comparison, which may be a test for NaN or infinity in other words.
+  onnx_comparison(op, a, b):
+    let:
+      is_infinity(c): fixed(c) and count(c) == 1 and magnitude_limit(c) == inf
+      is_test: is_float(a) and (a is b or is_infinity(a) or is_infinity(b))
+    emit: op(under_test(a), under_test(b)) if is_test else op(a, b)
+
 converters:
   - op: Equal
-    emit: A == lined_up(B, A, broadcast, axis)
+    emit: onnx_comparison(EQUAL, A, lined_up(B, A, broadcast, axis))
     examples:
       - {A: "i64[2] = [9007199254740993, 1]", B: "i64[2, 1] = [9007199254740992, 1]"}
       - {A: "bool[n=2, 3]", B: "bool[3]"}
       - {A: "f32[3] = [nan, inf, 0]", B: "f32[3] = [nan, inf, -0.0]"}
   - op: Less
-    emit: A < lined_up(B, A, broadcast, axis)
+    emit: onnx_comparison(LESS, A, lined_up(B, A, broadcast, axis))
     examples:
       - {A: "f32[3] = [nan, -inf, 1]", B: "f32[] = [1]"}
       - {A: "u64[2] = [18446744073709551615, 1]", B: "u64[2, 1] = [2, 9223372036854775808]"}
   - op: LessOrEqual
-    emit: A <= B
+    emit: onnx_comparison(LESS_EQUAL, A, B)
     examples: [{A: "f32[3] = [nan, -inf, 1]", B: "f32[] = [1]"}, {A: "i8[n=2, 9]", B: "i8[9]"}]
   - op: Greater
-    emit: A > lined_up(B, A, broadcast, axis)
+    emit: onnx_comparison(GREATER, A, lined_up(B, A, broadcast, axis))
     examples: [{A: "f32[3] = [nan, inf, 1]", B: "f32[] = [1]"}, {A: "u32[2] = [4294967295, 1]", B: "u32[] = [1]"}]
   - op: GreaterOrEqual
-    emit: A >= B
+    emit: onnx_comparison(GREATER_EQUAL, A, B)
     examples: [{A: "f32[3] = [nan, inf, 1]", B: "f32[] = [1]"}, {A: "i64[0, 2]", B: "i64[2]"}]
   - op: IsNaN
-    emit: X != X
+    emit: under_test(X) != under_test(X)
     examples: [{X: "f32[3] = [nan, inf, 1]"}]
   - op: IsInf
     cases:
-      - {when: [detect_positive, detect_negative], emit: ABS(X) == inf}
-      - {when: detect_positive != detect_negative, emit: X == (inf if detect_positive else -inf)}
+      - {when: [detect_positive, detect_negative], emit: ABS(under_test(X)) == inf}
+      - {when: detect_positive != detect_negative, emit: under_test(X) == (inf if detect_positive else -inf)}
       - {when: [not detect_positive, not detect_negative], emit: "FILL(shape(X), False)"}
     examples:
       - {X: "f32[4] = [nan, inf, -inf, 3e38]"}

@@ -9,7 +9,7 @@ macros:
         emit: FULLY_CONNECTED(x, weights, offset)
       - emit: plus_optional(x @ swapped_last(weights), offset)
   times_factor(x, factor): x if factor == 1 else x * factor
-  magnitude_limit(x): max([abs(limit) for limit in bounds(x)])
+  magnitude_limit(x): 0 if x is None else max([abs(limit) for limit in bounds(x)])
 
   # A product that is linear in x, of floats that hold whole numbers, as exact integers. `reach` bounds |x|, and
   # `gain` the sum of the |factors| in one result. Float sums are exact up to 2**24, so a wider x goes digit by digit.

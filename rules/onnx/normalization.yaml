@@ -25,7 +25,7 @@ converters:
     let:
       normalized(mean, variance):
         let:
-          factor: scale / SQRT(variance + epsilon)
+          factor: 1 / SQRT(variance + epsilon) * scale  # ONNX Runtime's steps, since a large mean shows the last bit
         emit: X * from_axis_1(factor, X) + from_axis_1(B - mean * factor, X)
       axes: without(range(rank(X)), [1])
       batch_mean: RESHAPE(MEAN(X, axes, keep_dims=True), shape(scale))

@@ -76,7 +76,7 @@ macros:
   padded_mean_pool(X, window, plan):
     let:
       stride, dilation, before, tail, axes: plan
-      mean(taps): added_up(taps) * (1 / len(taps))
+      mean(taps): added_up(taps) / len(taps)
       x: pad_spatial(channels_last(X), before, tail)
     emit: channels_first(valid_pool(AVERAGE_POOL_2D, mean, x, window, stride, dilation))
   lp_power(x, p): ABS(x) if p == 1 else x * x if p == 2 else POW(ABS(x), float(p))
@@ -136,20 +136,22 @@ converters:
         [[0, a + size + b] if count_include_pad else [a, a + size] for size, _, _, a, b, _ in axes]
       is_partial(i): not surely(counted[i][0] == 0 and counted[i][1] >= before[i] + shape(X)[i + 2] + tail[i])
       mean: padded_mean_pool(X, kernel_shape, plan)
-      correction(i):
+      taps_inside(i):
         let:
           taps: unsqueezed(iota(shape(mean)[i + 2]) * stride[i], 1) + iota(kernel_shape[i]) * dilation[i]
           inside: SUM(tensor((taps >= counted[i][0]) & (taps < counted[i][1]), 'f32'), [1])
-        emit: on_axis(kernel_shape[i] / MAXIMUM(inside, 1), i + 2, rank(X))
-      corrections: "[correction(i) for i in range(len(axes)) if is_partial(i)]"
+        emit: on_axis(MAXIMUM(inside, 1), i + 2, rank(X))
+      partial: "[i for i in range(len(axes)) if is_partial(i)]"
+      # Rounded as the mean of ones is, so that the quotient of the two is 1.
+      covered: fold(MUL, prod(without(kernel_shape, partial)), [taps_inside(i) for i in partial]) / prod(kernel_shape)
     cases:
       - name: same
         when:
           - not count_include_pad or all([a == 0 and b == 0 for _, _, _, a, b, _ in axes])
           - pools_like_same(plan, auto_pad)
         emit: same_pool(AVERAGE_POOL_2D, X, kernel_shape, plan, auto_pad)
-      - {name: whole-windows, when: len(corrections) == 0, emit: mean}
-      - {name: corrected, emit: "mean * fold(MUL, corrections[0], corrections[1:])"}
+      - {name: whole-windows, when: len(partial) == 0, emit: mean}
+      - {name: corrected, emit: mean / covered}
     examples:
       - {X: "f32[n=2, 3, h=5, w=6]", kernel_shape: [3, 3], pads: [1, 1, 1, 1]}
       - {X: "f32[n=2, 3, h=5, w=6]", kernel_shape: [3, 3], pads: [1, 1, 1, 1], count_include_pad: 1}

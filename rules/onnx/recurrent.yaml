@@ -115,7 +115,7 @@ converters:
           update, reset: equal_pieces(gate_value(gates, functions[2 * d], clip), 2)
           recalled: reset * from_state[1] if linear_before_reset else linear(reset * h, R[d, 2 * hidden:])
           candidate: gate_value(from_input[1] + recalled, functions[2 * d + 1], clip)
-        emit: "[candidate + update * (h - candidate)]"
+        emit: "[(1 - update) * candidate + update * h]"
     emit: recurrent_layer(project, step, X, hidden, [initial_h], sequence_lens, direction, layout)
     examples:
       - {X: "f32[3, 2, 4]", W: "f32[1, 6, 4]", R: "f32[1, 6, 2]", B: "f32[1, 12]", hidden_size: 2, output_count: 2}

@@ -20,6 +20,7 @@ rewrites:
     emit: LEAKY_RELU(x, alpha=scalar(slope))
     examples: [{x: "f32[2, 7]", slope: 0.1}]
   - name: hard-swish
+    regroups: true
     match:
       - x * RELU6(x + 3) / 6
       - x * RELU6(x + 3) * (1 / 6)
@@ -33,6 +34,7 @@ rewrites:
 
   # The factor 1/2 may stand anywhere. Where it comes last, it cancels the 2 that is emitted here.
   - name: gelu
+    regroups: true
     match: (x or x * half) * (ERF(x / 1.41421356 or x * 0.70710678) + 1)
     when: half is None or is_number(half)
     emit: GELU(x) * (2 * given(half, 1))
@@ -40,10 +42,12 @@ rewrites:
       - {x: "f32[2, 7]", graph: "x * (ERF(x / sqrt(2)) + 1) * 0.5"}
       - {x: "f32[2, 7]", graph: "x * 0.5 * (1 + ERF(x * sqrt(0.5)))"}
   - name: gelu-of-distribution
+    regroups: true
     match: x * ((ERF(x / 1.41421356 or x * 0.70710678) + 1) * 0.5)
     emit: GELU(x)
     examples: [{x: "f32[2, 7]", graph: "x * (0.5 * (1 + ERF(x / sqrt(2))))"}]
   - name: tanh-gelu
+    regroups: true
     match: |
       (x or x * half) * (1 + TANH(0.79788456 * (x + (0.044715 * (x * x * x or x ** 3) or 0.044715 * x * x * x))
                                   or 0.79788456 * x * (1 + 0.044715 * x * x)))
@@ -51,6 +55,7 @@ rewrites:
     emit: GELU(x, approximate=True) * (2 * given(half, 1))
     examples: [{x: "f32[2, 7]", graph: "0.5 * x * (1 + TANH(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"}]
   - name: tanh-gelu-of-distribution
+    regroups: true
     match: x * (0.5 * (1 + TANH(0.79788456 * (x + 0.044715 * (x * x * x or x ** 3)))))
     emit: GELU(x, approximate=True)
     examples: [{x: "f32[2, 7]", graph: "x * (0.5 * (1 + TANH(sqrt(2 / pi) * (x + 0.044715 * x ** 3))))"}]

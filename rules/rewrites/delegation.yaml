@@ -37,6 +37,7 @@ rewrites:
     examples: [{x: "f32[2, 3]", graph: "CONCATENATION([x * i for i in range(2, 9)], axis=1)"}]
   - name: broadcast-as-product
     stage: finish
+    regroups: true  # outside XNNPACK a product stops short of infinity
     match: BROADCAST_TO(x, target)
     let:
       repeats: "[wanted if surely(size != wanted) else 1 for size, wanted in zip(shape(x), shape(result))]"
@@ -76,6 +77,7 @@ rewrites:
 
   - name: upsampling-as-product
     stage: tune
+    regroups: true  # outside XNNPACK a product stops short of infinity
     match: RESIZE_NEAREST_NEIGHBOR(x, size, **options)
     let:
       down, across: upsampling(result)
@@ -113,6 +115,7 @@ rewrites:
       - {x: "f32[7, 8, 16]", graph: "x[::2, 1::3]"}
   - name: pool-of-single-pixels  # a pool whose stride exceeds its window is not delegated
     stage: tune
+    regroups: true  # outside XNNPACK a product stops short of infinity
     match: MAX_POOL_2D(x, window=[1, 1], stride=stride, padding=padding, activation=activation)
     when: [is_float(x), "fixed(shape(x)[3])", "shape(x)[3] > 0"]
     emit: DEPTHWISE_CONV_2D(x, FILL([1, 1, 1, shape(x)[3]], 1.0), stride=stride, activation=activation)
@@ -134,6 +137,7 @@ rewrites:
       - {x: "f32[2, 9, 16]", indices: [6, 5, 4, 3, 2, 1, 2, 3], axis: 1}
   - name: log-softmax-in-steps
     stage: tune
+    regroups: true
     match: LOG_SOFTMAX(x)
     when: [fixed(shape(x)), count(x) > 0]
     emit: log_softmax_in_steps(x)

@@ -9,19 +9,30 @@ macros:
       blocks: RESHAPE(TRANSPOSE(phases, [2, 4, 0, 1, 3, 5]), [prod(stride) * outputs, *taps, inputs])
     emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
   # A transposed convolution as a plain one whose channels are the phases, and where its result starts once they are
-  # spread out; or None.
-  phase_blocks(x, w, b, stride, sizes, activation):
+  # spread out; or None. Phases with fewer taps get a tap of zeros, or with `apart` a convolution of their own.
+  phase_blocks(x, w, b, stride, sizes, activation, apart=False):
     let:
-      window: shape(w)[1:3]
+      outputs, window: "[shape(w)[0], shape(w)[1:3]]"
       taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
       crop: "[max((n - 1) * s + k - size, 0) // 2 for n, s, k, size in zip(shape(x)[1:3], stride, window, sizes)]"
       before: "[t - 1 - c // s for t, c, s in zip(taps, crop, stride)]"
       offset: "[c % s for c, s in zip(crop, stride)]"
       steps: "[ceil_div(size + skip, s) for size, skip, s in zip(sizes, offset, stride)]"
       after: "[m + t - 1 - p - n for m, t, p, n in zip(steps, taps, before, shape(x)[1:3])]"
-      blocks: |
-        CONV_2D(pad_spatial(x, before, after), phase_filters(w, stride, taps),
-                None if b is None else TILE(b, [prod(stride)]), activation=activation)
+      full: "[k - (t - 1) * s for k, t, s in zip(window, taps, stride)]"  # how many phases have all the taps
+      # `number` phases from `first` on, without the leading taps that they lack along each axis.
+      phases(first, number, lacking):
+        let:
+          filter: part(phase_filters(w, stride, taps), 0, first * outputs, number * outputs)
+          pads: "[p - n for p, n in zip(before, lacking)]"
+          seen: x[:, max(-pads[0], 0):, max(-pads[1], 0):]
+        emit: |
+          CONV_2D(pad_spatial(seen, [max(p, 0) for p in pads], after), filter[:, lacking[0]:, lacking[1]:],
+                  None if b is None else TILE(b, [number]), activation=activation)
+      runs: |
+        [phases(row * stride[1] + column, number, [int(row >= full[0]), int(column > 0)]) for row in range(stride[0])
+         for column, number in [[0, full[1]], [full[1], stride[1] - full[1]]] if number > 0]
+      blocks: joined_by_fives(runs, 3) if apart and full != stride else phases(0, prod(stride), [0, 0])
     emit: "[blocks if fixed([*before, *after, *offset]) and min([*before, *after]) >= 0 else None, offset]"
   as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
   some_biases(b, first, n): None if b is None else part(b, -1, first, n)
@@ -49,18 +60,18 @@ macros:
     and not surely(count(result) * prod(shape(w)[1:]) < 2 ** 17) and adjustable(w) and adjustable(b)
 
 rewrites:
-  - name: transposed-as-convolution  # XNNPACK's own kernel is about three times slower
+  - &by_phases
+    name: transposed-as-convolution  # XNNPACK's own kernel is about three times slower
     stage: tune
     match: TRANSPOSE_CONV(target, w, x, b, stride=stride, padding=padding, activation=activation)
     let:
-      blocks, offset: phase_blocks(x, w, b, stride, shape(result)[1:3], activation)
+      blocks, offset: phase_blocks(x, w, b, stride, shape(result)[1:3], activation, apart=True)
       whole: "[shape(x)[0], shape(blocks)[1] * stride[0], shape(blocks)[2] * stride[1], shape(w)[0]]"
       spread: RESHAPE(blocks, whole) if stride[0] == 1 else DEPTH_TO_SPACE(blocks, block_size=stride[0])
     when:
-      - adjustable(w) and adjustable(b) and stride[0] in [1, stride[1]]
-      - prod([ceil_div(k, s) * s for k, s in zip(shape(w)[1:3], stride)]) * shape(w)[0] * shape(w)[3]
-        <= count(w) + 2 ** 15  # zeros that it adds
-      - blocks is not None
+      - &has_phases |
+        adjustable(w) and adjustable(b) and stride[0] in [1, stride[1]] and stride[0] <= 8 and
+        all([k >= s for k, s in zip(shape(w)[1:3], stride)]) and blocks is not None
     emit: SLICE(spread, [0, *offset, 0], shape(result))
     examples:
       - x: f32[1, 3, 2, 4]
@@ -70,6 +81,15 @@ rewrites:
         w: const f32[3, 4, 3, 4]
         graph: TRANSPOSE_CONV([2, 6, 4, 3], w, x, stride=[2, 2], padding='SAME')
       - {x: "f32[1, 2, 3, 2]", w: "const f32[3, 2, 7, 2]", graph: "TRANSPOSE_CONV([1, 3, 15, 3], w, x, stride=[1, 3])"}
+      - {x: "f32[1, 2, 3, 2]", w: "const f32[3, 4, 5, 2]", graph: "TRANSPOSE_CONV([1, 7, 11, 3], w, x, stride=[3, 3])"}
+  - <<: *by_phases
+    name: open-transposed-as-convolution  # the builtin gives its result an open size only when it runs
+    stage: finish
+    when: [not fixed(target), *has_phases]
+    examples:
+      - x: f32[1, h=3, w=2, 4]
+        w: const f32[3, 3, 3, 4]
+        graph: TRANSPOSE_CONV([1, *[2 * n for n in shape(x)[1:3]], 3], w, x, stride=[2, 2], padding='SAME')
 
   # The widest kernels give 32 channels at a time. A layer that does not fill them runs in narrower, slower ones.
   - name: odd-channels-apart
@@ -98,6 +118,7 @@ rewrites:
 
   - name: few-outputs-side-by-side  # the narrowest kernels give 16 channels, and neighbours share most of their inputs
     stage: tune
+    targets: [xnnpack]
     match: CONV_2D(x, w, b, padding=padding, activation=activation, stride=stride, dilation=[1, 1])
     let:
       outputs, height, width, inputs: shape(w)
@@ -109,7 +130,7 @@ rewrites:
                 stride=[stride[0], each])
     when:
       - 0 < shape(w)[0] <= 4 and shape(w)[2] > 1 and stride[1] == 1 and fixed(shape(x)[1:]) and shape(x)[3] == inputs
-      - inputs >= 8  # an image or a depth map may mark its holes by NaN, which would spread
+      - inputs >= 8
       - each > 1 and adjustable(w) and adjustable(b) and prod(shape(result)[1:3]) * count(w) >= 2 ** 17 * outputs // 8
     grows: growth(each)
     emit: RESHAPE(blocks, shape(result))
@@ -125,16 +146,15 @@ rewrites:
                         activation=activation)
     let:
       channels: shape(x)[3]
-      run: 16 if channels % 16 == 0 else 8
       nth(c, i): RESHAPE(part(RESHAPE(c, [-1, n]), 1, i, 1), replaced(shape(c), -1, channels))
-      layer(i): DEPTHWISE_CONV_2D(x, nth(w, i), nth(b, i), padding=padding, stride=stride, dilation=dilation)
-      runs: "[RESHAPE(layer(i), [*shape(result)[:2], shape(result)[2] * channels // run, run]) for i in range(n)]"
-      identity: tensor(on_axis(iota(n * run), 0, 4) == iota(n * run), 'f32')
+      layer(i): |
+        DEPTHWISE_CONV_2D(x, nth(w, i), nth(b, i), padding=padding, stride=stride, dilation=dilation,
+                          activation=activation)
+      layers: joined([RESHAPE(layer(i), [1, -1]) for i in range(n)], 0)
     when:
-      - 2 <= n <= 4 and fixed(shape(x)[1:]) and channels % 8 == 0 and channels >= 16 and min(shape(w)[1:3]) >= 3
+      - 2 <= n <= 4 and fixed(shape(x)[1:]) and channels >= 16 and min(shape(w)[1:3]) >= 3
       - adjustable(w) and adjustable(b) and prod(shape(result)[1:]) >= 2048
-    grows: 4 * count(identity)  # so never in a quantized model, where the identity would round its input
-    emit: RESHAPE(CONV_2D(joined(runs, 3), shuffled(identity, 0, [n, run]), activation=activation), shape(result))
+    emit: RESHAPE(swapped_last(layers), shape(result))
     examples:
       - x: f32[n=2, 13, 15, 24]
         w: const f32[1, 3, 3, 72]
@@ -142,6 +162,7 @@ rewrites:
         graph: RELU(DEPTHWISE_CONV_2D(x, w, b, depth_multiplier=3, padding='SAME', stride=[2, 2]))
   - name: large-window-in-strips  # the depthwise kernels take 25 taps, and what serves for more is ten times slower
     stage: tune
+    regroups: true
     match: DEPTHWISE_CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
     let:
       window: shape(w)[1:3]
@@ -195,18 +216,26 @@ rewrites:
 
   - name: affine-in-one-pass
     stage: restructure
+    regroups: true
     match: ADD(x * a, b, activation=activation)
     let:
       channels: shape(x)[3]
     when:
       - rank(x) == 4 and is_float(x) and fixed(shape(x)) and shape(x) == shape(result)
       - channels >= 16 and count(x) >= 4096 and by_channel(a) and by_channel(b) and adjustable(a) and adjustable(b)
+      - shift_may_move(x, b, 1)  # the kernel does not round the product
     emit: |
       DEPTHWISE_CONV_2D(x, RESHAPE(channel_vector(a, channels), [1, 1, 1, channels]), channel_vector(b, channels),
                         activation=activation)
-    examples: [{x: "f32[1, 16, 16, 16]", a: "const f32[16]", b: "const f32[1, 16]", graph: RELU(x * a + b)}]
+    examples:
+      - x: f32[1, 16, 16, 2]
+        w: const f32[16, 1, 1, 2]
+        a: const f32[16]
+        b: const f32[1, 16]
+        graph: RELU(TANH(CONV_2D(x, w)) * a + b)
   - name: floor-before-leaky-relu  # XNNPACK merges it into the layer before
     stage: restructure
+    regroups: true
     match: MAXIMUM(LEAKY_RELU(x, alpha=alpha), floor)
     when: [is_number(floor), alpha > 1e-6, -1e30 < scalar(floor) < 0]
     emit: LEAKY_RELU(MAXIMUM(x, scalar(floor) / alpha), alpha=alpha)
@@ -257,6 +286,7 @@ rewrites:
     examples: [{x: "f32[n=2, 7, 8, 3]", graph: "MAX_POOL_2D(x, window=[5, 6], padding='SAME')"}]
   - name: short-softmax-in-steps  # the exponential then runs over all rows at once
     stage: tune
+    regroups: true
     match: SOFTMAX(x)
     let:
       length, axes: "[shape(x)[-1], [rank(x) - 1]]"

@@ -34,6 +34,7 @@ macros:
 
 rewrites:
   - name: average-before-pointwise
+    regroups: true
     match: AVERAGE_POOL_2D(CONV_2D(x, w, b, **options), **pooling)
     when:
       - is_pointwise(w, options) and options['activation'] == 'NONE' and pooling['activation'] == 'NONE'
@@ -52,6 +53,7 @@ rewrites:
 
   - name: pointwise-before-upsampling
     stage: restructure
+    regroups: true
     match: CONV_2D(resizes(x, size, **sampling), w, b, activation=activation, **options)
     let:
       is_nearest: made_by(operand(result, 'x'), 'RESIZE_NEAREST_NEIGHBOR')
@@ -80,6 +82,7 @@ rewrites:
       - {x: "f32[n=2, 2, 3, 12]", w: "const f32[2, 1, 1, 3]", graph: "CONV_2D(DEPTH_TO_SPACE(x, block_size=2), w) + 1"}
   - name: window-over-doubled  # sees only two by two distinct inputs
     stage: restructure
+    regroups: true
     match: CONV_2D(x, w, b, **options)
     when:
       - made_by(x, 'RESIZE_NEAREST_NEIGHBOR') and shape(w)[1:] == [3, 3, shape(x)[3]]
@@ -96,6 +99,7 @@ rewrites:
         graph: CONV_2D(RESIZE_NEAREST_NEIGHBOR(x, [4 * size for size in shape(x)[1:3]]), w, padding='SAME')
   - name: doubled-parts-apart  # so that the two rewrites above reach them
     stage: restructure
+    regroups: true
     match: CONV_2D(CONCATENATION(*parts, axis=3), w, b, activation=activation, **options)
     let:
       doubled: "[i for i, x in enumerate(parts) if is_doubled(x)]"
@@ -125,16 +129,27 @@ rewrites:
         y: f32[1, 1, 1, 3]
         w: const f32[4, 1, 1, 5]
         graph: CONV_2D(joined([RESIZE_NEAREST_NEIGHBOR(x, [4, 4]), RESIZE_NEAREST_NEIGHBOR(y, [4, 4])], 3), w) + 1
-  - name: upsampling-by-the-sum  # which broadcasts
+  - name: upsampling-in-five-axes  # which no GPU takes
     stage: restructure
-    match: ADD(x, RESIZE_NEAREST_NEIGHBOR(source, size, **options), activation=activation)
-    let:
+    targets: [xnnpack]
+    match: &sum_of_upsampled ADD(x, RESIZE_NEAREST_NEIGHBOR(source, size, **options), activation=activation)
+    let: &sum_in_blocks
       down, across: upsampling(RESIZE_NEAREST_NEIGHBOR(source, size, **options))
       batch, height, width, channels: shape(source)
-      blocks: RESHAPE(x, [batch * height, down, width, across, channels])
-      coarse: RESHAPE(source, [batch * height, 1, width, 1, channels])
-    when:
+      summed(blocks, coarse): RESHAPE(ADD(RESHAPE(x, blocks), coarse, activation=activation), shape(result))
+    when: &is_in_blocks
       - down * across > 1 and fixed(shape(x)[1:])
       - shape(x) == [batch, height * down, width * across, channels] and channels >= 16
-    emit: RESHAPE(ADD(blocks, coarse, activation=activation), shape(result))
-    examples: [{x: "f32[2, 4, 12, 16]", y: "f32[2, 2, 3, 16]", graph: "RELU(RESIZE_NEAREST_NEIGHBOR(y, [4, 12]) + x)"}]
+    emit: |
+      summed([batch * height, down, width, across, channels], RESHAPE(source, [batch * height, 1, width, 1, channels]))
+    examples: &sums
+      - {x: "f32[2, 4, 12, 16]", y: "f32[2, 2, 3, 16]", graph: "RELU(RESIZE_NEAREST_NEIGHBOR(y, [4, 12]) + x)"}
+  - name: upsampling-by-the-sum  # which broadcasts the rows
+    stage: restructure
+    match: *sum_of_upsampled
+    let: *sum_in_blocks
+    when: *is_in_blocks
+    emit: |
+      summed([batch * height, down, width * across * channels],
+             RESHAPE(repeated_runs(source, channels, across), [batch * height, 1, width * across * channels]))
+    examples: *sums

@@ -1,6 +1,13 @@
 # The cheapest forms of norms and attention.
+macros:
+  # Whether x is a product of queries and keys, in which no mask has put an infinity yet.
+  is_scores(x): |
+    made_by(x, 'BATCH_MATMUL') or (made_by(x, 'RESHAPE') or made_by(x, 'MUL', 'DIV') and is_number(operand(x, 'y')))
+    and is_scores(operand(x, 'x'))
+
 rewrites:
   - name: inverse-deviation  # only of what is surely positive, since XNNPACK's RSQRT gives NaN at zero
+    regroups: true
     match: x / SQRT(MEAN(y * y, axes, **options) + epsilon)
     when: [is_number(epsilon), scalar(epsilon) > 1e-30]
     emit: x * RSQRT(MEAN(y * y, axes, **options) + epsilon)
@@ -36,12 +43,15 @@ rewrites:
       masked: operand(weights, 'x')
       masks: "[y for y in [operand(masked, 'x'), operand(masked, 'y')] if fixed(y) and rank(y) > 0]"
     when:
-      - made_by(weights, 'SOFTMAX') and made_by(masked, 'ADD') and masks
+      - nan_free and made_by(weights, 'SOFTMAX') and made_by(masked, 'ADD') and masks
+      - any([is_scores(operand(masked, side)) for side in ['x', 'y']])
       - bounds(REDUCE_MAX(masks[0], [-1]))[0] > -1e30 and bounds(masks[0])[1] < 1e30
     emit: weights
     examples:
-      - x: f32[2, 2]
-        graph: SELECT_V2(onnx.IsNaN(SOFTMAX(x + [[0, -inf], [0, 0]])), 0, SOFTMAX(x + [[0, -inf], [0, 0]]))
+      - tokens: i32[2] in 0..3
+        table: const f32[4, 2]
+        graph: |
+          [SELECT_V2(onnx.IsNaN(y), 0, y) for q in [table[tokens]] for y in [SOFTMAX(q @ q + [[0, -inf], [0, 0]])]]
   - name: sign-into-constant  # as in a rotary embedding
     match: CONCATENATION(-x, y, axis=axis) * c
     let:
@@ -59,7 +69,8 @@ rewrites:
       is_choice: made_by(mask, 'SELECT_V2') and len(choices) == 2 and shape(condition) == shape(mask)
       shown: CAST(condition, to='f32')
       any_shown: REDUCE_MAX(shown, [rank(mask) - 1], keep_dims=True)
-    when: ["made_by(scores, 'BATCH_MATMUL', 'RESHAPE')", rank(mask) > 0, count(mask) < count(scores)]
+    when:
+      - nan_free and is_scores(scores) and rank(mask) > 0 and count(mask) < count(scores)
     cases:
       - when: is_choice and all([abs(x) < inf for x in choices])
         emit: SOFTMAX(scores + mask)
@@ -67,22 +78,46 @@ rewrites:
         emit: SOFTMAX(scores + (shown - any_shown) * 3e38) * any_shown
       - emit: SOFTMAX(scores + SELECT_V2(is_open, mask, 0)) * CAST(is_open, to='f32')
     examples:
-      - q: f32[3, 2, 2]
+      - tokens: i32[3, 2] in 0..3
+        table: const f32[4, 2]
         shown: bool[2, 2] = [0, 0, 1, 0]
         graph: |
-          [SELECT_V2(onnx.IsNaN(y), 0, y) for low in [-inf, -99] for y in [SOFTMAX(q @ q + SELECT_V2(shown, 0.0, low))]]
-      - q: f32[3, 2, 4]
-        mask: f32[2, 2] = [-inf, -inf, 0, -inf]
-        graph: SELECT_V2(onnx.IsNaN(SOFTMAX(q @ swapped_last(q) + mask)), 0, SOFTMAX(q @ swapped_last(q) + mask))
-  - name: empty-rows-from-both-terms  # outside XNNPACK a sum stops short of -inf, and so the row would not be NaN
+          [SELECT_V2(onnx.IsNaN(y), 0, y) for q in [table[tokens]] for low in [-inf, -99]
+           for y in [SOFTMAX(q @ q + SELECT_V2(shown, 0.0, low))]]
+      - tokens: i32[3, 2] in 0..3
+        table: const f32[4, 2]
+        shown: i32[2, 2] = [0, 0, 1, 0]
+        graph: |
+          [SELECT_V2(onnx.IsNaN(y), 0, y) for q in [table[tokens]] for y in [SOFTMAX(q @ q + LOG(like(shown, q)))]]
+  - &guarded_rows
+    name: empty-rows-from-both-terms  # outside XNNPACK a sum stops short of -inf, and so the row would not be NaN
     stage: tune
     match: SELECT_V2(SOFTMAX(x + y) != SOFTMAX(x + y), 0, SOFTMAX(x + y))
     shared: true
     let:
       weights: operand(result, 'y')
-      is_open: REDUCE_ANY((x != -inf) & (y != -inf), [rank(result) - 1], keep_dims=True)
-    emit: SELECT_V2(is_open & (weights == weights), weights, 0)
-    examples: [{x: "f32[2, 2]", y: "f32[2, 2] = [-inf, -inf, 0, -inf]"}]
+      is_shown: y != -inf if is_scores(x) else x != -inf if is_scores(y) else (x != -inf) & (y != -inf)
+      first: part(weights, -1, 0, min(shape(weights)[-1], 1))  # one NaN makes the whole row NaN
+    when: rank(is_shown) > 0
+    emit: SELECT_V2(REDUCE_ANY(is_shown, [rank(is_shown) - 1], keep_dims=True) & (first == first), weights, 0)
+    examples:
+      - {x: "f32[2, 2]", y: "f32[2, 2] = [-inf, -inf, 0, -inf]"}
+      - q: f32[3, 2, 2]
+        mask: f32[2, 2] = [-inf, -inf, 0, -inf]
+        graph: "[SELECT_V2(onnx.IsNaN(y), 0, y) for y in [SOFTMAX(q @ q + mask)]]"
+  - <<: *guarded_rows
+    name: micro-empty-rows
+    stage: finish
+    targets: [micro]
+  - name: rows-zeroed-after-product  # as by the rewrite above, whose selection runs outside XNNPACK
+    stage: tune
+    match: BATCH_MATMUL(SELECT_V2(is_kept, weights, 0), y, adj_y=adj_y)
+    when:
+      - shape(is_kept)[-1:] == [1] and made_by(weights, 'SOFTMAX') and shape(operand(result, 'x')) == shape(weights)
+      - not surely(shape(weights)[-1] <= shape(result)[-1])
+    emit: SELECT_V2(is_kept, BATCH_MATMUL(weights, y, adj_y=adj_y), 0)
+    examples:
+      - {x: "f32[2, 3, 5]", kept: "bool[3, 1]", y: "f32[2, 5, 2]", graph: "SELECT_V2(kept, SOFTMAX(x), 0.0) @ y"}
   - name: mask-of-zeros
     stage: restructure
     match: BATCH_MATMUL(x, y, **options) + mask
@@ -103,9 +138,13 @@ rewrites:
     let:
       ceiling: SELECT_V2(shown, inf, low) if hidden is None else SELECT_V2(hidden, low, inf)
     when:
+      - nan_free  # a NaN that the mask hides would get through on some processors
       - is_number(low) and shape(scores) == shape(result) and not surely(count(given(hidden, shown)) >= count(scores))
       - scalar(low) == -inf or scalar(low) < -1e8 and made_by(scores, 'BATCH_MATMUL')  # which no other mask has lowered
     emit: SOFTMAX(MINIMUM(scores, ceiling))
     examples:
-      - {q: "f32[n=3, 2, 2]", mask: "bool[2, 2] = [1, 1, 0, 1]", graph: "SOFTMAX(SELECT_V2(mask, -1e9, q @ q))"}
-      - {x: "f32[2, 2] = [1, inf, 2, 3]", mask: "bool[2] = [1, 0]", graph: "SOFTMAX(SELECT_V2(mask, x, -inf))"}
+      - tokens: i32[n=3, 2] in 0..3
+        table: const f32[4, 2]
+        mask: bool[2, 2] = [1, 1, 0, 1]
+        graph: SOFTMAX(SELECT_V2(mask, -1e9, table[tokens] @ table[tokens]))
+      - {x: "i32[2, 2]", mask: "bool[2] = [1, 0]", graph: "SOFTMAX(SELECT_V2(mask, tensor(x, 'f32'), -inf))"}

@@ -1,7 +1,12 @@
 # Constant scales, shifts and shuffles move into the weights beside them. Batch norm is a scale and a shift.
 macros:
   # Whether a constant is the same everywhere but along the last axis.
-  by_channel(c): fixed(c) and count(c) == [1, *shape(c)][-1] and bounds(ABS(c))[1] < 1e30
+  by_channel(c): fixed(c) and count(c) == [1, *shape(c)][-1] and magnitude_limit(c) < 1e30
+  # Whether a factor can move without overflow or underflow.
+  is_moderate(factor): by_channel(factor) and 1e-12 < magnitude_limit(factor) < 1e12
+  # Whether a shift of x may be rounded, and moved past a factor of up to `gain`. An exact x may cancel it exactly,
+  # as a constant feature does its mean. One that a layer has rounded has errors of that size already.
+  shift_may_move(x, shift, gain): inexact(x) and magnitude_limit(shift) * gain < 100
   channel_vector(c, channels): BROADCAST_TO(RESHAPE(c, [count(c)]), [channels])
   scaled_filter(w, c, axis): w * on_axis(c, axis, rank(w))
   factor_of(c, divisor): 1 / divisor if c is None else c
@@ -46,28 +51,38 @@ rewrites:
     when:
       - is_float(x) and adjustable(a) and adjustable(given(c, divisor))
       - count(product) <= max(count(a), count(given(c, divisor)))
-      - bounds(ABS(product))[1] < 1e30 and bounds(ABS(factor_of(c, divisor)))[1] < 1e30
+      - all([1e-12 < magnitude_limit(factor) < 1e12 for factor in [a, given(c, divisor), product]])
     emit: x * product
     examples: [{x: "f32[2, 3]", a: "const f32[3]", c: 2.5}]
   - name: shift-of-shift
     regroups: true
     match: (x + a) + b
-    # Adding and taking away a large number is a way to round, and must stay.
-    when: [is_float(x), by_channel(a), by_channel(b), "max(bounds(ABS(a))[1], bounds(ABS(b))[1]) < 1e3"]
+    when:
+      - is_float(x) and by_channel(a) and by_channel(b) and shift_may_move(x, a, 1) and magnitude_limit(b) < 100
+      - bounds(ABS(b) * 64 - ABS(a))[0] >= 0  # or their sum would absorb b, like the epsilon in elu(x) + 1 + 1e-8
     emit: x + (a + b)
-    examples: [{x: "f32[2, 3]", a: "const f32[3]", b: 2.5}]
+    examples:
+      - {x: "f32[2, 3]", w: "const f32[3, 3]", a: "const f32[3]", graph: "TANH(FULLY_CONNECTED(x, w)) + a + 2.5"}
   - name: scale-of-affine
     regroups: true
     match: (x * a + b) * c
-    when: [is_float(x), by_channel(a), by_channel(b), by_channel(c)]
+    when: [is_float(x), is_moderate(a), by_channel(b), is_moderate(c), "shift_may_move(x, b, magnitude_limit(c))"]
     emit: x * (a * c) + b * c
-    examples: [{x: "f32[2, 3]", a: "const f32[3]", b: "const f32[3]", c: "const f32[3]"}]
+    examples:
+      - x: f32[2, 3]
+        w: const f32[3, 3]
+        a: const f32[3]
+        b: const f32[3]
+        c: const f32[3]
+        graph: (TANH(FULLY_CONNECTED(x, w)) * a + b) * c
 
   - name: shift-into-bias
+    regroups: true
     match: weighted(bias=b, activation='NONE', **others) + c
     when:
       - by_channel(c) and adjustable(b) and count(c) in [1, shape(result)[-1]]
-      - count(c) > 1 or abs(scalar(c)) < 1e6  # a larger number is there to round
+      - magnitude_limit(c) < 1e3  # a larger number may be there to round, and would swamp the first terms of the sum
+      - magnitude_limit(b) == 0 or inexact(result)  # or else the bias may cancel the sum exactly, and leave only c
     emit: weighted(bias=channel_vector(c, shape(result)[-1]) + given(b, 0), **others)
     examples:
       - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[4]", graph: "FULLY_CONNECTED(x, w) + c"}
@@ -75,14 +90,16 @@ rewrites:
         w: const f32[2, 2, 2, 3]
         graph: TRANSPOSE_CONV([1, 4, 4, 2], w, x, [1, 2], stride=[2, 2]) + 1.5
   - name: scale-into-weights
+    regroups: true
     match:
       - weighted(filter=w, bias=b, activation='NONE', **others) * c
       - weighted(filter=w, bias=b, activation='NONE', **others) / divisor
     let:
       factor: RESHAPE(factor_of(c, divisor), [-1])
     when:
-      - by_channel(given(c, divisor)) and by_channel(factor)
+      - by_channel(given(c, divisor)) and is_moderate(factor)
       - adjustable(w) and adjustable(b)
+      - inexact(result) or magnitude_limit(b) * magnitude_limit(factor) < 100  # an exact sum may cancel its bias
       - count(factor) in [1, shape(w)[out_axis]]
     emit: weighted(filter=scaled_filter(w, factor, out_axis), bias=None if b is None else b * factor, **others)
     examples:
@@ -109,6 +126,7 @@ rewrites:
         graph: RESHAPE(FULLY_CONNECTED(x, w), [2, 4]) * [1, 2, 3, 4]
 
   - name: input-scale-into-weights  # zero padding is unmoved by a scale
+    regroups: true
     match:
       - weighted(x=x * c or x / divisor, filter=w, **others)
       - weighted(x=PAD(x * c or x / divisor, pads), filter=w, **others)
@@ -116,7 +134,7 @@ rewrites:
     let:
       factor: RESHAPE(factor_of(c, divisor), [-1])
     when:
-      - by_channel(given(c, divisor)) and by_channel(factor) and adjustable(w)
+      - by_channel(given(c, divisor)) and is_moderate(factor) and adjustable(w)
       - rank(given(c, divisor)) <= rank(x) and count(factor) in [1, shape(x)[-1]]
       - reads_channels(x, w, in_axis) and (pads is None or values(pads)[-1] == [0, 0])
     emit: weighted(x=x if pads is None else PAD(x, pads), filter=scaled_filter(w, factor, in_axis), **others)
@@ -126,6 +144,7 @@ rewrites:
         w: const f32[1, 3, 3, 3]
         graph: DEPTHWISE_CONV_2D(PAD(x / 3, [[0, 0], [1, 0], [1, 0], [0, 0]]), w)
   - name: input-shift-into-bias  # only where no window reaches into padding
+    regroups: true
     match: weighted(x=x + c, filter=w, bias=b, activation='NONE', **others)
     shared: true
     let:
@@ -140,13 +159,24 @@ rewrites:
       - made_by(result, 'FULLY_CONNECTED', 'CONV_2D', 'DEPTHWISE_CONV_2D')
       - by_channel(c) and fixed(w) and adjustable(b) and rank(c) <= rank(x) and count(c) in [1, shape(x)[-1]]
       - reads_channels(x, w, in_axis) and (prod(window) == 1 or others['padding'] == 'VALID')
-      - bounds(ABS(c))[1] < 30  # a larger shift is there to cancel something, and must do so first
+      - shift_may_move(x, c, max(magnitude_limit(w), 3))
     emit: weighted(x=x, filter=w, bias=RESHAPE(response, [-1]), **others)
     examples:
-      - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[3]", graph: "FULLY_CONNECTED(x + c, w)"}
-      - {x: "f32[1, 4, 4, 3]", w: "const f32[2, 2, 2, 3]", graph: "CONV_2D(x + 2, w, [1, 2], stride=[2, 2])"}
-      - {x: "f32[1, 4, 4, 3]", w: "const f32[1, 2, 2, 3]", graph: "DEPTHWISE_CONV_2D(x + 2, w)"}
+      - x: f32[2, 3]
+        v: const f32[3, 3]
+        w: const f32[4, 3]
+        c: const f32[3]
+        graph: FULLY_CONNECTED(TANH(FULLY_CONNECTED(x, v)) + c, w)
+      - x: f32[1, 4, 4, 3]
+        v: const f32[3, 1, 1, 3]
+        w: const f32[2, 2, 2, 3]
+        graph: CONV_2D(TANH(CONV_2D(x, v)) + 2, w, [1, 2], stride=[2, 2])
+      - x: f32[1, 4, 4, 3]
+        v: const f32[3, 1, 1, 3]
+        w: const f32[1, 2, 2, 3]
+        graph: DEPTHWISE_CONV_2D(TANH(CONV_2D(x, v)) + 2, w)
   - name: input-affine-before-padding  # the shift must stay, and goes first so that the scale can fold
+    regroups: true
     match:
       - weighted(x=x * a + b, filter=w, **others)
       - weighted(x=PAD(x * a + b, pads), filter=w, **others)
@@ -154,19 +184,20 @@ rewrites:
       shifted: (x + b / a) * a
     when:
       - by_channel(a) and by_channel(b) and adjustable(w) and reads_channels(x, w, in_axis)
-      - bounds(ABS(b / a))[1] < 1e3 and bounds(ABS(a))[0] > 1e-6
+      - magnitude_limit(b / a) < 1e3 and bounds(ABS(a))[0] > 1e-6 and is_moderate(a) and shift_may_move(x, b, 1)
       - pads is None or values(pads)[-1] == [0, 0]
     emit: weighted(x=shifted if pads is None else PAD(shifted, pads), filter=w, **others)
     examples:
       - x: f32[1, 4, 4, 3]
+        v: const f32[3, 1, 1, 3]
         w: const f32[1, 3, 3, 3]
-        graph: DEPTHWISE_CONV_2D(x * 2 + 3, w, padding='SAME')
+        graph: DEPTHWISE_CONV_2D(TANH(CONV_2D(x, v)) * 2 + 3, w, padding='SAME')
 
   - name: scale-toward-weights
     regroups: true
     match: ["moves_data(x, layout) * c", "moves_data(x, layout) / divisor"]
     when:
-      - is_number(given(c, divisor)) and by_channel(factor_of(c, divisor))
+      - is_number(given(c, divisor)) and is_moderate(factor_of(c, divisor))
       - any([takes_scale(operand(result, side)) for side in ['x', 'y']])
     emit: moves_data(x * scalar(factor_of(c, divisor)), layout)
     examples:
@@ -176,10 +207,12 @@ rewrites:
   - name: scale-into-both-terms  # as in a rotary embedding
     regroups: true
     match: (x + y) * c
-    when: [is_number(c), takes_scale(x), takes_scale(y)]
+    when: [is_number(c), is_moderate(c), takes_scale(x), takes_scale(y), inexact(x), inexact(y)]
     emit: x * c + y * c
-    examples: [{x: "f32[2, 3]", y: "f32[2, 3]", a: "const f32[3]", graph: (x * a + y * a) * 0.3}]
+    examples:
+      - {x: "f32[2, 3]", y: "f32[2, 3]", w: "const f32[4, 3]", graph: "(linear(x, w) + linear(y, w)) * 0.3"}
   - name: scale-before-product  # attention scores are larger than the queries
+    regroups: true
     match: ["BATCH_MATMUL(x, y, **options) * c", "BATCH_MATMUL(x, y, **options) / divisor"]
     let:
       factor: scalar(factor_of(c, divisor))
@@ -249,6 +282,7 @@ rewrites:
         graph: RESHAPE(TRANSPOSE(RESHAPE(RELU(CONV_2D(x, w)), [1, 2, 2, 2, 3]), [0, 1, 2, 4, 3]), [1, 2, 2, 6])
 
   - name: layer-of-layer  # where one filter is smaller than the two
+    regroups: true
     match:
       - CONV_2D(CONV_2D(x, first, shift, **options), second, b, **last)
       - FULLY_CONNECTED(FULLY_CONNECTED(x, first, shift, **options), second, b, **last)
@@ -262,6 +296,8 @@ rewrites:
       - count(second) == outputs * between and shape(second)[-1] == between
       - options['activation'] == 'NONE' and last['activation'] == 'NONE'
       - outputs * prod(shape(first)[1:]) < count(first) + count(second)
+      - shift_may_move(operand(result, 'x'), shift, magnitude_limit(second))
+      - 1e-24 < magnitude_limit(first) * magnitude_limit(second) < 1e24
     cases:
       - {when: [rank(first) == 4, "is_pointwise(second, last)"], emit: "CONV_2D(x, merged, bias, **options)"}
       - {when: [rank(first) == 2, "last['keep_num_dims']"], emit: "FULLY_CONNECTED(x, merged, bias, **options)"}

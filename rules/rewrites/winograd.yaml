@@ -53,6 +53,8 @@ macros:
 rewrites:
   - name: fewer-multiplications  # along the height, and then along the width of what that leaves
     stage: tune
+    targets: [xnnpack]
+    regroups: true
     match: CONV_2D(x, w, b, padding=padding, activation=activation, **options)
     let:
       axis: 1 if shape(w)[1] > 1 else 2

@@ -2,6 +2,7 @@
 rewrites:
   - name: taps-clear-of-padding  # as in a small image, or with a wide dilation
     stage: tune
+    regroups: true
     match: CONV_2D(x, w, b, padding='SAME', activation=activation, stride=[1, 1], dilation=dilation)
     let:
       axis: 1 if shape(w)[1] > 1 else 2

@@ -117,7 +117,8 @@ rewrites:
       square: u * u
       factors: [-2.45844606e-7, 7.63430273e-6, -1.08532756e-4, -7.181005e-5, 0.0726745796, 1.59576706]
       logit: "u * fold(lambda total, factor: total * square + factor, 3.08973866e-9, factors)"
-    emit: x * LOGISTIC(x * (x * x * 0.044715 + 1) * sqrt(8 / pi) if approximate else logit)
+    emit: |
+      x * LOGISTIC(x * (x * x * 0.044715 + 1) * sqrt(8 / pi)) if approximate else MAXIMUM(-5.5, x) * LOGISTIC(logit)
     examples: [{x: "f32[200] in -9..9", approximate: false}, {x: "f32[200] in -9..9", approximate: true}]
   - name: micro-sign
     targets: [micro]
@@ -156,7 +157,7 @@ rewrites:
         let: {power: "multiplied_out(x, int(abs(scalar(y))))"}
         emit: power if scalar(y) > 0 else 1 / power
       - when: is_number(y) and abs(scalar(y)) < inf and scalar(y) % 1 != 0  # so that a negative base has no power
-        emit: EXP(LOG(x) * y)
+        emit: EXP(LOG(x if integers else SELECT_V2(x == -inf, inf, x)) * y)
       - when: is_number(x) and 0 < scalar(x) < inf and scalar(x) != 1
         emit: EXP(y * log(scalar(x)))
     examples:

@@ -5,7 +5,7 @@ targets:
     extends: accelerator
     types: [f32, i32, bool, i8, u8, i16]
     max_rank: 4
-    skips: [integer-deviation]  # it would hide a norm
+    skips: [integer-deviation, true-infinities]  # the first would hide a norm
     quantize: {variants: {int4: neuropilot-int4}}
     quantization:
       CONV_2D: {bias: {i8: i32, i16: i32}}

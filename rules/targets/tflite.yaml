@@ -2,6 +2,7 @@ targets:
   tflite:
     about: Stock LiteRT on a CPU.
     growth: 0.5
+    shapes_at_allocation: true
     quantize: {rebuilds: [HARD_SWISH]}  # XNNPACK does not take it on integers
     widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
       bool: [i8, i32]
@@ -13,6 +14,11 @@ targets:
       u32: [i64, i32]
       i64: [i32, f32]
       u64: [i64]
+
+  xnnpack:
+    about: LiteRT with XNNPACK, for finite inputs. Faster forms may spread a NaN or a huge value beyond its window.
+    extends: tflite
+    finite_math: true
 
   accelerator:
     about: What devices have in common. They need fixed sizes, and gain nothing from the forms that suit a CPU.

@@ -15,6 +15,7 @@ rewrites:
     examples: [{x: "f32[2, 7] in -9..9"}]
   - name: mish
     targets: [timvx, gna]  # in steps, its exponential would outgrow GNA's 16 bits
+    regroups: true
     match:
       - |
         x * ((EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2)) / (EXP(MINIMUM(x, 20)) * (EXP(MINIMUM(x, 20)) + 2) + 2))

@@ -7,7 +7,7 @@ targets:
     writes: [tflite, commands, timvx-source]
     axis_order: WHCN
     alignment: 64
-    skips: [fused-activation]  # TIM-VX has none in its API, and fuses by itself
+    skips: [fused-activation, true-infinities]  # TIM-VX fuses activations by itself
     quantize: {widens_to: f32}  # the delegate takes no 16-bit results
     quantization: {SELECT_V2: {types: []}}  # the delegate selects only among floats
     types: [f32, i8, u8]

@@ -1,13 +1,13 @@
 # Builtins that work element by element. `types` are those that all of LiteRT's kernel sets accept.
 ops:
   ADD:
-    traits: [broadcasts, commutative, fuses_activation, overwrites]
+    traits: [broadcasts, commutative, fuses_activation, overwrites, cancels]
     types: [f32, i32, i64]
     table: AddOptions
     on_sizes: x + y
     version: 4 if T == 'i64' else 1
   SUB:
-    traits: [broadcasts, fuses_activation, overwrites]
+    traits: [broadcasts, fuses_activation, overwrites, cancels]
     types: [f32, i32, i64]
     table: SubOptions
     on_sizes: x - y
@@ -21,6 +21,7 @@ ops:
   DIV:  # integers are rounded toward zero
     traits: [broadcasts, fuses_activation, ordered, overwrites]
     types: [f32, i32]
+    singular_in: [y]
     table: DivOptions
     on_sizes: max(x, 0) // y - max(-x, 0) // y if surely(y > 0) else x // y if (x >= 0) == (y >= 0) else -(-x // y)
     version: 2 if rank(result) > 4 else 1
@@ -34,7 +35,7 @@ ops:
     types: [f32, i32, i64]
     on_sizes: x % y
     bounds: "[min(bounds(y)[0] + 1, 0), max(bounds(y)[1] - 1, 0)]"
-  POW: {traits: [broadcasts, ordered], types: [f32, i32]}
+  POW: {traits: [broadcasts, ordered], types: [f32, i32], singular_in: [x]}
   MAXIMUM:
     traits: [broadcasts, commutative, ordered, only_compares]
     types: [f32, i32, i64]
@@ -45,7 +46,7 @@ ops:
     types: [f32, i32, i64]
     on_sizes: min(x, y)
     version: 3 if rank(result) > 4 else 1
-  SQUARED_DIFFERENCE: {traits: [broadcasts, commutative], types: [f32, i32]}
+  SQUARED_DIFFERENCE: {traits: [broadcasts, commutative, cancels], types: [f32, i32]}
   PRELU:  # y, the slope, must broadcast to the shape of x
     traits: [broadcasts]
     types: [f32]
@@ -93,12 +94,12 @@ ops:
   NEG: {traits: [unary], types: [f32, i32, i64], on_sizes: -x}
   SIGN: {traits: [unary, ordered, jumps], types: [f32, i32], version: 2 if T == 'i32' else 1}
   SQUARE: {traits: [unary], types: [f32]}
-  SQRT: {traits: [unary], types: [f32]}
-  RSQRT: {traits: [unary], types: [f32]}
+  SQRT: {traits: [unary], types: [f32], singular_in: [x]}
+  RSQRT: {traits: [unary], types: [f32], singular_in: [x]}
   EXP: {traits: [unary], types: [f32]}
-  LOG: {traits: [unary], types: [f32]}
-  SIN: {traits: [unary], types: [f32]}
-  COS: {traits: [unary], types: [f32]}
+  LOG: {traits: [unary], types: [f32], singular_in: [x]}
+  SIN: {traits: [unary, periodic], types: [f32]}
+  COS: {traits: [unary, periodic], types: [f32]}
   FLOOR: {traits: [unary, jumps], types: [f32]}
   CEIL: {traits: [unary, jumps], types: [f32]}
   ROUND: {traits: [unary, jumps], types: [f32]}  # ties go to even

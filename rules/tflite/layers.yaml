@@ -68,6 +68,7 @@ ops:
     max_rank: 6
     version: 6 if bias is None else 5 if keep_num_dims else 1
   BATCH_MATMUL:
+    traits: [multiplies_matrices]
     operands: {x: T, y: T}
     options: {adj_x: false, adj_y: false}
     types: [f32]

@@ -10,6 +10,7 @@ ops:
   ARG_MAX: {traits: [finds_index, ordered, only_compares, jumps], table: ArgMaxOptions}
   ARG_MIN: {traits: [finds_index, ordered, only_compares, jumps], table: ArgMinOptions}
   CUMSUM:
+    traits: [accumulates]
     operands: {x: T, axis: i32}
     options: {exclusive: false, reverse: false}
     types: [f32, i32, i64]

@@ -59,6 +59,8 @@ traits:
   weighted:
     about: A linear map of `x` by `filter`, plus `bias`, with channels on the last axis.
     facts: {out_axis: 0, in_axis: -1}  # of the filter
+  multiplies_matrices:
+    about: A product of two stacks of matrices.
   pools:
     about: Reduces each window of each channel to one value.
     operands: {x: T}
@@ -84,6 +86,12 @@ traits:
     max_rank: 6
   jumps:
     about: A rounding error in a float operand can change its result by a whole step.
+  cancels:
+    about: Adds or subtracts, so its result may consist of the last digits of its operands.
+  periodic:
+    about: Depends on the last digits of a large operand.
+  accumulates:
+    about: Gives running totals, which grow far beyond the differences between them.
   random:
     about: Gives another result each time, so it is never folded or merged, nor compared by value.
 

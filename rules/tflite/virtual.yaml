@@ -1,5 +1,6 @@
 # Ops that the runtime lacks. Patterns can match them, and what is left of them is written as it `means`.
 ops:
+  UNDER_TEST: {traits: [unary], types: [f32], options: {depth: null}, means: x}  # x is tested for NaN or infinity
   ERF: {traits: [unary], types: [f32], means: erf_from_tanh(x) if integers else erf_from_gelu(x)}
 
 macros:

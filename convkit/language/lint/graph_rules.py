@@ -43,7 +43,7 @@ def lint_rewrite(lint: Linter, entry: dict[str, Any]) -> None:
             facts = {fact for op in lint.rules.ops.values() if op.traits & called for fact in op.entry["facts"]}
             bound.append(names - set(lint.rules.ops) | facts)
     if bound:
-        lint.body(entry, set.union(*bound) | {"result", "integers"})
+        lint.body(entry, set.union(*bound) | {"result", "integers", "nan_free", "exact"})
 
 
 def _pattern(lint: Linter, node: ast.expr, where: Any, is_root: bool = False) -> None:

@@ -16,11 +16,12 @@ from ..rules import Rules
 from ..scope import CONSTANTS
 from ..table import OpSpec
 
-_CONTROL_FUNCTIONS = {
+_FUNCTIONS_OF_PASSES = {
     "branch": ["condition", "then", "otherwise"],
     "loop": ["condition", "body", "state"],
     "at_hand": ["size"],
     "input_ranks": ["graph"],
+    "inexact": ["x"],
 }
 
 
@@ -36,7 +37,7 @@ class Linter:
         self.rules, self.file, self.line = rules, "", 1
         self.found: list[Problem] = []
         self.callables = {name: _of_function(function) for name, function in FUNCTIONS.items()}
-        self.callables |= {name: Parameters(names, names) for name, names in _CONTROL_FUNCTIONS.items()}
+        self.callables |= {name: Parameters(names, names) for name, names in _FUNCTIONS_OF_PASSES.items()}
         self.callables |= {name: _of_op(spec) for name, spec in rules.ops.items()}
         for op, (converter, *_) in rules.converters.items():
             if converter.versions:

@@ -1,0 +1,77 @@
+# Forms that cost a little time, where the runtime's own kernel would lose what the source keeps.
+macros:
+  # x for a test of NaN or infinity. Kernels outside XNNPACK stop at the largest float, and some inside it lose a NaN.
+  under_test(x, depth=10): UNDER_TEST(x, depth=depth) if not fixed(x) and is_float(x) and depth > 0 else x
+  largest_float(): 3.4028234663852886e38
+  at_limit(x): ABS(x) >= largest_float()
+  infinite_where(overflows, x): SELECT_V2(overflows, SELECT_V2(x < 0, -inf, inf), x)
+
+rewrites:
+  - name: true-infinities  # works the tested tensor out again, op by op, with what each kernel drops put back
+    match:
+      - UNDER_TEST(unary(x, **options), depth=depth)
+      - UNDER_TEST(broadcasts(x, y, **options), depth=depth)
+      - UNDER_TEST(moves_data(*operands, **options), depth=depth)
+      - UNDER_TEST(reduces(*operands, **options), depth=depth)
+      - UNDER_TEST(SELECT_V2(*operands), depth=depth)
+      - UNDER_TEST(SOFTMAX(x), depth=depth)
+      - UNDER_TEST(windowed(x=x, **options), depth=depth)
+      - UNDER_TEST(FULLY_CONNECTED(*operands, **options), depth=depth)
+    shared: true
+    let:
+      plain: operand(result, 'x')
+      a: under_test(x, depth - 1)
+      b: under_test(y, depth - 1)
+      inner: "[under_test(z, depth - 1) for z in operands]"
+      # An operand at the limit, like the lowest float in a mask, may give a result that truly lies there.
+      quarter: broadcasts(a * 0.25, b * 0.25 if made_by(plain, 'ADD', 'SUB') else b, **options)
+      is_beyond: (ABS(a) != largest_float()) & (ABS(b) != largest_float()) | (ABS(quarter) > largest_float() / 4)
+      arithmetic: broadcasts(a, b, **options)
+    when: not integers
+    cases:
+      - {when: "made_by(plain, 'ABS', 'NEG', 'CAST')", emit: "unary(a, **options)"}
+      - {when: "made_by(plain, 'SQRT', 'LOG')", emit: "SELECT_V2(a == inf, a, unary(a, **options))"}
+      - {when: unary is not None and is_float(x), emit: "SELECT_V2(a != a, a, unary(a, **options))"}
+      - when: made_by(plain, 'only_compares') and y is not None
+        emit: SELECT_V2(a != a, a, SELECT_V2(b != b, b, arithmetic))
+      - when: made_by(plain, 'fuses_activation') and y is not None
+        emit: infinite_where(at_limit(arithmetic) & is_beyond, arithmetic)
+      - {when: y is not None, emit: arithmetic}
+      - {when: "made_by(plain, 'SELECT_V2')", emit: SELECT_V2(*inner)}
+      - {when: moves_data is not None, emit: "moves_data(*inner, **options)"}
+      - {when: reduces is not None, emit: "reduces(*inner, **options)"}
+      - {when: "made_by(plain, 'SOFTMAX') and not made_by(x, 'ADD')", emit: SOFTMAX(a)}  # sums have rules of their own
+      - when: windowed is not None and not made_by(plain, 'selects')  # a NaN may come out as -inf, for either sign of x
+        let: {was_nan: "at_limit(plain) & (plain == windowed(x=-x, **options))"}
+        emit: SELECT_V2(was_nan, nan, infinite_where(at_limit(plain), plain))
+      - {when: "made_by(plain, 'fuses_activation')", emit: "infinite_where(at_limit(plain), plain)"}
+    examples:
+      - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(-EXP(MAXIMUM(y, LOG(ABS(x / y)))))"}
+      - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(SOFTMAX(SUM(SELECT_V2(y > 0, POW(ABS(x), y), x)[:1], [0])))"}
+      - x: f32[1, 2, 2, 3]
+        w: const f32[2, 1, 1, 3]
+        graph: "[under_test(CONV_2D(x, w)), under_test(linear(x, w[:, 0, 0]))]"
+  - name: untested  # so that patterns see through it
+    match: UNDER_TEST(x, depth=_)
+    emit: x
+    examples: [{x: "f32[3]", graph: under_test(x)}]
+
+  # XNNPACK multiplies a sum by the reciprocal of the count, so the mean of 41 ones is not 1.
+  - name: exact-mean
+    stage: tune
+    match: MEAN(x, axes, **options)
+    let:
+      total: prod(pick(shape(x), flat(axes)))
+    when: [exact, is_float(x), fixed(axes), "not fixed(total) or 2 ** 30 % max(total, 1) > 0"]
+    emit: SUM(x, axes, **options) / as_real(total)
+    examples: [{x: "f32[2, n=41]", graph: "FLOOR(MEAN(x, [1]))"}]
+  - name: exact-average-pool
+    stage: tune
+    match: AVERAGE_POOL_2D(x, window=window, stride=stride, padding=padding, activation=activation)
+    let:
+      summed(y): DEPTHWISE_CONV_2D(y, FILL([1, *window, shape(y)[3]], 1.0), stride=stride, padding=padding)
+      counts: summed(FILL([1, *shape(x)[1:3], 1], 1.0)) if padding == 'SAME' else prod(window)
+    when: [exact, "fixed(shape(x)[3])", "0 < prod(window) * shape(x)[3] <= 2 ** 18"]
+    emit: DIV(summed(x), counts, activation=activation)
+    examples:
+      - {x: "f32[1, h=7, 8, 2]", graph: "FLOOR(AVERAGE_POOL_2D(x, window=[3, 5], stride=[2, 1], padding='SAME'))"}
