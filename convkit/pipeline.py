@@ -15,6 +15,7 @@ import numpy as np
 from . import passes
 from .errors import ConvkitError, ValidationError
 from .execute import check_sizes, execute
+from .formats.onnx_doubles import has_doubles, with_float32
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
 from .formats.samples import Sample
@@ -23,7 +24,7 @@ from .graph import Array, Graph, Source
 from .language import Rules
 from .language.table import any_has
 from .programs import runnable
-from .validate import InputMaker, Oracle, Validation, Validator, answered_samples
+from .validate import InputMaker, Oracle, RewriteFault, Validation, Validator, answered_samples, check_large_sizes
 
 if TYPE_CHECKING:
     from .npu.compiler import Compiler
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from .quantize import Outcome, Settings
 
 _VALIDATED_OF_CALIBRATION = 4  # samples
+_MOST_FAULTY_REWRITES = 16  # each costs a whole conversion
 _NEEDS_SAMPLES = (
     "integer ranges are measured on real inputs, and noise would give a bad model: pass --data with an .npz of "
     "stacked samples, or a folder of .npz, .npy or image files (with --mean and --std). Some dozens are enough"
@@ -64,11 +66,12 @@ class Pipeline:
     progress: Callable[[str], None]
     journal: passes.Journal | None = None
     compiler: Compiler | None = None  # for a target that takes only some ops
-    accepts_float32: bool = False
     notes: list[str] = field(default_factory=list)
     validation: Validation | None = None
     outcome: Outcome | None = None
     placement: Placement | None = None
+    _accepts_float32: bool = False
+    _faulty: set[tuple[str, str]] = field(default_factory=set)  # as in a workspace
 
     def fix_sizes(self) -> None:
         from .npu.fixed_sizes import with_batch_explained, with_fixed_sizes
@@ -92,7 +95,8 @@ class Pipeline:
         self.notes += [f"`{name}` is int32, where the source has int64" for name in names]
 
     def narrow_doubles(self) -> None:
-        self.accepts_float32 = True
+        if has_doubles(self.source):
+            self.source, self._accepts_float32 = with_float32(self.source), True
 
     def run(self, file: Path, validate: bool, settings: Settings | None) -> Graph:
         """Writes `file`, and gives the graph that it holds."""
@@ -102,10 +106,13 @@ class Pipeline:
         came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         self._require_samples(settings, came_quantized)
         self._feed_state(signature)
+        self.notes += ["float64 is computed as float32"] * self._has_doubles
         samples, written = list[Sample](), None
         if validate:  # only a float graph can be held to the source exactly, so this goes through one in any case
             samples = self._run_source(draft, signature, settings, meanwhile=partial(self._simplify, draft))
-            written = self._write_floats(draft, file, samples)
+            self._check_doubles(samples)
+            draft, written = self._write_valid_floats(draft, file, samples)
+            samples = [sample for sample in samples if not sample.is_probe]
         if settings or came_quantized:
             calibration = self.data(signature) if self.data else iter(samples)
             if quantized := self._write_quantized(file, settings, came_quantized, calibration, validate):
@@ -119,6 +126,7 @@ class Pipeline:
     def _lower(self, journal: passes.Journal | None) -> _Draft:
         self.progress("lowering")
         workspace = passes.Workspace(self.rules, journal)
+        workspace.faulty = self._faulty
         graph = passes.lower(self.source, self.ports, workspace).graph
         check_sizes(graph)
         return _Draft(graph, workspace, InputMaker(graph, workspace), [])
@@ -141,13 +149,23 @@ class Pipeline:
         most = _VALIDATED_OF_CALIBRATION if settings else None
         given = itertools.islice(self.data(signature), most) if self.data else None
         self._oracle.chores.append(meanwhile)
-        samples = answered_samples(given, draft.maker, self._oracle)
+        samples = answered_samples(given, draft.maker, self._oracle, with_probes=not self._has_doubles)
         self._oracle.do_chores()
         return samples
 
     @cached_property
     def _oracle(self) -> Oracle:
         return Oracle(self.source)
+
+    @cached_property
+    def _has_doubles(self) -> bool:
+        return has_doubles(self.source)
+
+    def _check_doubles(self, samples: list[Sample]) -> None:
+        if self._has_doubles and not self._accepts_float32 and samples:
+            from .validate.doubles import check_doubles
+
+            check_doubles(self.source, self._as_lowered(), samples, self.rules.ops)
 
     def _simplify(self, draft: _Draft) -> None:
         self.progress("optimising")
@@ -160,6 +178,23 @@ class Pipeline:
             passes.simplify(draft.graph, draft.workspace, self.rules.target)
         self.notes += draft.workspace.notes
 
+    def _write_valid_floats(self, draft: _Draft, file: Path, samples: list[Sample]) -> tuple[_Draft, Graph]:
+        """Starts again without an optional rewrite, where that makes the file wrong."""
+        first_fault = None
+        while True:
+            try:
+                return draft, self._write_floats(draft, file, samples)
+            except RewriteFault as fault:
+                first_fault = first_fault or fault
+                applied = passes.suspect(fault.origin, draft.workspace)
+                if applied is None or len(self._faulty) == _MOST_FAULTY_REWRITES:
+                    raise first_fault from None
+            self._faulty.add((applied.rule.at, applied.node))
+            rewrite = f"the rewrite `{applied.rule.entry['name']}` ({applied.rule.at})"
+            self.notes.append(f"{applied.node} is converted without {rewrite}, which gave a wrong result there")
+            draft = self._lower(self.journal and passes.Journal())
+            self._simplify(draft)
+
     def _write_floats(self, draft: _Draft, file: Path, samples: list[Sample] | None) -> Graph:
         self._hand_to_journal(draft)
         written, sources = self._write(draft, file)
@@ -168,6 +203,7 @@ class Pipeline:
             program, table = runnable(file, self.rules), self.rules.ops
             validator = Validator(program, written, sources, draft.channels_last, table, self._oracle, self._as_lowered)
             self.validation = validator.validate(samples)
+            check_large_sizes(written, draft.maker.search, table)
             self.notes += self.validation.notes
         return written
 

@@ -7,7 +7,7 @@ import onnx
 
 from .errors import UnsupportedError
 from .formats.onnx_checks import check_model
-from .formats.onnx_graphs import Port, cut, input_ports
+from .formats.onnx_graphs import Port, cut, input_ports, with_zeros_open
 from .formats.onnx_reader import Model
 from .graph import NUMPY_TYPES, Tensor
 from .language import Rules
@@ -23,6 +23,7 @@ def selected(
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
     check_model(model.proto)
+    model = with_zeros_open(model)
     if not inputs and not outputs:
         return model, input_ports(model, shapes, dims)
     part = cut(model, inputs, outputs)

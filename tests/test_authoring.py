@@ -85,7 +85,7 @@ def test_init_starts_a_pack_that_passes_and_overwrites_none(convkit, tmp_path):
     [
         ("converters: [{op: Softplus, emit: LOG(1 + EXP(X))}]", "in -100..100"),
         ("converters: [{op: Softmax, since: 13, ignores: axis, emit: SOFTMAX(input)}]", "axis: "),
-        ("rewrites: [{name: a, match: 'MINIMUM(ABS(x), 6)', emit: ABS(x)}]", " in -"),
+        ("rewrites: [{name: a, match: 'MINIMUM(ABS(x), 6)', emit: ABS(x)}]", "f32["),
     ],
 )
 def test_fuzzing_gives_an_example_that_fails(tmp_path, rule, shrunk):

@@ -120,8 +120,7 @@ def test_transposed_convolutions_keep_their_result(stride, window, edges):
     text = f"(float[2, 3, 4, n] x) => (y) {{ y = ConvTranspose<strides={list(stride)}, {edges}>(x, w, b) }}"
     proto = model(text, w=(3, 2, *window), b=(2,))
     converted(proto)
-    ops = converted(proto, dims={"n": 3}).ops
-    assert "TRANSPOSE_CONV" not in ops or stride == (2, 1)
+    assert outside_xnnpack(converted(proto, dims={"n": 3}).content) == []
 
 
 def test_a_large_depthwise_window_follows_the_sizes_of_each_run():
@@ -207,17 +206,17 @@ def test_winograd_keeps_the_result_at_every_remainder(tmp_path, axis, points, wi
 @pytest.mark.parametrize(("step", "layers"), [(1, 1), (0.3, 6)])
 def test_a_filter_of_whole_numbers_is_applied_exactly(step, layers):
     text = "(float[1, 64, 32, 32] x) => (y) { y = Conv<pads=[1, 1, 1, 1]>(x, w) }"
-    assert convert(model(text, w=noise(64, 64, 3, 3).round() * np.float32(step))).ops["CONV_2D"] == layers
+    assert convert(model(text, w=noise(64, 64, 3, 3).round() * np.float32(step)), target="xnnpack").ops["CONV_2D"] == layers
 
 
 def test_the_file_grows_only_as_far_as_the_target_lets_it(tmp_path):
     layers = " ".join(f"x{i + 1} = Conv<pads=[1, 1, 1, 1]>(x{i}, w{i})" for i in range(8))
     filters = weights(**{f"w{i}": (96, 96, 3, 3) for i in range(8)})
     proto = model(f"(float[1, 96, 32, 32] x0) => (x8) {{ {layers} }}", **filters)
-    plain = convert(proto, rules=pack(tmp_path, "targets: {tflite: {growth: 0}}"))
-    assert plain.ops["CONV_2D"] == 8
-    assert 1.3 < len(convert(proto).content) / len(plain.content) < 1.52
-    assert convert(proto, quantize="float16").ops["CONV_2D"] == 8
+    plain = convert(proto, target="xnnpack", rules=pack(tmp_path, "targets: {xnnpack: {growth: 0}}"))
+    assert plain.ops["CONV_2D"] == convert(proto).ops["CONV_2D"] == 8
+    assert 1.3 < len(convert(proto, target="xnnpack").content) / len(plain.content) < 1.52
+    assert convert(proto, target="xnnpack", quantize="float16").ops["CONV_2D"] == 8
 
 
 def test_every_layer_has_its_share_of_the_growth_before_any_has_more(tmp_path):
@@ -226,7 +225,7 @@ def test_every_layer_has_its_share_of_the_growth_before_any_has_more(tmp_path):
     proto = model(f"(float[1, 160, 32, 32] x0) => (x3) {{ {layers} }}", **filters)
     for growth, products in [(1.01, 6), (9, 6 * 4)]:
         rules = pack(tmp_path, f"targets: {{tflite: {{growth: {growth}}}}}")
-        assert converted(proto, rules=rules).ops["CONV_2D"] == 3 * products
+        assert converted(proto, rules=rules, target="xnnpack").ops["CONV_2D"] == 3 * products
 
 
 @pytest.mark.parametrize(("dilation", "taps"), [((6, 6), 9), ((11, 12), 3), ((12, 7), 3), ((24, 24), 1)])

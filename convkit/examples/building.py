@@ -27,6 +27,13 @@ class Example(NamedTuple):
     model: onnx.ModelProto
     data: dict[str, Array]  # the inputs, and the outputs if the example states them
 
+    @property
+    def empty_shapes(self) -> dict[str, list[int | str]]:
+        """Of the inputs with a size of 0, which would count as open unless it is pinned."""
+        dims = {x.name: x.type.tensor_type.shape.dim for x in self.model.graph.input}
+        shapes = {name: [dim.dim_param or dim.dim_value for dim in shape] for name, shape in dims.items()}
+        return {name: shape for name, shape in shapes.items() if 0 in shape}
+
 
 def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
     try:

@@ -119,7 +119,9 @@ def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | N
             return None
         example = build_example(subject.converter, entry)
         is_compared = _is_compared(subject.converter, entry)
-        conversion = convert(example.model, rules=rules, data=example.data, validate=is_compared)
+        conversion = convert(
+            example.model, rules=rules, shapes=example.empty_shapes, data=example.data, validate=is_compared
+        )
         if also and is_compared:
             also(example, conversion)
     except ConvkitError as error:

@@ -121,7 +121,7 @@ def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
             check_rewrite(rules, body, entry)
         else:
             example = _valid_example(converter, entry)
-            convert(example.model, rules=rules, data=example.data)
+            convert(example.model, rules=rules, shapes=example.empty_shapes, data=example.data)
     except Untried:
         return "invalid", ""
     except UnsupportedError:

@@ -25,4 +25,5 @@ converters:
 #   - name: tanh-from-logistic
 #     match: 2 * LOGISTIC(2 * x) - 1
 #     emit: TANH(x)
+#     regroups: true  # it rounds differently, and so stays away from thresholds
 #     examples: [{x: "f32[2, 7]"}]

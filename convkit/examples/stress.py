@@ -12,6 +12,7 @@ from ..errors import ExecutionError, ValidationError
 from ..execute import execute, run_op
 from ..graph import Array, Graph, Tensor
 from ..language import OpTable
+from ..language.table import any_has
 
 _TOLERANCE = 1e-4  # of each value's own size
 _FLOOR = 1e-30  # runtimes flush what is much smaller to zero
@@ -133,7 +134,9 @@ def _try(pair: Pair, inputs: list[Array], table: OpTable, case: str, claim: Clai
         if outside.any():
             raise ValidationError(f"the rewrite changes the result {case}: {_instance(got, want, outside)}")
         if claim is Claim.EXACT and is_ordered:
-            if is_whole and (spoilt := differs & (want == np.round(want)) & (want != 0)).any():
+            # A curve such as tanh reaches a whole number only by rounding.
+            is_exact = is_whole and not any_has("unary", pair.before.ops, table)
+            if is_exact and (spoilt := differs & (want == np.round(want)) & (want != 0)).any():
                 raise ValidationError(
                     f"the rewrite spoils a whole number {case}: {_instance(got, want, spoilt)}\n{_ADVICE}"
                 )

@@ -10,6 +10,8 @@ from ..errors import ModelError, UsageError, nearest
 from ..graph import Dim, Shape, Tensor, sizes
 from .onnx_reader import Model, type_name
 
+_NO_NAMES = ("", "?", "-1", "None")
+
 
 class Port(NamedTuple):
     """An input or an output of the model. A cut may leave the type or the shape unknown."""
@@ -117,8 +119,8 @@ def with_graph(model: Model, graph: onnx.GraphProto) -> Model:
     return replace(model, proto=proto)
 
 
-def port_of(value: onnx.ValueInfoProto, named: dict[str, Dim]) -> Port:
-    """`named` holds the size that each name of a dimension stands for, and gains the new ones."""
+def port_of(value: onnx.ValueInfoProto, pinned: Mapping[str, int]) -> Port:
+    """Each open axis gets a symbol of its own: exporters give one name to sizes that differ."""
     kind = value.type.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         what = kind.removesuffix("_type")
@@ -128,12 +130,27 @@ def port_of(value: onnx.ValueInfoProto, named: dict[str, Dim]) -> Port:
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        if dim.dim_param in ("", "?", "-1", "None"):
+        if dim.dim_param in _NO_NAMES:
             return sizes.symbol(f"{value.name}[{axis}]")
-        return named.setdefault(dim.dim_param, sizes.symbol(dim.dim_param))
+        return pinned[dim.dim_param] if dim.dim_param in pinned else sizes.symbol(dim.dim_param)
 
     shape = tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
     return Port(value.name, type_name(tensor.elem_type) if tensor.elem_type else None, shape)
+
+
+def with_zeros_open(model: Model) -> Model:
+    """Some exporters declare an open size as 0, which ONNX Runtime would take at its word."""
+
+    def zeros(graph: onnx.GraphProto, *others: onnx.ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
+        dims = (dim for value in (*graph.input, *others) for dim in value.type.tensor_type.shape.dim)
+        return [dim for dim in dims if dim.HasField("dim_value") and dim.dim_value == 0]
+
+    if zeros(model.proto.graph):
+        model = with_graph(model, model.proto.graph)
+        graph = model.proto.graph
+        for dim in zeros(graph, *graph.output, *graph.value_info):
+            dim.ClearField("dim_value")
+    return model
 
 
 def input_ports(model: Model, shapes: Mapping[str, Sequence[int | str]], dims: Mapping[str, int]) -> list[Port]:
@@ -147,19 +164,22 @@ def input_ports(model: Model, shapes: Mapping[str, Sequence[int | str]], dims: M
         raise UsageError(
             f"no input has a size `{name}`{nearest(name, dim_names) or f'; there are {sorted(dim_names)}'}"
         )
-    named: dict[str, Dim] = dict(dims)
+    found: dict[str, set[int]] = {}
     for name, shape in shapes.items():
         tensor = values[name].type.tensor_type
-        fits = not tensor.HasField("shape") or len(shape) == len(tensor.shape.dim)
-        for dim, size in zip(tensor.shape.dim, shape, strict=False):
-            is_named = dim.dim_param not in ("", "?", "-1", "None") and isinstance(size, int)
-            fits &= named.setdefault(dim.dim_param, size) == size if is_named else not 0 < dim.dim_value != size  # type: ignore[arg-type]
-        if not fits:
-            declared = [named.get(dim.dim_param, dim.dim_param or dim.dim_value or "?") for dim in tensor.shape.dim]
+        declared = [dims.get(dim.dim_param, dim.dim_param or dim.dim_value or "?") for dim in tensor.shape.dim]
+        pairs = list(zip(declared, shape, strict=False))
+        is_of_other_rank = tensor.HasField("shape") and len(shape) != len(declared)
+        if is_of_other_rank or any(isinstance(own, int) and 0 < own != size for own, size in pairs):
             raise UsageError(f"the shape {list(shape)} does not fit the input `{name}`, which is {declared}")
-    ports = [port_of(value, named) for value in values.values()]
+        for own, size in pairs:
+            if isinstance(own, str) and isinstance(size, int):
+                found.setdefault(own, set()).add(size)
+    # A shape pins its named sizes in the other inputs too, unless it shows that a name stands for several.
+    pinned = {name: min(given) for name, given in found.items() if len(given) == 1} | dict(dims)
 
-    def pinned(shape: Sequence[int | str]) -> Shape:
-        return tuple(named.setdefault(size, sizes.symbol(size)) if isinstance(size, str) else size for size in shape)
+    def shaped(shape: Sequence[int | str]) -> Shape:
+        return tuple(pinned.get(size, sizes.symbol(size)) if isinstance(size, str) else size for size in shape)
 
-    return [port._replace(shape=pinned(shapes[port.name])) if port.name in shapes else port for port in ports]
+    ports = [port_of(value, pinned) for value in values.values()]
+    return [port._replace(shape=shaped(shapes[port.name])) if port.name in shapes else port for port in ports]

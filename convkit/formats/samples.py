@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     feeds: dict[str, Array]
     expected: dict[str, Array]
     is_given: bool = False  # the user stated expected results
+    is_probe: bool = False  # made up to find faults, and not to be plausible
 
 
 class Pixels(NamedTuple):
@@ -208,17 +209,11 @@ def _wrong_shape(name: str, shape: tuple[int, ...], wanted: object) -> str:
 
 
 def _check_shapes(feeds: dict[str, Array], inputs: Inputs) -> None:
-    first_seen: dict[Size, tuple[int, str]] = {}
     for name, (_, shape) in inputs.items():
         if feeds[name].ndim != len(shape):
             raise ModelError(f"{name} has the shape {list(feeds[name].shape)}, but the model has {list(shape)}")
-        for size, wanted in zip(feeds[name].shape, shape, strict=True):
-            if isinstance(wanted, Size):
-                earlier, where = first_seen.setdefault(wanted, (size, name))
-                if earlier != size:
-                    raise ModelError(f"the size {wanted} is {earlier} in {where}, but {size} in {name}")
-            elif size != wanted:
-                raise ModelError(_wrong_shape(name, feeds[name].shape, list(shape)))
+        if any(type(wanted) is int and size != wanted for size, wanted in zip(feeds[name].shape, shape, strict=True)):
+            raise ModelError(_wrong_shape(name, feeds[name].shape, list(shape)))
 
 
 def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

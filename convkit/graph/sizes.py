@@ -14,6 +14,7 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 LARGEST_SIZE = 2**31 - 1
+LARGEST_OPEN_SIZE = 2**30 - 1  # so that sums of two, and padded ones, are computed in 32 bits
 _DEEPEST_TEXT = 4  # sizes share parts, so written out in full they may double with every layer
 _MOST_CASE_SPLITS = 3
 _DEEPEST_CASE_SPLIT = 4  # each doubles the work
@@ -40,6 +41,8 @@ class Atom:
         if self.name or depth > _DEEPEST_TEXT:
             return self.name or "..."
         parts = [x.__repr__(depth + 1) if isinstance(x, Size) else str(x) for x in self.arguments]
+        if self.kind != "floordiv" and len(set(parts)) == 1:  # axes that share a name
+            return parts[0]
         return "(({}) // ({}))".format(*parts) if self.kind == "floordiv" else f"{self.kind}({', '.join(parts)})"
 
 
@@ -122,7 +125,7 @@ _sizes: WeakValueDictionary[object, Size] = WeakValueDictionary()
 _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 
 
-def symbol(name: str = "?", low: int = 0, high: int = LARGEST_SIZE) -> Dim:
+def symbol(name: str = "?", low: int = 0, high: int = LARGEST_OPEN_SIZE) -> Dim:
     """A new unknown. Two symbols differ even if they share a name."""
     global newest_symbol
     newest_symbol = next(_serials)
@@ -161,6 +164,15 @@ def assume_at_least(size: Dim, least: int) -> None:
             assume_at_least(argument, atom.low)
 
 
+def assume_is_axis(size: Dim) -> None:
+    """Records that a tensor with this size exists in every run."""
+    assume_at_least(size, 0)
+    if isinstance(size, Size) and size.low <= LARGEST_OPEN_SIZE < size.high:
+        size.high = LARGEST_OPEN_SIZE
+        if size.atom:
+            size.atom.high = LARGEST_OPEN_SIZE
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:
@@ -183,8 +195,28 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if isinstance(b, int) or isinstance(a, int):
         return b
-    parts = [p for s in (a, b) for p in (s.atom.arguments if s.atom and s.atom.kind == "broadcast" else [s])]
-    return _apply("broadcast", _in_order(parts), 0, LARGEST_SIZE)
+    return _apply("broadcast", _in_order([*_broadcast_parts(a), *_broadcast_parts(b)]), 0, LARGEST_OPEN_SIZE)
+
+
+def _broadcast_parts(size: Size) -> tuple[Dim, ...]:
+    return size.atom.arguments if size.atom and size.atom.kind == "broadcast" else (size,)
+
+
+def is_zero_with(size: Dim, shape: Shape) -> bool:
+    """Whether a tensor of this shape is sure to be empty when `size` is 0."""
+    if not isinstance(size, Size):
+        return size != 0 or 0 in shape
+    parts = set(_broadcast_parts(size))
+    atoms = (from_atom(atom) for axis in shape if len(terms := _terms(axis)) == 1 for atom in next(iter(terms)))
+    if any(isinstance(factor, Size) and parts <= set(_broadcast_parts(factor)) for factor in atoms):
+        return True
+    common = math.gcd(*size.terms.values())
+    return _exact_quotient(math.prod(shape) * common, size) is not None
+
+
+def fits_32_bits(size: Dim) -> bool:
+    low, high = bounds(size)
+    return low >= -LARGEST_SIZE and high <= LARGEST_SIZE
 
 
 def less(a: Dim, b: Dim) -> Dim:

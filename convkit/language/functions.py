@@ -210,7 +210,13 @@ def same(context: Context, first: Dim, *others: Dim) -> Dim:
         if agree == 0:
             raise Invalid(f"the sizes {first} and {other} must be equal")
         context.expect(agree)
-    return next((size for size in others if isinstance(size, int)), first)
+    # The same one whatever the order, so that sizes which were found equal once stay provably so.
+    return min(first, *others, key=lambda size: size.serial if isinstance(size, Size) else -1) if others else first
+
+
+@function
+def empty_without(_: Context, size: Dim, x: Tensor) -> bool:
+    return sizes.is_zero_with(size, x.shape)
 
 
 @function

@@ -23,6 +23,7 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
         for port, axis, size in is_open
         if axis == 0 and len(port.shape or ()) > 1 and (_is_unnamed(port, size) or not _LENGTH.search(str(size)))
     }
+    batches |= {size for _, axis, size in is_open if axis == 0 and str(size) in map(str, batches)}
     flags = {f"--shape {port.name}=...": None for port in ports if port.shape is None}
     for port, _, size in (entry for entry in is_open if entry[2] not in batches):
         sizes = ",".join("1" if s in batches else str(s) if isinstance(s, int) else "SIZE" for s in port.shape or ())
@@ -30,7 +31,7 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
     if flags:
         raise UnsupportedError(f"{target} needs fixed sizes; pin the open ones with {' '.join(flags)}")
     fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]
-    names = ", ".join(sorted(f"`{size}`" for size in batches))
+    names = ", ".join(sorted({f"`{size}`" for size in batches}))
     return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] * bool(batches)
 
 

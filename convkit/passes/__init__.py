@@ -8,8 +8,10 @@ from ..execute.run import runs_on_codes
 from ..graph import Graph, Op, Undecided
 from ..language import OpTable
 from ..language.values import Refusal
+from .allocation import compute_shapes_at_allocation
 from .backward import BACKWARD_STAGE, rewrite_backward
 from .builder import Builder
+from .empty_batches import guard_empty_batches
 from .expand import expand
 from .inference import field_of, quantized_form_says
 from .io_layout import CHANNELS_LAST, make_images_channels_last
@@ -17,7 +19,7 @@ from .journal import Event, Journal
 from .layout import optimise_layout
 from .legalize import legalize
 from .lower import Lowered, lower
-from .rewrite import LATE_STAGES, Rewriter, rewrite
+from .rewrite import LATE_STAGES, Rewriter, rewrite, suspect
 from .storage import prepare_storage
 from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable, separate_outputs
 from .workspace import Workspace
@@ -40,6 +42,7 @@ __all__ = [
     "rewrite",
     "seal",
     "simplify",
+    "suspect",
     "versions",
 ]
 
@@ -96,6 +99,9 @@ def seal(model: Graph, workspace: Workspace) -> None:
     """The last steps before writing, after which no rewrite may run."""
     for graph in list(model.walk()):
         prepare_storage(graph, workspace)
+        guard_empty_batches(graph, workspace)
+    if workspace.rules.target.get("shapes_at_allocation") and any(x.has_open_size for x in model.inputs):
+        compute_shapes_at_allocation(model, workspace)
     separate_outputs(model, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)

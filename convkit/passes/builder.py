@@ -79,9 +79,8 @@ class Builder(Context):
         if self.parent:
             self._own.add(tensor)
         self.size_tensors.note(tensor)
-        for size in tensor.shape:
-            if self.runs_always:
-                sizes.assume_at_least(size, 0)  # the tensor exists
+        for size in tensor.shape if self.runs_always else ():
+            sizes.assume_is_axis(size)
 
     def local(self, tensor: Tensor) -> Tensor:
         """`tensor` as an op of this graph can read it."""

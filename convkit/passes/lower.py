@@ -18,7 +18,7 @@ from ..language import converters, signatures
 from ..language.bodies import unmet
 from ..language.scope import Lazy, Scope
 from ..language.values import Invalid, Refusal
-from . import control
+from . import control, declared_sizes
 from .builder import Builder
 from .function_bodies import Expansion, FunctionBodies
 from .refusals import NO_CONVERTER, Failure, describe
@@ -68,6 +68,12 @@ class _Frame:
 
 
 def lower(model: Model, inputs: list[Port], workspace: Workspace) -> Lowered:
+    events = len(workspace.journal.events) if workspace.journal else 0
+    lowered = _Lowering(model, workspace).main(inputs)
+    if not declared_sizes.settle(lowered.graph, model.proto.graph.output, workspace):
+        return lowered
+    if workspace.journal:
+        del workspace.journal.events[events:]
     return _Lowering(model, workspace).main(inputs)
 
 

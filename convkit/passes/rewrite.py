@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 from ..errors import RuleError
 from ..graph import Graph, Op, Origin, Size, Tensor, Undecided
 from ..language.bodies import Body, as_list, evaluate, unmet
+from ..language.loading import is_packaged
+from ..language.rules import is_optional_rewrite
 from ..language.scope import Scope
 from ..language.values import Refusal
 from .builder import Builder
 from .exactness import needed_exactly
 from .patterns import Match, Pattern, Patterns
-from .workspace import Workspace
+from .workspace import Applied, Workspace
 
 LATE_STAGES = ("finish", "restructure", "narrow", "tune")  # these follow legalizing, and must keep the graph legal
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
@@ -50,6 +52,16 @@ def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
         if not revisit:
             return sweep > 0 or rewriter.has_changed
     return True
+
+
+def suspect(origin: Origin, workspace: Workspace) -> Applied | None:
+    """Of the optional rewrites that led to a wrong op, the one that is most likely at fault."""
+    nodes, found = {origin.node}, []
+    for applied in reversed(workspace.applied):
+        if applied.node in nodes:
+            nodes.update(applied.matched)
+            found += [applied] if applied.rule.at in origin.rules and is_optional_rewrite(applied.rule) else []
+    return min(found, key=lambda x: (is_packaged(x.rule.at), not x.rule.entry.get("regroups")), default=None)
 
 
 def _check_order(needed: list[Op], later: set[Op]) -> None:
@@ -198,6 +210,9 @@ class Rewriter:
         old, builder = op.outputs[0], self.builder
         if old.sizes is not None and self.stage != "legalize":
             return None
+        if (rule.body.at, op.origin.node) in self.workspace.faulty:
+            self._decline(rule, match, "validation found that it changes the result here")
+            return None
         if old in self._exact and rule.body.entry.get("regroups"):
             self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
             return None
@@ -256,6 +271,7 @@ class Rewriter:
             text += f", now under {origin.node}" * any(x.origin.node != origin.node for x in match.ops)
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.rules_used[rule.body.at] = None
+        self.workspace.applied.append(Applied(rule.body, origin.node, [x.origin.node for x in match.ops]))
         self.workspace.spare_bytes -= growth
         self._grown.update(builder.ops[start:] if growth else ())
         return results

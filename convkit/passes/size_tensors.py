@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import ExecutionError
-from ..graph import INTEGER_LIMITS, Array, Dim, Size, Tensor, Undecided, sizes
+from ..graph import INTEGER_LIMITS, Array, Dim, Op, Size, Tensor, Undecided, sizes
 from ..language.functions import bounds_of
 from .folding import can_carry_sizes, known_elements, moved_elements
 from .known_parts import DEEPEST_TRACE, KnownParts
@@ -16,7 +17,8 @@ from .known_parts import DEEPEST_TRACE, KnownParts
 if TYPE_CHECKING:
     from .builder import Builder
 
-_REACH = 2**30  # a run-time integer read as a size is clamped to this, so that sums of two still fit 32 bits
+_REACH = 2**30  # a run-time integer read as a size is clamped to this, which lies beyond any open axis
+_FARTHEST_SHIFT = 2**20
 
 
 class SizeTensors:
@@ -49,13 +51,25 @@ class SizeTensors:
     def _traced(self, tensor: Tensor, depth: int) -> Array | None:
         """Keeps the known part of a tensor that was put together from known and unknown ones."""
         op = tensor.producer
-        if op is None or "moves_data" not in (spec := self.builder.table[op.kind]).traits:
+        if op is None:
             return None
+        if "moves_data" not in (spec := self.builder.table[op.kind]).traits:
+            return self._shifted(op, depth) if "cancels" in spec.traits else None
         try:
             arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.elements(x, depth + 1))
         except (ExecutionError, Undecided):
             return None
         return arrays[op.outputs.index(tensor)] if arrays else None
+
+    def _shifted(self, op: Op, depth: int) -> Array | None:
+        """Keeps the distance between p and p + 2. Both lie beyond any axis if p is clamped."""
+        offsets = [x for x in op.inputs if x and x.is_constant and max(map(abs, bounds_of(x))) < _FARTHEST_SHIFT]
+        if len(offsets) != 1 or self.is_building:
+            return None
+        scratch = self.builder.nested()
+        operands = [scratch.tensor(self.elements(x, depth + 1), x.dtype) for x in op.inputs if x]
+        result: Tensor = scratch.emit(self.builder.table[op.kind], operands, op.options)
+        return result.sizes
 
     def _symbols(self, tensor: Tensor) -> Array:
         low, high = (min(max(limit, -_REACH), _REACH) for limit in bounds_of(tensor))
@@ -74,20 +88,21 @@ class SizeTensors:
         if key not in self._built:
             was_building, self.is_building = self.is_building, True
             try:
-                if key[:2] == ("i32", (1,)):
-                    tensor = self._compute(elements[0])
+                if elements.shape == (1,) and dtype == _type_for(elements[0], dtype):
+                    tensor = self._compute(elements[0], dtype)
                 else:
-                    parts = [self._scalar(size) if isinstance(size, Size) else size for size in elements.flat]
+                    parts = [self._scalar(x, _type_for(x, dtype)) if isinstance(x, Size) else x for x in elements.flat]
                     tensor = self.builder.call("size_list", parts, list(elements.shape), dtype)
             finally:
                 self.is_building = was_building
             tensor.sizes, self._built[key] = elements, tensor
         return self._built[key]
 
-    def _scalar(self, size: Dim) -> Tensor:
+    def _scalar(self, size: Dim, dtype: str) -> Tensor:
         if isinstance(size, Size):
-            return self.build("i32", np.array([size], object))
-        return self.builder.tensor([min(max(size, -sizes.LARGEST_SIZE), sizes.LARGEST_SIZE)], "i32")
+            return self.build(dtype, np.array([size], object))
+        least, most = INTEGER_LIMITS[dtype]
+        return self.builder.tensor([min(max(size, least + 1), most)], dtype)
 
     def can_compute(self, size: Dim) -> bool:
         return all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size]))
@@ -97,29 +112,36 @@ class SizeTensors:
         is_here = size in self._readers or _key("i32", np.array([size], object)) in self._built
         return is_here or (outer is not None and outer.size_tensors._is_at_hand(size))
 
-    def _compute(self, size: Size) -> Any:
+    def _compute(self, size: Size, dtype: str) -> Any:
+        """Sums and products may wrap on the way, since that leaves a result which fits its type as it is."""
         # Arithmetic on the symbols is preferred, since reading an inner tensor's shape would pin its layout.
         is_symbol = size.atom is not None and size.atom.kind == "symbol"
         if is_symbol or not self.can_compute(size):
             if size in self._readers:
-                return self.builder.call(*self._readers[size])
+                return self.builder.tensor(self.builder.call(*self._readers[size]), dtype)
             if self.builder.parent and self._is_at_hand(size):
-                return self.builder.capture(self.builder.parent.size_tensors._scalar(size))
+                return self.builder.capture(self.builder.parent.size_tensors._scalar(size, dtype))
             if is_symbol:
                 raise Undecided(f"no tensor here has the size {size}")
             for known in (x for x in self._readers if not self.can_compute(x)):  # a subgraph may see only 2 * n
                 if (rest := size // known) * known == size and rest != size:
-                    return self._combine("product", [self._scalar(known), self._scalar(rest)])
-        if size.atom:
-            return self._combine(size.atom.kind, [self._scalar(argument) for argument in size.atom.arguments])
+                    return self._combine("product", [known, rest], dtype)
+        if atom := size.atom:
+            exact = "i32" if all(map(sizes.fits_32_bits, atom.arguments)) else "i64"
+            return self.builder.tensor(self._combine(atom.kind, atom.arguments, exact), dtype)
         terms = []
         for monomial, factor in size.terms.items():
             factors = [*map(sizes.from_atom, monomial), *([factor] if factor != 1 or not monomial else [])]
-            terms.append(self._combine("product", [self._scalar(x) for x in factors]))
-        return self._combine("sum", terms)
+            terms.append(self._combine("product", factors, dtype))
+        return reduce(partial(self.builder.call, "size_step", "sum"), terms)
 
-    def _combine(self, kind: str, parts: list[Tensor]) -> Tensor:
-        return reduce(lambda a, b: self.builder.call("size_step", kind, a, b), parts)
+    def _combine(self, kind: str, parts: Sequence[Dim], dtype: str) -> Tensor:
+        return reduce(partial(self.builder.call, "size_step", kind), [self._scalar(part, dtype) for part in parts])
+
+
+def _type_for(size: Dim, wanted: str) -> str:
+    """The type that a size is computed in, on its way into a tensor of the wanted type."""
+    return "i32" if wanted == "i32" or sizes.fits_32_bits(size) else "i64"
 
 
 def _key(dtype: str, elements: Array) -> tuple[Any, ...]:

@@ -6,17 +6,18 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..graph import Array, Origin, Size, Tensor
+from ..graph.sizes import Atom
 from ..language import OpSpec, Rules, converters
-from ..language.bodies import function_of
+from ..language.bodies import Body, function_of
 from ..language.functions import FUNCTIONS
 from ..language.scope import Function
 from ..language.signatures import NEWEST
 from ..language.values import Budget, Refusal
-from . import control, exactness
+from . import control, declared_sizes, exactness
 from .journal import Event, Journal, Kind
 
 if TYPE_CHECKING:
@@ -26,12 +27,24 @@ if TYPE_CHECKING:
 SMALL = 64  # elements: up to here, equal constants are one tensor, and integer tensors may carry sizes
 
 
+class Applied(NamedTuple):
+    """One use of a rewrite: the node that its ops now count under, and the nodes of those that it matched."""
+
+    rule: Body
+    node: str
+    matched: list[str]
+
+
 class Workspace:
     def __init__(self, rules: Rules, journal: Journal | None = None) -> None:
         self.journal = journal
         self.rules, self.budget, self.origin = rules, Budget(), Origin()
         self.rules_used: dict[str, None] = {}  # in order, since the last node of the main graph began
+        self.applied: list[Applied] = []
+        self.faulty: set[tuple[str, str]] = set()  # a rewrite's file and line, and a node where it must not fire
         self.expectations: dict[Size, None] = {}  # each is non-zero at the sizes that the source accepts
+        self.usual_sizes: dict[tuple[str, int], tuple[Atom, int]] = {}  # by node and axis: a size, and its usual value
+        self.declared_sizes: set[tuple[str, int]] = set()  # those that the outputs' declared shapes confirm
         self.integers: str | None = None  # the type that activations will be quantized to, for rewrites to read
         self.growth: float = rules.target.get("growth", 0)  # the share of the weights that rewrites may add
         self.spare_bytes = 0.0  # what is left of that
@@ -45,7 +58,9 @@ class Workspace:
         self.uncacheable_reads = 0
         self.recently_computed = lru_cache(4)(operator.call)  # weights that come from one tensor are read in a row
         self._constants: dict[object, Tensor] = {}
-        self.functions: dict[str, Function] = {**FUNCTIONS, **control.FUNCTIONS, **exactness.FUNCTIONS}
+        self.functions: dict[str, Function] = (
+            FUNCTIONS | control.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
+        )
         self.functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
         self.functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
         self.functions |= {name: _macro(name, *macro) for name, macro in rules.macros.items()}

@@ -7,6 +7,7 @@ from typing import Any
 from ..formats.onnx_graphs import with_graph
 from ..formats.onnx_guards import guarded, tripped_guard
 from ..formats.onnx_reader import Model, stored_tensors
+from ..formats.onnx_weights import with_unsigned_weights
 
 _FATAL = 4  # ONNX Runtime warns of its own limits, and the errors that it logs are raised too
 
@@ -31,8 +32,7 @@ def open_session(model: Model, recycles: bool = False) -> Any:
     options.log_severity_level = _FATAL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    model = guarded(model)
+    model = with_unsigned_weights(guarded(model))
     proto = model.proto
     if model.folder and model.own_file:
         folder = model.own_file.resolve().parent if model.own_file.is_symlink() else model.folder

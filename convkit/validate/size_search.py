@@ -12,9 +12,13 @@ _MOST_ELEMENTS = 2**24  # in one input
 
 
 class SizeSearch:
-    def __init__(self, graph: Graph, expectations: Iterable[Size]) -> None:
+    def __init__(self, graph: Graph, expectations: Iterable[Size], by_name: bool = True) -> None:
+        """With `by_name`, axes that share a name get one size, and the first of them stands for all."""
         self.inputs = graph.inputs
-        self.symbols = sizes.symbols_in(size for tensor in graph.inputs for size in tensor.shape)
+        firsts: dict[object, Atom] = {}
+        every = sizes.symbols_in(size for tensor in graph.inputs for size in tensor.shape)
+        self.first_of = {symbol: firsts.setdefault(symbol.name if by_name else symbol, symbol) for symbol in every}
+        self.symbols, self.has_namesakes = list(firsts.values()), len(firsts) < len(every)
         inner = {s: None for op in graph.ops for x in op.outputs for s in x.shape if type(s) is Size}
         for op in (op for op in graph.ops if any(x.dtype[0] == "f" for x in op.outputs)):
             # A size that becomes a real number is often divided by.
@@ -24,11 +28,16 @@ class SizeSearch:
         self._conditions: dict[Atom, list[Size]] = {symbol: [] for symbol in self.symbols}
         for condition in chain(expectations, inner) if self.symbols else ():
             mentioned = sizes.symbols_in([condition])
-            for symbol in mentioned if all(symbol in self._conditions for symbol in mentioned) else ():
-                self._conditions[symbol].append(condition)
+            if all(symbol in self.first_of for symbol in mentioned):
+                for first in {self.first_of[symbol] for symbol in mentioned}:
+                    self._conditions[first].append(condition)
+
+    def completed(self, values: Mapping[Atom, int]) -> dict[Atom, int]:
+        return {symbol: values[first] for symbol, first in self.first_of.items()}
 
     def is_batch(self, symbol: Atom) -> bool:
-        return any(len(x.shape) > 1 and x.shape[0] == sizes.from_atom(symbol) for x in self.inputs)
+        batches = [x.shape[0] for x in self.inputs if len(x.shape) > 1]
+        return all(sizes.from_atom(other) in batches for other, first in self.first_of.items() if first is symbol)
 
     def near(self, wish: Mapping[Atom, int], avoiding: Mapping[Atom, int] | None = None) -> dict[Atom, int]:
         """Changes one size at a time, as long as that makes more conditions hold."""
@@ -44,16 +53,22 @@ class SizeSearch:
                     values, best = trial, failures
                     if not best:
                         break
-        return values
+        return self.completed(values)
 
     def smallest(self) -> dict[Atom, int]:
         return self.near(dict.fromkeys(self.symbols, 1))
 
+    def with_elements(self, count: int) -> dict[Atom, int]:
+        """Sizes that give the largest input about that many elements, beside its fixed axes and a batch of 1."""
+        long = [symbol for symbol in self.symbols if not self.is_batch(symbol)] or self.symbols
+        axes = max(sum(self.first_of[s] in long for s in sizes.symbols_in(x.shape)) for x in self.inputs)
+        return self.completed(dict.fromkeys(self.symbols, 1) | dict.fromkeys(long, int(count ** (1 / axes))))
+
     def is_affordable(self, values: dict[Atom, int]) -> bool:
-        return all(sizes.evaluate(tensor.count, dict(values)) <= _MOST_ELEMENTS for tensor in self.inputs)
+        return all(sizes.evaluate(tensor.count, self.completed(values)) <= _MOST_ELEMENTS for tensor in self.inputs)
 
     def _failures(self, symbol: Atom, values: dict[Atom, int], enough: int = -1) -> int:
-        known, failures = dict(values), 0
+        known, failures = self.completed(values), 0
         for condition in self._conditions[symbol]:
             try:
                 failures += sizes.evaluate(condition, known) <= 0

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import ExecutionError, ValidationError
 from ..execute import execute
 from ..formats.samples import Sample
-from ..graph import Array, Graph, Op, Source
+from ..graph import Array, Graph, Op, Origin, Source
 from ..language import OpTable
 from ..language.loading import is_packaged
 from ..language.table import any_has
@@ -24,10 +24,21 @@ from .stepwise import Divergence, Trace, divergences
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
 
 
-def answered_samples(given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle) -> list[Sample]:
+class RewriteFault(ValidationError):
+    """Every converter is right, and the op from `origin` is wrong after the rewrites."""
+
+    def __init__(self, message: str, origin: Origin) -> None:
+        super().__init__(message)
+        self.origin = origin
+
+
+def answered_samples(
+    given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle, with_probes: bool = False
+) -> list[Sample]:
     """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
     try:
         samples = maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
+        samples += maker.probes(oracle) if with_probes and given is None else []
     except NoAnswer as error:
         what = "found no inputs that the source model runs on" if given is None else "cannot run the source model"
         raise ValidationError(f"validation {what}: {error}\n  {_WAYS_OUT}") from None
@@ -79,14 +90,14 @@ class Validator:
         want = {name: self._as_stored(name, array) for name, array in sample.expected.items()}
         differences = {name: compare(got[name], want[name], END_TO_END) for name in want}
         wrong = [name for name, difference in differences.items() if difference.share_outside]
-        if wrong or not all(is_telling(want[name], differences[name].error) for name in want):
+        if wrong or not (sample.is_probe or all(is_telling(want[name], differences[name].error) for name in want)):
             problem = f"the output `{wrong[0]}` is wrong: {differences[wrong[0]]}" if wrong else ""
             try:
                 self._check_stepwise(sample, inputs, problem)
             except NoAnswer:  # all there is to go by is the expected arrays
                 if any(compare(got[name], want[name], ONE_STEP).share_outside for name in wrong):
                     raise self._without_source(problem) from None
-        for name, difference in differences.items():
+        for name, difference in () if sample.is_probe else differences.items():
             self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
 
     def _note_run(self, op: Op, results: list[Array]) -> list[Array]:
@@ -106,16 +117,16 @@ class Validator:
         if found or error:
             first = f"`{found[0].name}` is wrong: {found[0].difference}" if found else str(error)
             self._blame(sample, problem or first, found[0] if found else None)
-        if lines := Blame(self.lower_again, self.table).explain_faint(self.oracle, trace):
+        if not sample.is_probe and (lines := Blame(self.lower_again, self.table).explain_faint(self.oracle, trace)):
             raise ValidationError("\n  ".join(["a step whose result is near zero is wrong on other inputs", *lines]))
         is_random = any_has("random", self.program.all_ops(), self.table)
         for name, expected in sample.expected.items() if problem and not is_random else ():
             if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
                 raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
-        if trace.overruled:
+        if trace.overruled and not sample.is_probe:
             note = f"ONNX Runtime differs at `{trace.overruled[0]}`, where onnx.reference agrees with the conversion"
             self.result.notes[note] = None
-        elif problem:
+        elif problem and not sample.is_probe:
             cause = "draws random numbers" if is_random else "amplifies rounding errors"
             self.result.notes[f"the source {cause}, so it was compared node by node"] = None
 
@@ -128,7 +139,9 @@ class Validator:
         if not lines and in_file and in_file.op:
             origin = self.written.ops[self.program.ops.index(in_file.op)].origin if self._is_as_written() else None
             lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
-            lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])] if origin else []
+            if origin:
+                lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])]
+                raise RewriteFault("\n  ".join([problem, *lines]), origin)
         raise ValidationError("\n  ".join([problem, *lines]))
 
     def _without_source(self, problem: str) -> ValidationError:

@@ -21,9 +21,8 @@ converters:
 
   - op: Reshape
     let:
-      # A size that was measured from a tensor is taken as it is, so that equal sizes stay provably equal.
-      measured(size): not fixed(size) and surely(size >= 0) and (known(shape) or surely(size in shape(data)))
-      is_literal(size): measured(size) and not surely(count(data) > 0)  # else a 0 can only mean a copy
+      # A size of the data itself is taken as it is, so that equal sizes stay provably equal.
+      is_literal(size): not fixed(size) and surely(size >= 0) and empty_without(size, data)
       copies(i, size): not allowzero and i < rank(data) and not is_literal(size) and size == 0
       target: "[shape(data)[min(i, rank(data) - 1)] if copies(i, size) else size for i, size in enumerate(flat(shape))]"
     ignores: consumed_inputs
@@ -35,6 +34,7 @@ converters:
       - {data: "f32[2, 0, 4]", shape: [0, -1, 2]}
       - {data: "u64[1, 1]", shape: []}
       - {data: "f32[2, 3]", other: "f32[n=0, m=3]", graph: "sizes = Shape(other) y = Reshape(data, sizes)"}
+      - {data: "f32[k=2, 3]", other: "f32[n=0, m=3]", graph: "sizes = Shape(other) y = Reshape(data, sizes)"}
       - {data: "bool[]", shape: [1, -1]}
 
   - op: Flatten

@@ -42,8 +42,17 @@ macros:
       lengths: "[max(ceil_div(b - a, step), 0) for a, b, step in zip(first, last, strides)]"
       # Counted from the end, a stop of -1 lies before the first element.
       ends: "[b if step > 0 else b - size if b < 0 else b for b, step, size in zip(last, strides, shape(x))]"
+      spans: "[stop - start if step == 1 and not fixed(start) else 0 for _, start, stop, step in limits]"
+      whole: "[i for i, span in enumerate(spans) if fixed(span) and span > 0 and is_declared(lengths[i], span, i)]"
     cases:
       - {when: "0 in lengths", emit: "zeros(lengths, dtype(x))"}
+      - when: whole  # x[p:p + 2], of a declared length. If p leaves less, the indices are out of range
+        let:
+          i: whole[0]
+          start: tensor(first[i] + min(spans[i] - lengths[i], 1) * shape(x)[i], 'i32')
+          others: without(range(rank(x)), [i])
+          rest: "[[limits[j][column] for j in others] for column in [1, 2, 3]]"
+        emit: sliced(GATHER(x, iota(spans[i]) + start, axis=i), others, *rest)
       - {when: "strides == [1] * rank(x)", emit: "SLICE(x, first, lengths)"}
       - let:
           # The runtime clamps as Python does, so constants can stay constants on an axis of open size.
@@ -114,17 +123,24 @@ macros:
               done: work(i, *rest[:carried])
               write(all, some): DYNAMIC_UPDATE_SLICE(all, some, PAD(i[None], [[0, rank(all) - 1]]))
             emit: "[i + stride, *done[:carried], *[write(*pair) for pair in zip(rest[carried:], done[carried:])]]"
-          # The runtime wants room for one turn even if there is none.
-          blanks: "[zeros([max(room, stride), *sizes], type) for sizes, type in kinds]"
+          blanks: "[zeros([room, *sizes], type) for sizes, type in kinds]"
         emit: loop(unfinished, iteration, [tensor(0, 'i32'), *now, *blanks])[1:]
       lifted(done): "[*done[:carried], *[unsqueezed(row, 0) for row in done[carried:]]]"
       one_row(i, *now): lifted(step(i, *now))
-      # The runtime copies all that a loop changes at each turn, so a long one is run in blocks by an outer loop.
+      # The runtime copies all that a loop changes at each turn, so a long one is run in blocks, and blocks of blocks.
       block: 32
-      one_block(i, *now): "fill(lambda j, *rest: one_row(i + j, *rest), now, MINIMUM(length - i, block), 1, block)"
-      final: |
-        fill(one_row, state, length, 1, length) if not kinds or surely(length <= 2 * block) else
-        fill(one_block, state, length, block, ceil_div(length, block) * block)
+      # `work` takes `stride` steps from a place on, and gives `height` rows.
+      in_blocks(work, stride, height):
+        let:
+          turns: ceil_div(length, stride)
+          room: block if stride == 1 else clamp(turns, 1, block) * height
+          one_block(i, *now): |
+            fill(lambda j, *rest: work(i + j, *rest), now, MINIMUM(length - i, block * stride), stride, room)
+        cases:
+          - when: not kinds or surely(turns <= 2 * block) or stride == block ** 3
+            emit: fill(work, state, length, stride, max(turns, 1) * height)  # the runtime wants room for one turn
+          - emit: in_blocks(one_block, block * stride, room)
+      final: in_blocks(one_row, 1, 1)
     emit: "[*final[:carried], *[part(rows, 0, 0, length) for rows in final[carried:]]]"
 
   # What ONNX's number for a type is computed in. Every kind of float is f32.

@@ -22,6 +22,12 @@ rewrites:
       - {x: "f32[n=2, m=5]", graph: "x[:, 1:-1]"}
       - {x: "f32[n=2, m=1]", graph: "x[-3:, :4]"}
       - {x: "f32[n=2, m=5]", graph: "part(x, 1, shape(x)[1] - 1, 1)"}
+  - name: slice-sized-early  # the runtime sizes a SLICE by run-time numbers only while it runs
+    stage: tune
+    match: SLICE(x, begin, size)
+    when: [known(begin), known(size), "not fixed([begin, size])", "surely(min(values(size)) >= 0)"]
+    emit: STRIDED_SLICE(x, begin, [a + b for a, b in zip(values(begin), values(size))], [1] * rank(x))
+    examples: [{x: "f32[n=2, m=5]", graph: "part(x, 1, shape(x)[1] // 2, shape(x)[1] // 3)"}]
   - name: rows-that-may-be-empty  # the runtime fails on rows without elements, but not on a lack of rows
     stage: tune
     match: along_last_axis(x, **options)

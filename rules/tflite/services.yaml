@@ -68,8 +68,8 @@ macros:
       - when: not any([is_tensor(key) for key in keys])
         emit: RESHAPE(part, [*kept, *shape(x)[len(real):]])
 
-  # Sizes at run time, each as an i32[1].
-  size_of(x, axis): SLICE(SHAPE(x), [axis], [1])
+  # Sizes at run time, each as an i32[1], or an i64[1] if it may not fit.
+  size_of(x, axis): GATHER(SHAPE(x), [axis])
   size_in(x, position):
     let:
       element: SLICE(RESHAPE(x, [count(x)]), [position], [1])
@@ -82,14 +82,40 @@ macros:
       - {when: kind == 'min', emit: "MINIMUM(a, b)"}
       - {when: kind == 'max', emit: "MAXIMUM(a, b)"}
       - {when: kind == 'broadcast', emit: "MUL(MAXIMUM(a, b), MINIMUM(MINIMUM(a, b), 1))"}
+      - {when: [kind == 'floordiv', dtype(a) == 'i64'], emit: "long_quotient(SUB(a, FLOOR_MOD(a, b)), b)"}
       - {when: kind == 'floordiv', emit: "FLOOR_DIV(a, b)"}
   size_list(parts, sizes, to): |
     RESHAPE(CONCATENATION([CAST(part, to=to) if is_tensor(part) else tensor([part], to) for part in parts]), sizes)
+
+  # The same steps for sizes that are not negative, by ops that the runtime works out while it allocates. It does no
+  # sums then, but it does infer the shapes of empty tensors.
+  allocation_step(kind, a, b):
+    let:
+      empty(length): FILL(CONCATENATION([[0], length]), 0)
+      length_of(x): size_of(x, 1)
+      second(first, size): CONCATENATION([[first], size])
+      taken(begin, end, step): length_of(STRIDED_SLICE(empty(a), second(0, begin), second(0, end), second(1, step)))
+    cases:
+      - {when: kind == 'product', emit: "MUL(a, b)"}
+      - {when: kind == 'sum', emit: "length_of(CONCATENATION([empty(a), empty(b)], axis=1))"}
+      - {when: kind == 'broadcast', emit: "length_of(ADD(empty(a), empty(b)))"}
+      - {when: kind == 'min', emit: "taken([0], b, [1])"}
+      - {when: kind == 'excess', emit: "taken(b, a, [1])"}  # max(a - b, 0)
+      - {when: kind == 'ceildiv', emit: "taken([0], a, b)"}
 
   # An op that only copies, and ops of which the runtime can size the last only by running it.
   readable(x): BITCAST(x, to='u64') if dtype(x) == 'u64' else CAST(x, to=dtype(x))
   duplicated(x): RESHAPE(x, shape(x) if fixed(shape(x)) else SHAPE(x)) if rank(x) else SQUEEZE(x, squeeze_dims=[])
   sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
+  # XNNPACK gives an empty batch of images any height and width. It honours a new shape, or it gets a blank image.
+  with_image_shape(x): RESHAPE(x, [-1, *shape(x)[1:]])
+  with_blank_image(x):
+    let:
+      batch: shape(x)[0]
+      rows: PAD(RESHAPE(x, [batch, prod(shape(x)[1:])]), [[0, max(1 - batch, 0)], [0, 0]])
+    emit: RESHAPE(rows, [max(batch, 1), *shape(x)[1:]])
+  without_blank_image(x, batch): |
+    RESHAPE(STRIDED_SLICE(RESHAPE(x, [count(x)]), [0], [batch * prod(shape(x)[1:])], [1]), [batch, *shape(x)[1:]])
   # An op that reads x at no cost, also in a delegate.
   idle_reader(x): RESHAPE(x, [*shape(x)[:1], -1] if fixed(shape(x)) and count(x) > 0 else [-1])  # keeps a batch
 

@@ -17,6 +17,7 @@ from ..scope import CONSTANTS
 from ..table import OpSpec
 
 _FUNCTIONS_OF_PASSES = {
+    "is_declared": ["size", "usual", "axis"],
     "branch": ["condition", "then", "otherwise"],
     "loop": ["condition", "body", "state"],
     "at_hand": ["size"],

@@ -1,0 +1,91 @@
+"""Keeps image ops right on an empty batch, for which XNNPACK reports any height and width."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..graph import Dim, Graph, Op, Size, Tensor, sizes
+from .builder import Builder
+from .workspace import Workspace
+
+
+def guard_empty_batches(graph: Graph, workspace: Workspace) -> None:
+    if "with_image_shape" in workspace.rules.macros and any(_is_at_risk(op, workspace) for op in graph.ops):
+        _Guard(graph, workspace).run()
+
+
+def _is_at_risk(op: Op, workspace: Workspace) -> bool:
+    batch = op.outputs[0].shape[0] if workspace.rules.ops[op.kind].has_fixed_layout else None
+    return isinstance(batch, Size) and batch.low <= 0
+
+
+class _Guard:
+    """An image of fixed size gets its shape back after each op. For others that would end the delegate's partition,
+    so their ops run on at least one image, which is dropped again where the results leave them."""
+
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        self.graph, self.workspace = graph, workspace
+        self.builder = Builder(workspace, inputs=graph.inputs)
+        self.padded: dict[Tensor, Tensor] = {}
+        self.missing: set[Tensor] = set()  # those of which only the padded form has been computed
+
+    def run(self) -> None:
+        for op in self.graph.ops:
+            self.workspace.origin = op.origin
+            self.builder.budget.renew()
+            is_at_risk = _is_at_risk(op, self.workspace)
+            has_open_image = is_at_risk and Size in map(type, op.outputs[0].shape[1:])
+            if (has_open_image or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
+                self._run_padded(op)
+                continue
+            self._restore(op.inputs)
+            if is_at_risk and not has_open_image:
+                (result,) = op.outputs
+                inner = replace(result, source=None)
+                self.builder.adopt(op.rewired({result: inner}))
+                self._give(result, "with_image_shape", inner)
+            else:
+                self.builder.adopt(op)
+        self._restore(self.graph.outputs)
+        self.graph.ops = self.builder.ops
+
+    def _run_padded(self, op: Op) -> None:
+        batch = op.outputs[0].shape[0]
+        for x in (x for x in op.inputs if x and x.shape[:1] == (batch,) and x not in self.padded):
+            self.padded[x] = self._padded_like(x)
+            self._give(self.padded[x], "with_blank_image", x)
+        self.padded |= {x: self._padded_like(x) for x in op.outputs}
+        self.missing.update(op.outputs)
+        self.builder.adopt(op.rewired(self.padded))
+
+    def _padded_like(self, x: Tensor) -> Tensor:
+        return replace(x, shape=(sizes.maximum(x.shape[0], 1), *x.shape[1:]), source=None)
+
+    def _restore(self, tensors: list[Any]) -> None:
+        for x in (x for x in tensors if x in self.missing):
+            self.missing.remove(x)
+            self._give(x, "without_blank_image", self.padded[x], x.shape[0])
+
+    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: Dim) -> None:
+        """Has the macro's last op write `result`."""
+        start = len(self.builder.ops)
+        self.builder.keeps_idle_ops = macro == "with_image_shape"
+        self.builder.call(macro, x, *arguments)
+        *others, last = self.builder.ops[start:]
+        for tensor in (y for op in others for y in op.outputs if y.dtype == x.dtype and y.sizes is None):
+            tensor.quantization = x.quantization
+        self.builder.ops.pop()
+        self.builder.adopt(last.rewired({last.outputs[0]: result}))
+
+
+def _keeps_batch(op: Op) -> bool:
+    """Whether the op takes and gives real numbers with the batch on the first axis, and knows of it in no other way."""
+    batch = op.outputs[0].shape[0] if op.outputs[0].shape else 1
+    symbols = set(sizes.symbols_in([batch]))
+    others: list[Dim] = []
+    for x in filter(None, (*op.inputs, *op.outputs)):
+        has_batch = x.shape[:1] == (batch,) and (x.dtype == "f32" or x.quantization is not None)
+        if not has_batch and x in op.outputs:
+            return False
+        others += [*x.shape[has_batch:], *(() if x.sizes is None else x.sizes.flat)]
+    is_alike = all(x is None or x.shape[:1] == (batch,) or not x.has_open_size for x in op.inputs)
+    return bool(symbols) and is_alike and not op.subgraphs and symbols.isdisjoint(sizes.symbols_in(others))
