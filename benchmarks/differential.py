@@ -13,14 +13,15 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from random_graphs import random_case
 from verdicts import SETTINGS, outcome
+from wide_graphs import wide_case
 
 from convkit import load_rules
 
 rules = cache(load_rules)
 
 
-def judge(seed, setting, options):
-    return outcome(random_case(Random(seed)), rules(), *setting.split(":"), **options)
+def judge(seed, setting, wide, options):
+    return outcome((wide_case if wide else random_case)(Random(seed)), rules(), *setting.split(":"), **options)
 
 
 def main():
@@ -30,13 +31,14 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first graph")
     parser.add_argument("--tolerance", type=float, default=1e-4, help="as a share of a float output's largest value")
     parser.add_argument("--validate", action="store_true", help="also count the right files that validation refuses")
+    parser.add_argument("--wide", action="store_true", help="draw wide-ranging values, thresholds and extreme sizes")
     options = vars(parser.parse_args())
-    first, settings = options.pop("first"), options.pop("settings")
+    first, settings, wide = options.pop("first"), options.pop("settings"), options.pop("wide")
     counts, worker = defaultdict(Counter), ProcessPoolExecutor(1)
     for seed in range(first, first + options.pop("count")):
         setting = settings[seed % len(settings)]
         try:
-            verdict, reason = worker.submit(judge, seed, setting, options).result()
+            verdict, reason = worker.submit(judge, seed, setting, wide, options).result()
         except BrokenProcessPool:
             verdict, reason, worker = "abort", "", ProcessPoolExecutor(1)
         except Exception as error:

@@ -9,6 +9,8 @@ from models import model, noise
 from verdicts import source_of
 
 from convkit import convert, load_rules, run_program
+from convkit.formats.onnx_reader import Model
+from convkit.formats.onnx_weights import with_unsigned_weights
 from convkit.formats.tflite_reader import read_tflite
 
 RULES = load_rules()
@@ -71,7 +73,7 @@ def results(conversion, data, kernels="xnnpack"):
 
 
 def answers(proto, data):
-    source = source_of(proto)
+    source = source_of(with_unsigned_weights(Model(proto)).proto)
     return [np.concatenate(arrays) for arrays in zip(*(source.run(None, one) for one in data), strict=True)]
 
 

@@ -248,6 +248,7 @@ class Case(NamedTuple):
     model: onnx.ModelProto
     feeds: list[dict[str, np.ndarray]]
     io_layout: str
+    further_feeds: list[dict[str, np.ndarray]] | None = None  # of a graph with wide-ranging values
 
     def __repr__(self):
         return f"{self.io_layout} layout, {onnx.printer.to_text(self.model)}"

@@ -48,3 +48,49 @@ def with_rounding_noise(model, traces, weight_bits, activation_bits, random):
         nodes += [node, *(added for name in names for added in disturbed(name, f"{name} exact"))]
     noisy.graph.CopyFrom(helper.make_graph(nodes, "noisy", graph.input, graph.output, graph.initializer))
     return noisy
+
+
+# Ops that every runtime rounds alike, and those that do not round.
+IEEE = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
+MOVES = {"Reshape", "Transpose", "Concat", "Split", "Slice", "Gather", "Squeeze", "Unsqueeze", "Flatten", "Identity"}
+MOVES |= {"Relu", "Abs", "Neg", "Max", "Min", "Clip", "Where", "Cast", "Round", "Floor", "Ceil", "Sign", "Shape"}
+SATURATING = {"Elu", "Tanh", "Softsign"}
+LAST_BITS = 2.0**-22
+
+
+def with_last_bits_changed(model, floats):
+    """Each result, and each term of a sum, is off by a rounding or two. What comes out whole stays so."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    nodes = []
+
+    def add(kind, *inputs, **attributes):
+        nodes.append(onnx.helper.make_node(kind, inputs, [f"noise {len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def noise(x, mean):
+        return add("RandomNormalLike", x, mean=mean, scale=LAST_BITS, seed=float(len(nodes)))
+
+    def nudged(x):
+        return add("Mul", x, noise(x, 1.0))
+
+    def unless_whole(x, y):
+        is_small = add("Less", add("Abs", x), add("Constant", value_float=2.0**16))
+        return add("Where", add("And", add("Equal", add("Round", x), x), is_small), x, y)
+
+    for node in model.graph.node:
+        is_exact = node.name.startswith("exact") or node.op_type in MOVES
+        if not is_exact and node.op_type not in IEEE:
+            is_data = [x in floats and (i == 0 or node.op_type == "MatMul") for i, x in enumerate(node.input)]
+            node.input[:] = [nudged(x) if chosen else x for x, chosen in zip(node.input, is_data, strict=True)]
+        nodes.append(node)
+        for position, name in enumerate(() if is_exact else node.output):
+            if name in floats:
+                x = node.output[position] = f"{name} exact"
+                # Curves are approximations, whose error does not shrink with the result.
+                y = nudged(x) if node.op_type in IEEE else add("Add", nudged(x), noise(x, 0.0))
+                add("Identity", unless_whole(x, y) if node.op_type in IEEE | SATURATING else y)
+                nodes[-1].output[0] = name
+    graph = onnx.helper.make_graph(nodes, "noisy", model.graph.input, model.graph.output, model.graph.initializer)
+    model.graph.CopyFrom(graph)
+    model.opset_import[0].version = 21  # the last at which ONNX Runtime draws random numbers
+    return model

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from models import model, noise, pack
 from random_graphs import Case, random_case
 from verdicts import SETTINGS, outcome, run_in_micro
+from wide_graphs import wide_case
 
 from convkit import convert, load_rules
 
@@ -60,3 +61,8 @@ def test_micro_takes_a_reshape_to_a_scalar():
     conversion = convert(proto, rules=RULES, target="micro")
     (mean,) = run_in_micro(conversion, [np.float32([[1, 2, 3], [4, 5, 6]])])
     assert (mean.shape, mean.item()) == ((), 3.5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_with_wide_ranging_values_gives_the_same_results(seed):
+    assert outcome(wide_case(Random(f"wide {seed}")), RULES) in [("right", ""), ("no answer", "the source overflows")]

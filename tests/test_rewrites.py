@@ -206,7 +206,10 @@ def test_winograd_keeps_the_result_at_every_remainder(tmp_path, axis, points, wi
 @pytest.mark.parametrize(("step", "layers"), [(1, 1), (0.3, 6)])
 def test_a_filter_of_whole_numbers_is_applied_exactly(step, layers):
     text = "(float[1, 64, 32, 32] x) => (y) { y = Conv<pads=[1, 1, 1, 1]>(x, w) }"
-    assert convert(model(text, w=noise(64, 64, 3, 3).round() * np.float32(step)), target="xnnpack").ops["CONV_2D"] == layers
+    assert (
+        convert(model(text, w=noise(64, 64, 3, 3).round() * np.float32(step)), target="xnnpack").ops["CONV_2D"]
+        == layers
+    )
 
 
 def test_the_file_grows_only_as_far_as_the_target_lets_it(tmp_path):

@@ -2,14 +2,15 @@
 
 import re
 import tempfile
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from litert import run_compiled, run_litert
 from models import decibels
-from rounded_source import with_all_outputs, with_rounding_noise
+from rounded_source import with_all_outputs, with_last_bits_changed, with_rounding_noise
 
 from convkit import convert, run_program
 from convkit.errors import ConvkitError, ExecutionError, ValidationError
@@ -23,6 +24,7 @@ SETTINGS += ["neuropilot:int8", "neuropilot:int16x8", "neuropilot:int4"]
 CALIBRATION_SAMPLES = 8
 NOISY_DRAWS = 3
 TIMES_THE_NOISE = 5
+LAST_BIT_DRAWS, TIMES_THE_LAST_BITS = 12, 16
 
 
 def source_of(model):
@@ -48,7 +50,7 @@ def mismatch(case, conversion, rules, answers, gap):
             got, want = [x[position] for x in results], [stored(port, x[position]) for x in answers]
             if [x.shape for x in got] != [x.shape for x in want]:
                 return "wrong", f"{port.name} under {runner} has another shape, as {got[-1].shape} for {want[-1].shape}"
-            if problem := gap(position, got, want):
+            if problem := gap(position, got, want, partial(stored, port)):
                 verdict = "coarse" if is_admitted(conversion, port.name, got, want) else "wrong"
                 return verdict, f"{port.name} under {runner} {problem}"
     return "right", ""
@@ -61,11 +63,50 @@ def is_admitted(conversion, output, results, answers):
     return any("(" in name or figure < measured + 6 for name, figure in stated)
 
 
-def float_gap(tolerance, position, results, answers):
+def float_gap(tolerance, position, results, answers, stored):
     for got, want in zip(results, answers, strict=True):
         if not np.allclose(got, want, rtol=10 * tolerance, atol=tolerance * max(abs(want).max(), 0.1)):
             return f"is off by {abs(got - want).max()} of {abs(want).max()}"
     return ""
+
+
+def wide_gap(case, answers):
+    """Holds each value to its own size, and allows more only where rounding moves the source that far."""
+
+    @cache
+    def noise():
+        exposed = with_all_outputs(case.model)
+        values = zip(exposed.graph.output, source_of(exposed).run(None, case.feeds[0]), strict=True)
+        floats = {x.name for x, array in values if array.dtype == np.float32} | set(case.feeds[0])
+        noisy = source_of(with_last_bits_changed(case.model, floats))
+        draws = [[noisy.run(None, feeds) for _ in range(LAST_BIT_DRAWS)] for feeds in case.feeds]
+        return [
+            [np.max([abs(run[i] - want) for run in runs], 0) for i, want in enumerate(wanted)]
+            for runs, wanted in zip(draws, answers, strict=True)
+        ]
+
+    def gap(position, results, wanted, stored):
+        for sample, (got, want) in enumerate(zip(results, wanted, strict=True)):
+            with np.errstate(all="ignore"):
+                outside = ~np.isclose(got, want, 1e-4, 1e-30)
+                if outside.any():
+                    allowed = TIMES_THE_LAST_BITS * np.nan_to_num(stored(noise()[sample][position]), nan=np.inf)
+                    outside &= ~(abs(got - want) <= allowed + 1e-4 * abs(want))
+            if outside.any():
+                share = f"{outside.sum()} of {outside.size} values of sample {sample}"
+                return f"differs in {share}: {got[outside][0]} should be {want[outside][0]}"
+        return ""
+
+    return gap
+
+
+def with_further_feeds(case, source):
+    """Those that the source runs on, with finite results."""
+    feeds = list(case.feeds)
+    for further in case.further_feeds:
+        with suppress(Exception):
+            feeds += [further] * all(np.isfinite(x).all() for x in source.run(None, further))
+    return case._replace(feeds=feeds)
 
 
 def root_mean_square(arrays):
@@ -89,7 +130,7 @@ def quantized_gap(case, answers, bits):
                 [np.nan_to_num(got - want, posinf=0, neginf=0) for got, want in zip(results, wanted, strict=True)]
             )
 
-    def gap(position, results, answers):
+    def gap(position, results, answers, stored):
         # A close call that goes the other way spoils a sample or two, and a fault all that take its path.
         error = sorted(root_mean_square([got - want]) for got, want in zip(results, answers, strict=True))[-3]
         plain, size = root_mean_square(x[position] for x in errors), root_mean_square(answers)
@@ -167,6 +208,8 @@ def outcome(case, rules, target="tflite", quantize=None, validate=False, toleran
         options |= {"data": case.feeds, "io_type": "float"}
     try:
         source = source_of(case.model)
+        if case.further_feeds and not mode and "dims" not in options:
+            case = with_further_feeds(case, source)
         answers = [source.run(None, feeds) for feeds in case.feeds]
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         return "no answer", str(error)
@@ -180,7 +223,8 @@ def outcome(case, rules, target="tflite", quantize=None, validate=False, toleran
             alarm, conversion = str(error), convert(case.model, validate=False, **options)
     except ConvkitError as error:
         return "refused", str(error)
-    gap = quantized_gap(case, answers, BITS[mode]) if mode else partial(float_gap, tolerance)
+    gap = partial(float_gap, tolerance) if case.further_feeds is None else wide_gap(case, answers)
+    gap = quantized_gap(case, answers, BITS[mode]) if mode else gap
     verdict, problem = mismatch(case, conversion, rules, answers, gap)
     if problem:
         return "caught" if alarm else verdict, f"{problem} {alarm}"

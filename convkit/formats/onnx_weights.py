@@ -49,7 +49,9 @@ def _shifted(node: onnx.NodeProto, position: int) -> list[onnx.NodeProto]:
     """The nodes that add 128 to one of the node's inputs, which then reads their result. An absent one is 0."""
     given, stem = node.input[position], f"{next(filter(None, node.output), '')} (unsigned {position})"
     node.input[position] = stem
-    offset = helper.make_node("Constant", [], [f"{stem} offset"], value=onnx.numpy_helper.from_array(np.array(128, np.int32)))
+    offset = helper.make_node(
+        "Constant", [], [f"{stem} offset"], value=onnx.numpy_helper.from_array(np.array(128, np.int32))
+    )
     steps = [
         helper.make_node("Cast", [given], [f"{stem} wide"], to=_INT32),
         helper.make_node("Add", [f"{stem} wide", *offset.output], [f"{stem} sum"]),

@@ -83,7 +83,9 @@ class Size:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        atom = other.atom if isinstance(other, Size) else None
+        is_share = atom and atom.kind == "floordiv" and atom.arguments[0] is self and bounds(atom.arguments[1])[0] > 0
+        return _within(self + -other, 0, self.high) if is_share and self.low >= 0 else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -171,6 +173,11 @@ def assume_is_axis(size: Dim) -> None:
         size.high = LARGEST_OPEN_SIZE
         if size.atom:
             size.atom.high = LARGEST_OPEN_SIZE
+
+
+def as_count(size: Dim) -> Dim:
+    """The same size, known to be a tensor's number of elements, which the runtime's kernels hold in 32 bits."""
+    return _within(size, 0, LARGEST_SIZE) if isinstance(size, Size) and 0 <= size.low <= LARGEST_SIZE else size
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -345,7 +352,9 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     whole = _from_terms({m: f // b for m, f in _terms(a).items() if f % b == 0 or not m})
     rest = a - whole * b
     common = math.gcd(b, *(f for m, f in _terms(rest).items() if m))
-    rest, b = _from_terms({m: f // common for m, f in _terms(rest).items()}), b // common
+    low, high = bounds(rest)
+    rest = _within(_from_terms({m: f // common for m, f in _terms(rest).items()}), low // common, high // common)
+    b //= common
     offset = _terms(rest).get((), 0)
     inner = rest - offset
     if isinstance(inner, Size) and inner.atom and inner.atom.kind == "floordiv":

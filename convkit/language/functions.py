@@ -50,7 +50,7 @@ def rank(context: Context, x: Any) -> int:
 
 @function
 def count(context: Context, x: Any) -> Dim:
-    return context.tensor(x).count
+    return sizes.as_count(context.tensor(x).count)
 
 
 @function

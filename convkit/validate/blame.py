@@ -30,7 +30,9 @@ class Blame(NamedTuple):
         graph, steps = lowered
         results = {name: x for step in steps for name, x in zip(step.node.output, step.outputs, strict=True)}
         sources: dict[Tensor, list[Source]] = {}
-        for name, value in results.items():
+        # An output that consists of sizes is computed only at the end.
+        outputs = {name: x for name, x in graph.named_outputs.items() if name in results and x.sizes is not None}
+        for name, value in (results | outputs).items():
             if isinstance(value, Tensor):
                 sources.setdefault(value, []).append(Source(name))
         trace = Trace(oracle, feeds, [source.name for group in sources.values() for source in group])

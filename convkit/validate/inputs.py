@@ -25,6 +25,7 @@ _LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that lon
 _MOST_TOTALS = 4
 _FEW_ELEMENTS = 2**11
 _FEW_OPS = 200
+_LARGEST_THRESHOLD = 1e9  # beyond this it tests for overflow
 _CHEAP_RUN = 2**20  # elements that the ops read
 _STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
 _FURTHER_STYLES = ("varied", "positive", "faint")  # for a tiny model, whose few values reach few of its cases
@@ -53,7 +54,7 @@ class InputMaker:
         self._reads = (
             [x.count for op in graph.all_ops() for x in op.inputs if x] if _is_small(graph, workspace) else None
         )
-        telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1 or self._reads]
+        telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1 or self._reads is not None]
         readers: dict[Tensor | None, list[Op]] = {}
         for op in graph.ops if telling else ():
             for tensor in op.inputs:
@@ -218,7 +219,8 @@ class InputMaker:
         if style == "pixels":
             return random.integers(0, 256, shape)
         if style == "thresholds":
-            return random.choice([*self._uses[tensor].compared_with * 2, -1, 0, 0.5, 1, 2, 3], shape)
+            thresholds = [x for x in self._uses[tensor].compared_with if abs(x) < _LARGEST_THRESHOLD]
+            return random.choice([*thresholds * 2, -1, 0, 0.5, 1, 2, 3], shape)
         if style == "steps":  # runs of equal values, as in a mask
             return (np.arange(noise.size) * 5 // max(noise.size, 1) % 2).reshape(shape)
         return self._expected(tensor, 30 * noise) if style == "saturating" else noise

@@ -60,7 +60,9 @@ class Trace:
         if difference.share_outside > allowed_share and got.dtype.kind == "f" and not difference.problem:
             noise = np.inf if _Doubt.SPREAD in doubt else 4 * self._noise(source.name)
             difference = compare(got, want, ONE_STEP, min(noise, _MOST_NOISE * difference.scale))
-        return difference if difference.share_outside > allowed_share and not self._is_backed(got, source) else None
+        # Another shape is no inaccuracy of ONNX Runtime's, but the behaviour that the model was built on.
+        is_wrong = difference.share_outside > allowed_share and (difference.problem or not self._is_backed(got, source))
+        return difference if is_wrong else None
 
     def _is_backed(self, got: Array, source: Source) -> bool:
         """Whether ONNX Runtime is the one that is off. onnx.reference is slow, so it is asked until it objects."""

@@ -47,7 +47,7 @@ converters:
   - op: Squeeze
     cases:
       - name: every axis of size 1
-        when: axes is None
+        when: axes is None or count(axes) == 0
         let:
           drop(x, axis): "branch(shape(x)[axis] == 1, lambda: squeezed(x, axis), lambda: x)"
         emit: fold(drop, data, reversed(range(rank(data))))
@@ -59,6 +59,7 @@ converters:
         emit: RESHAPE(data, GATHER(tensor(shape(data), 'i32'), kept))
     examples:
       - {data: "f32[1, 3, 1, 2]"}
+      - {data: "f32[2, 1, 4]", axes: []}
       - {data: "f32[n=1, m=3, 1]", axes: [-1, 0]}
       - {data: "f32[1, 3, 1, 2]", axes: "i64[2] = [-2, 0]"}
       - {data: "i64[1, 3]", axes: [0], opset: 11}

@@ -115,7 +115,7 @@ macros:
     let:
       carried: len(state)
       # Runs `work` at every `stride`-th place up to `stop`, and writes the rows that it gives at that place.
-      fill(work, now, stop, stride, room):
+      fill(work, now, stop, stride, rows):
         let:
           unfinished(i, *rest): i < stop
           iteration(i, *rest):
@@ -123,8 +123,8 @@ macros:
               done: work(i, *rest[:carried])
               write(all, some): DYNAMIC_UPDATE_SLICE(all, some, PAD(i[None], [[0, rank(all) - 1]]))
             emit: "[i + stride, *done[:carried], *[write(*pair) for pair in zip(rest[carried:], done[carried:])]]"
-          blanks: "[zeros([room, *sizes], type) for sizes, type in kinds]"
-        emit: loop(unfinished, iteration, [tensor(0, 'i32'), *now, *blanks])[1:]
+        emit: loop(unfinished, iteration, [tensor(0, 'i32'), *now, *rows])[1:]
+      blanks(room): "[zeros([room, *sizes], type) for sizes, type in kinds]"
       lifted(done): "[*done[:carried], *[unsqueezed(row, 0) for row in done[carried:]]]"
       one_row(i, *now): lifted(step(i, *now))
       # The runtime copies all that a loop changes at each turn, so a long one is run in blocks, and blocks of blocks.
@@ -134,11 +134,12 @@ macros:
         let:
           turns: ceil_div(length, stride)
           room: block if stride == 1 else clamp(turns, 1, block) * height
+          rows: blanks(room)  # outside the loops, where the runtime can size them while it allocates
           one_block(i, *now): |
-            fill(lambda j, *rest: work(i + j, *rest), now, MINIMUM(length - i, block * stride), stride, room)
+            fill(lambda j, *rest: work(i + j, *rest), now, MINIMUM(length - i, block * stride), stride, rows)
         cases:
           - when: not kinds or surely(turns <= 2 * block) or stride == block ** 3
-            emit: fill(work, state, length, stride, max(turns, 1) * height)  # the runtime wants room for one turn
+            emit: fill(work, state, length, stride, blanks(max(turns, 1) * height))  # it wants room for one turn
           - emit: in_blocks(one_block, block * stride, room)
       final: in_blocks(one_row, 1, 1)
     emit: "[*final[:carried], *[part(rows, 0, 0, length) for rows in final[carried:]]]"

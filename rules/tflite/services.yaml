@@ -84,8 +84,10 @@ macros:
       - {when: kind == 'broadcast', emit: "MUL(MAXIMUM(a, b), MINIMUM(MINIMUM(a, b), 1))"}
       - {when: [kind == 'floordiv', dtype(a) == 'i64'], emit: "long_quotient(SUB(a, FLOOR_MOD(a, b)), b)"}
       - {when: kind == 'floordiv', emit: "FLOOR_DIV(a, b)"}
-  size_list(parts, sizes, to): |
-    RESHAPE(CONCATENATION([CAST(part, to=to) if is_tensor(part) else tensor([part], to) for part in parts]), sizes)
+  size_list(parts, sizes, to):
+    let:
+      items: CONCATENATION([CAST(part, to=to) if is_tensor(part) else tensor([part], to) for part in parts])
+    emit: RESHAPE(items, sizes) if sizes else GATHER(items, 0)  # an empty shape would not count as a constant
 
   # The same steps for sizes that are not negative, by ops that the runtime works out while it allocates. It does no
   # sums then, but it does infer the shapes of empty tensors.
