@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper
 
 from ..execute.control import MOST_ITERATIONS
@@ -24,8 +25,9 @@ def guarded(model: Model) -> Model:
         return model
     model = with_graph(model, model.proto.graph)
     if divides:
+        _inline_integer_divisions(model.proto)
         for graph, typed in zip(_graphs(model.proto.graph), _graphs(_with_types(model.proto)), strict=True):
-            _guard_divisions(graph, {x.name: x.type.tensor_type.elem_type for x in (*typed.output, *typed.value_info)})
+            _guard_divisions(graph, _types([typed]))
     for node in _nodes(model.proto):
         if node.op_type in _INPUT_COUNTS and node.domain == "com.microsoft":
             node.input.extend([""] * (_INPUT_COUNTS[node.op_type] - len(node.input)))
@@ -67,6 +69,25 @@ def _guard_loop(node: onnx.NodeProto) -> None:
         body.node.extend(guard.nodes)
 
 
+def _inline_integer_divisions(proto: onnx.ModelProto) -> None:
+    """A function's types are known only where it is called."""
+    if not any(_is_division(node) for function in proto.functions for node in all_nodes(function.node)):
+        return
+    with contextlib.suppress(RuntimeError, onnx.checker.ValidationError, ValueError):
+        inlined = onnx.inliner.inline_local_functions(_without_weights(proto))
+        types = _types(_graphs(_with_types(inlined)))
+        own = {node.output[0] for node in all_nodes(proto.graph.node) if _is_division(node)}
+        quotients = {node.output[0] for node in all_nodes(inlined.graph.node) if _is_division(node)} - own
+        if any(types.get(name) in _TRAPPING_TYPES for name in quotients):
+            for field, items in ((proto.graph.node, inlined.graph.node), (proto.opset_import, inlined.opset_import)):
+                del field[:]
+                field.extend(items)  # type: ignore[arg-type]
+
+
+def _types(graphs: Sequence[onnx.GraphProto]) -> dict[str, int]:
+    return {x.name: x.type.tensor_type.elem_type for graph in graphs for x in (*graph.output, *graph.value_info)}
+
+
 def _guard_divisions(graph: onnx.GraphProto, types: dict[str, int]) -> None:
     for place, node in reversed(list(enumerate(graph.node))):
         if _is_division(node) and (dtype := _TRAPPING_TYPES.get(types.get(node.output[0], 0))):
@@ -98,16 +119,20 @@ def _may_divide_by_minus_one(model: Model, nodes: Sequence[onnx.NodeProto]) -> b
     return bool(divisors - harmless)
 
 
-def _with_types(proto: onnx.ModelProto) -> onnx.GraphProto:
-    """The graph without its weights, with the types that ONNX's inference finds."""
+def _without_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
     weights = [helper.make_tensor_value_info(x.name, x.data_type, None) for x in proto.graph.initializer]
     graph = onnx.GraphProto(node=proto.graph.node, input=[*weights, *proto.graph.input])
-    light = onnx.ModelProto(
+    return onnx.ModelProto(
         ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions, graph=graph
     )
+
+
+def _with_types(proto: onnx.ModelProto) -> onnx.GraphProto:
+    """The graph without its weights, with the types that ONNX's inference finds."""
+    light = _without_weights(proto)
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return onnx.shape_inference.infer_shapes(light).graph
-    return graph
+    return light.graph
 
 
 def _nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:

@@ -71,7 +71,7 @@ converters:
       sees_any: REDUCE_ANY(bias > -3.4028234e38, [rank(bias) - 1], keep_dims=True)
       all_see: (unpadded is None and before < 0) or all_equal(sees_any, 1)
       weights: SOFTMAX(plus_optional(capped, bias if all_see else SELECT_V2(sees_any, bias, 0.0)))
-      blanked(x): x if all_see else x * tensor(sees_any, 'f32')
+      blanked(x): x if all_see else REPAIRED(sees_any, x * tensor(sees_any, 'f32'), 0.0, is_costly=True)
       attended: blanked(grouped_product(weights, contents))
     emit:
       Y: attended if rank(Q) == 4 else merged_heads(attended)

@@ -1,12 +1,14 @@
 macros:
   # The pixels of a channels-first X at each region's rows and columns, as [regions, rows, columns, channels].
-  region_pixels(X, images, rows, columns):
+  # Where `is_inside` is false, an image's first pixel is read.
+  region_pixels(X, images, rows, columns, is_inside=None):
     let:
       height, width: shape(X)[2:]
       starts: (unsqueezed(images, 1) * height + clamped_index(rows, height)) * width
+      places: unsqueezed(starts, 2) + unsqueezed(clamped_index(columns, width), 1)
     emit: |
       GATHER(RESHAPE(channels_last(X), [shape(X)[0] * height * width, shape(X)[1]]),
-             unsqueezed(starts, 2) + unsqueezed(clamped_index(columns, width), 1))
+             places if is_inside is None else REPAIRED(is_inside, places, on_axis(images, 0, 3) * (height * width)))
   # Merges `sample(i, j)` over a grid, one at a time, so that memory does not grow with the largest region.
   merged_samples(merge, sample, rows, columns):
     let:
@@ -54,7 +56,7 @@ converters:
       bins: "[output_height, output_width]"
       bin(axis): (extent(axis) if is_centred else MAXIMUM(extent(axis), 1)) / bins[axis]
       samples(axis): tensor(sampling_ratio, 'f32') if sampling_ratio > 0 else CEIL(bin(axis))
-      # The two neighbours of each bin's i-th sample, with their weights.
+      # The two neighbours of each bin's i-th sample, with their weights, and whether it lies on the image.
       neighbours(axis, i):
         let:
           size: as_real(shape(X)[2 + axis])
@@ -65,17 +67,22 @@ converters:
           # A region that is out of samples repeats its last, which changes no maximum and has no weight in a mean.
           own: MINIMUM(turn, many - 1)
           position: edge + (own + 0.5) * bin(axis) / many
-          counts: (position >= -1) & (position <= size) & ((own if mode == 'max' else turn) < samples(axis))
+          is_inside: (position >= -1) & (position <= size)
+          counts: is_inside & ((own if mode == 'max' else turn) < samples(axis))
           weight: tensor(counts, 'f32') if mode == 'max' else tensor(counts, 'f32') / many
           inside: MINIMUM(MAXIMUM(position, 0), size - 1)
           share: inside - FLOOR(inside)
-        emit: "[[FLOOR(inside), (1 - share) * weight], [FLOOR(inside) + 1, share * weight]]"
+        emit: "[[[FLOOR(inside), (1 - share) * weight], [FLOOR(inside) + 1, share * weight]], is_inside]"
       merge(a, b): MAXIMUM(a, b) if mode == 'max' else a + b
       sample(i, j):
         let:
+          rows, has_row: neighbours(0, i)
+          columns, has_column: neighbours(1, j)
+          # As in ONNX Runtime, a sample outside does not read the border, whose NaN a weight of 0 would keep.
+          is_inside: unsqueezed(has_row, 2) & unsqueezed(has_column, 1)
           terms: |
-            [region_pixels(X, tensor(batch_indices, 'i32'), row, column) * per_region_pixel(MUL, a, b)
-             for row, a in neighbours(0, i) for column, b in neighbours(1, j)]
+            [region_pixels(X, tensor(batch_indices, 'i32'), row, column, is_inside) * per_region_pixel(MUL, a, b)
+             for row, a in rows for column, b in columns]
         emit: fold(merge, terms[0], terms[1:])
       # Samples are over half a pixel apart, so this many reach across the image.
       enough(axis): most_samples(MINIMUM(samples(axis), as_real(2 * shape(X)[2 + axis] + 8)))
@@ -116,7 +123,8 @@ converters:
       threshold: tensor(single(iou_threshold, 0.0), 'f32')
       head, rest: pieces(boxes, 2, [2, 2])
       corners: joined([head - rest * 0.5, head + rest * 0.5], 2) if center_point_box else boxes
-      sides: RELU(rest) if center_point_box else ABS(rest - head)
+      spans: part(corners, 2, 2, 2) - part(corners, 2, 0, 2)  # far from the origin, a small box's corners meet
+      sides: RELU(spans) if center_point_box else ABS(rest - head)
       area: part(sides, 2, 0, 1) * part(sides, 2, 1, 1)
       # The builtin would choose a box that does not suppress itself over and over. Such a box neither suppresses nor
       # is suppressed, so it is swapped for one that has an area and lies apart from all the others.

@@ -104,7 +104,7 @@ converters:
     let:
       total(x): SUM(x, [axis % rank(x)], keep_dims=True)
       norm: total(ABS(input)) if p == 1 else SQRT(total(input * input))
-    emit: input / MAXIMUM(norm, 2.0 ** -126)  # zeros stay zeros
+    emit: input / REPAIRED(norm != 0, MAXIMUM(norm, 2.0 ** -126), inf)  # also values whose squares underflow give 0
     examples: [{input: "f32[3, 2] = [0, 0, 1e-10, 2e-10, 3, -4]"}, {input: "f32[n=3, 4]", p: 1, axis: 0}]
   - op: LRN  # the reference kernel of LOCAL_RESPONSE_NORMALIZATION misses a channel
     let:

@@ -50,7 +50,9 @@ macros:
       raw: weigh(taps - positions)
       kept: raw * tensor((taps >= 0) & (taps < as_real(size)), 'f32') if exclude_outside else raw
       weights: kept / SUM(kept, [0], keep_dims=True) if normalise or exclude_outside else kept
-      indices: clamped_index(taps, size)
+      # A tap without weight reads the nearest element, so that it brings in no NaN from outside the window.
+      read: SELECT_V2(kept == 0, FLOOR(positions + 0.5), taps) if normalise or exclude_outside else taps
+      indices: clamped_index(read, size)
     cases:
       - when: [fixed(radius), radius <= 2]
         let:

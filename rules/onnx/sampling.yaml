@@ -8,6 +8,8 @@ macros:
   window_places(window, lengths, stride, dilation, axis): |
     unsqueezed(grid_coordinates(window, axis) * dilation[axis], 1) + grid_coordinates(lengths, axis) * stride[axis]
 
+  # A position, or `other` in place of one that is not finite or too far for any index.
+  usable_position(position, other): REPAIRED(ABS(position) <= 2.0 ** 62, position, other)
   # Reads a channels-first X at `positions`, one [batch, points] for each spatial axis. Gives [batch, points, channels].
   sampled_at(X, positions, mode, padding, align_corners=False):
     let:
@@ -48,9 +50,10 @@ converters:
       spatial: rank(X) - 2
       # The grid lists the last axis first.
       unit(axis): RESHAPE(part(grid, -1, spatial - 1 - axis, 1), [batch, prod(points)]) + 1
-      positions: |
-        [unit(axis) * 0.5 * as_real(size - 1) if align_corners else (unit(axis) * as_real(size) - 1) * 0.5
-         for axis, size in enumerate(shape(X)[2:])]
+      position(axis, size): |
+        unit(axis) * 0.5 * as_real(size - 1) if align_corners else (unit(axis) * as_real(size) - 1) * 0.5
+      first_edge: 0.0 if align_corners else -0.5  # where ONNX Runtime reads after a projection has divided by zero
+      positions: "[usable_position(position(*axis), first_edge) for axis in enumerate(shape(X)[2:])]"
       kind: mode[2:] if mode[:2] == 'bi' else mode  # bilinear and bicubic until opset 20
       samples: sampled_at(X if kind == 'nearest' else tensor(X, 'f32'), positions, kind, padding_mode, align_corners)
     emit: like(channels_first(RESHAPE(samples, [batch, *points, shape(X)[1]])), X)
@@ -83,8 +86,8 @@ converters:
       regular(axis): |
         window_places(window, lengths, strides or [1] * spatial, dilations or [1] * spatial, axis)
         - (pads[axis] if pads else 0)
-      positions: |
-        [RESHAPE(shifts[:, :, axis] + tensor(regular(axis), 'f32'), [images, taps * points]) for axis in range(spatial)]
+      position(axis): RESHAPE(shifts[:, :, axis] + tensor(regular(axis), 'f32'), [images, taps * points])
+      positions: "[usable_position(position(axis), -2.0) for axis in range(spatial)]"  # which lies outside
       samples: sampled_at(RESHAPE(X, [images, channels // offset_group, *shape(X)[2:]]), positions, 'linear', 'zeros')
       masked: samples if mask is None else samples * RESHAPE(mask, [images, taps * points, 1])
       columns: RESHAPE(channels_first(masked), [batch, channels * taps, *lengths])

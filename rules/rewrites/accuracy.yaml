@@ -1,4 +1,13 @@
 # Forms that cost a little time, where the runtime's own kernel would lose what the source keeps.
+ops:
+  REPAIRED:  # x, with y in place of what a NaN or an underflow has spoilt. Accelerators and integers do without that
+    operands: {condition: bool, x: T, y: T}
+    options: {is_costly: false}
+    types: [f32, i32]
+    shape: broadcast(shape(condition), shape(x), shape(y))
+    layout: {follows: [condition, x, y]}
+    means: SELECT_V2(condition, x, y)
+
 macros:
   # x for a test of NaN or infinity. Kernels outside XNNPACK stop at the largest float, and some inside it lose a NaN.
   under_test(x, depth=10): UNDER_TEST(x, depth=depth) if not fixed(x) and is_float(x) and depth > 0 else x
@@ -56,15 +65,78 @@ rewrites:
     emit: x
     examples: [{x: "f32[3]", graph: under_test(x)}]
 
+  - name: micro-repaired
+    targets: [micro]
+    match: REPAIRED(is_sound, x, y, is_costly=is_costly)
+    when: [is_float(x), not integers]
+    emit: SELECT_V2(is_sound, x, y)
+    examples: [{x: "f32[3]", graph: "REPAIRED(x > 0, x, 1.0)"}]
+  - name: unrepaired
+    targets: [accelerator]
+    match: REPAIRED(_, x, y, is_costly=is_costly)
+    emit: x
+    examples: [{x: "f32[3]", target: gpu, graph: "REPAIRED(x == x, x, 0.0)"}]
+  - name: repaired
+    match: REPAIRED(is_sound, x, y, is_costly=is_costly)
+    emit: x if integers or is_costly and nan_free else SELECT_V2(is_sound, x, y)
+    examples: [{x: "f32[3]", graph: "REPAIRED(x > 0, x, 1.0)"}]
+
+  # XNNPACK's depthwise kernels have 3, 4, 9 or 25 taps. Spare ones read the next windows, and 0 times NaN is NaN.
+  - name: window-without-spare-taps
+    stage: tune
+    match:
+      - DEPTHWISE_CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
+      - CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
+    let:
+      window: shape(w)[1:3]
+      fits(taps): taps in [3, 4, 9, 25]
+      area(axis, n): n * shape(w)[3 - axis]
+      cuts: "[[axis, n] for axis in [1, 2] for n in range(1, shape(w)[axis])]"
+      merit(axis, n): (area(axis, n) + 25 * int(fits(prod(window) - area(axis, n)))) * int(fits(area(axis, n)))
+      merits: "[merit(*cut) for cut in cuts]"
+      axis, cut: cuts[index(merits, max(merits))]
+      missing: |
+        [same_padding(*side) if padding == 'SAME' else 0
+         for side in zip(shape(x)[1:3], window_reach(window, dilation), stride)]
+      padded: pad_spatial(x, [n // 2 for n in missing], [n - n // 2 for n in missing])
+      piece(first, taps, bias):
+        let:
+          gap: dilation[axis - 1]
+          seen: part(padded, axis, first * gap, shape(padded)[axis] - (shape(w)[axis] - taps) * gap)
+        emit: DEPTHWISE_CONV_2D(seen, part(w, axis, first, taps), bias, stride=stride, dilation=dilation)
+      scaled: x[:, ::stride[0], ::stride[1]] * w
+    when:
+      - not nan_free and is_float(x) and adjustable(w) and shape(w)[0] == 1 and shape(x)[3] == shape(result)[3]
+      - 0 < prod(window) < 25 and not fits(prod(window))
+      - not inexact(x)  # a filter of signals, and not a layer inside a network, which would lose speed
+    cases:
+      - {when: [prod(window) == 1, "all_equal(b, 0)", activation == 'NONE'], emit: scaled}
+      - {when: prod(window) == 1, emit: "ADD(scaled, b, activation=activation)"}
+      - emit: ADD(piece(0, cut, b), piece(cut, shape(w)[axis] - cut, None), activation=activation)
+    examples:
+      - {x: "f32[1, 1, n=9, 2]", w: "const f32[1, 1, 5, 2]", graph: "DEPTHWISE_CONV_2D(x, w, padding='SAME')"}
+      - {x: "f32[1, 5, 4, 2]", w: "const f32[1, 1, 1, 2]", graph: "DEPTHWISE_CONV_2D(x, w, [1, 2], stride=[2, 3])"}
+      - x: f32[2, h=9, 8, 1]
+        w: const f32[1, 5, 2, 1]
+        graph: RELU(CONV_2D(x, w, [1], padding='SAME', stride=[2, 1], dilation=[1, 2]))
+
+  # XNNPACK's sine and cosine leave -1..1 beyond 1e8. It takes no tensor of seven axes, and the C library is right.
+  - name: waves-of-any-angle
+    stage: tune
+    match: periodic(x)
+    when: [rank(x) < 7, not inexact(x)]  # a trained layer's rounding errors would be many turns there
+    emit: RESHAPE(periodic(RESHAPE(x, [1, 1, 1, 1, 1, 1, count(x)])), shape(x))
+    examples: [{x: "f32[n=2, 3]", graph: "[SIN(x), COS(x)]"}]
+
   # XNNPACK multiplies a sum by the reciprocal of the count, so the mean of 41 ones is not 1.
   - name: exact-mean
     stage: tune
     match: MEAN(x, axes, **options)
     let:
       total: prod(pick(shape(x), flat(axes)))
-    when: [exact, is_float(x), fixed(axes), "not fixed(total) or 2 ** 30 % max(total, 1) > 0"]
+    when: [exact, is_float(x), fixed(axes), "not fixed(total) or 2 ** 14 % max(total, 1) > 0"]
     emit: SUM(x, axes, **options) / as_real(total)
-    examples: [{x: "f32[2, n=41]", graph: "FLOOR(MEAN(x, [1]))"}]
+    examples: [{x: "f32[2, h=41, w=3]", graph: "FLOOR(MEAN(x, [1, 2]))"}]
   - name: exact-average-pool
     stage: tune
     match: AVERAGE_POOL_2D(x, window=window, stride=stride, padding=padding, activation=activation)
