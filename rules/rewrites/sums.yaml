@@ -16,7 +16,8 @@ macros:
     any([follows_softmax(y, depth - 1) for y in [operand(x, 'x'), operand(x, 'y')] if y is not None])
 
 rewrites:
-  - name: long-axis-in-blocks  # which the rewrites below then add up in two steps
+  - &in_blocks
+    name: long-axis-in-blocks  # which the rewrites below then add up in two steps
     stage: restructure
     match: ["SUM(x, axes, **options)", "MEAN(x, axes, **options)"]
     let:
@@ -47,16 +48,35 @@ rewrites:
     let:
       places: summed_axes(x, axes)
       op: SUM if made_by(result, 'SUM') else MEAN
-    when: [is_float(x), fixed(axes), rank(x) > 1, len(places) > 1, "is_long_sum(prod(pick(shape(x), places)))"]
+    when:
+      - is_float(x) and not integers and fixed(axes) and rank(x) > 1
+      - len(places) > 1 and is_long_sum(prod(pick(shape(x), places)))
     emit: op(op(x, [places[-2]], keep_dims=True), axes, **options)  # whole rows are added at once
     examples:
       - {x: "f32[n=2, h=3, w=4, 2]", graph: "SUM(x, [0, 1, 2])"}
       - {x: "f32[130, 130]", graph: "SUM(x, [0, 1])"}
-  - <<: *by_axes
+  - &mean_by_axes
+    <<: *by_axes
     name: long-mean-by-axes
     regroups: true
     match: MEAN(x, axes, **options)
     examples: [{x: "f32[2, h=3, w=4, 2]", graph: "MEAN(x, [1, 2], keep_dims=True)"}]
+  - <<: *in_blocks
+    name: micro-long-axis-in-blocks
+    stage: finish
+    targets: [micro]
+    when: [is_float(x), not integers, fixed(axes), 0 < rank(x) < 4, count(x) > 0, long]
+    examples: [{x: "f32[1, 16411, 2]", graph: "MEAN(x, [1], keep_dims=True)"}]
+  - <<: *by_axes
+    name: micro-long-sum-by-axes
+    stage: finish
+    targets: [micro]
+    examples: [{x: "f32[130, 130]", graph: "SUM(x, [0, 1])"}]
+  - <<: *mean_by_axes
+    name: micro-long-mean-by-axes
+    stage: finish
+    targets: [micro]
+    examples: [{x: "f32[130, 130]", graph: "MEAN(x, [0, 1])"}]
   - name: large-average-by-axes
     stage: tune
     regroups: true
