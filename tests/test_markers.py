@@ -47,7 +47,8 @@ def test_a_filter_reads_only_its_window(assert_agrees, channels, window):
 @pytest.mark.parametrize("options", ['mode = "linear", antialias = 1', 'mode = "cubic", antialias = 1'])
 def test_a_smoothing_resize_reads_only_its_window(assert_agrees, options):
     text = f"(float[1, 1, 24, 24] x) => (float[1, 1, ?, ?] y) {{ y = Resize<{options}>(x, , s) }}"
-    assert_agrees(text, marked(floats(1, 1, 24, 24), 250, [np.nan, np.inf]), s=np.float32([1, 1, 0.4, 0.3]))
+    images = [x for place in range(0, 576, 25) for x in marked(floats(1, 1, 24, 24), place, [np.nan, np.inf])]
+    assert_agrees(text, images, s=np.float32([1, 1, 0.4, 0.3]))
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

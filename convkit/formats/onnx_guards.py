@@ -81,7 +81,7 @@ def _inline_integer_divisions(proto: onnx.ModelProto) -> None:
         if any(types.get(name) in _TRAPPING_TYPES for name in quotients):
             for field, items in ((proto.graph.node, inlined.graph.node), (proto.opset_import, inlined.opset_import)):
                 del field[:]
-                field.extend(items)  # type: ignore[arg-type]
+                field.extend(items)
 
 
 def _types(graphs: Sequence[onnx.GraphProto]) -> dict[str, int]:
