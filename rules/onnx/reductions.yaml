@@ -11,11 +11,15 @@ macros:
       - {when: fixed(listed), emit: "RESHAPE(result, without(shape(data), places))"}
       - emit: SUM(result, places)  # drops the axes of size 1 that only the run can tell
 
+  # A size to broadcast against x. As a scalar it would keep the runtime from knowing shapes before the invoke.
+  size_beside(size, x): tensor([size] if rank(x) else size, 'i32')
+  averaged(sums, terms): sums / (as_real(terms) if fixed(terms) else tensor(size_beside(terms, sums), 'f32'))
+
   # `result`, or `neutral` if the run finds that x has nothing along `axes`.
   unless_empty(x, axes, result, neutral):
     let:
       least: min(shape(x) if is_tensor(axes) else pick(shape(x), axes) or [1])
-    emit: result if surely(least > 0) else SELECT_V2(tensor(least, 'i32') > 0, result, like(neutral, x))
+    emit: result if surely(least > 0) else SELECT_V2(size_beside(least, result) > 0, result, like(neutral, x))
 
   # Runs a reducing op. A vector of sizes gives a size, and an empty tensor gives `neutral`.
   combined(op, of_sizes, neutral, x, axes):

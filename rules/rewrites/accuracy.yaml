@@ -135,7 +135,7 @@ rewrites:
     let:
       total: prod(pick(shape(x), flat(axes)))
     when: [exact, is_float(x), fixed(axes), "not fixed(total) or 2 ** 14 % max(total, 1) > 0"]
-    emit: SUM(x, axes, **options) / as_real(total)
+    emit: averaged(SUM(x, axes, **options), total)
     examples: [{x: "f32[2, h=41, w=3]", graph: "FLOOR(MEAN(x, [1, 2]))"}]
   - name: exact-average-pool
     stage: tune

@@ -34,7 +34,7 @@ rewrites:
       total: SUM(blocks, both, **options)
       sums: total if rank(total) == rank(result) else SUM(total, [axis])
     when: [is_float(x), fixed(axes), rank(x) > 0, not surely(count(x) == 0), long]
-    emit: sums if made_by(result, 'SUM') else sums / as_real(prod(pick(shape(x), places)))
+    emit: sums if made_by(result, 'SUM') else averaged(sums, prod(pick(shape(x), places)))
     examples:
       - {x: "f32[n=2, t=1100, 3]", graph: "MEAN(x, [1], keep_dims=True)"}
       - {x: "f32[n=2, 3, t=5]", graph: "SUM(x, [0, -1])"}
