@@ -126,7 +126,7 @@ def test_transposed_convolutions_keep_their_result(stride, window, edges):
 def test_a_large_depthwise_window_follows_the_sizes_of_each_run():
     text = "(float[n, 3, h, w] x) => (y) { y = Conv<group=3, pads=[3, 3, 3, 3]>(x, filter) }"
     proto = model(text, **weights(filter=(3, 1, 7, 7)))
-    conversion = converted(proto)
+    conversion = converted(proto, target="xnnpack")
     assert conversion.ops["DEPTHWISE_CONV_2D"] == 3
     assert outside_xnnpack(conversion.content) == []
     assert_litert_agrees(conversion.content, proto, {"x": noise(2, 3, 11, 5)})
@@ -198,7 +198,7 @@ def test_winograd_keeps_the_result_at_every_remainder(tmp_path, axis, points, wi
         emit: winograd(x, w, b, {axis}, {points}, shape(result)[{axis}], padding, activation, options)
     """
     text = f"(float[n, 3, {8 + spare}, {9 + spare}] x) => (y) {{ c = Conv<{attributes}>(x, w, b) y = Relu(c) }}"
-    conversion = converted(model(text, w=(2, 3, *window), b=(2,)), rules=pack(tmp_path, at_any_size))
+    conversion = converted(model(text, w=(2, 3, *window), b=(2,)), target="xnnpack", rules=pack(tmp_path, at_any_size))
     assert conversion.ops["DEPTHWISE_CONV_2D"] == points
     assert outside_xnnpack(conversion.content) == []
 
