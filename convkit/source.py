@@ -23,7 +23,23 @@ def selected(
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
     check_model(model.proto)
-    model = with_zeros_open(model)
+    opened = with_zeros_open(model)
+    if opened is not model:
+        with contextlib.suppress(UnsupportedError):  # a list of no axes, for one, has to be taken at its word
+            part, ports = _selected(opened, rules, shapes, dims, inputs, outputs)
+            lower(part, ports, Workspace(rules))
+            return part, ports
+    return _selected(model, rules, shapes, dims, inputs, outputs)
+
+
+def _selected(
+    model: Model,
+    rules: Rules,
+    shapes: Mapping[str, Sequence[int | str]],
+    dims: Mapping[str, int],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+) -> tuple[Model, list[Port]]:
     if not inputs and not outputs:
         return model, input_ports(model, shapes, dims)
     part = cut(model, inputs, outputs)

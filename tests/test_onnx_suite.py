@@ -23,14 +23,17 @@ with warnings.catch_warnings(action="ignore"):
 BOUNDARY_TYPES = {"BOOL", "FLOAT16", "FLOAT", "DOUBLE", *(f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64))}
 RANDOM = ["bernoulli*", "training_dropout", "training_dropout_default*", "training_dropout_mask"]
 # By name, the cases that are refused although a file could take their inputs and give their outputs.
-NO_RULE = "no rule converts it"
+NO_RULE, NEEDS_DOUBLES = "no rule converts it", "computes in float64"
 REFUSALS = {
     "ada[gm]*": NO_RULE,  # training
     "*momentum*": NO_RULE,
     "ai_onnx_ml_tree_*": NO_RULE,  # classical machine learning
     "image_decoder_*": NO_RULE,
     "bitcast_*float64*": "in native",  # float64 is computed as float32, which has other bits
-    "log1p_near_negative_one_float64": "the output `y` is wrong",  # and in which this input is -1
+    "log1p_near_negative_one_float64": NEEDS_DOUBLES,  # and in which this input is -1
+    "mod_*float64*": NEEDS_DOUBLES,  # as of timestamps
+    "flexattention_double": NEEDS_DOUBLES,
+    "mvn_epsilon": NEEDS_DOUBLES,
 }
 # ONNX Runtime does not give the stated outputs of these either, so its own are expected.
 DISPUTED = ["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "sce_small_loss_float32_sum"]

@@ -124,7 +124,7 @@ def test_transposed_convolutions_keep_their_result(stride, window, edges):
 
 
 def test_a_large_depthwise_window_follows_the_sizes_of_each_run():
-    text = "(float[n, 3, h, w] x) => (y) { y = Conv<group=3, pads=[3, 3, 3, 3]>(x, filter) }"
+    text = "(float[2, 3, h, w] x) => (y) { y = Conv<group=3, pads=[3, 3, 3, 3]>(x, filter) }"
     proto = model(text, **weights(filter=(3, 1, 7, 7)))
     conversion = converted(proto, target="xnnpack")
     assert conversion.ops["DEPTHWISE_CONV_2D"] == 3

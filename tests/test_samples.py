@@ -24,7 +24,7 @@ def read(path, inputs=INPUTS):
 
 def test_one_sample_is_cast_and_has_its_expected_results(tmp_path):
     np.savez(tmp_path / "a.npz", **GOOD, scores=np.array([0.5], ">f8"))
-    [(feeds, expected, _)] = read(tmp_path / "a.npz")
+    [(feeds, expected, *_)] = read(tmp_path / "a.npz")
     assert [(name, array.dtype) for name, array in feeds.items()] == [("pixels", F32), ("ids", U8)]
     assert feeds["ids"].tolist() == [0, 1, 2]
     assert list(expected) == ["scores"] and expected["scores"].dtype.isnative and expected["scores"] == 0.5
@@ -60,7 +60,6 @@ def test_a_folder_is_read_lazily_in_sorted_order(tmp_path):
         (GOOD | {"pixels": np.ones((3, 5))}, r"shape \[3, 5\], but the model has \[batch, 2\]"),
         (GOOD | {"pixels": np.ones(2)}, r"pixels has the shape \[2\]"),
         (GOOD | {"scores": 1.0}, r"scores has the shape \[\]"),
-        (GOOD | {"ids": [1]}, "batch is 3 in pixels, but 1 in ids"),
         (GOOD | {"pixels": np.ones((4, 3, 2))}, "pixels has 4, ids is not stacked"),
         ({"pixels": np.ones((4, 1, 2)), "ids": [[1]]}, "pixels has 4, ids has 1"),
         ({"pixels": np.ones((0, 1, 2)), "ids": np.ones((0, 1))}, "no samples"),

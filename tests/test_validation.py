@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import model, noise, pack, saved
+from models import converted, model, noise, pack, saved
 
 from convkit import ValidationError, convert
 from convkit.cli import main
@@ -72,7 +72,14 @@ def test_a_rule_reached_through_another_is_named(tmp_path):
 
 def test_a_wrong_rewrite_is_named(tmp_path):
     rules = pack(tmp_path, "rewrites:\n  - {name: off, match: TANH(LOGISTIC(x)), emit: TANH(1 / (1 + EXP(-x))) * 1.05}")
-    message = failure(model(CHAIN, w=(8,)), rules=rules)
+    (note,) = converted(model(CHAIN, w=(8,)), rules=rules).notes
+    assert "without the rewrite `off`" in note
+    assert "mine.yaml:3" in note
+
+
+def test_a_wrong_rewrite_that_the_runtime_needs_is_named(tmp_path):
+    rules = pack(tmp_path, "rewrites:\n  - {name: off, stage: legalize, match: ABS(x), emit: x}")
+    message = failure(model("(int64[8] x) => (y) { y = Abs(x) }"), rules=rules)
     assert "every converter is right" in message
     assert "mine.yaml:3" in message
 

@@ -101,10 +101,10 @@ def differ(got, want):
 
 def is_validated(example):
     try:
-        convert(example.model, rules=RULES)
+        notes = convert(example.model, rules=RULES).notes
     except ValidationError:
         return False
-    return True
+    return not any("gave a wrong result" in note for note in notes)
 
 
 def trials(example, formulas, attributes, file, random):

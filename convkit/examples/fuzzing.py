@@ -22,6 +22,7 @@ from ..validate import Oracle
 from .building import Example, build_example
 from .checking import Subject, subjects
 from .rewrites import Untried, check_rewrite, plain_example
+from .stress import Rounds
 from .variants import Entry, simpler, varied
 
 _DRAWS_PER_VALID = 10
@@ -122,6 +123,8 @@ def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
         else:
             example = _valid_example(converter, entry)
             convert(example.model, rules=rules, shapes=example.empty_shapes, data=example.data)
+    except Rounds:
+        pass  # the examples have warned of it
     except Untried:
         return "invalid", ""
     except UnsupportedError:

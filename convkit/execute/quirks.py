@@ -15,13 +15,13 @@ def _needs_a_flat_target(target: Array) -> None:
 
 
 def _empty_product(op: Op, x: Array, y: Array) -> None:
-    require(x.size and y.size, "XNNPACK fails on an empty operand")
+    require(0 not in x.shape[-2:] + y.shape[-2:], "XNNPACK fails on an empty operand")
 
 
 def _empty_pool(op: Op, x: Array) -> None:
     spare = [size - taps for size, taps in zip(x.shape[1:], op.options["window"], strict=False)]
     fits = op.options.get("padding") == "SAME" or min(spare, default=0) >= 0
-    require(fits and x.size, "XNNPACK gives an empty result the wrong shape")
+    require(fits and 0 not in x.shape[1:], "XNNPACK gives an empty result the wrong shape")
 
 
 def _empty_rows(op: Op, x: Array) -> None:

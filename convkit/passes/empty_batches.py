@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..graph import Dim, Graph, Op, Size, Tensor, sizes
+from ..language import OpSpec
 from .builder import Builder
 from .workspace import Workspace
 
@@ -29,10 +30,13 @@ class _Guard:
         self.missing: set[Tensor] = set()  # those of which only the padded form has been computed
 
     def run(self) -> None:
+        table = self.workspace.rules.ops
+        readers = (op for op in self.graph.ops if not _sets_shape(op, table[op.kind]))
+        read_by_shape = {*self.graph.outputs, *(x for op in readers for x in op.inputs)}
         for op in self.graph.ops:
             self.workspace.origin = op.origin
             self.builder.budget.renew()
-            is_at_risk = _is_at_risk(op, self.workspace)
+            is_at_risk = _is_at_risk(op, self.workspace) and op.outputs[0] in read_by_shape
             has_open_image = is_at_risk and Size in map(type, op.outputs[0].shape[1:])
             if (has_open_image or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
                 self._run_padded(op)
@@ -75,6 +79,12 @@ class _Guard:
             tensor.quantization = x.quantization
         self.builder.ops.pop()
         self.builder.adopt(last.rewired({last.outputs[0]: result}))
+
+
+def _sets_shape(op: Op, spec: OpSpec) -> bool:
+    """Whether it is told every size of its result, and so takes no notice of its operand's."""
+    target = dict(spec.named(op.inputs)).get(spec.layout.get("regroups", ""))
+    return target is not None and target.sizes is not None and -1 not in target.sizes.tolist()
 
 
 def _keeps_batch(op: Op) -> bool:

@@ -12,6 +12,7 @@ from ..formats.onnx_reader import Model
 from ..formats.samples import Sample
 from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Tensor, sizes
 from ..language import OpTable
+from ..language.table import any_has
 from ..passes import Lowered
 from .compare import END_TO_END, compare
 from .onnx_runtime import NoAnswer
@@ -27,9 +28,9 @@ Trial = tuple[str, Mapping[str, Array]]  # a description, and the inputs
 
 
 def check_doubles(model: Model, lowered: Lowered, samples: list[Sample], table: OpTable) -> None:
-    trials = [("on the samples", sample.feeds) for sample in samples]
-    _compare(model, iter(trials), is_strict=True)
-    _compare(model, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
+    if not any_has("random", lowered.graph.all_ops(), table):  # or else the two would differ by their draws
+        _compare(model, (("on the samples", sample.feeds) for sample in samples), is_strict=True)
+        _compare(model, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
     _check_sizes(model, lowered)
 
 
@@ -53,10 +54,10 @@ def _compare(model: Model, trials: Iterator[Trial], is_strict: bool = False) -> 
 
 def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
     doubles = [name for name, x in graph.named_inputs.items() if x.dtype == "f64"]
-    integers = [name for name, x in graph.named_inputs.items() if _may_be_large(x, graph, table)]
     yield "for inputs of 0", {**feeds, **{name: np.zeros_like(feeds[name]) for name in doubles}}
     constants = [x.item() for x in double_constants(model) if x.size == 1 and _WHOLE_IN_FLOAT32 < abs(x) < 2**53]
-    groups = dict.fromkeys([(*doubles, *integers), tuple(doubles), *zip([*doubles, *integers][:_MOST_INPUTS])])
+    large = [name for name, x in graph.named_inputs.items() if _may_be_large(x, graph, table)]
+    groups = dict.fromkeys([tuple(large), tuple(x for x in large if x in doubles), *zip(large[:_MOST_INPUTS])])
     random = np.random.default_rng(0)
     for group in filter(None, groups):
         for centre in [_TIMESTAMP] * _DRAWS + constants[:_MOST_CONSTANTS]:
@@ -70,16 +71,22 @@ def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], ta
 
 
 def _may_be_large(start: Tensor, graph: Graph, table: OpTable) -> bool:
-    """Whether an integer input can hold a timestamp, without making a loop that long or a tensor that large."""
-    if INTEGER_LIMITS.get(start.dtype, (0, 0))[1] < _TIMESTAMP:
+    """Whether an input can hold a timestamp. Logits and queries cannot, nor the length of a loop or a tensor."""
+    if start.dtype != "f64" and INTEGER_LIMITS.get(start.dtype, (0, 0))[1] < _TIMESTAMP:
         return False
     reached: set[Tensor | None] = {start}
+    copies = set(reached)
     for op in (op for op in graph.ops if not reached.isdisjoint(op.inputs)):
         spec = table[op.kind]
         is_size = any(x in reached and spec.operands[name] == "i32" for name, x in spec.named(op.inputs))
         is_range = "repeats" in spec.traits and "moves_data" not in spec.traits
         if "loops" in spec.traits or ((is_size or is_range) and any(x.has_open_size for x in op.outputs)):
             return False
+        if not copies.isdisjoint(op.inputs):
+            if spec.traits & {"along_last_axis", "multiplies_matrices"}:
+                return False
+            is_cast = "unary" in spec.traits and "dtype" in spec.entry
+            copies.update(op.outputs if is_cast or "moves_data" in spec.traits else ())
         reached.update(op.outputs)
     return True
 

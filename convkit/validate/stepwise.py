@@ -60,9 +60,13 @@ class Trace:
         if difference.share_outside > allowed_share and got.dtype.kind == "f" and not difference.problem:
             noise = np.inf if _Doubt.SPREAD in doubt else 4 * self._noise(source.name)
             difference = compare(got, want, ONE_STEP, min(noise, _MOST_NOISE * difference.scale))
-        # Another shape is no inaccuracy of ONNX Runtime's, but the behaviour that the model was built on.
-        is_wrong = difference.share_outside > allowed_share and (difference.problem or not self._is_backed(got, source))
-        return difference if is_wrong else None
+        if difference.problem and not self._declares(source.name, got.shape):
+            return difference  # another shape is no inaccuracy, but the behaviour that the model was built on
+        return difference if difference.share_outside > allowed_share and not self._is_backed(got, source) else None
+
+    def _declares(self, name: str, shape: tuple[int, ...]) -> bool:
+        outputs = (x.type.tensor_type.shape for x in self._oracle.model.proto.graph.output if x.name == name)
+        return any(tuple(dim.dim_value for dim in declared.dim) == shape for declared in outputs)
 
     def _is_backed(self, got: Array, source: Source) -> bool:
         """Whether ONNX Runtime is the one that is off. onnx.reference is slow, so it is asked until it objects."""

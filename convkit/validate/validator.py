@@ -45,7 +45,8 @@ def answered_samples(
     finally:
         oracle.release()
     is_fed_nan = given is not None and any(np.isnan(x).any() for sample in samples for x in sample.feeds.values())
-    if is_fed_nan and all(np.isnan(x).all() for sample in samples for x in sample.expected.values()):
+    results = [x for sample in samples for x in sample.expected.values() if x.size]
+    if is_fed_nan and results and all(np.isnan(x).all() for x in results):
         raise ValidationError("the samples hold NaN, and the source gives only NaN for them, so they can show no fault")
     return samples
 
@@ -72,7 +73,7 @@ class Validator:
     def validate(self, samples: Iterable[Sample]) -> Validation:
         for sample in samples:
             self._check(sample)
-            self.result.samples += 1
+            self.result.samples += not sample.is_probe
         if not self.result.samples:
             raise ValidationError(f"there is no sample to validate on\n  {_WAYS_OUT}")
         for op, original in zip(self.program.all_ops(), self.written.all_ops(), strict=False):

@@ -170,5 +170,5 @@ converters:
       small: SELECT_V2(is_small, input, 0.0)  # the series of a large value would take over a quantized range
       series: small * (1 - small * (0.5 - small * (1 / 3 - small * 0.25)))
       finite: SELECT_V2(is_small, series, LOG(1 + input))
-    emit: SELECT_V2(input == inf, input, finite)
+    emit: SELECT_V2(input < inf, finite, input)  # XNNPACK's logarithm loses an infinity or a NaN
     examples: [{input: "f32[7] = [-1, -0.029, -1e-20, 0, 0.031, 1e30, inf]", opset: 29}]

@@ -90,11 +90,12 @@ rewrites:
     let:
       window: shape(w)[1:3]
       fits(taps): taps in [3, 4, 9, 25]
-      area(axis, n): n * shape(w)[3 - axis]
-      cuts: "[[axis, n] for axis in [1, 2] for n in range(1, shape(w)[axis])]"
-      merit(axis, n): (area(axis, n) + 25 * int(fits(prod(window) - area(axis, n)))) * int(fits(area(axis, n)))
-      merits: "[merit(*cut) for cut in cuts]"
-      axis, cut: cuts[index(merits, max(merits))]
+      # The first part is as many rows or columns as make whole kernels: 5 by 5, 3 by 3, 2 by 2, or a line.
+      square: max([n for n in [1, 2, 3, 5] if n <= min(window)])
+      axis: 1 if window[0] > square else 2
+      length: shape(w)[axis]
+      line: max([1, *[n for n in [3, 4, 9, 25] if n < length and length - n not in [1, 2, 5]]])
+      cut: square if square > 1 else line if line > 1 or length == 2 else min([n for n in [3, 4] if n < length])
       missing: |
         [same_padding(*side) if padding == 'SAME' else 0
          for side in zip(shape(x)[1:3], window_reach(window, dilation), stride)]
@@ -107,8 +108,7 @@ rewrites:
       scaled: x[:, ::stride[0], ::stride[1]] * w
     when:
       - not nan_free and is_float(x) and adjustable(w) and shape(w)[0] == 1 and shape(x)[3] == shape(result)[3]
-      - 0 < prod(window) < 25 and not fits(prod(window))
-      - not inexact(x)  # a filter of signals, and not a layer inside a network, which would lose speed
+      - 0 < prod(window) <= 256 and not fits(prod(window))
     cases:
       - {when: [prod(window) == 1, "all_equal(b, 0)", activation == 'NONE'], emit: scaled}
       - {when: prod(window) == 1, emit: "ADD(scaled, b, activation=activation)"}

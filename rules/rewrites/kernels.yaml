@@ -161,6 +161,7 @@ rewrites:
         b: const f32[72]
         graph: RELU(DEPTHWISE_CONV_2D(x, w, b, depth_multiplier=3, padding='SAME', stride=[2, 2]))
   - name: large-window-in-strips  # the depthwise kernels take 25 taps, and what serves for more is ten times slower
+    targets: [xnnpack]
     stage: tune
     regroups: true
     match: DEPTHWISE_CONV_2D(x, w, b, padding=padding, stride=stride, dilation=dilation, activation=activation)
@@ -215,6 +216,7 @@ rewrites:
         graph: DEPTHWISE_CONV_2D(pad_spatial(x, [2, 2], [2, 2]), w, stride=[2, 2])
 
   - name: affine-in-one-pass
+    targets: [xnnpack]  # the kernel's spare taps spread a NaN
     stage: restructure
     regroups: true
     match: ADD(x * a, b, activation=activation)

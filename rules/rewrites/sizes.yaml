@@ -41,3 +41,21 @@ rewrites:
     when: [not surely(length > 0), "not is_product(x, 6)"]
     emit: RESHAPE(along_last_axis(rows, **options), shape(x))
     examples: [{x: "f32[3, n=4]", graph: SOFTMAX(x)}, {x: "f32[2, m=3, n=4]", graph: LOG_SOFTMAX(x)}]
+  - name: product-that-may-be-empty  # XNNPACK fails on a matrix without elements
+    stage: tune
+    match: BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=adj_y)
+    let:
+      filled(z, axis): zeros_after(z, rank(z) + axis, max(1 - shape(z)[axis], 0))
+      inner_x, inner_y: "[-2 if adj_x else -1, -1 if adj_y else -2]"
+      times(a, b): BATCH_MATMUL(a, b, adj_x=adj_x, adj_y=adj_y)
+    when: not integers
+    cases:  # attention is left as it is, since it would copy its cache, and has keys
+      - when: ["not surely(shape(x)[inner_x] > 0)", not follows_softmax(x), not follows_softmax(y)]
+        emit: times(filled(x, inner_x), filled(y, inner_y))
+      - when:
+          - rank(result) == 2 or fixed(shape(result)[-1]) and not follows_softmax(x)
+          - not all([surely(size > 0) for size in shape(result)[-2:]])
+        emit: SLICE(times(filled(x, -3 - inner_x), filled(y, -3 - inner_y)), [0] * rank(result), shape(result))
+    examples:
+      - {x: "f32[2, k=1]", y: "f32[k=1, 3]", graph: x @ y}
+      - {x: "f32[n=2, 3]", y: "f32[m=4, 3]", adj_x: false, adj_y: true}
