@@ -19,7 +19,7 @@ from .graph import Graph
 from .graph.pages import unmapping
 from .language.signatures import op_name
 from .options import Packs, PathLike
-from .passes import Journal
+from .passes import Journal, Requirement
 from .pipeline import Pipeline
 from .programs import Data, files_of, samples_of
 from .source import selected
@@ -45,9 +45,15 @@ class Conversion:
     layer_sqnr: dict[str, float]  # the same after each node
     widened: list[str]
     placement: "Placement | None"  # for a target that takes only some ops
+    runtime: Requirement | None  # the oldest that runs the file, unless the target has a runtime of its own
     files: list[Path]  # all that were written, `path` first
     contents: dict[str, bytes]  # of the same by suffix, if they were given no path
     files_read: list[Path]  # the model, its external data, the samples and the rules
+
+    @property
+    def min_runtime_version(self) -> str | None:
+        """As in the file's metadata, like 2.14.0."""
+        return ".".join(map(str, self.runtime.release.number)) if self.runtime else None
 
 
 @unmapping
@@ -57,6 +63,7 @@ def convert(
     *,
     rules: Packs = (),
     target: str = "tflite",
+    oldest_runtime: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int] | None = None,
     io_layout: str = "onnx",
@@ -85,6 +92,7 @@ def convert(
     rules, quantize = options.for_target(options.loaded(rules), target, quantize)
     channels_last = options.is_channels_last(io_layout)
     settings = options.quantization(rules.target, quantize, min_sqnr, io_type)
+    rules = options.for_runtime(rules, oldest_runtime, settings.mode if settings else None)
     model, state = arguments.model(model), arguments.state(state)
     samples = None if data is None else arguments.samples(data)
     mean, std = arguments.numbers("mean", mean), arguments.numbers("std", std)
@@ -148,6 +156,7 @@ def _conversion(
         layer_sqnr=outcome.layers if outcome else {},
         widened=outcome.widened if outcome else [],
         placement=pipeline.placement,
+        runtime=pipeline.requirement,
         files=paths,
         contents=contents,
         files_read=files_read,

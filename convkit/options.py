@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from . import arguments
 from .errors import UsageError, nearest
 from .language import Rules, load_rules
+from .language.releases import Oldest
+from .runtime_names import release_named
 
 if TYPE_CHECKING:
     from .quantize import Settings
@@ -41,6 +43,17 @@ def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, 
     if rules.target.get("abstract"):
         raise UsageError(f"the target `{target}` exists only for others to extend")
     return rules, quantize
+
+
+def for_runtime(rules: Rules, version: str | None, mode: str | None) -> Rules:
+    if version is None:
+        is_free = mode in rules.target.get("quantize", {}).get("outgrows_runtime", ())
+        return rules.for_runtime(rules.oldest._replace(binds_quantized=False)) if rules.oldest and is_free else rules
+    if rules.oldest is None:
+        name = rules.target["name"]
+        raise UsageError(f"--oldest-runtime is for targets that name an `oldest_runtime`, and `{name}` does not")
+    release = release_named(arguments.text("oldest_runtime", version), rules.releases)
+    return rules.for_runtime(Oldest(release, is_required=True))
 
 
 def is_channels_last(io_layout: str) -> bool:

@@ -125,6 +125,7 @@ def _source_options(add: Add) -> None:
 def _conversion_options(add: Add) -> None:
     _source_options(add)
     add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
+    add("--oldest-runtime", metavar="VERSION", help="the oldest runtime that must run the file: 2.14, litert-1.4")
     add("--io-layout", choices=IO_LAYOUTS, default="onnx", help="nhwc makes images channels-last")
     add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
     add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")

@@ -54,6 +54,7 @@ def converted(
             output,
             rules=arguments.rules,
             target=arguments.target,
+            oldest_runtime=arguments.oldest_runtime,
             shapes=dict(arguments.shape or ()),
             dims=dict(arguments.dim or ()),
             io_layout=arguments.io_layout,

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ..api import Conversion
 from ..formats.onnx_graphs import Port
+from ..passes import Requirement
 
 _QUIET_SECONDS = 1.0
 _WIDENED_SHOWN = 20
@@ -65,12 +66,18 @@ def summary(conversion: Conversion) -> str:
         error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
         lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
     lines += [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in conversion.sqnr.items()]
+    lines += [f"  runtime {_runtime(conversion.runtime)}"] if conversion.runtime else []
     lines += [f"  widened {layer}" for layer in conversion.widened[:_WIDENED_SHOWN]]
     if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
         lines.append(f"  widened {more} more, which --report lists")
     lines += [f"  note    {note}" for note in conversion.notes]
     lines.append(f"validated on {counted(validation.samples, 'sample')}" if validation else "not validated")
     return printable("\n".join(lines))
+
+
+def _runtime(needed: Requirement) -> str:
+    litert = f" or LiteRT {needed.release.litert}" * bool(needed.release.litert)
+    return f"{needed.release}{litert}, or later" + f", for {', '.join(needed.reasons)}" * bool(needed.reasons)
 
 
 def _port(port: Port) -> str:

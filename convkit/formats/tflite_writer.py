@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,16 @@ _LARGEST_INLINE_CONSTANT = 256
 _PLACEHOLDER_TRIALS = [2**power for power in range(10)]
 # Upper bounds on what is built after the weights are streamed.
 _BUFFER_TABLE_BYTES, _MODEL_TABLE_BYTES = 24, 128
+_VERSION_BYTES = 16
+
+
+class RuntimeStamp(NamedTuple):
+    """The oldest runtime that runs a file."""
+
+    version: tuple[int, ...]
+    # No runtime reads that version, but each looks up every operator code, used or not. So one that older runtimes
+    # lack makes them decline a file that they would misread.
+    marker: tuple[str, int] | None
 
 
 def write_tflite(
@@ -30,13 +40,14 @@ def write_tflite(
     version: Callable[[Op], int],
     placeholders: Mapping[Atom, int] | None = None,
     offsets: Mapping[Tensor, int] | None = None,
+    stamp: RuntimeStamp | None = None,
 ) -> dict[str, Source]:
     """Writes to an empty file that can seek and be read, and returns the main graph's sources by written name.
 
     `placeholders` gives the values that symbols take in the declared shapes. `offsets` is a plan of TFLite Micro's
     arena, for a graph without subgraphs.
     """
-    return _Writer(table, version, _declared_sizes(graph, placeholders or {})).write(graph, file, offsets or {})
+    return _Writer(table, version, _declared_sizes(graph, placeholders or {})).write(graph, file, offsets or {}, stamp)
 
 
 def _tensors_of(graph: Graph) -> list[Tensor]:
@@ -85,7 +96,9 @@ class _Writer:
         self._inline: dict[bytes, int] = {b"": 0}  # Vela refuses an empty buffer
         self._streamed: dict[Tensor, list[int]] = {}  # the Tensor tables that wait for each large constant
 
-    def write(self, main: Graph, file: BinaryIO, offsets: Mapping[Tensor, int]) -> dict[str, Source]:
+    def write(
+        self, main: Graph, file: BinaryIO, offsets: Mapping[Tensor, int], stamp: RuntimeStamp | None
+    ) -> dict[str, Source]:
         builder = self._builder
         self._add_subgraph(main)
         main_names = self._name_tensors(main)
@@ -95,6 +108,11 @@ class _Writer:
             names = self._name_tensors(self._graphs[index])
             subgraphs.append(self._subgraph(self._graphs[index], names, f"subgraph{index}"))
             tensors += names
+        metadata = {}
+        if stamp:
+            metadata["min_runtime_version"] = ".".join(map(str, stamp.version)).encode().ljust(_VERSION_BYTES, b"\0")
+        if stamp and stamp.marker:
+            self._opcodes.setdefault(stamp.marker, len(self._opcodes))
         model = {
             "version": SCHEMA_VERSION,
             "operator_codes": builder.tables([self._operator_code(*opcode) for opcode in self._opcodes]),
@@ -104,8 +122,9 @@ class _Writer:
         }
         if offsets:  # a version, a subgraph and a count come first, and -1 is for a tensor that is not planned
             plan = np.array([1, 0, len(tensors), *(offsets.get(x, -1) for x in tensors)], "<i4")
-            fields = {"name": builder.string("OfflineMemoryAllocation"), "buffer": self._inline_buffer(plan.tobytes())}
-            model["metadata"] = builder.tables([builder.table("Metadata", **fields)])
+            metadata["OfflineMemoryAllocation"] = plan.tobytes()
+        if metadata:
+            model["metadata"] = builder.tables([self._metadata(*entry) for entry in metadata.items()])
         # Which constants are equal is known only once they are streamed, so room is left for all of them.
         size = builder.size + len(IDENTIFIER) + _MODEL_TABLE_BYTES + _BUFFER_TABLE_BYTES * len(self._streamed)
         size += LENGTH_BYTES * (len(self._buffers) + len(self._streamed))
@@ -117,6 +136,9 @@ class _Writer:
         file.seek(0, 2)
         file.flush()
         return {name: tensor.source for tensor, name in main_names.items() if tensor.source}
+
+    def _metadata(self, name: str, content: bytes) -> int:
+        return self._builder.table("Metadata", name=self._builder.string(name), buffer=self._inline_buffer(content))
 
     def _add_subgraph(self, graph: Graph) -> int:
         # Each use gets its own copy, because the runtime keeps one set of shapes per subgraph.

@@ -19,7 +19,7 @@ from .problems import Problem
 from .rules import Document, Rules
 from .syntax import heading_name
 
-_SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets")
+_SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets", "releases")
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # only where the schema wants a flag; elsewhere text
 _UNKNOWN = re.compile(r"unknown [^`]*`(?:onnx\.)?([^`]+)`")
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from .bodies import Body, as_list
 from .converters import Converter
+from .releases import Oldest, Release, in_order
 from .signatures import NEWEST
 from .syntax import heading_name
 from .table import OpSpec
@@ -28,6 +29,7 @@ class Rules:
     def __init__(self, packs: list[list[Document]], files: Sequence[Path] = ()) -> None:
         self.packs, self.files = packs, files
         self.target: Target = {}  # the one that `for_target` chose
+        self.oldest: Oldest | None = None  # for a target that runs in the stock runtime
         self._by_opset: dict[tuple[str, int], list[Converter]] = {}
 
     def _documents(self) -> Iterator[Document]:
@@ -58,6 +60,21 @@ class Rules:
         return self._merged("operators")
 
     @cached_property
+    def releases(self) -> list[Release]:
+        """Of the runtime, oldest first."""
+        return in_order(self._merged("releases"))
+
+    @cached_property
+    def releases_by_op(self) -> dict[str, list[Release]]:
+        """Those that changed what an op takes, newest first."""
+        index: dict[str, list[Release]] = {}
+        for release in reversed(self.releases):
+            gained = (kind for gain in release.entry.get("gains", {}).values() for kind in gain["ops"])
+            for kind in {*release.entry.get("versions", {}), *gained}:
+                index.setdefault(kind, []).append(release)
+        return index
+
+    @cached_property
     def targets(self) -> dict[str, Target]:
         entries = [entry for document in self._documents() for entry in document.get("targets", {}).items()]
         return {name: resolved(name, entries, self.ops) for name in dict(entries)}
@@ -78,6 +95,12 @@ class Rules:
         view = copy.copy(self)
         view.converters = self.converters  # shared, since a check reads from them which cases were taken
         view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | changed
+        view.oldest = next((Oldest(x) for x in self.releases if x.name == target.get("oldest_runtime")), None)
+        return view
+
+    def for_runtime(self, oldest: Oldest) -> Rules:
+        view = copy.copy(self)
+        view.oldest = oldest
         return view
 
     def with_rewrites(self, is_kept: Callable[[Body], bool]) -> Rules:

@@ -11,6 +11,7 @@ from ..language.functions import bounds_of
 from .inference import op_scope
 from .new_axes import on_new_axes
 from .rewrite import Rewriter
+from .runtime import Runtime
 from .workspace import Workspace
 
 _EXACT_IN_FLOAT = (-(2**24), 2**24)
@@ -25,6 +26,18 @@ def legalize(graph: Graph, workspace: Workspace, target: dict[str, Any]) -> None
         raise UnsupportedError("\n".join(["the runtime cannot compute these nodes exactly:", *refused]))
 
 
+def suit_oldest_runtime(graph: Graph, workspace: Workspace) -> dict[Tensor, Tensor]:
+    """Gives other forms to the ops that the oldest runtime lacks, and returns each replaced tensor's successor.
+
+    This follows all rewriting, so that it neither hides a pattern nor keeps a faster form from being used.
+    """
+    if not any(map(Runtime(workspace).lack, graph.ops)):
+        return {}
+    backdater = _Backdater(graph, workspace)
+    backdater.sweep()
+    return backdater.successors()
+
+
 class Legalizer(Rewriter):
     def __init__(self, graph: Graph, workspace: Workspace, target: dict[str, Any], stage: str = "legalize") -> None:
         super().__init__(graph, workspace, stage)
@@ -32,15 +45,16 @@ class Legalizer(Rewriter):
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         spec = self.workspace.rules.ops[op.kind]
-        if not spec.objection(op):
-            return None
+        return self.other_form(spec, op, spec.entry.get("max_rank", 0)) if spec.objection(op) else None
+
+    def other_form(self, spec: OpSpec, op: Op, most_axes: int | None) -> list[Tensor] | None:
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
         self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
         try:
             if dtype := spec.lacks_type(op):
                 general = self.retyped(spec, op, self.wider.get(dtype, []))
             else:
-                general = self.merged(spec, op, spec.entry.get("max_rank", 0))
+                general = None if most_axes is None else self.merged(spec, op, most_axes)
         except Undecided:
             general = None
         results = general or super().replacement(op)
@@ -96,6 +110,19 @@ class Legalizer(Rewriter):
         return [
             self.builder.call("with_shape", new, list(old.shape)) for old, new in zip(op.outputs, results, strict=True)
         ]
+
+
+class _Backdater(Legalizer):
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        super().__init__(graph, workspace, workspace.rules.target)
+        self.runtime = Runtime(workspace)
+
+    def replacement(self, op: Op) -> list[Tensor] | None:
+        spec = self.workspace.rules.ops[op.kind]
+        if spec.objection(op):  # of what a rewrite has just emitted
+            return super().replacement(op)
+        need = self.runtime.lack(op)
+        return self.other_form(spec, op, need.max_rank) if need else None
 
 
 def _exact_conversion(spec: OpSpec, tensors: list[Tensor], wide: str) -> str | None:

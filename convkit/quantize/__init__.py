@@ -9,7 +9,7 @@ from ..passes import Workspace
 from .calibration import Inputs, kept_of
 from .given import keep_given_grids
 from .integer import quantize_all
-from .outcome import Outcome, Settings, as_fed
+from .outcome import Outcome, Settings, as_fed, concessions
 from .weights_only import quantize_weights
 
 __all__ = ["Outcome", "Settings", "as_fed", "quantize"]
@@ -37,18 +37,21 @@ def quantize(
         return None
     if outcome:
         outcome.notes += ["the model came quantized, and keeps its own scales"] * bool(came_quantized and settings.mode)
+        outcome.notes += concessions([need for _, need in outcome.islands], "those steps go through float")
         outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)
     return outcome
 
 
 def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:
     """Names the float ops that compute something, as opposed to converting or assembling at the boundary."""
+    islands = {node for node, _ in outcome.islands}
     left = {
         f"{op.kind} of {op.origin.node}": None
         for op in outcome.graph.all_ops()
         if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
         if "moves_data" not in table[op.kind].traits and "value" not in table[op.kind].entry
         if settings.widens_to != "f32" or op.origin.node not in outcome.widened
+        if op.origin.node not in islands
     }
     if left:
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""

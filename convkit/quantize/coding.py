@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array, Quantization, Tensor
+from ..graph import NUMPY_TYPES, Array, Deferred, Quantization, Tensor
 from .grids import HUGE, Grid
 from .layers import Layer
 
@@ -19,6 +19,13 @@ def coded_filter(layer: Layer, axis: int) -> Tensor:
     tensor = Tensor.of(layer.codes.astype(np.int8, copy=False))
     tensor.quantization = Quantization(scale, np.zeros(scale.size, np.int64), axis % layer.codes.ndim, layer.bits)
     return tensor
+
+
+def packed_filter(layer: Layer) -> Tensor:
+    """A float filter that is stored as the layer's codes."""
+    shape = layer.codes.shape
+    parts = layer.codes, np.broadcast_to(layer.scale, shape), np.broadcast_to(np.int8(0), shape)
+    return Tensor("f32", shape, Deferred(lambda: layer.filter, 1), packed=tuple(map(Tensor.of, parts)))
 
 
 def coded_layer(layer: Layer, axis: int, x: Grid, form: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -19,6 +19,7 @@ class Draft:
     cut: Spans  # beyond which nothing is worth keeping in 8 bits
     layers: dict[Op, Layer]  # the others keep their float weights
     wide: frozenset[Group]
+    centred: frozenset[Group]  # whose zero point must be 0
     is_fitted: bool = False
 
     def grid(self, group: Group) -> Grid:
@@ -30,6 +31,8 @@ class Draft:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
         if group in self.cut and group not in self.wide:
             low, high = max(low, self.cut[group][0]), min(high, self.cut[group][1])
+        if group in self.centred and dtype == "i8":
+            return Grid.centred(max(-low, high) * HEADROOM[dtype])
         if group.is_whole:
             return Grid.holding_whole_numbers(low, high, dtype)
         return Grid.spanning(low * HEADROOM[dtype], high * HEADROOM[dtype], dtype)

@@ -29,11 +29,12 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, sam
         return None
     realised = realise(network, plan, settings.io_type)
     if not samples:
-        return Outcome(realised.graph, [], {}, {}, notes=notes)
+        return Outcome(realised.graph, [], {}, {}, notes=notes, islands=realised.islands)
     _check_each_op(network, plan, realised, samples[0])
     judge = Judge(network, scoring(network, Extremes.of(network, samples)), samples)
     outcome = measure(realised.graph, realised.twins, judge)
     outcome.notes += notes
+    outcome.islands = realised.islands
     return outcome
 
 

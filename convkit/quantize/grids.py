@@ -31,6 +31,11 @@ class Grid(NamedTuple):
         return cls(dtype, scale, min(least + round(-low / scale), most))
 
     @classmethod
+    def centred(cls, reach: float) -> "Grid":
+        """The finest 8-bit grid with a zero point of 0 that reaches this far both ways."""
+        return cls("i8", float(np.float32((reach if reach >= _SMALLEST_SPAN else 1) / INTEGER_LIMITS["i8"][1])), 0)
+
+    @classmethod
     def holding_whole_numbers(cls, low: float, high: float, dtype: str) -> "Grid":
         scale = 2.0 ** math.ceil(math.log2(cls.spanning(low, high, dtype).scale))
         return cls(dtype, scale, 0 if dtype == "i16" else INTEGER_LIMITS[dtype][0] + round(-low / scale))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import ValidationError
 from ..graph import Graph
-from ..passes import Workspace, rewrite
+from ..passes import Workspace, rewrite, suit_oldest_runtime
 from . import ranges
 from .calibration import Inputs, calibrate, shuffled, with_faint_copies
 from .drafts import Draft
@@ -33,6 +33,7 @@ def quantize_all(
     with_integer_kernels(graph, workspace, lambda op: settings.integers)
     rewrite(graph, workspace, "simplify")
     rewrite(graph, workspace, "finish")
+    suit_oldest_runtime(graph, workspace)
     progress("calibrating")
     network = Network(graph, workspace)
     calibration = calibrate(network, samples)

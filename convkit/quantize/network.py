@@ -11,7 +11,7 @@ import numpy as np
 from ..execute import run_op
 from ..graph import Array, Graph, Op, Tensor
 from ..graph.pages import release_pages
-from ..passes import Builder, Workspace, quantized_form_says
+from ..passes import Builder, Runtime, Workspace, quantized_form_says
 from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
@@ -34,6 +34,10 @@ class Network:
         for op in graph.ops:
             for tensor in dict.fromkeys(op.inputs):
                 self.readers.setdefault(tensor, []).append(op)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(self.workspace)
 
     def form(self, op: Op) -> dict[str, Any]:
         """What the op table says of the op on quantized tensors."""

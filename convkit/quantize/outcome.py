@@ -1,6 +1,6 @@
 """What a quantized run is asked for, and what it gives."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import ValidationError
 from ..execute import execute
 from ..graph import Array, Graph, Tensor
+from ..passes import Need
 from .calibration import Inputs
 from .fidelity import Judge, Noise, real_tokens, worst
 from .grids import Grid, real_values
@@ -39,6 +40,7 @@ class Outcome:
     layers: dict[str, float]  # the SQNR after each node, in running order
     widened: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    islands: list[tuple[str, Need]] = field(default_factory=list)  # nodes with floats for an old runtime's sake
 
     @property
     def worst(self) -> float:
@@ -46,6 +48,14 @@ class Outcome:
 
     def reaches(self, decibels: float | None) -> bool:
         return decibels is None or self.worst >= decibels
+
+
+def concessions(lacks: list[Need], instead: str) -> Iterator[str]:
+    """The note on what was given up for the oldest runtime."""
+    if lacks:
+        release = max((need.release for need in lacks), key=lambda release: release.number)
+        missing = ", ".join(dict.fromkeys(need.what for need in lacks))
+        yield f"older runtimes lack {missing}, so {instead}; --oldest-runtime {release.name} avoids that"
 
 
 def as_fed(graph: Graph, sample: Inputs) -> Inputs:

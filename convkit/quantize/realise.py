@@ -5,20 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Graph, Op, Tensor
-from ..passes import Builder
-from ..passes.splicing import conversion
-from .coding import coded_constant, coded_layer, constant_grid
+from ..passes import Builder, Need
+from ..passes.splicing import conversion, spelled_on
+from .coding import coded_constant, coded_layer, constant_grid, packed_filter
 from .grids import Grid
 from .network import Network
 from .plans import Plan
 
 _MOST_LAYER_GAIN = 200  # XNNPACK refuses a requantization by 256 or more
+_ABOVE_ZERO = 2**-12  # of a step; a smaller operand could give a result beyond what converts to int32
 
 
 class Realised(NamedTuple):
     graph: Graph
     twins: dict[Tensor, Tensor]  # for a tensor of the new graph, the float tensor that it stands for
     sources: dict[Op, Op]  # for an integer op, the float one
+    islands: list[tuple[str, Need]]  # the nodes with a step in float, and what the oldest runtime lacks for it
 
 
 def realise(network: Network, plan: Plan, io_type: str = "f32") -> Realised:
@@ -30,6 +32,7 @@ class _Realiser:
         self.network, self.plan, self.workspace = network, plan, network.workspace
         self.ops: list[Op] = []
         self.sources: dict[Op, Op] = {}
+        self.lacks: dict[Op, Need] = {}  # by the op that stands in
         self.copies: dict[Tensor, dict[Grid | None, Tensor]] = {}  # as it was produced first; None is float
 
     def run(self, io_type: str) -> Realised:
@@ -50,7 +53,8 @@ class _Realiser:
         twins = {next(iter(copies.values())): x for x, copies in self.copies.items()}
         # An output is rounded once more if its type is not that of its op.
         twins |= {new: old for new, old in zip(outputs, source.outputs, strict=True) if not old.is_constant}
-        return Realised(graph, twins, self.sources)
+        islands = [(op.origin.node, self.lacks[op]) for op in graph.ops if op in self.lacks]
+        return Realised(graph, twins, self.sources, islands)
 
     def _boundary_grid(self, tensor: Tensor, io_type: str) -> Grid | None:
         if io_type == "f32" or tensor not in self.plan.grids:
@@ -77,8 +81,12 @@ class _Realiser:
             own, made = next(iter(copies.items()))
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
                 made = self._as(tensor, own.in_type("i8"))
-            copies[grid] = _like(tensor, grid)
-            self.ops.append(conversion(made, copies[grid], self.workspace, self.workspace.origin))
+            op = conversion(made, _like(tensor, grid), self.workspace, self.workspace.origin)
+            if own and grid and (lack := self.network.runtime.lack(op)):
+                op = conversion(self._as(tensor, None), op.outputs[0], self.workspace, op.origin)
+                self.lacks[op] = lack
+            copies[grid] = op.outputs[0]
+            self.ops.append(op)
         return copies[grid]
 
     def _add(self, op: Op, inputs: list[Tensor | None], result: Grid | None) -> None:
@@ -106,6 +114,8 @@ class _Realiser:
                 return coded_constant(x.data, result)
             dtype = "i8" if name in form.get("narrow", ()) else width
             given = self.plan.grids.get(x)
+            if given is None and dtype == "i8" and x in self.network.runtime.centred(op):
+                given = Grid.centred(float(np.abs(x.data).max(initial=0)))
             return coded_constant(
                 x.data, given or constant_grid(x.data, dtype, "adds" in form, result, [*grids.values()])
             )
@@ -119,7 +129,31 @@ class _Realiser:
         if limit := form.get("gain_below", {}).get(width):
             result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
         self._add(op, inputs, result)
-        self.sources[self.ops[-1]] = op
+        if lack := self.network.runtime.lack(self.ops[-1]):
+            self.ops.pop()
+            self._island(op)
+            self.lacks[self.ops[-1]] = lack
+        else:
+            self.sources[self.ops[-1]] = op
+
+    def _island(self, op: Op) -> None:
+        """The op in float, in place of an integer kernel. The ops around it keep their grids."""
+        spec, operands = self.network.table[op.kind], op.inputs
+        if layer := self.plan.layers.get(op):
+            bias = None if layer.bias is None else Tensor.of(layer.bias)
+            operands = self.network.with_operands(op, filter=packed_filter(layer), bias=bias)
+
+        def operand(name: str, x: Tensor) -> Tensor:
+            real, grid = self._as(x, None), next(iter(self.copies.get(x, ())), None)
+            if grid is None or name not in spec.entry.get("singular_in", ()):
+                return real
+            # Rounding can give zero or less, and where an integer kernel saturates, infinity converts to any code.
+            least = grid.scale * _ABOVE_ZERO
+            real, ops = spelled_on(real, self.workspace, lambda builder, x: builder.call("kept_above", x, least))
+            self.ops += ops
+            return real
+
+        self._add(op, [x and operand(name, x) for name, x in spec.named(operands)], None)
 
     def _is_idle(self, op: Op, grid: Grid) -> bool:
         """Whether `op` is a clamp that the grid's own ends make needless."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..graph import Graph, Op, Tensor
 from ..language import OpTable
-from ..passes import Rewriter, Workspace
+from ..passes import Rewriter, Workspace, suit_oldest_runtime
 from .network import Network
 
 
@@ -36,7 +36,8 @@ def with_integer_kernels(
     """Applies the `integer` rewrites to the ops that lack a kernel. Gives each replaced tensor's successor."""
     rewriter = _Substituter(graph, workspace, width_of)
     rewriter.sweep()
-    return rewriter.successors()
+    later = suit_oldest_runtime(graph, workspace)
+    return later | {old: later.get(new, new) for old, new in rewriter.successors().items()}
 
 
 class _Substituter(Rewriter):

@@ -38,7 +38,9 @@ class Trials:
         both = [ranges.observed(network, found, x) for x in (all_extremes, extremes)]
         depths = ranges.mask_depths(network, both[0], fitting)
         seen, expected = ({x: (depths.get(x, low), high) for x, (low, high) in spans.items()} for spans in both)
-        return Draft(seen, expected, {}, {}, frozenset(wide))
+        operands = {x for op in self.ops for x in network.runtime.centred(op)}
+        centred = (group for group in found if not group.is_whole and not operands.isdisjoint(group.members))
+        return Draft(seen, expected, {}, {}, frozenset(wide), frozenset(centred))
 
     def rounded(self, draft: Draft) -> Draft:
         """With each weight at its nearest code."""
@@ -90,6 +92,7 @@ class Trials:
         realised = realise(network, copied, io_type)
         twins = {new: originals[old] for new, old in realised.twins.items() if old in originals}
         outcome = measure(realised.graph, twins, self.judge)
+        outcome.islands = realised.islands
         unseen = self.judge.figures(self._simulated(draft))  # the real ranges know the held-out samples
         outcome.sqnr = {name: min(decibels, unseen.get(name, decibels)) for name, decibels in outcome.sqnr.items()}
         if self.width == "i8":

@@ -8,15 +8,15 @@ import numpy as np
 
 from ..graph import Deferred, Graph, Op, Tensor
 from ..graph.pages import release_pages
-from ..passes import Builder, Workspace
+from ..passes import Builder, Need, Workspace
 from . import layers, rounding
 from .calibration import Extremes, Inputs, calibrate, shuffled
-from .coding import coded_filter
+from .coding import coded_filter, packed_filter
 from .fidelity import Judge, worst
 from .grids import real_values
 from .layers import Layer
 from .network import Change, Network
-from .outcome import Outcome, Settings, measure, too_rough
+from .outcome import Outcome, Settings, concessions, measure, too_rough
 from .scoring import scoring
 from .widening import fewest, harm
 
@@ -29,6 +29,7 @@ _JUDGED_SAMPLES, _RANKING_SAMPLES = 8, 2
 class _Forms(NamedTuple):
     narrow: Operands
     wide: Operands
+    lack: Need | None = None  # what kept it from its best form
 
 
 def quantize_weights(
@@ -43,8 +44,9 @@ def quantize_weights(
     for inner in (Network(subgraph, workspace) for subgraph in list(graph.walk())[1:]):
         _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
     forms = _all_forms(network, settings, {})
+    notes = list(concessions([x.lack for x in forms.values() if x.lack], "those weights have 8 bits, or fewer scales"))
     if not samples:
-        return Outcome(_built(network, forms, [])[0], [], {}, {})
+        return Outcome(_built(network, forms, [])[0], [], {}, {}, notes=notes)
     is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
     if is_fitted:
         fitting, held_out, _, extremes = calibrate(network, samples)
@@ -67,6 +69,7 @@ def quantize_weights(
 
     progress("measuring")
     outcome = measure(*_built(network, forms, []), judge)
+    outcome.notes += notes
     if wanted is None or outcome.reaches(wanted):
         return outcome
     progress("finding the layers to widen")
@@ -78,6 +81,7 @@ def quantize_weights(
     if not outcome.reaches(wanted):
         blamed = {op.origin.node: decibels for op, decibels in harms.items()}
         raise too_rough(outcome, settings, blamed, "try a wider --quantize mode")
+    outcome.notes += notes
     outcome.widened = list(dict.fromkeys(op.origin.node for op in wide))
     return outcome
 
@@ -108,7 +112,7 @@ def _all_forms(network: Network, settings: Settings, fitted: dict[Op, Layer]) ->
         elif network.is_weighted(op) and network.operand(op, "filter") in large:
             forms[op] = _layer_forms(network, op, settings, fitted.get(op))
         elif "rows_by" in network.form(op) and large and len(large[0].shape) > 1 and not any(op.options.values()):
-            forms[op] = _table_forms(op, large[0], settings)
+            forms[op] = _table_forms(network, op, large[0], settings)
     return forms
 
 
@@ -131,24 +135,25 @@ def _bits(network: Network, op: Op, settings: Settings) -> int:
 def _layer_forms(network: Network, op: Op, settings: Settings, fitted: Layer | None) -> _Forms:
     """Narrow is the hybrid kernel, which rounds its input on the fly. Wide is 8-bit weights in a float kernel."""
     form, bits, plain = network.form(op), _bits(network, op, settings), layers.rounded(network, op, 8)
-    wide = network.with_operands(op, filter=_unpacking(plain))
+    wide = network.with_operands(op, filter=packed_filter(plain))
     if "hybrid" not in form or form.get("unpack_first"):
         return _Forms(wide, wide)
-    layer = fitted or (plain if bits == 8 else layers.rounded(network, op, bits))
-    filter = coded_filter(layer, network.axis(op, "out"))
-    bias = None if layer.bias is None else Tensor.of(layer.bias)
-    return _Forms(network.with_operands(op, filter=filter, bias=bias), wide)
+
+    def hybrid(layer: Layer) -> tuple[Operands, Need | None]:
+        bias = None if layer.bias is None else Tensor.of(layer.bias)
+        operands = network.with_operands(op, filter=coded_filter(layer, network.axis(op, "out")), bias=bias)
+        return operands, network.runtime.lack(_stand_in(op, operands))
+
+    best, lack = hybrid(fitted or (plain if bits == 8 else layers.rounded(network, op, bits)))
+    if lack is None:
+        return _Forms(best, wide)
+    others = (hybrid(layers.rounded(network, op, 8, per_channel)) for per_channel in (True, False))
+    return _Forms(next((operands for operands, lacks in others if not lacks), wide), wide, lack)
 
 
-def _unpacking(layer: Layer) -> Tensor:
-    shape = layer.codes.shape
-    parts = layer.codes, np.broadcast_to(layer.scale, shape), np.broadcast_to(np.int8(0), shape)
-    return Tensor("f32", shape, Deferred(lambda: layer.filter, 1), packed=tuple(map(Tensor.of, parts)))
-
-
-def _table_forms(op: Op, table: Tensor, settings: Settings) -> _Forms:
-    def operands(bits: int) -> Operands:
-        codes, scale = rounding.nearest(table.data.reshape(int(table.shape[0]), -1), bits)
+def _table_forms(network: Network, op: Op, table: Tensor, settings: Settings) -> _Forms:
+    def operands(bits: int, per_row: bool = True) -> Operands:
+        codes, scale = rounding.nearest(table.data.reshape(int(table.shape[0]), -1), bits, per_row)
         codes = codes.reshape(table.data.shape)
         coded = coded_filter(Layer(codes, scale.reshape(-1, *[1] * (codes.ndim - 1)), None, bits), 0)
         return [coded if x is table else x for x in op.inputs]
@@ -156,7 +161,20 @@ def _table_forms(op: Op, table: Tensor, settings: Settings) -> _Forms:
     if not np.isfinite(table.data).all():
         return _Forms(op.inputs, op.inputs)
     wide = operands(8)
-    return _Forms(operands(4) if settings.mode == "int4" and int(table.shape[-1]) % 2 == 0 else wide, wide)
+    best = operands(4) if settings.mode == "int4" and int(table.shape[-1]) % 2 == 0 else wide
+    if lack := _lack_of_rows(network, op, best):
+        return _Forms(operands(8, per_row=False), op.inputs, lack)
+    return _Forms(best, wide)
+
+
+def _lack_of_rows(network: Network, op: Op, operands: Operands) -> Need | None:
+    """Of the ops that would pick rows from a coded table."""
+    table, *others = operands
+    builder = Builder(network.workspace)
+    builder.keeps_idle_ops = builder.size_tensors.is_building = True
+    builder.budget.renew()
+    builder.call(network.form(op)["rows_by"], table, *(x and Tensor(x.dtype, (1,)) for x in others))
+    return next(filter(None, map(network.runtime.lack, builder.ops)), None)
 
 
 def _stand_in(op: Op, inputs: Operands) -> Op:

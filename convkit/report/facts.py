@@ -24,6 +24,7 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         "version": 1,
         "file": conversion.path and str(conversion.path),
         "bytes": conversion.size,
+        "min_runtime_version": conversion.min_runtime_version,
         "validated_samples": validation.samples if validation else 0,
         "inputs": [{"name": n, "type": repr(x)} for n, x in graph.named_inputs.items()],
         "outputs": [

@@ -150,12 +150,12 @@ rewrites:
     stage: legalize
     match: reduces(x, axes, **options)
     let:
-      gone: "[i for i in range(rank(x)) if i in [axis % rank(x) for axis in flat(axes)]]"
+      gone: distinct_axes(x, axes)
       # Gathered where the first of them is, which moves nothing if they are neighbours.
       others: without(range(rank(x)), gone)
       parts: "[others[:gone[0]], gone, others[gone[0]:]]"
       rows: RESHAPE(TRANSPOSE(x, [a for axes in parts for a in axes]), [prod(pick(shape(x), axes)) for axes in parts])
-    when: [rank(x) > 6, fixed(axes)]
+    when: [rank(x) > 6 or count(axes) > 4, fixed(axes)]
     emit: RESHAPE(reduces(rows, [1], keep_dims=True), shape(result))
     examples: [{x: "f32[n=2, 3, 2, 3, 2, 3, 2]", graph: "MEAN(x, [1, 3, -1])"}]
   - name: many-axes-broadcast

@@ -4,6 +4,7 @@ targets:
   gpu:
     about: LiteRT's GPU accelerator.
     extends: portable
+    oldest_runtime: "2.14"
     quantize: {widens_to: f32}
     types: [f32, i8, u8]
     narrow: {i64: i32, bool: f32}

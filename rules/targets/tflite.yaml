@@ -3,7 +3,10 @@ targets:
     about: Stock LiteRT on a CPU.
     growth: 0.5
     shapes_at_allocation: true
-    quantize: {rebuilds: [HARD_SWISH]}  # XNNPACK does not take it on integers
+    oldest_runtime: "2.14"
+    quantize:
+      rebuilds: [HARD_SWISH]  # XNNPACK does not take it on integers
+      outgrows_runtime: [dynamic, int4, int16x8]
     widen:  # every value of a type fits the types listed for it; i64 is tried in i32 only if its values fit
       bool: [i8, i32]
       i8: [i32, i64]
@@ -25,6 +28,7 @@ targets:
     extends: tflite
     abstract: true
     fixed_sizes: true
+    oldest_runtime: null
     stages: [finish]
     quantize: {rebuilds: []}
     accepts: {}

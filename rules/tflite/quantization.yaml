@@ -1,5 +1,6 @@
 # What each op does on quantized tensors. An op that is not listed here takes none.
 # DIV is left out because its kernel overflows a shift on small quotients, and then gives garbage.
+# An int32 bias beside int16 has later versions of its own. They are not used, since older kernels take it too.
 quantization:
   QUANTIZE:
     types: [i8, u8, i16]
@@ -21,7 +22,7 @@ quantization:
     hybrid_per_channel: grouped
     int4: [i8, i16]
     version: |
-      8 if dtype(x) == 'i16' and dtype(bias) == 'i32' else 7 if code_bits(filter) == 4 else
+      7 if code_bits(filter) == 4 else
       6 if surely(shape(x)[3] != shape(filter)[3]) else
       by_type(dtype(x), i8=3, i16=4) if not is_float(x) else 5 if per_channel(filter) else 2
   DEPTHWISE_CONV_2D:
@@ -41,9 +42,7 @@ quantization:
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
     hybrid: {filter: [8]}
-    version: |
-      5 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
-      4 if activation != 'NONE' else 2 if bias is None else 3
+    version: 4 if activation != 'NONE' else 2 if bias is None else 3
   FULLY_CONNECTED:  # the only op that XNNPACK takes with int4 weights, and only with rows of even length
     types: [i8, i16]
     homogeneous: activation in ['NONE', 'RELU']
@@ -54,7 +53,6 @@ quantization:
     int4: [i8, i16]
     version: |
       12 if is_float(x) and per_channel(filter) else
-      11 if dtype(x) == 'i16' and bias is not None and dtype(bias) == 'i32' else
       10 if code_bits(filter) == 4 else 9 if is_float(x) else 7 if dtype(x) == 'i16' else
       6 if bias is None else 5 if keep_num_dims else 4
   BATCH_MATMUL:

@@ -5,7 +5,7 @@ from ..problems import Problem
 from ..rules import Document, Rules
 from .graph_rules import lint_converter, lint_rewrite
 from .linter import Linter
-from .op_table import lint_op, lint_quantization
+from .op_table import lint_op, lint_quantization, lint_release
 from .targets import lint_target
 
 
@@ -24,6 +24,8 @@ def mistakes(rules: Rules, documents: list[Document]) -> list[Problem]:
         for section, check in (("ops", lint_op), ("quantization", lint_quantization), ("targets", lint_target)):
             for name, entry in document.get(section, {}).items():
                 check(lint, name, entry)
+        for name, entry in document.get("releases", {}).items():
+            lint_release(lint, name, entry)
         for operator in document.get("operators", {}).values():
             lint.among(as_list(operator.get("emit")), lint.callables, "macro or op")
             lint.among(as_list(operator.get("match")), rules.ops, "op")

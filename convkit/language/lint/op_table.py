@@ -5,6 +5,7 @@ from typing import Any
 from ...graph import NUMPY_TYPES
 from .. import syntax
 from ..bodies import as_list
+from ..releases import numbered
 from .linter import Linter
 
 _BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds", "one_by_one")
@@ -47,3 +48,16 @@ def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
             if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
         lint.expression(form.get("version"), {*spec.operands, *spec.options, "T", "result"})
+
+
+def lint_release(lint: Linter, name: Any, entry: dict[str, Any]) -> None:
+    lint.line = getattr(name, "line", lint.line)
+    for number in (number for number in [name, *entry.get("litert", [])] if not numbered(str(number))):
+        lint.report(number, f"`{number}` should be a version like 2.14")
+    lint.among([*entry.get("versions", {}), *entry.get("marker", {})], lint.rules.ops, "op")
+    for gain in entry.get("gains", {}).values():
+        lint.among(gain["ops"], lint.rules.ops, "op")
+        for spec in filter(None, map(lint.rules.ops.get, gain["ops"])):
+            lint.among(gain.get("centres", []), spec.operands, "operand")
+            for guard in as_list(gain.get("when")):
+                lint.expression(guard, {*spec.operands, *spec.options, "T", "integers"})
