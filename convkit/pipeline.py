@@ -18,7 +18,7 @@ from .execute import check_sizes, execute
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
 from .formats.samples import Sample
-from .formats.tflite_writer import write_tflite
+from .formats.tflite_writer import RuntimeStamp, write_tflite
 from .graph import Array, Graph, Source
 from .language import Rules
 from .language.table import any_has
@@ -69,6 +69,7 @@ class Pipeline:
     validation: Validation | None = None
     outcome: Outcome | None = None
     placement: Placement | None = None
+    requirement: passes.Requirement | None = None  # of the file that was written last
 
     def fix_sizes(self) -> None:
         from .npu.fixed_sizes import with_batch_explained, with_fixed_sizes
@@ -225,11 +226,12 @@ class Pipeline:
         graph = self.compiler.for_tflite(draft.graph, workspace) if self.compiler else draft.graph
         passes.seal(graph, workspace)
         offsets = self.compiler.plan(graph, workspace) if self.compiler else None
+        runtime, sizes = passes.Runtime(workspace), draft.maker.search.smallest()
+        self.requirement = needed = runtime.requirement(graph)
+        stamp = needed and RuntimeStamp(needed.release.number, needed.marker)
         file.unlink(missing_ok=True)
         with file.open("x+b") as stream:
-            return graph, write_tflite(
-                graph, stream, self.rules.ops, passes.versions(workspace), draft.maker.search.smallest(), offsets
-            )
+            return graph, write_tflite(graph, stream, self.rules.ops, runtime.version, sizes, offsets, stamp)
 
     def _as_lowered(self, part: Model | None = None, ports: list[Port] | None = None) -> passes.Lowered:
         """The source, or a part of it, as the converters alone leave it."""

@@ -15,7 +15,7 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = (
     "graph errors language execute formats passes quantize source validate npu "
-    "arguments options programs destinations pipeline api examples verify report __init__ cli __main__"
+    "arguments runtime_names options programs destinations pipeline api examples verify report __init__ cli __main__"
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema

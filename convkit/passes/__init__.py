@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import RuleError
 from ..execute.run import runs_on_codes
-from ..graph import Graph, Op, Undecided
+from ..graph import Graph, Op
 from ..language import OpTable
-from ..language.values import Refusal
 from .backward import BACKWARD_STAGE, rewrite_backward
 from .builder import Builder
 from .expand import expand
@@ -15,9 +13,10 @@ from .inference import field_of, quantized_form_says
 from .io_layout import CHANNELS_LAST, make_images_channels_last
 from .journal import Event, Journal
 from .layout import optimise_layout
-from .legalize import legalize
+from .legalize import legalize, suit_oldest_runtime
 from .lower import Lowered, lower
 from .rewrite import LATE_STAGES, Rewriter, rewrite
+from .runtime import Need, Requirement, Runtime
 from .storage import prepare_storage
 from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable, separate_outputs
 from .workspace import Workspace
@@ -29,7 +28,10 @@ __all__ = [
     "Event",
     "Journal",
     "Lowered",
+    "Need",
+    "Requirement",
     "Rewriter",
+    "Runtime",
     "Workspace",
     "expand_meanings",
     "field_of",
@@ -40,6 +42,7 @@ __all__ = [
     "rewrite",
     "seal",
     "simplify",
+    "suit_oldest_runtime",
     "versions",
 ]
 
@@ -82,6 +85,7 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
                 rewrite_backward(graph, workspace)
             else:
                 rewrite(graph, workspace, stage)
+        suit_oldest_runtime(graph, workspace)
     workspace.integers = integers
 
 
@@ -103,18 +107,7 @@ def seal(model: Graph, workspace: Workspace) -> None:
 
 
 def versions(workspace: Workspace) -> Callable[[Op], int]:
-    builder = Builder(workspace)
-
-    def version_of(op: Op) -> int:
-        try:
-            version = field_of(builder, op, "version", 1)
-        except (Refusal, Undecided) as refusal:
-            raise RuleError(f"the `version` of {op.kind} in the op table fails: {refusal}") from None
-        if not isinstance(version, int) or not 0 < version < 2**31:
-            raise RuleError(f"the `version` of {op.kind} in the op table gives {version!r}; it must give 1, 2, ...")
-        return int(version)
-
-    return version_of
+    return Runtime(workspace).version
 
 
 def expand_meanings(model: Graph, workspace: Workspace) -> None:
