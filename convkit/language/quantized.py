@@ -23,6 +23,8 @@ def objections(spec: OpSpec, op: Op) -> Iterator[str]:
         if "any" not in spec.operands.values():  # control flow only hands tensors on
             yield "has no quantized kernel"
         return
+    if form.get("reads_codes"):
+        return
     data = [(name, tensor) for name, tensor in spec.named(op.inputs) if tensor and spec.operands[name] == "T"]
     if form.get("converts"):
         yield from _conversion(form, data[0][1], op.outputs[0])

@@ -25,7 +25,9 @@ def in_order(entries: dict[str, dict[str, Any]]) -> list[Release]:
     releases: list[Release] = []
     for name in sorted(entries, key=lambda name: numbered(name) or (), reverse=True):
         later = releases[-1].litert if releases else None
-        releases.append(Release(numbered(name) or (), name, [*entries[name].get("litert", []), later][0], entries[name]))
+        releases.append(
+            Release(numbered(name) or (), name, [*entries[name].get("litert", []), later][0], entries[name])
+        )
     return releases[::-1]
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..errors import RuleError, UnsupportedError
 from ..graph import Graph, Op, Tensor, Undecided
-from ..language.bodies import holds
+from ..language.bodies import as_list, holds
 from ..language.releases import Release
 from ..language.values import Refusal
 from .builder import Builder
@@ -91,8 +91,9 @@ class Runtime:
 
         def ask() -> bool:
             builder.budget.renew()
+            scope = op_scope(builder, spec, op.inputs, op.options)
             try:
-                return holds(gain.get("when", True), op_scope(builder, spec, op.inputs, op.options))
+                return all(holds(guard, scope) for guard in as_list(gain.get("when")))
             except Refusal as refusal:
                 raise RuleError(f"the guard of `{name}` among the releases fails on {op.kind}: {refusal}") from None
 

@@ -9,6 +9,7 @@ from ..passes import Builder, Need
 from ..passes.splicing import conversion, spelled_on
 from .coding import coded_constant, coded_layer, constant_grid, packed_filter
 from .grids import Grid
+from .lookups import as_lookup
 from .network import Network
 from .plans import Plan
 
@@ -82,11 +83,12 @@ class _Realiser:
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
                 made = self._as(tensor, own.in_type("i8"))
             op = conversion(made, _like(tensor, grid), self.workspace, self.workspace.origin)
-            if own and grid and (lack := self.network.runtime.lack(op)):
-                op = conversion(self._as(tensor, None), op.outputs[0], self.workspace, op.origin)
-                self.lacks[op] = lack
-            copies[grid] = op.outputs[0]
-            self.ops.append(op)
+            copies[grid], lack = op.outputs[0], self.network.runtime.lack(op) if own and grid else None
+            ops = as_lookup(self.network, op) if lack else [op]
+            if lack and not ops:
+                ops = [conversion(self._as(tensor, None), copies[grid], self.workspace, op.origin)]
+                self.lacks[ops[0]] = lack
+            self.ops += ops or []
         return copies[grid]
 
     def _add(self, op: Op, inputs: list[Tensor | None], result: Grid | None) -> None:
@@ -129,12 +131,13 @@ class _Realiser:
         if limit := form.get("gain_below", {}).get(width):
             result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
         self._add(op, inputs, result)
-        if lack := self.network.runtime.lack(self.ops[-1]):
-            self.ops.pop()
+        if not (lack := self.network.runtime.lack(self.ops[-1])):
+            self.sources[self.ops[-1]] = op
+        elif lookup := as_lookup(self.network, self.ops.pop()):
+            self.ops += lookup
+        else:
             self._island(op)
             self.lacks[self.ops[-1]] = lack
-        else:
-            self.sources[self.ops[-1]] = op
 
     def _island(self, op: Op) -> None:
         """The op in float, in place of an integer kernel. The ops around it keep their grids."""

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from ..graph import Graph, Op, Tensor
 from ..language import OpTable
-from ..passes import Rewriter, Workspace, suit_oldest_runtime
+from ..passes import Rewriter, Runtime, Workspace, suit_oldest_runtime
+from .grids import Grid
 from .network import Network
 
 
@@ -45,10 +46,27 @@ class _Substituter(Rewriter):
         super().__init__(graph, workspace, "integer")
         self.widths = {op: width_of(op) for op in graph.ops}
         self.width: str | None = None
+        self.runtime = Runtime(workspace)
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         self.width = self.widths.get(op, self.width)  # what a rewrite emitted has the width of what it replaces
         is_slow = op.kind in self.workspace.rules.target.get("quantize", {}).get("rebuilds", ())
-        if self.width is None or (has_kernel(self.workspace.rules.ops, op, self.width) and not is_slow):
+        if self.width is None or op.kind not in self.index:
             return None
-        return super().replacement(op)
+        is_fine = has_kernel(self.workspace.rules.ops, op, self.width) and not self._is_too_new(op, self.width)
+        return None if is_fine and not is_slow else super().replacement(op)
+
+    def _is_too_new(self, op: Op, width: str) -> bool:
+        """Whether the oldest runtime lacks the kernel, on any grid."""
+        grid = Grid(width, 1.0, 0).quantization
+
+        def coded(x: Tensor) -> Tensor:
+            return Tensor(width, x.shape, quantization=grid) if x.dtype == "f32" else x
+
+        twin = Op(
+            op.kind,
+            [x and coded(x) for x in op.inputs],
+            [coded(Tensor(x.dtype, x.shape)) for x in op.outputs],
+            op.options,
+        )
+        return self.runtime.lack(twin) is not None

@@ -127,6 +127,20 @@ rewrites:
     match: LOG_SOFTMAX(x)
     emit: log_softmax_in_steps(x)
     examples: [{x: "f32[2, 7]", integers: i16}]
+  - name: integer-sum
+    stage: integer
+    match: SUM(x, axes, **options)
+    let:
+      terms: prod(pick(shape(x), flat(axes)))
+    when: [is_float(x), fixed(axes), fixed(terms), terms > 0]
+    emit: MEAN(x, axes, **options) * terms
+    examples: [{x: "f32[2, 7]", axes: [1], options: {}, integers: i16}]
+  - name: integer-prelu
+    stage: integer
+    match: PRELU(x, slope)
+    when: fixed(slope)
+    emit: RELU(x) - RELU(x * -1) * slope
+    examples: [{x: "f32[2, 7]", slope: "const f32[7]", integers: i16}]
   - name: integer-block-moves
     stage: integer
     match: ["DEPTH_TO_SPACE(x, block_size=k)", "SPACE_TO_DEPTH(y, block_size=k)"]

@@ -11,6 +11,7 @@ quantization:
     converts: true
     int4: [i8]
     version: 6 if code_bits(x) == 4 else 5 if per_channel(x) else by_type(T, i8=2, i16=3)
+  BITCAST: {types: [], reads_codes: true}
 
   CONV_2D:
     types: [i8, i16]

@@ -50,6 +50,10 @@ releases:
     marker: {SQRT: 2}
     gains:
       on int16: {ops: [PRELU], quantized: true, when: T == 'i16'}
+      with 4-bit weights on one scale and float activations:
+        ops: [FULLY_CONNECTED]
+        quantized: true
+        when: [code_bits(filter) == 4, is_float(x), not per_channel(filter)]
   "2.22":
     litert: ["2.1.6"]
     marker: {TRANSPOSE: 8}
@@ -106,4 +110,16 @@ macros:
   # By how much SAME windows reach beyond the height and the width. It is negative where they stop short.
   same_overhang(x, filter, stride, dilation): |
     [(k - 1) * d - (size - 1) % s for size, k, s, d in zip(shape(x)[1:3], shape(filter)[1:3], stride, dilation)]
-  kept_above(x, least): MAXIMUM(x, least)  # for an op that runs in float because the oldest runtime lacks its kernel
+
+  # The engine calls these for a quantized function whose kernel the oldest runtime lacks. BITCAST drops a tensor's
+  # scale, or gives it one. The table is in the order of the codes read as unsigned; the lines start at the lowest code.
+  looked_up_by_code(x, table): GATHER(table, CAST(BITCAST(x, to='u8'), to='i32'))
+  interpolated_by_code(x, slopes, offsets, segment_bits, first, is_graded):
+    let:
+      code: CAST(BITCAST(x, to='i16'), to='i32')
+      coarse: ADD(RIGHT_SHIFT(code, segment_bits), first) if first else RIGHT_SHIFT(code, segment_bits)
+      segment: MINIMUM(code, coarse) if is_graded else coarse  # the lowest codes then have a line each
+      line: ADD(MUL(GATHER(slopes, segment), code), GATHER(offsets, segment))
+    emit: BITCAST(CAST(RIGHT_SHIFT(line, segment_bits), to='i16'), to='i16')
+  # And this for the operand of one that runs in float instead.
+  kept_above(x, least): MAXIMUM(x, least)
