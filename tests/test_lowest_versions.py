@@ -16,6 +16,9 @@ REQUIREMENTS = PROJECT["dependencies"] + [
     x for extra in ("litert", "images") for x in PROJECT["optional-dependencies"][extra]
 ]
 HAS_WHEELS = (sys.platform, platform.machine()) in [("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64")]
+# Each of these fails on the release of onnx or ONNX Runtime before the lowest, or on one not much older.
+NEWEST_OPS = ["Asinh", "Attention", "MeanVarianceNormalization", "Resize", "SpaceToDepth"]
+NEWEST_OPS += ["com.microsoft.GroupQueryAttention", "com.microsoft.MatMulNBits", "com.microsoft.SkipLayerNormalization"]
 NETWORK = """(float[n, 3, 8, 8] x) => (float[n, 4, 36] y, bool[n, 2, 2, 6, 6] z) {
     c = Conv(x, w)
     g = com.microsoft.Gelu(c)
@@ -49,10 +52,9 @@ def test_every_command_works_on_the_lowest_versions(tmp_path, monkeypatch):
     assert "validated on" in convkit("run model.onnx --report report.html")
     assert "y: float32[2, 4, 36]" in convkit("exec model.tflite --data x.npz")
     assert "agrees" in convkit("verify model.onnx model.tflite --runtime litert")
-    newest = "--oldest-runtime litert-2.1.6"
-    assert "SQNR" in convkit(f"run model.onnx -o int8.tflite --dim n=1 --quantize int8 --data photos {newest}")
+    assert "SQNR" in convkit("run model.onnx -o int8.tflite --dim n=1 --quantize int8 --data photos")
     assert "agrees" in convkit("verify model.onnx int8.tflite --runtime litert --data photos")
     convkit("init pack")
-    assert "example" in convkit("check pack")
-    assert "example" in convkit("check --op Cast --op Attention --op DequantizeLinear --op Resize")
+    assert " 0 problems" in convkit("check pack")
+    assert " 0 problems" in convkit("check " + " ".join(f"--op {op}" for op in NEWEST_OPS))
     environment.run("-c", "from rich.console import Console; Console().status('').update('a stage')")

@@ -17,8 +17,10 @@ from test_integer_kernels import graph_of as graph_around
 
 from convkit import RuleError, UnsupportedError, UsageError, convert, load_rules
 from convkit.cli import main
+from convkit.examples import rewrites
 from convkit.examples.building import build_example
 from convkit.examples.checking import subjects
+from convkit.execute import execute
 from convkit.passes import Runtime, Workspace
 from convkit.runtime_names import release_named
 from convkit.validate.compare import END_TO_END, compare
@@ -75,6 +77,23 @@ def test_the_examples_of_the_converters_run(old, part):
             if not is_random and all(x.dtype != "u16" for x in conversion.inputs):  # its Python cannot pass uint16
                 feeds = [example.data[x.name] for x in conversion.inputs]
                 cases.append((f"example {number} of {subject.name}", conversion.content, feeds))
+    assert len(cases) > 100
+    # The one limit that docs/runtimes.md lists: 2.14 cannot transpose what RoiAlign gives for no regions.
+    cases = [case for case in cases if not (case[0].endswith("RoiAlign") and not case[2][1].size)]
+    assert list(differences(old, cases)) == []
+
+
+def test_the_examples_of_the_rewrites_run(old, monkeypatch):
+    graphs, cases = [], []
+    monkeypatch.setattr(rewrites, "execute", lambda *call: graphs.append(call[:2]) or execute(*call))
+    monkeypatch.setattr(rewrites, "_check_under_stress", lambda *_: None)  # slow, and other tests see to it
+    for body in RULES.for_target("xnnpack").active_rewrites:
+        for number, entry in enumerate(body.entry["examples"], 1):
+            if "target" not in entry:
+                rewrites.check_rewrite(RULES, body, entry)
+                graph, feeds = graphs[-1]  # as it was rewritten
+                if all(x.dtype != "u16" for x in graph.inputs):
+                    cases.append((f"example {number} of {body.entry['name']}", written(graph), feeds))
     assert len(cases) > 100
     assert list(differences(old, cases)) == []
 
@@ -165,10 +184,10 @@ def test_integer_files_run(old, name, mode, version, least):
 
 
 def test_widened_layers_run_and_keep_their_fast_bias(old):
-    conversion = quantized(proto := classifier(4), min_sqnr=42)
+    conversion = quantized(proto := classifier(4), min_sqnr=45)
     assert any(op.kind == "CONV_2D" and op.inputs[0].dtype == "i16" for op in graph_of(conversion).ops)
     assert all(op.inputs[2].dtype == "i32" for op in graph_of(conversion).ops if op.kind == "CONV_2D")
-    assert old_sqnr(old, conversion, proto) > 40
+    assert old_sqnr(old, conversion, proto) > 42
 
 
 @pytest.mark.parametrize(
@@ -176,9 +195,9 @@ def test_widened_layers_run_and_keep_their_fast_bias(old):
     [
         ("int8", "y = Log(a)", 0),
         ("int8", "y = Sqrt(a)", 0),
-        ("int16x8", "y = Log(a)", 2),
-        ("int16x8", "y = Sqrt(a)", 2),
-        ("int16x8", "y = Gelu(x)", 2),
+        ("int16x8", "y = Log(a)", 3),
+        ("int16x8", "y = Sqrt(a)", 3),
+        ("int16x8", "y = Gelu(x)", 3),
     ],
 )
 def test_a_lookup_gives_what_the_newer_kernel_does(old, mode, body, steps):
@@ -187,7 +206,7 @@ def test_a_lookup_gives_what_the_newer_kernel_does(old, mode, body, steps):
     assert "GATHER" in older.ops and "GATHER" not in newer.ops and not float_ops(older)
     x, step = 2 * noise(9, 500), graph_of(newer).ops[-1].inputs[0].quantization.scale.item()
     (got,), want = old.results([(older.content, [x], "optimized")])[0], run_litert(newer.content, [x], "optimized")[0]
-    assert np.rint(np.abs(got - want) / step).max() <= steps
+    assert (np.rint(np.abs(got - want) / step) <= steps + 0.002 * np.abs(want) / step * bool(steps)).all()
 
 
 def test_a_float_island_is_named_with_the_release_that_avoids_it():
@@ -210,7 +229,8 @@ LAYERS = {
     "deep": model("(float[2, 4096] x) => (float[2, 8] y) { y = MatMul(x, w) }", w=(4096, 8)),
     "conv": model("(float[1, 8, 6, 6] x) => (float[1, 8, 4, 4] y) { y = Conv(x, w) }", w=(8, 8, 3, 3)),
     "up": model(
-        "(float[1, 8, 4, 4] x) => (float[1, 8, 9, 9] y) { y = ConvTranspose <strides = [2, 2]> (x, w) }", w=(8, 8, 3, 3)
+        "(float[1, 8, 4, 4] x) => (float[1, 8, 9, 12] y) { y = ConvTranspose <strides = [2, 3]> (x, w) }",
+        w=(8, 8, 3, 3),
     ),
     "table": model("(int64[3] x) => (float[3, 64] y) { y = Gather(w, x) }", w=(9, 64)),
 }

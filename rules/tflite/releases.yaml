@@ -71,6 +71,8 @@ releases:
         ops: [SUM, MEAN, REDUCE_MAX, REDUCE_MIN]
         when: [count(axes) > 1, fixed(axes), "len(distinct_axes(x, axes)) < count(axes)"]
       on int16: {ops: [TILE], quantized: true, when: T == 'i16'}
+      on a scale near the largest float:
+        {ops: [ADD, SUB], quantized: true, when: "max(scales(x) + scales(y)) > 1e32"}
       from int8 to int16: {ops: [QUANTIZE], when: [T == 'i8', to == 'i16']}
       of int16 by int8: {ops: [BATCH_MATMUL], quantized: true, when: [T == 'i16', dtype(y) == 'i8']}
       with a zero point in its second operand:  # which XNNPACK ignores in 2.21
