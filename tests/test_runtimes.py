@@ -146,6 +146,14 @@ def test_broadcasts_over_five_and_six_axes_run(old, name):
     assert list(differences(old, cases)) == []
 
 
+def test_float16_inputs_survive_a_graph_that_xnnpack_gives_up_on(old):
+    proto = model(
+        "(float16[2, 3] x, int32[2, 3] n) => (float16[2, 3] y, int32[3, 2] t) { y = Abs(x) t = Transpose(n) }"
+    )
+    feeds = [noise(2, 3).astype(np.float16), np.arange(6, dtype=np.int32).reshape(2, 3)]
+    assert list(differences(old, [("it", convert(proto, rules=RULES).content, feeds)])) == []
+
+
 def test_axes_are_merged_only_where_the_oldest_runtime_needs_it():
     scaled, compared = (
         model(f"(float[2, 3, 4, 5, 6] x) => ({kind}[2, 3, 4, 5, 6] y) {{ y = {op}(x, k) }}", k=(6,))

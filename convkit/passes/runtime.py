@@ -41,14 +41,14 @@ class Runtime:
             raise RuleError(f"the `version` of {op.kind} in the op table gives {version!r}; it must give 1, 2, ...")
         return int(version)
 
-    def needs(self, op: Op) -> Iterator[Need]:
-        """Newest first."""
+    def needs(self, op: Op, integers: str | None = None) -> Iterator[Need]:
+        """Newest first. `integers` is the type that a float op is yet to be quantized to."""
         for release in self._rules.releases_by_op.get(op.kind, ()):
             first = release.entry.get("versions", {}).get(op.kind)
             if first and (version := self.version(op)) >= first:
                 yield Need(release, f"{op.kind} version {version}", is_declared=True)
             for words, gain in release.entry.get("gains", {}).items():
-                if op.kind in gain["ops"] and self._relies_on(op, gain, f"{release.name} {words}"):
+                if op.kind in gain["ops"] and self._relies_on(op, gain, integers, f"{release.name} {words}"):
                     yield Need(release, f"{op.kind} {words}", gain.get("max_rank"))
 
     def lack(self, op: Op) -> Need | None:
@@ -56,7 +56,9 @@ class Runtime:
         oldest = self._rules.oldest
         if oldest is None or op.kind not in self._rules.releases_by_op:
             return None
-        need = next(self.needs(op), None) if oldest.binds_quantized or not op.is_quantized else None
+        if op.is_quantized and not oldest.binds_quantized:
+            return None
+        need = next(self.needs(op, self._builder.workspace.integers if oldest.binds_quantized else None), None)
         return need if need and need.release.number > oldest.release.number else None
 
     def centred(self, op: Op) -> list[Tensor]:
@@ -82,7 +84,7 @@ class Runtime:
         marker = next(iter(release.entry.get("marker", {}).items()), None) if is_silent else None
         return Requirement(release, list(dict.fromkeys(need.what for need in deciding)), marker)
 
-    def _relies_on(self, op: Op, gain: dict[str, Any], name: str) -> bool:
+    def _relies_on(self, op: Op, gain: dict[str, Any], integers: str | None, name: str) -> bool:
         if gain.get("quantized", op.is_quantized) != op.is_quantized:
             return False
         if "max_rank" in gain and all(len(x.shape) <= gain["max_rank"] for x in (*op.inputs, *op.outputs) if x):
@@ -92,9 +94,10 @@ class Runtime:
         def ask() -> bool:
             builder.budget.renew()
             scope = op_scope(builder, spec, op.inputs, op.options)
+            scope.names["integers"] = integers
             try:
                 return all(holds(guard, scope) for guard in as_list(gain.get("when")))
             except Refusal as refusal:
                 raise RuleError(f"the guard of `{name}` among the releases fails on {op.kind}: {refusal}") from None
 
-        return remembered(builder, f"{name} {builder.workspace.integers}", spec, op.inputs, op.options, ask)
+        return remembered(builder, f"{name} {integers}", spec, op.inputs, op.options, ask)

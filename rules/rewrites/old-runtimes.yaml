@@ -12,6 +12,12 @@ rewrites:
     when: dtype(x) == 'f16'
     emit: BITCAST(GATHER(BITCAST(x, to='i16'), indices, **options), to='f16')
     examples: [{x: "f16[3, 4]", indices: "i32[2] in 0..2", options: {}}]
+  - name: halves-unpacked
+    stage: legalize
+    match: CAST(x, to=to)
+    when: dtype(x) == 'f16'
+    emit: CAST(DEQUANTIZE(x), to=to)
+    examples: [{x: "f16[n=3, 4]", to: f32}, {x: "f16[3] in -99..99", to: i32}]
   - name: wide-split
     stage: legalize
     match: SPLIT(axis, x, num_splits=parts)

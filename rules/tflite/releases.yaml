@@ -25,6 +25,9 @@ releases:
     litert: ["1.0.1"]
     versions: {DEQUANTIZE: 6, EMBEDDING_LOOKUP: 4}
     marker: {DEQUANTIZE: 6}
+    gains:
+      # Where XNNPACK gives up on a graph, as on a TRANSPOSE of integers, only DEQUANTIZE gets its float16 operand back.
+      from float16: {ops: [CAST], when: T == 'f16'}
   "2.19":
     litert: ["1.2.0", "1.3.0"]
     marker: {DYNAMIC_UPDATE_SLICE: 3}
@@ -50,10 +53,8 @@ releases:
     marker: {SQRT: 2}
     gains:
       on int16: {ops: [PRELU], quantized: true, when: T == 'i16'}
-      with 4-bit weights on one scale and float activations:
-        ops: [FULLY_CONNECTED]
-        quantized: true
-        when: [code_bits(filter) == 4, is_float(x), not per_channel(filter)]
+      on integers with more than four axes:  # which the lookup in their place does not take
+        {ops: [SQRT, RSQRT, LOG, GELU], quantized: false, max_rank: 4, when: integers is not None}
   "2.22":
     litert: ["2.1.6"]
     marker: {TRANSPOSE: 8}
@@ -73,6 +74,10 @@ releases:
       on int16: {ops: [TILE], quantized: true, when: T == 'i16'}
       on a scale near the largest float:
         {ops: [ADD, SUB], quantized: true, when: "max(scales(x) + scales(y)) > 1e32"}
+      with 4-bit weights on one scale and float activations:
+        ops: [FULLY_CONNECTED]
+        quantized: true
+        when: [code_bits(filter) == 4, is_float(x), not per_channel(filter)]
       from int8 to int16: {ops: [QUANTIZE], when: [T == 'i8', to == 'i16']}
       of int16 by int8: {ops: [BATCH_MATMUL], quantized: true, when: [T == 'i16', dtype(y) == 'i8']}
       with a zero point in its second operand:  # which XNNPACK ignores in 2.21
