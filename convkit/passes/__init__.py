@@ -6,8 +6,10 @@ from typing import Any
 from ..execute.run import runs_on_codes
 from ..graph import Graph, Op
 from ..language import OpTable
+from .allocation import compute_shapes_at_allocation
 from .backward import BACKWARD_STAGE, rewrite_backward
 from .builder import Builder
+from .empty_batches import guard_empty_batches
 from .expand import expand
 from .inference import field_of, quantized_form_says
 from .io_layout import CHANNELS_LAST, make_images_channels_last
@@ -15,7 +17,7 @@ from .journal import Event, Journal
 from .layout import optimise_layout
 from .legalize import legalize, suit_oldest_runtime
 from .lower import Lowered, lower
-from .rewrite import LATE_STAGES, Rewriter, rewrite
+from .rewrite import LATE_STAGES, Rewriter, rewrite, suspect
 from .runtime import Need, Requirement, Runtime
 from .storage import prepare_storage
 from .workarounds import guard_shared_memory, guard_subgraphs, keep_outputs_readable, separate_outputs
@@ -43,6 +45,7 @@ __all__ = [
     "seal",
     "simplify",
     "suit_oldest_runtime",
+    "suspect",
     "versions",
 ]
 
@@ -100,6 +103,9 @@ def seal(model: Graph, workspace: Workspace) -> None:
     """The last steps before writing, after which no rewrite may run."""
     for graph in list(model.walk()):
         prepare_storage(graph, workspace)
+        guard_empty_batches(graph, workspace)
+    if workspace.rules.target.get("shapes_at_allocation") and any(x.has_open_size for x in model.inputs):
+        compute_shapes_at_allocation(model, workspace)
     separate_outputs(model, workspace)
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)
