@@ -71,7 +71,7 @@ def test_the_examples_of_the_converters_run(old, part):
     for subject in [subject for subject in subjects(RULES) if subject.converter][part::PARTS]:
         for number, entry in enumerate(subject.examples, 1):
             example = build_example(subject.converter, entry)
-            conversion = convert(example.model, rules=RULES, validate=False)
+            conversion = convert(example.model, rules=RULES, shapes=example.empty_shapes, validate=False)
             assert conversion.min_runtime_version <= "2.14.0", (subject.name, number, conversion.runtime.reasons)
             is_random = any("random" in RULES.ops[kind].traits for kind in conversion.ops)
             if not is_random and all(x.dtype != "u16" for x in conversion.inputs):  # its Python cannot pass uint16
