@@ -269,7 +269,8 @@ def random_case(random, steps=STEPS, ending=None):
             del g.nodes[count:]
         if len(g.values) > wanted:
             break
-    g.values += [unary(g, g.values[0])] if len(g.values) == 1 else []
+    if len(g.values) == 1:  # no step fits an input that large
+        return random_case(random, steps, ending)
     g.values += [ending(g, g.values[-1])] if ending else []
     read = {name for node in g.nodes for name in node.input}
     results = [x for x in g.values[1:] if x.name not in read or not g.between(0, 7)]

@@ -54,7 +54,8 @@ def with_rounding_noise(model, traces, weight_bits, activation_bits, random):
 IEEE = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
 MOVES = {"Reshape", "Transpose", "Concat", "Split", "Slice", "Gather", "Squeeze", "Unsqueeze", "Flatten", "Identity"}
 MOVES |= {"Relu", "Abs", "Neg", "Max", "Min", "Clip", "Where", "Cast", "Round", "Floor", "Ceil", "Sign", "Shape"}
-SATURATING = {"Elu", "Tanh", "Softsign"}
+SATURATING = {"Elu", "Tanh"}
+LONG_SUMS = ("Reduce", "Global", "Normalization", "Softmax", "CumSum")
 LAST_BITS = 2.0**-22
 
 
@@ -67,29 +68,43 @@ def with_last_bits_changed(model, floats):
         nodes.append(onnx.helper.make_node(kind, inputs, [f"noise {len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
-    def noise(x, mean):
-        return add("RandomNormalLike", x, mean=mean, scale=LAST_BITS, seed=float(len(nodes)))
+    def constant(value):
+        return add("Constant", value_float=value)
 
-    def nudged(x):
-        return add("Mul", x, noise(x, 1.0))
+    def noise(x):
+        return add("RandomNormalLike", x, scale=LAST_BITS, seed=float(len(nodes)))
 
-    def unless_whole(x, y):
-        is_small = add("Less", add("Abs", x), add("Constant", value_float=2.0**16))
-        return add("Where", add("And", add("Equal", add("Round", x), x), is_small), x, y)
+    def nudged(x, times):
+        return add("Add", x, add("Mul", x, add("Mul", noise(x), times)))
+
+    def drift(node):
+        """ONNX Runtime adds term after term, so its error grows with the longest axis."""
+        if not any(word in node.op_type for word in LONG_SUMS):
+            return constant(1.0)
+        longest = add("ReduceMax", add("Cast", add("Shape", node.input[0]), to=onnx.TensorProto.FLOAT), keepdims=0)
+        return add("Max", add("Div", longest, constant(32.0)), constant(1.0))
 
     for node in model.graph.node:
-        is_exact = node.name.startswith("exact") or node.op_type in MOVES
-        if not is_exact and node.op_type not in IEEE:
+        if node.name.startswith("exact") or node.op_type in MOVES or floats.isdisjoint(node.output):
+            nodes.append(node)
+            continue
+        times = drift(node)
+        if node.op_type not in IEEE:
             is_data = [x in floats and (i == 0 or node.op_type == "MatMul") for i, x in enumerate(node.input)]
-            node.input[:] = [nudged(x) if chosen else x for x, chosen in zip(node.input, is_data, strict=True)]
+            node.input[:] = [nudged(x, times) if chosen else x for x, chosen in zip(node.input, is_data, strict=True)]
         nodes.append(node)
-        for position, name in enumerate(() if is_exact else node.output):
-            if name in floats:
-                x = node.output[position] = f"{name} exact"
-                # Curves are approximations, whose error does not shrink with the result.
-                y = nudged(x) if node.op_type in IEEE else add("Add", nudged(x), noise(x, 0.0))
-                add("Identity", unless_whole(x, y) if node.op_type in IEEE | SATURATING else y)
-                nodes[-1].output[0] = name
+        for position, name in [(i, name) for i, name in enumerate(node.output) if name in floats]:
+            x = node.output[position] = f"{name} exact"
+            if node.op_type in IEEE:
+                is_small = add("Less", add("Abs", x), constant(2.0**16))
+                y = add("Where", add("And", add("Equal", add("Round", x), x), is_small), x, nudged(x, times))
+            else:  # curves are approximations, whose error does not shrink with the result
+                y = add("Add", nudged(x, times), noise(x))
+            if node.op_type in SATURATING:
+                y = add("Where", add("Less", node.input[0], constant(-25.0)), x, y)
+            nodes.append(helper.make_node("Identity", [y], [name]))
+    for dim in (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim):
+        dim.Clear()  # or ONNX Runtime infers shapes that contradict each other
     graph = onnx.helper.make_graph(nodes, "noisy", model.graph.input, model.graph.output, model.graph.initializer)
     model.graph.CopyFrom(graph)
     model.opset_import[0].version = 21  # the last at which ONNX Runtime draws random numbers

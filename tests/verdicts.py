@@ -76,8 +76,12 @@ def wide_gap(case, answers):
     @cache
     def noise():
         exposed = with_all_outputs(case.model)
-        values = zip(exposed.graph.output, source_of(exposed).run(None, case.feeds[0]), strict=True)
-        floats = {x.name for x, array in values if array.dtype == np.float32} | set(case.feeds[0])
+        source, names = source_of(exposed), [x.name for x in exposed.graph.output]
+        traces = [dict(zip(names, source.run(None, feeds), strict=True)) for feeds in case.feeds]
+        floats = {name for name, array in traces[0].items() if array.dtype == np.float32} | set(case.feeds[0])
+        products = [x.output[0] for x in case.model.graph.node if x.op_type in ("Mul", "Pow", "MatMul", "Conv")]
+        if not all(np.isfinite(trace[name]).all() for trace in traces for name in products):
+            raise OverflowError
         noisy = source_of(with_last_bits_changed(case.model, floats))
         draws = [[noisy.run(None, feeds) for _ in range(LAST_BIT_DRAWS)] for feeds in case.feeds]
         return [
@@ -225,7 +229,10 @@ def outcome(case, rules, target="tflite", quantize=None, validate=False, toleran
         return "refused", str(error)
     gap = partial(float_gap, tolerance) if case.further_feeds is None else wide_gap(case, answers)
     gap = quantized_gap(case, answers, BITS[mode]) if mode else gap
-    verdict, problem = mismatch(case, conversion, rules, answers, gap)
+    try:
+        verdict, problem = mismatch(case, conversion, rules, answers, gap)
+    except OverflowError:  # on the way to finite results
+        return "no answer", "the source overflows"
     if problem:
         return "caught" if alarm else verdict, f"{problem} {alarm}"
     return "false alarm" if alarm else "right", alarm

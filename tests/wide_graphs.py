@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from drafts import FLOAT, affine, need, unary
+from drafts import FLOAT, affine, fresh, need, unary
 from random_graphs import STEPS, conv, linear, random_case
 
 EXACT = "exact"  # names the nodes whose results every runtime must give to the last bit
@@ -38,8 +38,10 @@ def scaler(g, x):
 def guarded_singularity(g, x):
     """A curve that saturates, moved to zero and then kept off it by an epsilon."""
     kind, limit = g.pick(("Elu", 1.0), ("Tanh", 1.0), ("Relu", 0.0), ("Softsign", 1.0))
-    near_zero = g.op("Add", g.op(kind, g.op("Mul", x, g.pick(1.0, 30.0))), limit)
-    return g.op(g.pick("Log", "Sqrt", "Reciprocal"), g.op("Add", near_zero, g.pick(1e-8, 1e-12, 1e-5)))
+    # On the way there, runtimes differ in a curve's last bits.
+    near_zero = g.op("Add", g.op(kind, g.op("Mul", g.op("Round", fresh(g, x)), g.pick(1.0, 30.0))), limit)
+    y = g.op(g.pick("Log", "Sqrt", "Reciprocal"), g.op("Add", near_zero, g.pick(1e-8, 1e-12, 1e-5)))
+    return g.op(g.pick("Add", "Mul"), x, y)
 
 
 def threshold(g, x):
@@ -81,7 +83,7 @@ def finite_or(g, x):
     """Replaces the infinities or the NaN that an input's zeros give."""
     y, first = g.add_input(x.shapes), len(g.nodes)
     for feeds in g.feeds:
-        feeds[y.name] = np.round(feeds[y.name])
+        feeds[y.name] = np.asarray(np.round(feeds[y.name]))
     kind, top = g.pick(("IsInf", 380.0), ("IsNaN", y))
     quotient = g.op("Div", top, y)
     y = g.op("Where", g.op(kind, quotient), 0.5, quotient)
@@ -115,7 +117,9 @@ def at_other_sizes(case, random):
                 feeds[key] = feeds[key].take(np.arange(size) % feeds[key].shape[axis], axis)
         return feeds
 
-    if batch:
+    if any(name not in (batch, *others) for names in dims.values() for name in names if name):
+        return  # another input's size follows from these, in a way that is not known here
+    if batch and batch not in others:
         yield resized(batch, 0)
     weights = {x.name for x in case.model.graph.initializer}
     is_quadratic = any(node.op_type == "MatMul" and weights.isdisjoint(node.input) for node in case.model.graph.node)

@@ -1,5 +1,6 @@
 """Keeps image ops right on an empty batch, for which XNNPACK reports any height and width."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -36,17 +37,19 @@ class _Guard:
         for op in self.graph.ops:
             self.workspace.origin = op.origin
             self.builder.budget.renew()
-            is_at_risk = _is_at_risk(op, self.workspace) and op.outputs[0] in read_by_shape
-            has_open_image = is_at_risk and Size in map(type, op.outputs[0].shape[1:])
-            if (has_open_image or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
+            is_at_risk, result = _is_at_risk(op, self.workspace), op.outputs[0]
+            is_reshaped = is_at_risk and result not in read_by_shape and type(result.shape[-1]) is int
+            has_open_image = is_at_risk and Size in map(type, result.shape[1:])
+            if ((has_open_image and not is_reshaped) or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
                 self._run_padded(op)
                 continue
             self._restore(op.inputs)
-            if is_at_risk and not has_open_image:
-                (result,) = op.outputs
+            if is_reshaped or (is_at_risk and not has_open_image):
                 inner = replace(result, source=None)
                 self.builder.adopt(op.rewired({result: inner}))
-                self._give(result, "with_image_shape", inner)
+                if has_open_image:  # its readers take any shape
+                    result.shape, result.source = (math.prod(result.shape[:-1]), result.shape[-1]), None
+                self._give(result, "with_image_shape", inner, list(result.shape[1:]))
             else:
                 self.builder.adopt(op)
         self._restore(self.graph.outputs)
@@ -69,7 +72,7 @@ class _Guard:
             self.missing.remove(x)
             self._give(x, "without_blank_image", self.padded[x], x.shape[0])
 
-    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: Dim) -> None:
+    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: Any) -> None:
         """Has the macro's last op write `result`."""
         start = len(self.builder.ops)
         self.builder.keeps_idle_ops = macro == "with_image_shape"

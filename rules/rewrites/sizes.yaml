@@ -34,11 +34,11 @@ rewrites:
     let:
       length: shape(x)[-1]
       rows: RESHAPE(x, [prod(shape(x)[:-1]) * min(length, 1), max(length, 1)])
-      # Attention is left as it is: without keys, its product fails first.
+      # Attention by heads is left as it is: without keys, its product fails first.
       is_product(y, depth): |
         made_by(y, 'BATCH_MATMUL') or depth > 0 and
         any([is_product(z, depth - 1) for z in [operand(y, 'x'), operand(y, 'y')] if z is not None])
-    when: [not surely(length > 0), "not is_product(x, 6)"]
+    when: [not surely(length > 0), "rank(x) == 2 or not is_product(x, 6)"]
     emit: RESHAPE(along_last_axis(rows, **options), shape(x))
     examples: [{x: "f32[3, n=4]", graph: SOFTMAX(x)}, {x: "f32[2, m=3, n=4]", graph: LOG_SOFTMAX(x)}]
   - name: product-that-may-be-empty  # XNNPACK fails on a matrix without elements
@@ -49,8 +49,10 @@ rewrites:
       inner_x, inner_y: "[-2 if adj_x else -1, -1 if adj_y else -2]"
       times(a, b): BATCH_MATMUL(a, b, adj_x=adj_x, adj_y=adj_y)
     when: not integers
-    cases:  # attention is left as it is, since it would copy its cache, and has keys
-      - when: ["not surely(shape(x)[inner_x] > 0)", not follows_softmax(x), not follows_softmax(y)]
+    cases:  # attention by heads is left as it is, since it would copy its cache, and has keys
+      - when:
+          - not surely(shape(x)[inner_x] > 0)
+          - rank(result) == 2 or not (follows_softmax(x) or follows_softmax(y))
         emit: times(filled(x, inner_x), filled(y, inner_y))
       - when:
           - rank(result) == 2 or fixed(shape(result)[-1]) and not follows_softmax(x)

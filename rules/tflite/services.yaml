@@ -110,7 +110,7 @@ macros:
   duplicated(x): RESHAPE(x, shape(x) if fixed(shape(x)) else SHAPE(x)) if rank(x) else SQUEEZE(x, squeeze_dims=[])
   sized_late(x): WHERE(CAST(SHAPE(x), to='bool'))
   # XNNPACK gives an empty batch of images any height and width. It honours a new shape, or it gets a blank image.
-  with_image_shape(x): RESHAPE(x, [-1, *shape(x)[1:]])
+  with_image_shape(x, sizes): RESHAPE(x, [-1, *sizes])
   with_blank_image(x):
     let:
       batch: shape(x)[0]
