@@ -98,6 +98,8 @@ WIDE_STEPS += [guarded_singularity, size_arithmetic, finite_or] * 2
 
 def wide_case(random):
     case = random_case(random, WIDE_STEPS)
+    if any(node.op_type == "LRN" for node in case.model.graph.node):  # ONNX Runtime's running sum cancels
+        return wide_case(random)
     first = case.model.graph.input[0].name
     scale, offset = random.choice([(1, 0), (1, 0), (30, 0), (1e-3, 0), (1e4, 0), (60, 128), (1, 1e3)])
     for feeds in case.feeds:
@@ -119,7 +121,8 @@ def at_other_sizes(case, random):
 
     if any(name not in (batch, *others) for names in dims.values() for name in names if name):
         return  # another input's size follows from these, in a way that is not known here
-    if batch and batch not in others:
+    kinds = {node.op_type for node in case.model.graph.node}
+    if batch and batch not in others and kinds.isdisjoint(["RNN", "GRU", "LSTM"]):  # ONNX Runtime would abort
         yield resized(batch, 0)
     weights = {x.name for x in case.model.graph.initializer}
     is_quadratic = any(node.op_type == "MatMul" and weights.isdisjoint(node.input) for node in case.model.graph.node)
