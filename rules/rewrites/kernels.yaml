@@ -278,6 +278,21 @@ rewrites:
     emit: pools(RESHAPE(padded, shape(operand(result, 'x'))), **options)
     examples:
       - {x: "f32[n=2, 6, 4, 3]", graph: "MAX_POOL_2D(pad_spatial(x, [1, 2], [0, 1]), window=[3, 3], stride=[2, 2])"}
+  - name: columns-by-transpose  # as for the even and the odd channels. All slices of x share the one transpose
+    stage: tune
+    match: [SLICE(x, begin, size), "STRIDED_SLICE(x, begin, end, steps)"]
+    let:
+      columns: shape(x)[-1] if steps is None else flat(steps)[-1]
+      first: flat(begin)[-1]
+      rows: swapped_last(RESHAPE(x, [-1, columns]))
+    when:
+      - is_float(x) and rank(x) > 1 and fixed([begin, given(steps, 1), *shape(x)]) and count(result) >= 1024
+      - 0 <= first < columns <= 4 and shape(x)[:-1] == shape(result)[:-1] and columns * shape(result)[-1] == shape(x)[-1]
+      - steps is None or all_equal(steps[:-1], 1)
+    emit: RESHAPE(part(rows, 0, first, 1), shape(result))
+    examples:
+      - {x: "f32[32, 33, 2]", graph: "[x[:, :, :1], x[:, :, 1:]]"}
+      - {x: "f32[128, 24]", graph: "x[:, 1::3]"}
   - name: large-maximum-by-axes
     stage: tune
     match: MAX_POOL_2D(x, window=window, stride=[1, 1], padding=padding, activation=activation)
