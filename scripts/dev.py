@@ -16,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the tests already have a process on each core
 TASKS = {
     "example": ["examples/make_model.py build/example.onnx", "-m convkit run build/example.onnx"],
     "test": ["-m pytest -n auto"],
@@ -25,7 +26,7 @@ TASKS = {
 
 
 def run(*arguments):
-    if status := subprocess.call([PYTHON, *arguments], cwd=ROOT):
+    if status := subprocess.call([PYTHON, *arguments], cwd=ROOT, env=ENVIRONMENT):
         sys.exit(status)
 
 

@@ -122,7 +122,7 @@ def test_a_pattern_matches_a_constant_rounded_to_half_precision():
     )
     for name, value in {"root": 2**0.5, "one": 1, "half": 0.5}.items():
         model.graph.initializer.append(numpy_helper.from_array(np.array(value, np.float16), name))
-    assert set(convert(model).ops) == {"CAST", "GELU"}
+    assert set(convert(model).ops) == {"CAST", "DEQUANTIZE", "GELU"}
 
 
 def test_codes_that_flip_inside_a_quantized_recurrence_raise_no_alarm():

@@ -90,5 +90,5 @@ def test_blocks_suit_every_length():
 def test_short_sums_and_attention_stay_whole():
     pool = "(float[n, 2, 112, 112] x) => (float[n, 2, 1, 1] y) { y = GlobalAveragePool(x) }"
     assert kinds(converted(pool, {"x": floats(1, 2, 112, 112)})) == ["MEAN"]
-    step = "(float[1, t] s, float[t, 4] v) => (float[1, 4] y) { p = Softmax(s) y = MatMul(p, v) }"
-    assert "PAD" not in kinds(converted(step, {"s": floats(1, 6), "v": floats(6, 4)}))
+    step = "(float[2, 1, t] s, float[2, t, 4] v) => (float[2, 1, 4] y) { p = Softmax(s) y = MatMul(p, v) }"
+    assert "PAD" not in kinds(converted(step, {"s": floats(2, 1, 6), "v": floats(2, 6, 4)}))

@@ -65,6 +65,14 @@ def metadata(conversion):
     return {x.Name().decode(): file.Buffers(x.Buffer()).DataAsNumpy().tobytes() for x in entries}
 
 
+def test_no_detections_run_through_a_convolution(old):
+    text = """(float[3, 4, 5, 5] crops, float[3] scores) => (y) {
+        kept = Greater(scores, one) x = Compress<axis = 0>(crops, kept) y = Conv(x, k) }"""
+    content = convert(model(text, one=ONE, k=(2, 4, 3, 3))).content
+    cases = [(str(score), content, [noise(3, 4, 5, 5), np.float32([0, score, 0])]) for score in (0, 2)]
+    assert list(differences(old, cases)) == []
+
+
 @pytest.mark.parametrize("part", range(PARTS))
 def test_the_examples_of_the_converters_run(old, part):
     cases = []
@@ -78,7 +86,7 @@ def test_the_examples_of_the_converters_run(old, part):
                 feeds = [example.data[x.name] for x in conversion.inputs]
                 cases.append((f"example {number} of {subject.name}", conversion.content, feeds))
     assert len(cases) > 100
-    # The one limit that docs/runtimes.md lists: 2.14 cannot transpose what RoiAlign gives for no regions.
+    # The one limit that docs/runtimes.md lists: 2.14 cannot transpose an empty batch that it is fed.
     cases = [case for case in cases if not (case[0].endswith("RoiAlign") and not case[2][1].size)]
     assert list(differences(old, cases)) == []
 

@@ -78,7 +78,7 @@ def test_a_wrong_rewrite_is_named(tmp_path):
 
 
 def test_a_wrong_rewrite_that_the_runtime_needs_is_named(tmp_path):
-    rules = pack(tmp_path, "rewrites:\n  - {name: off, stage: legalize, match: ABS(x), emit: x}")
+    rules = pack(tmp_path, "rewrites:\n  - {name: off, stage: legalize, match: ABS(x), emit: NEG(x)}")
     message = failure(model("(int64[8] x) => (y) { y = Abs(x) }"), rules=rules)
     assert "every converter is right" in message
     assert "mine.yaml:3" in message

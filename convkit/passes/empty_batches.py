@@ -1,4 +1,7 @@
-"""Keeps image ops right on an empty batch, for which XNNPACK reports any height and width."""
+"""Keeps an empty batch away from the kernels that go wrong on it.
+
+XNNPACK's image ops report any height and width then, and the transpose of older runtimes aborts.
+"""
 
 import math
 from dataclasses import replace
@@ -11,13 +14,22 @@ from .workspace import Workspace
 
 
 def guard_empty_batches(graph: Graph, workspace: Workspace) -> None:
-    if "with_image_shape" in workspace.rules.macros and any(_is_at_risk(op, workspace) for op in graph.ops):
-        _Guard(graph, workspace).run()
+    table = workspace.rules.ops
+    ops = [op for op in graph.ops if op.outputs and _may_have_no_batch(op.outputs[0])]
+    given = set(sizes.symbols_in(size for x in graph.inputs for size in x.shape))
+    # Only where the model itself selects the batch, as of detections: the copies would slow every open batch.
+    transposes = {
+        op
+        for op in ops
+        if "permutes" in table[op.kind].layout and not given.issuperset(sizes.symbols_in(op.outputs[0].shape[:1]))
+    }
+    images = {op for op in ops if table[op.kind].has_fixed_layout}
+    if (images or transposes) and "with_image_shape" in workspace.rules.macros:
+        _Guard(graph, workspace).run(images, transposes)
 
 
-def _is_at_risk(op: Op, workspace: Workspace) -> bool:
-    batch = op.outputs[0].shape[0] if workspace.rules.ops[op.kind].has_fixed_layout else None
-    return isinstance(batch, Size) and batch.low <= 0
+def _may_have_no_batch(x: Tensor) -> bool:
+    return len(x.shape) > 2 and isinstance(x.shape[0], Size) and x.shape[0].low <= 0
 
 
 class _Guard:
@@ -30,17 +42,18 @@ class _Guard:
         self.padded: dict[Tensor, Tensor] = {}
         self.missing: set[Tensor] = set()  # those of which only the padded form has been computed
 
-    def run(self) -> None:
+    def run(self, images: set[Op], transposes: set[Op]) -> None:
         table = self.workspace.rules.ops
         readers = (op for op in self.graph.ops if not _sets_shape(op, table[op.kind]))
         read_by_shape = {*self.graph.outputs, *(x for op in readers for x in op.inputs)}
         for op in self.graph.ops:
             self.workspace.origin = op.origin
             self.builder.budget.renew()
-            is_at_risk, result = _is_at_risk(op, self.workspace), op.outputs[0]
+            is_at_risk, result = op in images, op.outputs[0]
             is_reshaped = is_at_risk and result not in read_by_shape and type(result.shape[-1]) is int
             has_open_image = is_at_risk and Size in map(type, result.shape[1:])
-            if ((has_open_image and not is_reshaped) or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
+            needs_blank = op in transposes or (has_open_image and not is_reshaped)
+            if (needs_blank or not self.missing.isdisjoint(op.inputs)) and _keeps_batch(op):
                 self._run_padded(op)
                 continue
             self._restore(op.inputs)

@@ -93,7 +93,8 @@ converters:
          batch_indices: "i64[r=3] = [1, 0, 1]", output_height: 2, output_width: 3, spatial_scale: 0.5}
       - {X: "f32[1, 2, 6, 7]", rois: "f32[2, 4] = [0, 1, 5, 4, -3, 2, 9, 9]", batch_indices: [0, 0], output_height: 2,
          output_width: 2, sampling_ratio: 2, mode: max}
-      - {X: "f32[1, 2, 3, 4] in 1..9", rois: "f32[2, 4] = [-900, -700, 800, 990, -40, 1, 2, 50]", batch_indices: [0, 0]}
+      - {X: "f32[1, 2, 3, 4] in 1..9", rois: "f32[2, 4] = [-900, -700, 800, 990, -40, 1, 2, 50]", batch_indices: [0, 0],
+         opset: 21}
       - {X: "f32[1, 2, 6, 7]", rois: "f32[r=0, 4]", batch_indices: "i64[r=0]", output_height: 2}
 
   - op: MaxRoiPool

@@ -58,8 +58,9 @@ rewrites:
           - rank(result) == 2 or fixed(shape(result)[-1]) and not follows_softmax(x)
           - not all([surely(size > 0) for size in shape(result)[-2:]])
         emit: SLICE(times(filled(x, -3 - inner_x), filled(y, -3 - inner_y)), [0] * rank(result), shape(result))
-      - when: [rank(y) == 2, rank(x) > 2, "not surely(prod(shape(x)[:-2]) > 0)"]  # or it takes the batch for rows
-        emit: times(x, RESHAPE(y, [*[1] * (rank(x) - 2), *shape(y)]))
+      - when:  # with one matrix on the right, it takes the batch for rows
+          - rank(x) > 2 and rank(result) == rank(x) and prod(shape(y)[:-2]) == 1 and not surely(shape(x)[0] > 0)
+        emit: part(times(filled(x, -rank(x)), y), 0, 0, shape(x)[0])
     examples:
       - {x: "f32[n=2, 2, 4]", y: "f32[4, 3]", graph: x @ y}
       - {x: "f32[2, k=1]", y: "f32[k=1, 3]", graph: x @ y}

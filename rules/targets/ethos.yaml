@@ -5,7 +5,7 @@ targets:
     extends: portable
     abstract: true
     quantize: {implied: int8, io_type: int8, restores: ethos_restored}
-    skips: [integer-deviation]  # Vela has no SQRT
+    skips: [integer-deviation, integer-prelu]  # Vela has no SQRT, and PRELU has a form of its own here
     types: [i8, u8, i16]
     needs:
       at least one axis: all([rank(x) > 0 for x in operands + outputs if not fixed(x)])
