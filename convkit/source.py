@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import onnx
 
@@ -13,33 +14,31 @@ from .graph import NUMPY_TYPES, Tensor
 from .language import Rules
 from .passes import Workspace, lower
 
+Shapes = Mapping[str, Sequence[int | str]]
+
 
 def selected(
     model: Model,
     rules: Rules,
-    shapes: Mapping[str, Sequence[int | str]],
+    shapes: Shapes,
     dims: Mapping[str, int],
     inputs: Sequence[str],
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
     check_model(model.proto)
-    opened = with_zeros_open(model)
-    if opened is not model:
+    choose = partial(_chosen, rules=rules, shapes=shapes, dims=dims, ends=(inputs, outputs))
+    if (opened := with_zeros_open(model)) is not model:
         with contextlib.suppress(UnsupportedError):  # a list of no axes, for one, has to be taken at its word
-            part, ports = _selected(opened, rules, shapes, dims, inputs, outputs)
+            part, ports = choose(opened)
             lower(part, ports, Workspace(rules))
             return part, ports
-    return _selected(model, rules, shapes, dims, inputs, outputs)
+    return choose(model)
 
 
-def _selected(
-    model: Model,
-    rules: Rules,
-    shapes: Mapping[str, Sequence[int | str]],
-    dims: Mapping[str, int],
-    inputs: Sequence[str],
-    outputs: Sequence[str],
+def _chosen(
+    model: Model, rules: Rules, shapes: Shapes, dims: Mapping[str, int], ends: tuple[Sequence[str], Sequence[str]]
 ) -> tuple[Model, list[Port]]:
+    inputs, outputs = ends
     if not inputs and not outputs:
         return model, input_ports(model, shapes, dims)
     part = cut(model, inputs, outputs)

@@ -49,7 +49,7 @@ class Legalizer(Rewriter):
 
     def other_form(self, spec: OpSpec, op: Op, most_axes: int | None) -> list[Tensor] | None:
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
-        self.builder.size_tensors.is_building = any(output.sizes is not None for output in op.outputs)
+        self.builder.size_tensors.is_building = any(x and x.sizes is not None for x in (*op.inputs, *op.outputs))
         try:
             if dtype := spec.lacks_type(op):
                 general = self.retyped(spec, op, self.wider.get(dtype, []))

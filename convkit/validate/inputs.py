@@ -2,43 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from ..formats.samples import Sample
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Tensor, sizes
+from ..graph import INTEGER_LIMITS, Array, Graph, sizes
 from ..graph.sizes import Atom
 from ..language.table import any_has
-from ..passes import Builder, Workspace, field_of
-from .normalization import Normalization
+from ..passes import Workspace
 from .onnx_runtime import NoAnswer, Unanswerable
 from .oracle import Oracle
 from .size_search import SizeSearch
+from .values import FURTHER_STYLES, STYLES, ValueMaker
 
 # Pairs of a batch size and another size, most telling first.
 _WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
 _WISHES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
 _LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
 _MOST_TOTALS = 4
+_MOST_AXES_APART = 16  # the search is quadratic, and a language model's cache has hundreds
 _FEW_ELEMENTS = 2**11
 _FEW_OPS = 200
-_LARGEST_THRESHOLD = 1e9  # beyond this it tests for overflow
 _CHEAP_RUN = 2**20  # elements that the ops read
-_STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
-_FURTHER_STYLES = ("varied", "positive", "faint")  # for a tiny model, whose few values reach few of its cases
-_PROBES = ("saturating", "pixels", "thresholds", "steps")
-
-
-@dataclass
-class _Uses:
-    """What the graph does with an input before it is anything but an integer."""
-
-    limits: list[Dim] = field(default_factory=list)
-    compared_with: list[Any] = field(default_factory=list)
-    is_mask: bool = False
 
 
 class InputMaker:
@@ -48,21 +34,18 @@ class InputMaker:
         self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
         self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
         self._is_tiny = _is_tiny(graph, workspace)
-        self._apart = SizeSearch(graph, workspace.expectations, by_name=False) if self.search.has_namesakes else None
+        has_namesakes = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
+        self._apart = SizeSearch(graph, workspace.expectations, by_name=False) if has_namesakes else None
         self._declared = list(graph.outputs) if workspace.declared_sizes else []
         self._first: dict[Atom, int] = {}
+        # On large values the source's own rounding would look like a fault.
+        self._has_narrow_floats = any(
+            x.declared == "f16" or "float" in (x.declared or "") for op in graph.ops for x in op.outputs
+        )
         self._reads = (
             [x.count for op in graph.all_ops() for x in op.inputs if x] if _is_small(graph, workspace) else None
         )
-        telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1 or self._reads is not None]
-        readers: dict[Tensor | None, list[Op]] = {}
-        for op in graph.ops if telling else ():
-            for tensor in op.inputs:
-                readers.setdefault(tensor, []).append(op)
-        self._uses = {tensor: _uses_of(tensor, readers, Builder(workspace)) for tensor in telling}
-        self._normalizations = {
-            x: Normalization(graph, x, workspace.rules.ops) for x in graph.inputs if x.dtype[0] == "f"
-        }
+        self._values = ValueMaker(graph, workspace, knows_thresholds=self._reads is not None)
 
     def samples(self, oracle: Oracle) -> list[Sample]:
         """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
@@ -81,8 +64,8 @@ class InputMaker:
             wish = {s: size + i * (1 if size < 32 else 32) for i, (s, size) in enumerate(self._first.items())}
             values = self._apart.near(wish) if self._apart.is_affordable(wish) else self._first
             trials += [(values, "varied")] * (values != self.search.completed(values))
-        if self._normalizations and self._is_cheap(self._first):
-            trials += [(self._first, style) for style in _PROBES + ("noise",) * any(self._normalizations.values())]
+        if self._is_cheap(self._first) and not self._has_narrow_floats:
+            trials += [(self._first, style) for style in self._values.probes]
         samples = []
         for turn, (values, style) in enumerate(trials):
             with suppress(NoAnswer):
@@ -98,7 +81,7 @@ class InputMaker:
         first_refusal = None
         for values in self._sizes(samples):
             try:
-                samples.append(self._best(oracle, values, len(samples), _STYLES))
+                samples.append(self._best(oracle, values, len(samples), STYLES))
                 self._first = values if len(samples) == 1 else self._first
             except NoAnswer as refusal:
                 first_refusal = first_refusal or refusal
@@ -108,7 +91,7 @@ class InputMaker:
                 break
         if not samples and first_refusal:
             raise first_refusal
-        for turn, style in enumerate(_FURTHER_STYLES if self._is_tiny and samples and self.ports else (), 2):
+        for turn, style in enumerate(FURTHER_STYLES if self._is_tiny and samples and self.ports else (), 2):
             with suppress(NoAnswer):
                 if (cheap := self._cheap_sizes(self._first, 2**turn)) is not None:
                     samples += [x for x in [self._best(oracle, cheap, turn, [style])] if _worth(x) == 1]
@@ -163,7 +146,7 @@ class InputMaker:
         has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
         for style in styles:
             random = np.random.default_rng(turn)
-            feeds = {name: self._array(x, values, style, turn, random) for name, x in self.ports.items()}
+            feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
             try:
                 self._check_declared(results := oracle.run(feeds))
             except NoAnswer as error:
@@ -177,53 +160,6 @@ class InputMaker:
         if not tried:
             raise refusal or NoAnswer()
         return max(tried, key=lambda entry: entry[0])[1]
-
-    def _array(self, tensor: Tensor, values: dict[Atom, int], style: str, turn: int, random: Any) -> Array:
-        shape = tuple(sizes.evaluate(size, dict(values)) for size in tensor.shape)
-        dtype, uses = NUMPY_TYPES[tensor.dtype], self._uses.get(tensor, _Uses())
-        if style in (*_PROBES, "noise") and dtype.kind == "f":
-            return np.asarray(self._probe(tensor, shape, style, random), dtype)
-        style = style if style in (*_STYLES, *_FURTHER_STYLES) else "varied"
-        if style in ("ones", "zeros"):
-            return np.full(shape, style == "ones", dtype)
-        if tensor.count == 1 and style == "varied" and (uses.compared_with or dtype.kind == "b"):
-            first = (uses.compared_with or [1])[0]
-            choices = list(dict.fromkeys([*uses.compared_with, first + 1, first - 1])) if dtype.kind != "b" else [1, 0]
-            return np.asarray(np.full(shape, choices[turn % len(choices)]).astype(dtype))
-        if dtype.kind == "f":
-            if style in ("varied", "faint"):
-                noise = np.asarray(random.standard_normal(shape, np.float32) * (0.02 if style == "faint" else 1))
-                with np.errstate(over="ignore"):
-                    return np.asarray(self._expected(tensor, noise), dtype)
-            low, width = (1.1, 2.0) if style == "large" else (0.05, 0.9)
-            return np.asarray(low + width * random.random(shape, np.float32), dtype)
-        if dtype.kind == "b" or (uses.is_mask and shape and not uses.limits and dtype.itemsize > 2):
-            mask = np.asarray(random.random(shape) < 0.75, dtype)
-            mask[(..., slice(1))[: 1 + bool(shape)]] = 1  # a row with nothing in it is not plausible
-            return mask
-        limit = min((sizes.evaluate(limit, dict(values), 2) for limit in uses.limits), default=None)
-        if style == "varied" and limit:
-            return np.asarray(random.integers(0, min(limit, INTEGER_LIMITS[tensor.dtype][1]), shape), dtype)
-        if style == "varied" and dtype.itemsize == 1:
-            return np.asarray(random.integers(*INTEGER_LIMITS[tensor.dtype], shape, endpoint=True), dtype)
-        signs = random.choice([1, 1, -1], shape) if style == "varied" and dtype.kind == "i" and shape else 1
-        low, high = {"small": (0, 2), "large": (1, 3)}.get(style, (1, 10))
-        return np.asarray(random.integers(low, high, shape) * signs, dtype)
-
-    def _expected(self, tensor: Tensor, normalized: Array) -> Array:
-        normalization = self._normalizations[tensor]
-        return normalization.undone(normalized) if normalization else normalized
-
-    def _probe(self, tensor: Tensor, shape: tuple[int, ...], style: str, random: Any) -> Any:
-        noise = np.asarray(random.standard_normal(shape, np.float32))
-        if style == "pixels":
-            return random.integers(0, 256, shape)
-        if style == "thresholds":
-            thresholds = [x for x in self._uses[tensor].compared_with if abs(x) < _LARGEST_THRESHOLD]
-            return random.choice([*thresholds * 2, -1, 0, 0.5, 1, 2, 3], shape)
-        if style == "steps":  # runs of equal values, as in a mask
-            return (np.arange(noise.size) * 5 // max(noise.size, 1) % 2).reshape(shape)
-        return self._expected(tensor, 30 * noise) if style == "saturating" else noise
 
 
 def _worth(sample: Sample) -> float:
@@ -249,23 +185,3 @@ def _is_small(graph: Graph, workspace: Workspace) -> bool:
 def _is_tiny(graph: Graph, workspace: Workspace) -> bool:
     constants = (int(x.count) for op in graph.all_ops() for x in op.inputs if x and x.is_constant)
     return _is_small(graph, workspace) and sum(constants) <= _FEW_ELEMENTS
-
-
-def _uses_of(start: Tensor, readers: dict[Tensor | None, list[Op]], builder: Builder) -> _Uses:
-    uses, seen, pending = _Uses(), {start}, [start]
-    while pending:
-        tensor = pending.pop()
-        for op in readers.get(tensor, ()):
-            spec = builder.workspace.rules.ops[op.kind]
-            if "index_limit" in spec.entry and op.inputs[list(spec.operands).index("indices")] is tensor:
-                uses.limits.append(field_of(builder, op, "index_limit"))
-            elif "compares" in spec.traits:
-                uses.compared_with += [x.data.item() for x in op.inputs if x and x.is_constant and x.count == 1]
-            elif "value" not in spec.entry and not op.subgraphs:
-                for output in (output for output in op.outputs if output not in seen):
-                    seen.add(output)
-                    if output.dtype == "bool" or (output.dtype in INTEGER_LIMITS) != (start.dtype in INTEGER_LIMITS):
-                        uses.is_mask = True
-                    else:
-                        pending.append(output)
-    return uses

@@ -18,7 +18,7 @@ class SizeSearch:
         firsts: dict[object, Atom] = {}
         every = sizes.symbols_in(size for tensor in graph.inputs for size in tensor.shape)
         self.first_of = {symbol: firsts.setdefault(symbol.name if by_name else symbol, symbol) for symbol in every}
-        self.symbols, self.has_namesakes = list(firsts.values()), len(firsts) < len(every)
+        self.symbols = list(firsts.values())
         inner = {s: None for op in graph.ops for x in op.outputs for s in x.shape if type(s) is Size}
         for op in (op for op in graph.ops if any(x.dtype[0] == "f" for x in op.outputs)):
             # A size that becomes a real number is often divided by.

@@ -287,7 +287,8 @@ rewrites:
       rows: swapped_last(RESHAPE(x, [-1, columns]))
     when:
       - is_float(x) and rank(x) > 1 and fixed([begin, given(steps, 1), *shape(x)]) and count(result) >= 1024
-      - 0 <= first < columns <= 4 and shape(x)[:-1] == shape(result)[:-1] and columns * shape(result)[-1] == shape(x)[-1]
+      - 0 <= first < columns <= 4 and shape(x)[:-1] == shape(result)[:-1]
+      - columns * shape(result)[-1] == shape(x)[-1]
       - steps is None or all_equal(steps[:-1], 1)
     emit: RESHAPE(part(rows, 0, first, 1), shape(result))
     examples:

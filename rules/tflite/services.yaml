@@ -82,7 +82,6 @@ macros:
       - {when: kind == 'min', emit: "MINIMUM(a, b)"}
       - {when: kind == 'max', emit: "MAXIMUM(a, b)"}
       - {when: kind == 'broadcast', emit: "MUL(MAXIMUM(a, b), MINIMUM(MINIMUM(a, b), 1))"}
-      - {when: [kind == 'floordiv', dtype(a) == 'i64'], emit: "long_quotient(SUB(a, FLOOR_MOD(a, b)), b)"}
       - {when: kind == 'floordiv', emit: "FLOOR_DIV(a, b)"}
   size_list(parts, sizes, to):
     let:
