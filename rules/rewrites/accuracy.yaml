@@ -124,9 +124,16 @@ rewrites:
   - name: waves-of-any-angle
     stage: tune
     match: periodic(x)
-    when: [rank(x) < 7, not inexact(x)]  # a trained layer's rounding errors would be many turns there
-    emit: RESHAPE(periodic(RESHAPE(x, [1, 1, 1, 1, 1, 1, count(x)])), shape(x))
-    examples: [{x: "f32[n=2, 3]", graph: "[SIN(x), COS(x)]"}]
+    let:
+      far: 2.0 ** 24
+    when: [rank(x) < 7, "not (made_by(x, 'MINIMUM') and all_equal(operand(x, 'y'), far))"]
+    cases:
+      - when: inexact(x)  # a trained layer's rounding errors are whole turns out there, so any angle will do
+        emit: periodic(MINIMUM(MAXIMUM(x, -far), far))
+      - emit: RESHAPE(periodic(RESHAPE(x, [1, 1, 1, 1, 1, 1, count(x)])), shape(x))
+    examples:
+      - {x: "f32[n=2, 3]", graph: "[SIN(x), COS(x)]"}
+      - {x: "f32[1, 3]", w: "const f32[1, 3]", graph: "SIN(FULLY_CONNECTED(x, w))"}
 
   # XNNPACK multiplies a sum by the reciprocal of the count, so the mean of 41 ones is not 1.
   - name: exact-mean

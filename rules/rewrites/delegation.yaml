@@ -145,8 +145,8 @@ rewrites:
 
   # An empty shape does not count as a constant, so the result would be sized late. As an output it would
   # stay zero under CompiledModel.
-  - name: scalar-by-squeezing
-    stage: restructure
+  - name: scalar-by-squeezing  # an empty shape counts as no constant, so the runtime would size the result late
+    stage: [restructure, tune]
     match: RESHAPE(x, _)
     when: rank(result) == 0
     emit: SQUEEZE(x, squeeze_dims=range(rank(x)))
