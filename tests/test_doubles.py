@@ -9,7 +9,7 @@ from convkit import convert
 from convkit.errors import UnsupportedError
 
 CONSTANTS = {"minute": 60.0, "epoch": 1.7e9, "tiny": 1e-60, "huge": 2e80, "half": 0.5, "ratio": 16000 / 44100}
-CONSTANTS |= {"w": noise(4, 3).astype(float), "zero": 0, "zeros": [0]}
+CONSTANTS |= {"w": noise(4, 3).astype(float), "zero": 0, "zeros": [0], "last": [-1]}
 LENGTH = "s = Shape(x) d = Cast<to = 11>(s) m = Mul(d, {}) c = Ceil(m) e = Cast<to = 7>(c) y = Slice(x, zeros, e)"
 NEEDED = {
     "minutes": "(int64[n] t) => (int64[n] y) { d = Cast<to = 11>(t) q = Div(d, minute) y = Cast<to = 7>(q) }",
@@ -20,6 +20,10 @@ NEEDED = {
     "a deadline": "(double[9] t) => (bool[9] y) { y = Greater(t, epoch) }",
     "an epsilon that underflows": "(double[4] x) => (double[4] y) { a = Abs(x) b = Add(a, tiny) y = Log(b) }",
     "a result that overflows": "(double[4] x) => (double[4] y) { y = Mul(x, huge) }",
+    "a variance from squares": """(float[2, 50] x) => (float[2, 1] y) { d = Cast<to = 11>(x) s = Mul(d, d)
+        a = ReduceMean(s, last) m = ReduceMean(d, last) b = Mul(m, m) v = Sub(a, b) y = Cast<to = 1>(v) }""",
+    "an oscillator": """(float[n] x) => (float[n] y) { d = Cast<to = 11>(x) step = Div(d, minute)
+        phase = CumSum(step, zero) wave = Sin(phase) y = Cast<to = 1>(wave) }""",
     "a resampled length": f"(float[n] x) => (float[m] y) {{ {LENGTH.format('ratio')} }}",
 }
 INCIDENTAL = {
@@ -27,6 +31,8 @@ INCIDENTAL = {
     "a layer": "(double[2, 4] x) => (double[2, 3] y) { h = MatMul(x, w) y = Tanh(h) }",
     "a running sum": "(double[5] x) => (double[5] y) { y = CumSum(x, zero) }",
     "half a length": f"(float[n] x) => (float[m] y) {{ {LENGTH.format('half')} }}",
+    "a norm": """(float[2, 50] x) => (float[2, 50] y) { d = Cast<to = 11>(x) m = ReduceMean(d, last) c = Sub(d, m)
+        s = Mul(c, c) v = ReduceMean(s, last) r = Sqrt(v) q = Div(c, r) y = Cast<to = 1>(q) }""",
     "a count": "(int64[4] x) => (float[4] y) { d = Cast<to = 11>(x) h = Mul(d, half) y = Cast<to = 1>(h) }",
 }
 

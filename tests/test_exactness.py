@@ -113,3 +113,26 @@ def test_check_asks_for_the_mark_of_a_rewrite_that_rounds_differently(tmp_path):
         findings[mark] = check_rules(load_rules([pack(tmp_path, rewrite % mark)]), warn=warnings.append)[0] + warnings
     assert "regroups: true" in findings[""][0]
     assert findings[", regroups: true"] == []
+
+
+def test_a_guard_against_the_logarithm_of_nan():
+    text = "(float[3] x) => (y) { e = Log(x) bad = IsNaN(e) y = Where(bad, two, e) }"
+    assert agreed(model(text, two=f32(2)), f32([np.nan, -1, 1])).tolist() == [2, 2, 0]
+
+
+def test_a_guard_after_attention_that_sees_no_key():
+    text = """(float[2, 3, 3] scores, float[2, 1, 3] mask, float[2, 3, 4] v) => (y) {
+        s = Add(scores, mask) p = Softmax(s) m = MatMul(p, v) t = Transpose<perm = [1, 0, 2]>(m) o = MatMul(t, w)
+        bad = IsNaN(o) y = Where(bad, zero, o) }"""
+    mask = f32([[[-np.inf] * 3], [[0, -np.inf, 0]]])
+    result = agreed(model(text, w=(4, 5), zero=f32(0)), noise(2, 3, 3), mask, noise(2, 3, 4))
+    assert not result[:, 0].any() and result[:, 1].all()
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("sides", ["5, 7", "h, w"])
+def test_a_resize_that_changes_no_size_is_a_copy(mode, sides):
+    proto = model(f'(float[1, 2, {sides}] x) => (y) {{ y = Resize<mode = "{mode}">(x, , s) }}', s=f32([1, 1, 1.1, 1.1]))
+    np.testing.assert_array_equal(agreed(proto, noise(1, 2, 5, 7)), noise(1, 2, 5, 7))
+    if sides == "h, w":
+        assert agreed(proto, noise(1, 2, 5, 11)).shape == (1, 2, 5, 12)

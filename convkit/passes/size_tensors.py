@@ -54,7 +54,7 @@ class SizeTensors:
         if op is None:
             return None
         if "moves_data" not in (spec := self.builder.table[op.kind]).traits:
-            return self._shifted(op, depth) if "cancels" in spec.traits else None
+            return self._shifted(op, depth) if "adds" in spec.traits else None
         try:
             arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.elements(x, depth + 1))
         except (ExecutionError, Undecided):

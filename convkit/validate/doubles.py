@@ -20,7 +20,9 @@ from .oracle import Oracle, described
 from .size_search import SizeSearch
 
 _TIMESTAMP = 1_700_000_000  # seconds since 1970
+_READING, _LONG_SIGNAL = 60, 2**17  # as an exponent, 60 still fits float32
 _WHOLE_IN_FLOAT32 = 2**24
+_CLOSE_CALLS = 1e-3  # the share of values that may round the other way, as between any two runtimes
 _DRAWS, _MOST_INPUTS, _MOST_CONSTANTS = 4, 8, 4
 _SMALL_SIZES, _LARGE_SIZES = 500, 1500
 
@@ -42,7 +44,7 @@ def _compare(model: Model, trials: Iterator[Trial], is_strict: bool = False) -> 
             wanted, got = wide.run(feeds), narrow.run(feeds)
             for name, want in ((name, x) for name, x in wanted.items() if isinstance(x, np.ndarray)):
                 difference = compare(got[name].astype(want.dtype), want, END_TO_END)
-                problem = str(difference) if difference.share_outside else ""
+                problem = str(difference) if difference.share_outside > _CLOSE_CALLS else ""
                 if is_strict and not problem and (np.isinf(got[name]) & np.isfinite(want)).any():
                     problem = "it overflows"
                 if problem:
@@ -56,6 +58,7 @@ def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], ta
     doubles = [name for name, x in graph.named_inputs.items() if x.dtype == "f64"]
     yield "for inputs of 0", {**feeds, **{name: np.zeros_like(feeds[name]) for name in doubles}}
     constants = [x.item() for x in double_constants(model) if x.size == 1 and _WHOLE_IN_FLOAT32 < abs(x) < 2**53]
+    yield from _with_offsets(graph, feeds, table)
     large = [name for name, x in graph.named_inputs.items() if _may_be_large(x, graph, table)]
     groups = dict.fromkeys([tuple(large), tuple(x for x in large if x in doubles), *zip(large[:_MOST_INPUTS])])
     random = np.random.default_rng(0)
@@ -68,6 +71,23 @@ def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], ta
                 f"when `{'`, `'.join(group)}` holds values near {centre:.3g}, such as timestamps",
                 {**feeds, **changed},
             )
+
+
+def _with_offsets(graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
+    """Readings that vary little, whose squares cancel in a variance, and whose running sum grows large."""
+    random, search = np.random.default_rng(0), SizeSearch(graph, ())
+    shapes = [{name: x.shape for name, x in feeds.items()}]
+    if search.symbols and any_has("accumulates", graph.ops, table):
+        known = search.with_elements(_LONG_SIGNAL)
+        shapes += [{name: tuple(sizes.evaluate(n, known) for n in x.shape) for name, x in graph.named_inputs.items()}]
+    for shape in shapes:
+        changed = {
+            name: np.asarray(random.normal(_READING, 0.25, shape[name]), x.dtype)
+            if x.dtype.kind == "f"
+            else np.resize(x, shape[name])
+            for name, x in feeds.items()
+        }
+        yield f"for values near {_READING}, {max((x.size for x in changed.values()), default=0)} of them", changed
 
 
 def _may_be_large(start: Tensor, graph: Graph, table: OpTable) -> bool:

@@ -122,7 +122,14 @@ converters:
         roi[index(listed, axis) + side * len(listed)] if crops and axis in listed else tensor(side, 'f32')
       is_cropped(axis): crops and not (all_equal(limit(axis, 0), 0) and all_equal(limit(axis, 1), 1))
       changed: "[i for i in listed if not surely(new[i] == old[i] and is_exact(i)) or is_cropped(i)]"
-      positions(axis): resize_positions(transform, old[axis], new[axis], scale(axis), limit(axis, 0), limit(axis, 1))
+      placed(axis): resize_positions(transform, old[axis], new[axis], scale(axis), limit(axis, 0), limit(axis, 1))
+      # ONNX Runtime copies a picture whose scales are too near 1 to change any size, as PyTorch does.
+      is_copy: not crops and all([a == b for a, b in zip(old, new)])
+      positions(axis):
+        cases:
+          - when: is_exact(axis) or surely(not is_copy) or bounds(scale(axis))[1] < 1
+            emit: placed(axis)
+          - emit: SELECT_V2(tensor(is_copy, 'bool'), iota(new[axis], 'f32'), placed(axis))
       picks(axis): clamped_index(nearest_whole(positions(axis), nearest_mode), old[axis])
       smooths(axis): |
         antialias and not surely(new[axis] >= old[axis] and is_exact(axis) or bounds(scale(axis))[0] >= 1)

@@ -25,7 +25,8 @@ rewrites:
       - UNDER_TEST(SELECT_V2(*operands), depth=depth)
       - UNDER_TEST(SOFTMAX(x), depth=depth)
       - UNDER_TEST(windowed(x=x, **options), depth=depth)
-      - UNDER_TEST(FULLY_CONNECTED(*operands, **options), depth=depth)
+      - UNDER_TEST(FULLY_CONNECTED(x, *operands, **options), depth=depth)
+      - UNDER_TEST(BATCH_MATMUL(x, *operands, adj_y=_), depth=depth)
     shared: true
     let:
       plain: operand(result, 'x')
@@ -39,7 +40,7 @@ rewrites:
     when: not integers
     cases:
       - {when: "made_by(plain, 'ABS', 'NEG', 'CAST')", emit: "unary(a, **options)"}
-      - {when: "made_by(plain, 'SQRT', 'LOG')", emit: "SELECT_V2(a == inf, a, unary(a, **options))"}
+      - {when: "made_by(plain, 'SQRT', 'LOG')", emit: "SELECT_V2(a < inf, unary(a, **options), a)"}
       - {when: unary is not None and is_float(x), emit: "SELECT_V2(a != a, a, unary(a, **options))"}
       - when: made_by(plain, 'only_compares') and y is not None
         emit: SELECT_V2(a != a, a, SELECT_V2(b != b, b, arithmetic))
@@ -47,16 +48,19 @@ rewrites:
         emit: infinite_where(at_limit(arithmetic) & is_beyond, arithmetic)
       - {when: y is not None, emit: arithmetic}
       - {when: "made_by(plain, 'SELECT_V2')", emit: SELECT_V2(*inner)}
-      - {when: moves_data is not None, emit: "moves_data(*inner, **options)"}
+      - {when: moves_data is not None, emit: "moves_data(*[under_test(z, depth - 0.25) for z in operands], **options)"}
       - {when: reduces is not None, emit: "reduces(*inner, **options)"}
-      - {when: "made_by(plain, 'SOFTMAX') and not made_by(x, 'ADD')", emit: SOFTMAX(a)}  # sums have rules of their own
+      - when: ["made_by(plain, 'SOFTMAX')", "depth < 10 or not made_by(x, 'ADD')"]  # or it has rules of its own
+        emit: SOFTMAX(a)
+      - when: ["made_by(plain, 'FULLY_CONNECTED', 'BATCH_MATMUL')", rank(x) == rank(plain)]  # a NaN fills its row
+        emit: SELECT_V2(REDUCE_ANY(a != a, [rank(x) - 1], keep_dims=True), nan, infinite_where(at_limit(plain), plain))
       - when: windowed is not None and not made_by(plain, 'selects')  # a NaN may come out as -inf, for either sign of x
         let: {was_nan: "at_limit(plain) & (plain == windowed(x=-x, **options))"}
         emit: SELECT_V2(was_nan, nan, infinite_where(at_limit(plain), plain))
-      - {when: "made_by(plain, 'fuses_activation')", emit: "infinite_where(at_limit(plain), plain)"}
     examples:
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(-EXP(MAXIMUM(y, LOG(ABS(x / y)))))"}
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(SOFTMAX(SUM(SELECT_V2(y > 0, POW(ABS(x), y), x)[:1], [0])))"}
+      - {x: "f32[2, 2, 3]", y: "f32[2, 3, 2]", graph: "under_test(SOFTMAX(x + x) @ y)"}
       - x: f32[1, 2, 2, 3]
         w: const f32[2, 1, 1, 3]
         graph: "[under_test(CONV_2D(x, w)), under_test(linear(x, w[:, 0, 0]))]"

@@ -1,13 +1,13 @@
 # Builtins that work element by element. `types` are those that all of LiteRT's kernel sets accept.
 ops:
   ADD:
-    traits: [broadcasts, commutative, fuses_activation, overwrites, cancels]
+    traits: [broadcasts, commutative, fuses_activation, overwrites, adds]
     types: [f32, i32, i64]
     table: AddOptions
     on_sizes: x + y
     version: 4 if T == 'i64' else 1
   SUB:
-    traits: [broadcasts, fuses_activation, overwrites, cancels]
+    traits: [broadcasts, fuses_activation, overwrites, adds]
     types: [f32, i32, i64]
     table: SubOptions
     on_sizes: x - y
@@ -46,7 +46,7 @@ ops:
     types: [f32, i32, i64]
     on_sizes: min(x, y)
     version: 3 if rank(result) > 4 else 1
-  SQUARED_DIFFERENCE: {traits: [broadcasts, commutative, cancels], types: [f32, i32]}
+  SQUARED_DIFFERENCE: {traits: [broadcasts, commutative], types: [f32, i32]}
   PRELU:  # y, the slope, must broadcast to the shape of x
     traits: [broadcasts]
     types: [f32]

@@ -86,8 +86,8 @@ traits:
     max_rank: 6
   jumps:
     about: A rounding error in a float operand can change its result by a whole step.
-  cancels:
-    about: Adds or subtracts, so its result may consist of the last digits of its operands.
+  adds:
+    about: Adds or subtracts, so two results that share an operand lie a known distance apart.
   periodic:
     about: Depends on the last digits of a large operand.
   accumulates:
