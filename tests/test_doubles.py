@@ -8,7 +8,15 @@ from models import model, noise
 from convkit import convert
 from convkit.errors import UnsupportedError
 
-CONSTANTS = {"minute": 60.0, "epoch": 1.7e9, "tiny": 1e-60, "huge": 2e80, "half": 0.5, "ratio": 16000 / 44100}
+CONSTANTS = {
+    "minute": 60.0,
+    "hour": 3600.0,
+    "epoch": 1.7e9,
+    "tiny": 1e-60,
+    "huge": 2e80,
+    "half": 0.5,
+    "ratio": 16000 / 44100,
+}
 CONSTANTS |= {"w": noise(4, 3).astype(float), "zero": 0, "zeros": [0], "last": [-1]}
 LENGTH = "s = Shape(x) d = Cast<to = 11>(s) m = Mul(d, {}) c = Ceil(m) e = Cast<to = 7>(c) y = Slice(x, zeros, e)"
 NEEDED = {
@@ -22,6 +30,9 @@ NEEDED = {
     "a result that overflows": "(double[4] x) => (double[4] y) { y = Mul(x, huge) }",
     "a variance from squares": """(float[2, 50] x) => (float[2, 1] y) { d = Cast<to = 11>(x) s = Mul(d, d)
         a = ReduceMean(s, last) m = ReduceMean(d, last) b = Mul(m, m) v = Sub(a, b) y = Cast<to = 1>(v) }""",
+    "an expiry": "(double[4] a, double[4] b) => (bool[4] y) { d = Sub(a, b) y = Greater(d, hour) }",
+    "a product of probabilities": """(float[n] x) => (float[1] y) { d = Cast<to = 11>(x) a = Abs(d) p = ReduceProd(a)
+        l = Log(p) y = Cast<to = 1>(l) }""",
     "an oscillator": """(float[n] x) => (float[n] y) { d = Cast<to = 11>(x) step = Div(d, minute)
         phase = CumSum(step, zero) wave = Sin(phase) y = Cast<to = 1>(wave) }""",
     "a resampled length": f"(float[n] x) => (float[m] y) {{ {LENGTH.format('ratio')} }}",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -20,7 +22,8 @@ from .oracle import Oracle, described
 from .size_search import SizeSearch
 
 _TIMESTAMP = 1_700_000_000  # seconds since 1970
-_READING, _LONG_SIGNAL = 60, 2**17  # as an exponent, 60 still fits float32
+_READING = 60  # as an exponent, this still fits float32
+_LONG_SIGNAL, _LONG_PRODUCT = 2**19, 2**8
 _WHOLE_IN_FLOAT32 = 2**24
 _CLOSE_CALLS = 1e-3  # the share of values that may round the other way, as between any two runtimes
 _DRAWS, _MOST_INPUTS, _MOST_CONSTANTS = 4, 8, 4
@@ -57,37 +60,47 @@ def _compare(model: Model, trials: Iterator[Trial], is_strict: bool = False) -> 
 def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
     doubles = [name for name, x in graph.named_inputs.items() if x.dtype == "f64"]
     yield "for inputs of 0", {**feeds, **{name: np.zeros_like(feeds[name]) for name in doubles}}
-    constants = [x.item() for x in double_constants(model) if x.size == 1 and _WHOLE_IN_FLOAT32 < abs(x) < 2**53]
-    yield from _with_offsets(graph, feeds, table)
+    scalars = list(dict.fromkeys(x.item() for x in double_constants(model) if x.size == 1 and 1 < abs(x) < 2**53))
+    epochs = [x for x in scalars if abs(x) > _WHOLE_IN_FLOAT32][:_MOST_CONSTANTS]
+    durations = [x for x in scalars if abs(x) <= _WHOLE_IN_FLOAT32][:_MOST_CONSTANTS]
+    yield from _with_readings(graph, feeds, table)
     large = [name for name, x in graph.named_inputs.items() if _may_be_large(x, graph, table)]
     groups = dict.fromkeys([tuple(large), tuple(x for x in large if x in doubles), *zip(large[:_MOST_INPUTS])])
     random = np.random.default_rng(0)
-    for group in filter(None, groups):
-        for centre in [_TIMESTAMP] * _DRAWS + constants[:_MOST_CONSTANTS]:
-            near = {name: np.asarray(centre + random.uniform(-100, 100, feeds[name].shape)) for name in group}
-            with np.errstate(invalid="ignore"):
-                changed = {name: x.astype(feeds[name].dtype) for name, x in near.items()}
-            yield (
-                f"when `{'`, `'.join(group)}` holds values near {centre:.3g}, such as timestamps",
-                {**feeds, **changed},
-            )
+    trials = [dict.fromkeys(group, x) for group in groups if group for x in [_TIMESTAMP] * _DRAWS + epochs]
+    # One timestamp may be compared with another that is later by a constant.
+    laters = product(large[:_MOST_INPUTS] if large[1:] else (), durations * _DRAWS)
+    trials += [dict.fromkeys(large, _TIMESTAMP) | {name: _TIMESTAMP + duration} for name, duration in laters]
+    for centres in trials:
+        near = {name: np.asarray(x + random.uniform(-100, 100, feeds[name].shape)) for name, x in centres.items()}
+        with np.errstate(invalid="ignore"):
+            changed = {name: x.astype(feeds[name].dtype) for name, x in near.items()}
+        case = f"when `{'`, `'.join(centres)}` holds values near {max(centres.values()):.3g}, such as timestamps"
+        yield case, {**feeds, **changed}
 
 
-def _with_offsets(graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
-    """Readings that vary little, whose squares cancel in a variance, and whose running sum grows large."""
+def _with_readings(graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
+    """Values for any float input at which a double inside the model matters: they cancel, saturate or pile up."""
     random, search = np.random.default_rng(0), SizeSearch(graph, ())
-    shapes = [{name: x.shape for name, x in feeds.items()}]
-    if search.symbols and any_has("accumulates", graph.ops, table):
-        known = search.with_elements(_LONG_SIGNAL)
-        shapes += [{name: tuple(sizes.evaluate(n, known) for n in x.shape) for name, x in graph.named_inputs.items()}]
-    for shape in shapes:
-        changed = {
-            name: np.asarray(random.normal(_READING, 0.25, shape[name]), x.dtype)
-            if x.dtype.kind == "f"
-            else np.resize(x, shape[name])
-            for name, x in feeds.items()
-        }
-        yield f"for values near {_READING}, {max((x.size for x in changed.values()), default=0)} of them", changed
+    piles_up = any(any_has(trait, graph.ops, table) for trait in ("accumulates", "periodic"))
+    kinds = [
+        (f"values near {_READING}", partial(random.normal, _READING, 0.25), [0, *[_LONG_SIGNAL] * piles_up]),
+        ("logits of up to 20", partial(random.uniform, -20, 20), [0]),
+        ("probabilities", partial(random.uniform, 0, 1), [_LONG_PRODUCT]),
+    ]
+    for words, draw, lengths in kinds:
+        for length in lengths:
+            shapes = {name: x.shape for name, x in feeds.items()}
+            if length and search.symbols:
+                known = search.with_elements(length)
+                shapes = {
+                    name: tuple(sizes.evaluate(n, known) for n in x.shape) for name, x in graph.named_inputs.items()
+                }
+            changed = {
+                name: np.asarray(draw(shapes[name]), x.dtype) if x.dtype.kind == "f" else np.resize(x, shapes[name])
+                for name, x in feeds.items()
+            }
+            yield f"for {max((x.size for x in changed.values()), default=0):,} {words}", changed
 
 
 def _may_be_large(start: Tensor, graph: Graph, table: OpTable) -> bool:

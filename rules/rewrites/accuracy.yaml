@@ -54,12 +54,17 @@ rewrites:
         emit: SOFTMAX(a)
       - when: ["made_by(plain, 'FULLY_CONNECTED', 'BATCH_MATMUL')", rank(x) == rank(plain)]  # a NaN fills its row
         emit: SELECT_V2(REDUCE_ANY(a != a, [rank(x) - 1], keep_dims=True), nan, infinite_where(at_limit(plain), plain))
+      - when: made_by(plain, 'pools') and not made_by(plain, 'selects')
+        let:
+          sees(flags): windowed(x=CAST(flags, to='f32'), **options) > 0
+        emit: SELECT_V2(sees(a != a), nan, infinite_where(sees(ABS(a) == inf), plain))
       - when: windowed is not None and not made_by(plain, 'selects')  # a NaN may come out as -inf, for either sign of x
         let: {was_nan: "at_limit(plain) & (plain == windowed(x=-x, **options))"}
         emit: SELECT_V2(was_nan, nan, infinite_where(at_limit(plain), plain))
     examples:
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(-EXP(MAXIMUM(y, LOG(ABS(x / y)))))"}
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(SOFTMAX(SUM(SELECT_V2(y > 0, POW(ABS(x), y), x)[:1], [0])))"}
+      - {x: "f32[1, 2, 4, 3]", graph: "under_test(AVERAGE_POOL_2D(x, window=[2, 2]))"}
       - {x: "f32[2, 2, 3]", y: "f32[2, 3, 2]", graph: "under_test(SOFTMAX(x + x) @ y)"}
       - x: f32[1, 2, 2, 3]
         w: const f32[2, 1, 1, 3]
