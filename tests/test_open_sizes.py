@@ -144,3 +144,16 @@ def test_a_recurrence_is_right_across_its_blocks():
     content = convert(proto).content
     for steps in (1, 32, 33, 1024, 1025, 2**15 + 70):
         assert_litert_agrees(content, proto, {"x": noise(steps, 1, 2)})
+
+
+@pytest.mark.parametrize("op", ["Greater", "Sub", "Pow"])
+def test_axes_that_may_be_broadcast_are_not_merged(op):
+    proto = model(f"(float[n, n, 2, 1, 2, 2] a, float[n, n, 2, 2, 1, 2] b) => (y) {{ y = {op}(a, b) }}")
+    feeds = {"a": abs(noise(1, 3, 2, 1, 2, 2)), "b": noise(3, 1, 2, 2, 1, 2)}
+    assert_litert_agrees(convert(proto).content, proto, feeds)
+
+
+def test_an_empty_batch_runs_through_a_backward_recurrence():
+    text = '(float[3, n, 2] x) => (y) { y = RNN<hidden_size = 4, direction = "bidirectional">(x, w, r) }'
+    content = convert(model(text, w=(2, 4, 2), r=(2, 4, 4))).content
+    assert run_litert(content, [noise(3, 0, 2)])[0].shape == (3, 2, 0, 4)

@@ -98,6 +98,8 @@ class Legalizer(Rewriter):
             for name in as_list(rule["per_axis"]):  # a reversed axis keeps its size too
                 entries = enumerate(self.builder.values(arguments[name]))
                 apart |= {a for a, entry in entries if entry not in (0, 1, [0, 0], shapes[0][a])}
+        elif "axis" not in rule:  # of two open sizes, either may turn out to be 1 and be broadcast
+            apart |= {axis for axis in range(rank) if len({shape[axis] for shape in shapes} - {1}) > 1}
         groups = _groups(shapes, apart, most)
         if groups is None:
             return None

@@ -65,3 +65,11 @@ rewrites:
       - {x: "f32[n=2, 2, 4]", y: "f32[4, 3]", graph: x @ y}
       - {x: "f32[2, k=1]", y: "f32[k=1, 3]", graph: x @ y}
       - {x: "f32[n=2, 3]", y: "f32[m=4, 3]", adj_x: false, adj_y: true}
+  - name: reversal-that-may-be-empty  # the runtime crashes if the axes after the reversed one hold nothing
+    stage: [finish, tune]
+    match: REVERSE_V2(x, axes)
+    let:
+      axis: flat(axes)[0] % rank(x)
+    when: [fixed(axes), "not surely(prod(shape(x)[axis + 1:]) > 0)"]
+    emit: GATHER(x, RANGE(shape(x)[axis] - 1, -1, -1), axis=axis)
+    examples: [{x: "f32[3, n=0, 2]", axes: [0]}, {x: "f32[t=3, n=2]", axes: [0]}]
