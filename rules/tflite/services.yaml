@@ -82,6 +82,8 @@ macros:
       - {when: kind == 'min', emit: "MINIMUM(a, b)"}
       - {when: kind == 'max', emit: "MAXIMUM(a, b)"}
       - {when: kind == 'broadcast', emit: "MUL(MAXIMUM(a, b), MINIMUM(MINIMUM(a, b), 1))"}
+      - when: [kind == 'floordiv', dtype(a) == 'i64']  # spelled out, since sizes are also built after legalizing
+        emit: long_quotient(SUB(a, FLOOR_MOD(a, b)), b)
       - {when: kind == 'floordiv', emit: "FLOOR_DIV(a, b)"}
   size_list(parts, sizes, to):
     let:
