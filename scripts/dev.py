@@ -19,7 +19,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the tests already have a process on each core
 TASKS = {
     "example": ["examples/make_model.py build/example.onnx", "-m convkit run build/example.onnx"],
-    "test": ["-m pytest -n auto"],
+    "test": ["-m pytest -n auto --dist worksteal"],
     "lint": ["-m ruff check", "-m ruff format --check", "-m mypy"],
     "renew": ["scripts/renew.py"],
 }

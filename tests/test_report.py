@@ -79,7 +79,7 @@ def test_names_stay_text(tmp_path):
 def test_five_thousand_nodes_draw_few_rows_and_all_can_be_found(tmp_path):
     proto = model("(float[4] t0) => (t5000) {}")
     for i in range(5000):
-        proto.graph.node.append(onnx.helper.make_node(["Sin", "Cos"][i % 2], [f"t{i}"], [f"t{i + 1}"]))
+        proto.graph.node.append(onnx.helper.make_node(["Tanh", "Cos"][i % 2], [f"t{i}"], [f"t{i + 1}"]))
     reported(tmp_path, proto, "--no-validate")
     page = shown(tmp_path, "op=4321")
     assert "5000 of 5000 ops" in page and ">Cos `t4322`</span>" in page

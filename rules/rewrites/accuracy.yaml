@@ -135,7 +135,9 @@ rewrites:
     match: periodic(x)
     let:
       far: 2.0 ** 24
-    when: [rank(x) < 7, "not (made_by(x, 'MINIMUM') and all_equal(operand(x, 'y'), far))"]
+    when:
+      - rank(x) < 7 and not made_by(x, 'periodic', 'TANH', 'LOGISTIC')
+      - not (made_by(x, 'MINIMUM') and all_equal(operand(x, 'y'), far))
     cases:
       - when: inexact(x)  # a trained layer's rounding errors are whole turns out there, so any angle will do
         emit: periodic(MINIMUM(MAXIMUM(x, -far), far))
