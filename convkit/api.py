@@ -104,7 +104,7 @@ def convert(
     paths = output_paths(model if isinstance(model, Path) else None, output, suffixes)
     progress("reading")
     whole = read_model(model)
-    files_read = [*whole.files, *files_of(samples), *rules.files]
+    files_read = [*whole.files, *files_of(samples), *arguments.backing_files(data), *rules.files]
     check_apart(paths, files_read)
     with folder_made(output), staged_files(paths, suffixes) as files:
         ends = arguments.names("inputs", inputs), arguments.names("outputs", outputs)

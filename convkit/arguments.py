@@ -100,6 +100,12 @@ def samples(given: Any) -> Samples:
     return listed
 
 
+def backing_files(data: Any) -> list[Path]:
+    """The file behind an open .npz or a mapped array, which is read as much as one that is named."""
+    name = getattr(getattr(data, "zip", data), "filename", None)
+    return [Path(name)] if isinstance(name, str | Path) else []
+
+
 def _array(given: Any) -> Array:
     """A copy, since a generator may fill one buffer again and again."""
     array = np.asarray(given).copy()

@@ -96,3 +96,12 @@ def test_no_file_is_renamed_or_deleted_while_it_is_mapped(mode, monkeypatch):
     convkit.convert("m.onnx", quantize=mode)
     os.unlink("weights.json")
     assert len(touched) > 2 and not any(touched)
+
+
+def test_an_open_file_of_samples_is_not_overwritten(tmp_path):
+    path = tmp_path / "open.npz"
+    np.savez(path, x=noise(4))
+    before = path.read_bytes()
+    with np.load(path) as data, pytest.raises(convkit.UsageError):
+        convkit.convert(model("(float[4] x) => (y) { y = Neg(x) }"), path, data=data)
+    assert path.read_bytes() == before
