@@ -14,7 +14,7 @@ from convkit.formats.tflite_reader import read_tflite
 from convkit.formats.tflite_writer import write_tflite
 from convkit.graph import INTEGER_LIMITS, NUMPY_TYPES, TYPE_NAMES, Graph, Op, Quantization, Tensor
 from convkit.language import load_rules
-from convkit.passes import versions
+from convkit.passes import Runtime
 from convkit.passes.workspace import Workspace
 
 RULES = load_rules()
@@ -213,7 +213,7 @@ def graph_of(op):
 
 @cache
 def version_of():
-    return versions(Workspace(RULES))
+    return Runtime(Workspace(RULES)).version
 
 
 def written(graph):

@@ -1,11 +1,9 @@
 """Finds float64 in a model, and gives the same model in float32."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx
 
-from .onnx_graphs import all_nodes, subgraphs, with_graph
+from .onnx_graphs import model_nodes, subgraphs, with_graph
 from .onnx_reader import Model, stored_tensors
 from .port_casts import cast_ports
 
@@ -41,19 +39,15 @@ def with_float32(model: Model) -> Model:
     return model
 
 
-def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    return (node for body in (proto.graph, *proto.functions) for node in all_nodes(body.node))
-
-
 def _doubles(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [x for body in (proto.graph, *proto.functions) for x in stored_tensors(body) if x.data_type == _DOUBLE]
 
 
 def _double_attributes(proto: onnx.ModelProto) -> list[onnx.AttributeProto]:
-    return [x for node in _nodes(proto) for x in node.attribute if x.i == _DOUBLE and x.name in _TYPE_ATTRIBUTES]
+    return [x for node in model_nodes(proto) for x in node.attribute if x.i == _DOUBLE and x.name in _TYPE_ATTRIBUTES]
 
 
 def _double_types(proto: onnx.ModelProto) -> list[onnx.TypeProto.Tensor]:
-    graphs = [proto.graph, *(graph for node in _nodes(proto) for graph in subgraphs(node))]
+    graphs = [proto.graph, *(graph for node in model_nodes(proto) for graph in subgraphs(node))]
     kinds = (x.type.tensor_type for graph in graphs for x in (*graph.input, *graph.output, *graph.value_info))
     return [kind for kind in kinds if kind.elem_type == _DOUBLE]

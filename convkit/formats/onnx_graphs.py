@@ -39,6 +39,11 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def model_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those of the graph and of the functions, with their subgraphs."""
+    return [node for body in (proto.graph, *proto.functions) for node in all_nodes(body.node)]
+
+
 def label(node: onnx.NodeProto) -> str:
     return f"{node.op_type} `{node.name or next(iter(node.output), '')}`"
 

@@ -10,7 +10,7 @@ import onnx.inliner
 from onnx import helper
 
 from ..execute.control import MOST_ITERATIONS
-from .onnx_graphs import all_nodes, label, subgraphs, with_graph
+from .onnx_graphs import all_nodes, label, model_nodes, subgraphs, with_graph
 from .onnx_reader import Model
 
 # ONNX Runtime aborts unless these list their last, optional input, if only as absent.
@@ -19,7 +19,7 @@ _TRAPPING_TYPES: dict[int, type] = {onnx.TensorProto.INT32: np.int32, onnx.Tenso
 
 
 def guarded(model: Model) -> Model:
-    nodes = _nodes(model.proto)
+    nodes = model_nodes(model.proto)
     divides = _may_divide_by_minus_one(model, nodes)
     if not divides and not any(node.op_type in ("Loop", *_INPUT_COUNTS) for node in nodes):
         return model
@@ -28,7 +28,7 @@ def guarded(model: Model) -> Model:
         _inline_integer_divisions(model.proto)
         for graph, typed in zip(_graphs(model.proto.graph), _graphs(_with_types(model.proto)), strict=True):
             _guard_divisions(graph, _types([typed]))
-    for node in _nodes(model.proto):
+    for node in model_nodes(model.proto):
         if node.op_type in _INPUT_COUNTS and node.domain == "com.microsoft":
             node.input.extend([""] * (_INPUT_COUNTS[node.op_type] - len(node.input)))
         elif node.op_type == "Loop":
@@ -133,10 +133,6 @@ def _with_types(proto: onnx.ModelProto) -> onnx.GraphProto:
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return onnx.shape_inference.infer_shapes(light).graph
     return light.graph
-
-
-def _nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [node for body in (proto.graph, *proto.functions) for node in all_nodes(body.node)]
 
 
 def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:

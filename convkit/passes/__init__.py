@@ -46,7 +46,6 @@ __all__ = [
     "simplify",
     "suit_oldest_runtime",
     "suspect",
-    "versions",
 ]
 
 Fit = Callable[[Graph], None]  # brings the main graph into a device's op set
@@ -110,10 +109,6 @@ def seal(model: Graph, workspace: Workspace) -> None:
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)
     guard_shared_memory(model, workspace)
-
-
-def versions(workspace: Workspace) -> Callable[[Op], int]:
-    return Runtime(workspace).version
 
 
 def expand_meanings(model: Graph, workspace: Workspace) -> None:

@@ -33,8 +33,11 @@ def _may_have_no_batch(x: Tensor) -> bool:
 
 
 class _Guard:
-    """An image of fixed size gets its shape back after each op. For others that would end the delegate's partition,
-    so their ops run on at least one image, which is dropped again where the results leave them."""
+    """With a fixed height and width, a constant reshape after each op restores the shape.
+
+    With open ones that reshape would split XNNPACK's partition. There an empty batch is padded with one blank image,
+    which is sliced off again after the last op that keeps the batch.
+    """
 
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         self.graph, self.workspace = graph, workspace

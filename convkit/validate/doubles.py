@@ -1,4 +1,4 @@
-"""Refuses a model that needs its float64, by running it beside its float32 twin on values with many digits."""
+"""Refuses a model that needs its float64, by running it beside a float32 copy on values with many digits."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -34,14 +34,18 @@ Trial = tuple[str, Mapping[str, Array]]  # a description, and the inputs
 
 def check_doubles(model: Model, lowered: Lowered, samples: list[Sample], table: OpTable) -> None:
     if not any_has("random", lowered.graph.all_ops(), table):  # or else the two would differ by their draws
-        _compare(model, (("on the samples", sample.feeds) for sample in samples), is_strict=True)
-        _compare(model, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
+        oracles = _both_widths(model)
+        _compare(*oracles, (("on the samples", sample.feeds) for sample in samples), is_strict=True)
+        _compare(*oracles, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
     _check_sizes(model, lowered)
 
 
-def _compare(model: Model, trials: Iterator[Trial], is_strict: bool = False) -> None:
+def _both_widths(model: Model) -> tuple[Oracle, Oracle]:
+    return Oracle(model), Oracle(with_float32(model))
+
+
+def _compare(wide: Oracle, narrow: Oracle, trials: Iterator[Trial], is_strict: bool = False) -> None:
     """Unless `is_strict`, a result beyond the range of float32 is taken to show that the inputs are implausible."""
-    wide, narrow = Oracle(model), Oracle(with_float32(model))
     for case, feeds in trials:
         with suppress(NoAnswer):
             wanted, got = wide.run(feeds), narrow.run(feeds)
@@ -151,7 +155,8 @@ def _check_sizes(model: Model, lowered: Lowered) -> None:
     part = cut(model, inputs, ends)
     del part.proto.graph.input[:]
     part.proto.graph.input.extend(described(name, x) for name, x in feeds(search.smallest()).items())
-    _compare(part, ((f"at the size {max(values.values())}", feeds(values)) for values in (*small, *large)))
+    trials = ((f"at the size {max(values.values())}", feeds(values)) for values in (*small, *large))
+    _compare(*_both_widths(part), trials)
 
 
 def _is_of_inputs(tensor: Tensor, search: SizeSearch) -> bool:
