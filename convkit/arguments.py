@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from .errors import ModelError, UsageError
+from .formats.samples import Pixels
 from .graph import Array
 
 Samples: TypeAlias = Path | list[Mapping[str, Array] | Array]
@@ -98,6 +99,13 @@ def samples(given: Any) -> Samples:
         with _expecting("data", "a path, an array, a mapping of arrays, or an iterable of those", item):
             listed.append(sample(item))
     return listed
+
+
+def pixels(mean: Any, std: Any, data: Samples | None) -> Pixels | None:
+    mean, std = numbers("mean", mean), numbers("std", std)
+    if (mean or std) and not isinstance(data, Path):
+        raise UsageError("--mean and --std apply to images, and --data names none")
+    return Pixels.checked(mean, std)
 
 
 def backing_files(data: Any) -> list[Path]:

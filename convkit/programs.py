@@ -1,7 +1,7 @@
 """Runs and lists converted files, on the user's samples."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,19 +19,26 @@ Data: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Array | Mappin
 
 
 def run_program(
-    program: PathLike, data: Data, *, rules: Packs = (), reset_every: int | None = None
+    program: PathLike,
+    data: Data,
+    *,
+    rules: Packs = (),
+    reset_every: int | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
 ) -> list[dict[str, Array]]:
     """Runs a converted file on numpy, and gives the outputs for each sample.
 
     A command sequence carries its state from one sample to the next, and zeroes it after every `reset_every` samples.
     """
     program, samples = arguments.path("program", program), arguments.samples(data)
+    pixels = arguments.pixels(mean, std, samples)
     if program.suffix == ".json":
-        return _run_sequence(program, samples, reset_every)
+        return _run_sequence(program, samples, pixels, reset_every)
     rules = loaded(rules)
     graph = runnable(program, rules)
     execute, results = prepared(graph, rules.ops), []
-    for sample in samples_of(samples, graph):
+    for sample in samples_of(samples, graph, pixels):
         try:
             arrays = execute([sample.feeds[name] for name in graph.input_names])
         except MemoryError:
@@ -60,24 +67,27 @@ def files_of(data: Samples | None) -> list[Path]:
     return sample_files(data) if isinstance(data, Path) else []
 
 
-def samples_of(data: Samples, graph: Graph, pixels: Pixels | None = None) -> Iterator[Sample]:
+def samples_of(data: Samples, graph: Graph, pixels: Pixels | None = None, mixed: bool = False) -> Iterator[Sample]:
     inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in graph.named_inputs.items()}
     outputs = {name: len(x.shape) for name, x in graph.named_outputs.items()}
     return (
-        read_samples(data, inputs, outputs, pixels)
+        read_samples(data, inputs, outputs, pixels, mixed)
         if isinstance(data, Path)
         else checked_samples(data, inputs, outputs)
     )
 
 
-def _run_sequence(program: Path, data: Samples, reset_every: int | None) -> list[dict[str, Array]]:
+def _run_sequence(
+    program: Path, data: Samples, pixels: Pixels | None, reset_every: int | None
+) -> list[dict[str, Array]]:
     from .formats.npu_reader import read_sequence
     from .npu.arena import Machine
 
     sequence = read_sequence(program)
 
     def read(names: list[str]) -> list[Sample]:
-        return list(samples_of(data, Graph.between({name: sequence.inputs[name] for name in names}, sequence.outputs)))
+        signature = Graph.between({name: sequence.inputs[name] for name in names}, sequence.outputs)
+        return list(samples_of(data, signature, pixels))
 
     try:
         samples = read([name for name in sequence.inputs if name not in sequence.state])

@@ -3,13 +3,18 @@ import io
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from models import model, noise
 from PIL import Image
 
+import convkit
+from convkit import arguments
 from convkit.errors import ConvkitError, ModelError
 from convkit.formats.atomic import staged
-from convkit.formats.samples import read_samples, write_arrays
+from convkit.formats.samples import checked_samples, read_samples, sample_files, write_arrays
 from convkit.graph import sizes
+from convkit.verify import verify
 
 F32, U8 = np.dtype("f4"), np.dtype("u1")
 BATCH = sizes.symbol("batch")
@@ -128,6 +133,125 @@ def test_images_need_an_image_input_and_pillow(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(ModelError, match=r"convkit\[images\]"):
         read(tmp_path, {"x": (F32, (2, 2))})
+
+
+def picture(path, image, dtype=F32, channels=1, width=None, **options):
+    image.save(path, **options)
+    [sample] = read(path, {"x": (dtype, (1, channels, 1, width or image.width))})
+    return sample.feeds["x"][0, :, 0]
+
+
+@pytest.mark.parametrize("suffix", ["png", "pgm", "tif"])
+def test_images_keep_their_16_bits(tmp_path, suffix):
+    codes, path = np.array([[0, 1, 300, 65535]], np.uint16), tmp_path / f"a.{suffix}"
+    image = Image.fromarray(codes)
+    np.testing.assert_allclose(picture(path, image, channels=3), np.repeat(codes / 65535, 3, 0), 1e-6)
+    assert picture(path, image, np.dtype("u2")).tolist() == codes.tolist()
+    assert picture(path, image, U8).tolist() == [[0, 0, 1, 255]]
+    np.testing.assert_allclose(picture(path, Image.fromarray(codes[:, :2]), width=1), 0.5 / 65535, 1e-6)
+
+
+def test_float_images_keep_their_values(tmp_path):
+    values, path = np.array([[-0.5, 0.001, 1, 7]], F32), tmp_path / "a.tif"
+    assert picture(path, Image.fromarray(values)).tolist() == values.tolist()
+    with pytest.raises(ModelError, match="beyond 0 to 1"):
+        picture(path, Image.fromarray(values), U8)
+    with pytest.raises(ModelError, match="beyond 0 to 65535"):
+        picture(path, Image.fromarray(np.array([[-1000, 3000]], np.int32)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_palettes_and_alpha(tmp_path):
+    indexed, path = Image.new("P", (2, 1), 1), tmp_path / "a.png"
+    indexed.putpalette([0, 0, 0, 200, 100, 50])
+    for channels in (3, 4):
+        found = picture(path, indexed, U8, channels, width=1, transparency=b"\xff\x09")
+        assert found.ravel().tolist() == [200, 100, 50, 9][:channels]
+    assert picture(path, Image.new("LA", (1, 1), (70, 0)), U8, 3).ravel().tolist() == [70] * 3
+
+
+def test_class_folders_are_read_in_order_or_in_turns(tmp_path):
+    root, names = tmp_path / "data", ["cat/2", "cat/10", "dog/big/1", "dog/small/1"]
+    for value, name in enumerate([*names, "cat/._2", "cat/.ipynb_checkpoints/2", "__MACOSX/cat/2", "../outside"]):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (1, 1), value).save(root / f"{name}.png")
+    for name, target in {"cat/back": "..", "cat/up": "../..", "loop": "loop", "gone.png": "x", "pup": "dog"}.items():
+        (root / name).symlink_to(target)
+    assert sample_files(root) == [root / f"{name}.png" for name in names]
+    mixed = read_samples(root, {"x": (U8, (1, 1))}, {}, mixed=True)
+    assert [sample.feeds["x"].item() for sample in mixed] == [0, 2, 3, 1]
+
+
+def save_test_data(folder, **tensors):
+    folder.mkdir(exist_ok=True)
+    for stem, (name, array) in tensors.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(array, F32), name), folder / f"{stem}.pb")
+
+
+def test_test_data_sets_serve_every_command(tmp_path):
+    source, file = tmp_path / "model.onnx", tmp_path / "model.tflite"
+    onnx.save(model("(float[1] b, float[1] a) => (y) { y = Sub(b, a) }"), source)
+    Image.new("L", (1, 1)).save(tmp_path / "diagram.png")
+    save_test_data(tmp_path / "test_data_set_2", input_0=("a", [1]), input_1=("b", [5]), output_0=("y", [4]))
+    save_test_data(tmp_path / "test_data_set_10", input_0=("", [1]), input_1=("other", [8]), output_0=("", [-7]))
+    assert convkit.convert(source, file, data=tmp_path).validation.samples == 2
+    assert [result["y"].item() for result in convkit.run_program(file, tmp_path)] == [4, -7]
+    assert not verify(source, file, data=tmp_path / "test_data_set_2").problems
+    save_test_data(tmp_path / "test_data_set_2", output_0=("y", [3]))
+    assert verify(source, file, data=tmp_path).problems
+
+
+def test_wrong_test_data_is_refused(tmp_path):
+    inputs = {"a": (F32, ()), "b": (F32, ())}
+    for stem, name, cause in [
+        ("input_0", "b", "no array for the input a"),
+        ("input_2", "", "input_2.pb fits no input by name or by position"),
+        ("input_1", "", "input_1.pb is a second tensor for the input b"),
+    ]:
+        save_test_data(tmp_path, **{stem: (name, 1)})
+        with pytest.raises(ModelError, match=cause):
+            read(tmp_path, inputs)
+    for content in (b"", b"\xff", (tmp_path / "input_0.pb").read_bytes()[:-1]):
+        (tmp_path / "input_0.pb").write_bytes(content)
+        with pytest.raises(ModelError, match=r"input_0\.pb is damaged"):
+            read(tmp_path, inputs)
+
+
+@pytest.mark.parametrize(("batch", "order"), [(1, "C"), (4, "C"), (4, "F")])
+def test_samples_stacked_on_the_batch_axis(tmp_path, batch, order):
+    count, inputs = 8 // batch, {"x": (F32, (batch, 3, 2)), "ids": (U8, (batch,)), "rate": (F32, ())}
+    arrays = {"x": noise(8, 3, 2).copy(order), "ids": np.arange(8), "rate": noise(count), "scores": noise(8)}
+    np.savez(tmp_path / "a.npz", **arrays)
+    for samples in (read(tmp_path, inputs), list(checked_samples([arrays], inputs, OUTPUTS))):
+        for name, shape in {"x": (batch, 3, 2), "ids": (batch,), "rate": (), "scores": (batch,)}.items():
+            found = np.stack([(sample.feeds | sample.expected)[name] for sample in samples])
+            np.testing.assert_array_equal(found, arrays[name].reshape(count, *shape), strict=name != "ids")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "cause"),
+    [
+        ({"x": (4, 2)}, {"x": (10, 2)}, "10 rows, which do not fill the model's batches of 4; pass 8"),
+        ({"x": (4, 2)}, {"x": (2, 2)}, r"shape \[2, 2\]"),
+        ({"x": (1, 2)}, {"x": (8, 3)}, r"shape \[8, 3\]"),
+        ({"x": (100,)}, {"x": (200,)}, r"shape \[200\]"),
+        ({"x": (1, 2), "z": (1, 2)}, {"x": (8, 2), "z": (6, 2)}, "x has 8, z has 6"),
+        ({"x": (1, 2), "z": (1, 2)}, {"x": (8, 2), "z": (1, 2)}, "x has 8, z is not stacked"),
+    ],
+)
+def test_rows_that_are_no_batches_are_refused(wanted, given, cause):
+    arrays = {name: noise(*shape) for name, shape in given.items()}
+    with pytest.raises(ModelError, match=cause):
+        list(checked_samples([arrays], {name: (F32, shape) for name, shape in wanted.items()}, {}))
+
+
+def test_a_generator_may_reuse_its_buffer():
+    def refilling():
+        buffer = np.empty(1)
+        for buffer[0] in range(3):
+            yield {"x": buffer}
+
+    assert [sample["x"].item() for sample in arguments.samples(refilling())] == [0, 1, 2]
 
 
 def test_arrays_of_any_name_are_written():

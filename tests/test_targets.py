@@ -121,13 +121,13 @@ def test_an_open_batch_becomes_one_and_other_sizes_are_refused(tmp_path):
 
 
 def test_samples_of_a_larger_batch_are_told_that_it_became_one(tmp_path):
-    proto, text = model("(float[n, 4] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}"
-    with pytest.raises(ModelError, match=r"(?s)shape \[3, 4\].*`n` became 1.*--dim"):
-        compiled(tmp_path, proto, text, data={"x": noise(3, 4)})
-    with pytest.raises(ModelError, match=r"shape \[3, 5\], but the model has \[n, 4\][^\n]*$"):
-        compiled(tmp_path, proto, text, data={"x": noise(3, 5)})
-    conversion, _ = compiled(tmp_path, proto, text, data={"x": noise(3, 4)}, dims={"n": 3})
-    assert conversion.inputs[0].shape == (3, 4)
+    proto, text = model("(float[4, batch] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}"
+    with pytest.raises(ModelError, match=r"(?s)shape \[4, 3\].*`batch` became 1.*--dim"):
+        compiled(tmp_path, proto, text, data={"x": noise(4, 3)})
+    with pytest.raises(ModelError, match=r"shape \[3, 3\], but the model has \[4, batch\][^\n]*$"):
+        compiled(tmp_path, proto, text, data={"x": noise(3, 3)})
+    conversion, _ = compiled(tmp_path, proto, text, data={"x": noise(4, 3)}, dims={"batch": 3})
+    assert conversion.inputs[0].shape == (4, 3)
 
 
 def test_a_target_implies_its_quantization(tmp_path):

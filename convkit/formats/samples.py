@@ -1,11 +1,12 @@
 """Reads the samples that `--data` names, one at a time, and writes arrays as .npz."""
 
 import contextlib
+import itertools
 import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -13,14 +14,17 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..errors import ModelError, UsageError, nearest
-from ..graph import Array, Shape, Size
+from ..graph import Array, Shape
+from .onnx_test_data import is_test_data, read_test_data
+from .pictures import Pixels, is_picture, read_picture
+from .sample_folders import files_in, in_turns, is_sample_file
+
+__all__ = ["Pixels", "Sample", "checked_samples", "read_samples", "sample_files", "write_arrays"]
 
 Inputs: TypeAlias = Mapping[str, tuple[np.dtype[Any], Shape]]
 Outputs: TypeAlias = Mapping[str, int | None]
+_Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
-_IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-_SUFFIXES = {".npy", ".npz", *_IMAGE_SUFFIXES}
-_IMAGE_MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 # zipfile raises RuntimeError for a member that seems encrypted or packed in an unknown way.
 _DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
@@ -32,30 +36,27 @@ class Sample(NamedTuple):
     is_probe: bool = False  # made up to find faults, and not to be plausible
 
 
-class Pixels(NamedTuple):
-    """How images are normalised, after scaling to 0..1: one number for all channels, or one for each."""
-
-    mean: Sequence[float]
-    std: Sequence[float]
-
-    @classmethod
-    def checked(cls, mean: Sequence[float], std: Sequence[float]) -> "Pixels | None":
-        if not all(0 < x <= 2 for x in std) or not all(abs(x) <= 1 for x in mean):
-            raise UsageError("--mean and --std are for pixels from 0 to 1; divide values for 0 to 255 by 255")
-        return cls(mean or [0], std or [1]) if mean or std else None
-
-
 def sample_files(path: Path) -> list[Path]:
     with _blaming(path):
-        return _files_in(path) if path.is_dir() else [path]
+        return files_in(path) if path.is_dir() else [path]
 
 
-def read_samples(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None = None) -> Iterator[Sample]:
-    """The samples in a file or a folder. `outputs` gives each output's rank, if it is known."""
+def read_samples(
+    path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None = None, mixed: bool = False
+) -> Iterator[Sample]:
+    """The samples in a file or a folder. `outputs` gives each output's rank, if it is known.
+
+    They come in the order of their paths, or if `mixed`, from each subfolder in turn.
+    """
     files = sample_files(path)
-    if pixels and not any(file.suffix.lower() in _IMAGE_SUFFIXES for file in files):
+    if pixels and not any(map(is_picture, files)):
         raise UsageError(f"--mean and --std apply to images, and {path} holds none")
-    for file in files:
+    if is_test_data(files[0]):
+        for folder, tensors in itertools.groupby(files, lambda file: file.parent):
+            with _blaming(folder):
+                yield from checked_samples([read_test_data(list(tensors), inputs, outputs)], inputs, outputs)
+        return
+    for file in in_turns(files) if mixed else files:
         with _blaming(file):
             yield from (_checked(sample, inputs) for sample in _read_file(file, inputs, outputs, pixels))
 
@@ -103,21 +104,13 @@ def _blaming(path: Path) -> Iterator[None]:
         raise ModelError(f"{path} is damaged, or not what its suffix says: {error}") from error
 
 
-def _files_in(folder: Path) -> list[Path]:
-    visible = (file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
-    files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
-    if not files:
-        raise ModelError("the folder holds no .npz, .npy or image files")
-    return files
-
-
 def _read_file(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | None) -> Iterator[Sample]:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         if file.peek(1)[:1] == b"\x80":
             raise ModelError("it is a pickle, which is never loaded; save the arrays with numpy.savez")
-        if suffix not in _SUFFIXES:
-            raise ModelError("samples must be an .npz, an .npy, an image, or a folder of those")
+        if not is_sample_file(path):
+            raise ModelError("samples must be an .npz, an .npy, an image, an input_N.pb, or a folder of those")
         if suffix == ".npz":
             with zipfile.ZipFile(file) as archive:
                 members = {member.removesuffix(".npy"): member for member in archive.namelist()}
@@ -131,15 +124,15 @@ def _read_file(path: Path, inputs: Inputs, outputs: Outputs, pixels: Pixels | No
         if suffix == ".npy":
             yield from _split({name: _StoredArray(name, file)}, inputs, {})
         else:
-            yield Sample({name: _read_image(file, name, dtype, shape, pixels)}, {})
+            yield Sample({name: read_picture(file, name, np.dtype(dtype), shape, pixels)}, {})
 
 
 class _HeldArray:
     def __init__(self, array: Array) -> None:
         self.shape, self._array = array.shape, array
 
-    def samples(self, stacked: bool) -> Iterator[Array]:
-        return map(np.asarray, self._array if stacked else [self._array])
+    def samples(self, count: int, shape: tuple[int, ...]) -> Iterator[Array]:
+        return map(np.asarray, self._array.reshape(count, *shape))
 
 
 class _StoredArray:
@@ -154,13 +147,11 @@ class _StoredArray:
         if self._dtype.kind not in "biufc":
             raise ModelError(f"{name} holds {self._dtype}, not numbers")
 
-    def samples(self, stacked: bool) -> Iterator[Array]:
-        if not stacked:
-            yield self._read(self.shape)
-        elif self._is_fortran:  # its samples are interleaved
-            yield from (np.array(sample) for sample in self._read(self.shape))
+    def samples(self, count: int, shape: tuple[int, ...]) -> Iterator[Array]:
+        if self._is_fortran:  # its samples are interleaved
+            yield from map(np.array, self._read(self.shape).reshape(count, *shape))
         else:
-            yield from (self._read(self.shape[1:]) for _ in range(self.shape[0]))
+            yield from (self._read(shape) for _ in range(count))
 
     def _read(self, shape: tuple[int, ...]) -> Array:
         size = math.prod(shape) * self._dtype.itemsize
@@ -182,37 +173,63 @@ def _check_names(names: list[str], inputs: Inputs, outputs: Outputs) -> None:
 
 
 def _split(arrays: Mapping[str, _HeldArray | _StoredArray], inputs: Inputs, outputs: Outputs) -> Iterator[Sample]:
-    ranks = {name: len(shape) for name, (_, shape) in inputs.items()}
-    ranks |= {name: rank for name, rank in outputs.items() if name in arrays and rank is not None}
-    extra_axes = {name: len(arrays[name].shape) - rank for name, rank in ranks.items()}
-    for name, extra in extra_axes.items():
-        if extra not in (0, 1):
-            wanted = list(inputs[name][1]) if name in inputs else f"{ranks[name]} axes"
-            raise ModelError(_wrong_shape(name, arrays[name].shape, wanted))
-    stacked = any(extra_axes.values())
-    counts = {
-        name: array.shape[0] if stacked and array.shape and extra_axes.get(name, 1) else None
-        for name, array in arrays.items()
-    }
-    if len(set(counts.values())) > 1:
-        found = (f"{name} {'is not stacked' if count is None else f'has {count}'}" for name, count in counts.items())
-        raise ModelError(f"its arrays must stack the same number of samples, but {', '.join(found)}")
-    if 0 in counts.values():
-        raise ModelError("it holds no samples")
-    for row in zip(*(array.samples(stacked) for array in arrays.values()), strict=True) if arrays else [()]:
+    count, shapes = _stacking({name: array.shape for name, array in arrays.items()}, inputs, outputs)
+    columns = [array.samples(count, shapes[name]) for name, array in arrays.items()]
+    for row in zip(*columns, strict=True) if arrays else [()]:
         named = dict(zip(arrays, row, strict=True))
         yield Sample({name: named[name] for name in inputs}, {name: named[name] for name in outputs if name in named})
 
 
+def _stacking(shapes: _Shapes, inputs: Inputs, outputs: Outputs) -> tuple[int, _Shapes]:
+    """How many samples the arrays hold, on a new first axis or on the batch axis, and the shapes of one sample."""
+    ranks = {name: rank for name, rank in outputs.items() if name in shapes and rank is not None}
+    ranks |= {name: len(shape) for name, (_, shape) in inputs.items()}
+    for name, rank in ranks.items():
+        if len(shapes[name]) - rank not in (0, 1):
+            wanted = list(inputs[name][1]) if name in inputs else f"{rank} axes"
+            raise ModelError(_wrong_shape(name, shapes[name], wanted))
+    batches = {name: n for name, (_, shape) in inputs.items() if (n := _count_batches(name, shapes[name], shape))}
+    if all(ranks[name] == 1 and inputs[name][1] != (1,) for name in batches):  # a vector that is merely too long
+        batches = {}
+    if not batches and all(len(shapes[name]) == rank for name, rank in ranks.items()):
+        return 1, shapes
+    counts = {name: shape[0] for name, shape in shapes.items() if len(shape) > ranks.get(name, 0)} | batches
+    if count := max(batches.values(), default=0):  # the expected results are then cut likewise
+        results = (name for name in shapes if name not in inputs and name not in counts and shapes[name])
+        batches |= {name: count for name in results if shapes[name][0] % count == 0}
+    counts |= batches
+    if len({counts.get(name) for name in shapes}) > 1:
+        found = (f"{name} has {counts[name]}" if name in counts else f"{name} is not stacked" for name in shapes)
+        raise ModelError(f"its arrays must stack the same number of samples, but {', '.join(found)}")
+    if not (count := max(counts.values())):
+        raise ModelError("it holds no samples")
+    return count, {name: (s[0] // count, *s[1:]) if name in batches else s[1:] for name, s in shapes.items()}
+
+
+def _count_batches(name: str, shape: tuple[int, ...], wanted: Shape) -> int | None:
+    """How many batches an array holds, if it has more rows than the model's fixed batch and fits otherwise."""
+    if not (wanted and type(batch := wanted[0]) is int and _fits(shape, (*shape[:1], *wanted[1:]))):
+        return None
+    if len(shape) > 1 and shape[0] > batch > 0 and shape[0] % batch:
+        hint = f"pass {shape[0] // batch * batch} of them"
+        raise ModelError(f"{name} has {shape[0]} rows, which do not fill the model's batches of {batch}; {hint}")
+    return shape[0] // batch if shape[0] > batch > 0 and shape[0] % batch == 0 else None
+
+
+def _fits(shape: tuple[int, ...], wanted: Shape) -> bool:
+    return len(shape) == len(wanted) and all(type(b) is not int or a == b for a, b in zip(shape, wanted, strict=True))
+
+
 def _wrong_shape(name: str, shape: tuple[int, ...], wanted: object) -> str:
-    return f"{name} has the shape {list(shape)}, but the model has {wanted}; several samples go on a new first axis"
+    hint = "several samples go on the batch axis or on a new first axis"
+    return f"{name} has the shape {list(shape)}, but the model has {wanted}; {hint}"
 
 
 def _check_shapes(feeds: dict[str, Array], inputs: Inputs) -> None:
     for name, (_, shape) in inputs.items():
         if feeds[name].ndim != len(shape):
             raise ModelError(f"{name} has the shape {list(feeds[name].shape)}, but the model has {list(shape)}")
-        if any(type(wanted) is int and size != wanted for size, wanted in zip(feeds[name].shape, shape, strict=True)):
+        if not _fits(feeds[name].shape, shape):
             raise ModelError(_wrong_shape(name, feeds[name].shape, list(shape)))
 
 
@@ -229,40 +246,3 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     if changed.any():
         raise ModelError(f"{name} holds the {array.dtype} value {array[changed][0]}, which does not fit {dtype}")
     return cast
-
-
-def _read_image(file: IO[bytes], name: str, dtype: np.dtype[Any], shape: Shape, normal: Pixels | None) -> Array:
-    padded = (1,) * (4 - len(shape)) + tuple(shape)
-    fixed = [None if isinstance(size, Size) else size for size in padded]
-    # Where both ends could hold the channels, three of them decide it, and otherwise ONNX's convention does.
-    first, last = ((size == 3, size in _IMAGE_MODES) for size in (fixed[1], fixed[-1]))
-    channels_last = len(shape) > 2 and last > first
-    channels, height, width = (fixed[3], *fixed[1:3]) if channels_last else fixed[1:4]
-    if len(shape) not in (2, 3, 4) or (channels or 3) not in _IMAGE_MODES:
-        raise ModelError(f"an image does not fit the input {name}, whose shape is {list(shape)}")
-    pixels = np.atleast_3d(_decode_image(file, _IMAGE_MODES[channels or 3], height, width))
-    if np.dtype(dtype).kind == "f":
-        pixels = pixels / np.float32(255)
-    if normal:
-        if np.dtype(dtype).kind != "f" or not {len(normal.mean), len(normal.std)} <= {1, pixels.shape[-1]}:
-            raise UsageError(f"--mean and --std need a float input, and 1 or {pixels.shape[-1]} numbers each")
-        pixels = (pixels - np.array(normal.mean, np.float32)) / np.array(normal.std, np.float32)
-    batch = np.stack([pixels if channels_last else pixels.transpose(2, 0, 1)] * (fixed[0] or 1))
-    return np.ascontiguousarray(batch.reshape(batch.shape[-len(shape) :]))
-
-
-def _decode_image(file: IO[bytes], mode: str, height: int | None, width: int | None) -> Array:
-    try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError as error:
-        raise ModelError("reading images needs Pillow: pip install 'convkit[images]'") from error
-    try:
-        image = ImageOps.exif_transpose(Image.open(file))
-    except UnidentifiedImageError as error:
-        raise ValueError("it is no image that Pillow knows") from error
-    except Image.DecompressionBombError as error:
-        raise ModelError(str(error)) from error
-    if image.mode.startswith("I;16"):  # `convert` would clip these to 255, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    size = (width or image.width, height or image.height)
-    return np.asarray(image.convert(mode).resize(size, Image.Resampling.BILINEAR))
