@@ -23,11 +23,13 @@ class _Step(NamedTuple):
 class Normalization:
     def __init__(self, graph: Graph, start: Tensor, table: OpTable) -> None:
         self.start, self.steps, reached = start, list[_Step](), {start}
+        self.feeds_layer = False  # whether a layer with weights reads what the steps give
         for op in graph.ops:
             if reached.isdisjoint(op.inputs) or len(self.steps) == _MOST_OPS:
                 continue
             variables = [x for x in op.inputs if x and not x.is_constant]
             traits = table[op.kind].traits
+            self.feeds_layer |= "weighted" in traits
             is_cast = "unary" in traits and "dtype" in table[op.kind].entry and op.outputs[0].dtype == "f32"
             moves = is_cast or ("moves_data" in traits and "repeats" not in traits)
             if len(variables) == 1 and (moves or traits >= _AFFINE):
