@@ -11,10 +11,8 @@ import onnx
 
 from . import arguments, options
 from .destinations import check_apart, folder_made, output_paths, staged_files
-from .errors import UsageError
 from .formats.onnx_graphs import Port, all_nodes
 from .formats.onnx_reader import read_model
-from .formats.samples import Pixels
 from .graph import Graph
 from .graph.pages import unmapping
 from .language.signatures import op_name
@@ -26,6 +24,7 @@ from .source import selected
 from .validate import Validation
 
 if TYPE_CHECKING:
+    from .fidelity import Decisions
     from .npu.placement import Placement
 
 
@@ -41,8 +40,9 @@ class Conversion:
     transposes: int
     validation: Validation | None
     notes: list[str]
-    sqnr: dict[str, float]  # of a quantized model, in dB, by output or by part of one
-    layer_sqnr: dict[str, float]  # the same after each node
+    sqnr: dict[str, float]  # of a file that loses precision, in dB, by output or by part of one
+    decisions: dict[str, "Decisions"]  # of the same, by output
+    layer_sqnr: dict[str, float]  # of a quantized model, each node's own
     widened: list[str]
     placement: "Placement | None"  # for a target that takes only some ops
     runtime: Requirement | None  # the oldest that runs the file, unless the target has a runtime of its own
@@ -73,6 +73,7 @@ def convert(
     data: Data | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
+    trust_data: bool = False,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
@@ -95,10 +96,8 @@ def convert(
     rules = options.for_runtime(rules, oldest_runtime, settings.mode if settings else None)
     model, state = arguments.model(model), arguments.state(state)
     samples = None if data is None else arguments.samples(data)
-    mean, std = arguments.numbers("mean", mean), arguments.numbers("std", std)
-    if (mean or std) and not isinstance(samples, Path):
-        raise UsageError("--mean and --std apply to images, and --data names none")
-    read = None if samples is None else partial(samples_of, samples, pixels=Pixels.checked(mean, std))
+    pixels = arguments.pixels(mean, std, samples)
+    read = None if samples is None else partial(samples_of, samples, pixels=pixels, mixed=not state)
     vela_arguments = options.vela_arguments(rules.target, vela) if compile or vela else None
     suffixes = options.suffixes_of(rules.target, bool(state), c_source, vela_arguments is not None)
     paths = output_paths(model if isinstance(model, Path) else None, output, suffixes)
@@ -110,6 +109,7 @@ def convert(
         ends = arguments.names("inputs", inputs), arguments.names("outputs", outputs)
         source, ports = selected(whole, rules, arguments.shapes(shapes), arguments.dims(dims), *ends)
         pipeline = Pipeline(source, ports, rules, channels_last, read, progress, journal)
+        pipeline.min_sqnr, pipeline.trusts_data = arguments.decibels(min_sqnr), trust_data
         if rules.target.get("fixed_sizes"):
             pipeline.fix_sizes()
         if fixed_nms:
@@ -152,7 +152,8 @@ def _conversion(
         transposes=sum(count for kind, count in kinds.items() if "permutes" in pipeline.rules.ops[kind].layout),
         validation=pipeline.validation,
         notes=list(dict.fromkeys(pipeline.notes)),
-        sqnr=outcome.sqnr if outcome else {},
+        sqnr=pipeline.fidelity.sqnr if pipeline.fidelity else {},
+        decisions=pipeline.fidelity.decisions if pipeline.fidelity else {},
         layer_sqnr=outcome.layers if outcome else {},
         widened=outcome.widened if outcome else [],
         placement=pipeline.placement,

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,20 +12,30 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from . import passes
-from .errors import ConvkitError, ValidationError
-from .execute import check_sizes, execute
+from .errors import ConvkitError
+from .execute import Draws, check_sizes, execute
 from .formats.onnx_doubles import has_doubles, with_float32
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
 from .formats.samples import Sample
 from .formats.tflite_writer import RuntimeStamp, write_tflite
 from .graph import Array, Graph, Source
-from .language import Rules
+from .language import OpTable, Rules
 from .language.table import any_has
 from .programs import runnable
-from .validate import InputMaker, Oracle, RewriteFault, Validation, Validator, answered_samples, check_large_sizes
+from .validate import (
+    InputMaker,
+    Oracle,
+    Reference,
+    RewriteFault,
+    Validation,
+    Validator,
+    answered_samples,
+    check_large_sizes,
+)
 
 if TYPE_CHECKING:
+    from .fidelity import Evaluator, Fidelity
     from .npu.compiler import Compiler
     from .npu.placement import Placement
     from .quantize import Outcome, Settings
@@ -47,13 +56,18 @@ class _Draft(NamedTuple):
     maker: InputMaker
     channels_last: list[str]  # the inputs and outputs that have become so
 
-    def as_stored(self, sample: Sample) -> list[Array]:
+    def as_stored(self, feeds: Mapping[str, Array]) -> list[Array]:
         return [
-            np.ascontiguousarray(sample.feeds[name].transpose(passes.CHANNELS_LAST))
+            np.ascontiguousarray(feeds[name].transpose(passes.CHANNELS_LAST))
             if name in self.channels_last
-            else sample.feeds[name]
+            else feeds[name]
             for name in self.graph.input_names
         ]
+
+    def as_in_source(self, name: str, array: Array) -> Array:
+        """An output, or a part of one."""
+        is_moved = not {name, name.rpartition(":")[0]}.isdisjoint(self.channels_last) and array.ndim == 4
+        return array.transpose(np.argsort(passes.CHANNELS_LAST)) if is_moved else array
 
 
 @dataclass
@@ -66,7 +80,10 @@ class Pipeline:
     progress: Callable[[str], None]
     journal: passes.Journal | None = None
     compiler: Compiler | None = None  # for a target that takes only some ops
+    min_sqnr: float | None = 12.0
+    trusts_data: bool = False
     notes: list[str] = field(default_factory=list)
+    fidelity: Fidelity | None = None  # of a file that loses precision
     validation: Validation | None = None
     outcome: Outcome | None = None
     placement: Placement | None = None
@@ -107,6 +124,7 @@ class Pipeline:
         came_quantized = any_has("encodes", graph.ops, self.rules.ops)
         self._require_samples(settings, came_quantized)
         self._feed_state(signature)
+        self._check_calibration(graph, signature, None if came_quantized else settings)
         self.notes += ["float64 is computed as float32"] * self._has_doubles
         samples, written = list[Sample](), None
         if validate:  # only a float graph can be held to the source exactly, so this goes through one in any case
@@ -115,13 +133,13 @@ class Pipeline:
             draft, written = self._write_valid_floats(draft, file, samples)
             samples = [sample for sample in samples if not sample.is_probe]
         if settings or came_quantized:
-            calibration = self.data(signature) if self.data else iter(samples)
-            if quantized := self._write_quantized(file, settings, came_quantized, calibration, validate):
+            evaluator = self._evaluator(signature, draft.maker, samples)
+            if quantized := self._write_quantized(file, settings, came_quantized, evaluator, validate):
                 return quantized
         if written is None:
             self._simplify(draft)
             written = self._write_floats(draft, file, None)
-        self._place(draft, map(draft.as_stored, samples[:_VALIDATED_OF_CALIBRATION]))
+        self._place(draft, (draft.as_stored(x.feeds) for x in samples[:_VALIDATED_OF_CALIBRATION]))
         return written
 
     def _lower(self, journal: passes.Journal | None) -> _Draft:
@@ -142,6 +160,31 @@ class Pipeline:
 
             check_state(signature, self.compiler.state)
             self.data = partial(with_state, self.data, self.source, self.compiler.state)
+
+    def _check_calibration(self, graph: Graph, signature: Graph, settings: Settings | None) -> None:
+        if self.data and settings and (settings.integers or settings.mode == "int4") and not self.trusts_data:
+            from .validate.sample_checks import check_calibration
+
+            check_calibration(graph, self._rows(self.data, signature), self.rules.ops)
+
+    def _rows(self, data: Callable[[Graph], Iterator[Sample]], signature: Graph) -> Iterator[Sample]:
+        from .validate.batches import split_batches
+
+        return split_batches(signature, data(signature), lambda: self._reference.lowered)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._oracle, self._as_lowered().graph, self.rules.ops)
+
+    def _evaluator(self, signature: Graph, maker: InputMaker, made_up: list[Sample]) -> Evaluator:
+        from .fidelity import Evaluator
+
+        source = passes.Dataflow(self._reference.lowered, self.rules.ops)
+        if self.data:
+            return Evaluator(source, self._reference, partial(self._rows, self.data, signature), are_real=True)
+        made_up = made_up + (maker.further(self._oracle, made_up[0]) if made_up else [])
+        self._oracle.release()
+        return Evaluator(source, self._reference, lambda: made_up, are_real=False)
 
     def _run_source(
         self, draft: _Draft, signature: Graph, settings: Settings | None, meanwhile: Callable[[], None]
@@ -209,10 +252,10 @@ class Pipeline:
         return written
 
     def _write_quantized(
-        self, file: Path, settings: Settings | None, came_quantized: bool, samples: Iterator[Sample], validate: bool
+        self, file: Path, settings: Settings | None, came_quantized: bool, evaluator: Evaluator, validate: bool
     ) -> Graph | None:
         """Starts from the source again, since integers call for other rewrites than floats do."""
-        from .quantize import Settings, as_fed, quantize
+        from .quantize import Dataset, Settings, as_fed, quantize
 
         settings = settings or Settings(None)
         draft = self._lower(self.journal and passes.Journal())
@@ -220,29 +263,60 @@ class Pipeline:
         draft.workspace.growth = 0  # who quantizes wants a small file
         self._simplify(draft)
         self._require_samples(settings, any_has("marks_grid", draft.graph.ops, self.rules.ops))
-        feeds, is_given = map(draft.as_stored, samples), self.data is not None
-        with contextlib.ExitStack() as stack:
-            if self.compiler:
-                quantize = stack.enter_context(self.compiler.quantizing(draft.workspace, quantize))
-            self.outcome = outcome = quantize(draft.graph, draft.workspace, settings, feeds, is_given, self.progress)
-            if outcome is None:
-                if settings.mode:
-                    self.notes.append("the model came quantized, and none of its ops can run on integers")
-                return None
-            inputs = as_fed(outcome.graph, outcome.sample) if outcome.sqnr else None
-            measured = inputs and execute(outcome.graph, inputs, None)
-        self.notes += outcome.notes
+        dataset = Dataset(
+            lambda: (draft.as_stored(sample.feeds) for sample in evaluator.samples()),
+            evaluator.are_real,
+            evaluator.signal,
+            partial(self._evaluate_candidate, evaluator, draft, file.with_name(f"{file.name}.candidate")),
+        )
+        quantize = self.compiler.quantizer(draft.workspace, quantize) if self.compiler else quantize
+        with passes.running_meanings(draft.workspace):
+            self.outcome = outcome = quantize(draft.graph, draft.workspace, settings, dataset, self.progress)
+        if outcome is None:
+            if settings.mode:
+                self.notes.append("the model came quantized, and none of its ops can run on integers")
+            return None
+        self.fidelity = outcome.fidelity
+        self.notes += [*outcome.notes, *self._reference.notes]
         draft = draft._replace(graph=outcome.graph)
         self._hand_to_journal(draft)
-        self._place(draft, [inputs] if inputs and validate else [])
-        if "tflite" not in self.rules.target.get("writes", ["tflite"]):
-            return outcome.graph
-        written, _ = self._write(draft, file)
-        if inputs and measured:
-            results = execute(runnable(file, self.rules), inputs, self.rules.ops)
-            if not all(map(_is_same, results, measured)):
-                raise ValidationError("the written file does not give the results that were measured for it")
-        return written
+        self._place(draft, [as_fed(outcome.graph, outcome.sample)] if outcome.sample and validate else [])
+        return self._write(draft, file)[0] if self._writes_tflite else outcome.graph
+
+    @property
+    def _writes_tflite(self) -> bool:
+        return "tflite" in self.rules.target.get("writes", ["tflite"])
+
+    def _evaluate_candidate(self, evaluator: Evaluator, draft: _Draft, file: Path, graph: Graph) -> Fidelity:
+        """Takes a copy of the graph through the steps that the chosen one will take, and measures its file."""
+        draft = draft._replace(graph=graph.copy()[0])
+        journal, draft.workspace.journal = draft.workspace.journal, None
+        try:
+            if self.compiler:
+                self.compiler.repair(draft.graph, draft.workspace)
+            if not self._writes_tflite:  # a command sequence is held to this graph, bit for bit
+                return self._evaluate(evaluator, draft, draft.graph, None)
+            self._write(draft, file)
+            self.progress("measuring")
+            return self._evaluate(evaluator, draft, runnable(file, self.rules), self.rules.ops)
+        finally:
+            draft.workspace.journal = journal
+            file.unlink(missing_ok=True)
+
+    def _evaluate(self, evaluator: Evaluator, draft: _Draft, program: Graph, table: OpTable | None) -> Fidelity:
+        from .quantize import as_fed, real_values
+
+        draws = Draws(program, self.rules.ops)
+
+        def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
+            results = execute(program, as_fed(program, draft.as_stored(feeds)), table, draws.watch(seed))
+            outputs = zip(program.output_names, program.outputs, results, strict=True)
+            return {name: draft.as_in_source(name, real_values(x, array)) for name, x, array in outputs}
+
+        try:
+            return evaluator(run)
+        finally:
+            self._oracle.release()
 
     def _hand_to_journal(self, draft: _Draft) -> None:
         """The journal follows the graph that is to be written, through the changes that it has yet to undergo."""
@@ -275,8 +349,3 @@ class Pipeline:
         lowered = passes.lower(part or self.source, self.ports if ports is None else ports, workspace)
         passes.expand_meanings(lowered.graph, workspace)
         return lowered
-
-
-def _is_same(got: Array, want: Array) -> bool:
-    largest = np.abs(want[np.isfinite(want)], dtype=np.float64).max(initial=0)
-    return got.shape == want.shape and np.allclose(got, want, 0, 1e-4 * largest, equal_nan=True)

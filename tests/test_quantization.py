@@ -30,7 +30,7 @@ from verdicts import source_of
 from convkit import convert
 from convkit.cli import main
 from convkit.errors import ConvkitError, ModelError, ValidationError
-from convkit.quantize.calibration import with_faint_copies
+from convkit.fidelity.inputs import with_altered_copies
 
 INTEGER_MODES = ["int8", "int16x8"]
 MODES = ["float16", "dynamic", "int4", *INTEGER_MODES]
@@ -509,13 +509,13 @@ def test_a_dynamically_quantized_model(mode, tmp_path):
     assert sqnr(quantized(onnx.load(tmp_path / "given.onnx"), mode), proto) > (14 if mode == "int4" else 26)
 
 
-def test_pictures_are_also_judged_at_low_contrast():
+def test_pictures_are_also_judged_upside_down_at_low_contrast():
     pictures = [[noise(1, 3, 32, 32, seed=i) + 2] for i in range(3)]
-    *same, (faint,) = with_faint_copies(pictures)
+    *same, (copy,) = with_altered_copies(pictures)
     assert same == pictures
-    np.testing.assert_allclose(faint.std((2, 3)), pictures[2][0].std((2, 3)) / 2, rtol=1e-4)
-    np.testing.assert_allclose(faint.mean((2, 3)), pictures[2][0].mean((2, 3)), rtol=1e-4)
-    assert len(with_faint_copies([[noise(1, 3, 8, 8)]] * 3)) == 3
+    mean = pictures[2][0].mean((2, 3), keepdims=True)
+    np.testing.assert_allclose(2 * (copy[:, :, ::-1] - mean), pictures[2][0] - mean, atol=1e-5)
+    assert len(with_altered_copies([[noise(1, 3, 8, 8)]] * 3)) == 3
 
 
 @pytest.mark.parametrize("mode", INTEGER_MODES)

@@ -85,6 +85,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = command("exec", commands.execute, "run a converted file on numpy")
     add("program", metavar="PROGRAM")
     add("--data", metavar="IN.npz", help="one sample or several")
+    _pixel_options(add)
     add("--list", action="store_true", help="print a command sequence, and run nothing")
     add("--reset-every", type=_count, metavar="N", help="zero the state after every N samples")
     add("-o", "--output", metavar="OUT.npz", help="where to save the results")
@@ -114,11 +115,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return chosen.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
 
 
+def _pixel_options(add: Add) -> None:
+    add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
+    add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
+
+
 def _source_options(add: Add) -> None:
     add("model", metavar="MODEL.onnx")
     add("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="pin an input's shape")
     add("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
     add("--data", metavar="PATH", help="samples: .npz, .npy, or a folder of those or of images")
+    _pixel_options(add)
     add("--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="what a quantized model must keep (12)")
 
 
@@ -127,8 +134,7 @@ def _conversion_options(add: Add) -> None:
     add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
     add("--oldest-runtime", metavar="VERSION", help="the oldest runtime that must run the file: 2.14, litert-1.4")
     add("--io-layout", choices=IO_LAYOUTS, default="onnx", help="nhwc makes images channels-last")
-    add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
-    add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
+    add("--trust-data", action="store_true", help="calibrate on samples that seem all alike or on the wrong scale")
     add("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")
     add("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
     add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")

@@ -15,7 +15,7 @@ from ..formats.samples import write_arrays
 from ..language import load_rules
 from ..passes import Journal
 from ..programs import files_of, list_program, run_program
-from .terminal import counted, printable, progress, summary
+from .terminal import counted, fidelity_lines, printable, progress, summary
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -64,6 +64,7 @@ def converted(
             data=arguments.data,
             mean=arguments.mean,
             std=arguments.std,
+            trust_data=arguments.trust_data,
             inputs=arguments.inputs or (),
             outputs=arguments.outputs or (),
             state=dict(arguments.state or ()),
@@ -91,7 +92,9 @@ def execute(arguments: argparse.Namespace) -> int:
     paths = output_paths(program, arguments.output, [".npz"]) if arguments.output else []
     constants = [program.with_suffix(".bin")] if program.suffix == ".json" else []
     check_apart(paths, [program, *constants, *files_of(Path(arguments.data)), *rules.files])
-    results = run_program(program, arguments.data, rules=rules, reset_every=arguments.reset_every)
+    results = run_program(
+        program, arguments.data, rules=rules, reset_every=arguments.reset_every, mean=arguments.mean, std=arguments.std
+    )
     first, *others = results
     if any(result[name].shape != first[name].shape for result in others for name in first):
         raise ConvkitError("the samples give results of different shapes, which cannot be stacked; run them one by one")
@@ -117,10 +120,15 @@ def verify(arguments: argparse.Namespace) -> int:
         shapes=dict(arguments.shape or ()),
         dims=dict(arguments.dim or ()),
         min_sqnr=arguments.min_sqnr,
+        mean=arguments.mean,
+        std=arguments.std,
     )
     for name, (difference, sqnr, _) in result.outputs.items():
-        error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}, SQNR {sqnr:.1f} dB"
+        error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}"
+        error += "" if result.sqnr or result.decisions else f", SQNR {sqnr:.1f} dB"
         print(printable(f"  output  {name}: {difference.problem or error}"))
+    for line in fidelity_lines(result.sqnr, result.decisions):
+        print(printable(line))
     for note in result.notes:
         print(printable(f"  note    {note}"), flush=True)
     if result.problems:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from ..api import Conversion
@@ -62,10 +62,12 @@ def summary(conversion: Conversion) -> str:
             lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
     lines += [f"  input   {_port(port)}" for port in conversion.inputs]
     for port in conversion.outputs:
-        worst = validation.worst.get(port.name) if validation and not conversion.sqnr else None
+        worst = (
+            validation.worst.get(port.name) if validation and not (conversion.sqnr or conversion.decisions) else None
+        )
         error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
         lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
-    lines += [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in conversion.sqnr.items()]
+    lines += fidelity_lines(conversion.sqnr, conversion.decisions)
     lines += [f"  runtime {_runtime(conversion.runtime)}"] if conversion.runtime else []
     lines += [f"  widened {layer}" for layer in conversion.widened[:_WIDENED_SHOWN]]
     if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
@@ -73,6 +75,11 @@ def summary(conversion: Conversion) -> str:
     lines += [f"  note    {note}" for note in conversion.notes]
     lines.append(f"validated on {counted(validation.samples, 'sample')}" if validation else "not validated")
     return printable("\n".join(lines))
+
+
+def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object]) -> list[str]:
+    lines = [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in sqnr.items()]
+    return lines + [f"  agree   {name}: {shared}" for name, shared in decisions.items()]
 
 
 def _runtime(needed: Requirement) -> str:

@@ -162,10 +162,16 @@ class Graph:
         return Counter([*self.outputs, *(x for op in self.ops for x in op.inputs)])
 
     def copy(self) -> tuple[Graph, dict[Tensor, Tensor]]:
-        """A graph with ops and activations of its own, and the copy of each activation. Subgraphs are shared."""
+        """A graph with ops, activations and subgraphs of its own, and the copy of each activation."""
         copies = {tensor: replace(tensor) for tensor in (*self.inputs, *(x for op in self.ops for x in op.outputs))}
         inputs, outputs = ([copies.get(x, x) for x in tensors] for tensors in (self.inputs, self.outputs))
-        return replace(self, inputs=inputs, outputs=outputs, ops=[op.rewired(copies) for op in self.ops]), copies
+        ops = [op.rewired(copies) for op in self.ops]
+        for op in ops:
+            for name, subgraph in [x for x in op.options.items() if isinstance(x[1], Graph)]:
+                own, inner = subgraph.copy()
+                op.options = op.options | {name: own}
+                copies |= inner
+        return replace(self, inputs=inputs, outputs=outputs, ops=ops), copies
 
     def prune(self) -> None:
         """Drops the ops that no output needs."""

@@ -1,7 +1,6 @@
 """The steps that a device adds to a conversion, in the order in which the pipeline takes them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +11,7 @@ from ..execute import prepared
 from ..formats.samples import Sample
 from ..graph import Array, Graph, Op, Tensor
 from ..language.table import any_has
-from ..passes import Workspace
+from ..passes import Workspace, running_meanings
 from ..passes.expand import expand
 from ..passes.storage import prepare_storage
 from ..passes.workarounds import separate_outputs
@@ -20,7 +19,6 @@ from .axis_order import channels_first
 from .device import Device
 from .edges import repair_edges
 from .fitting import fit
-from .meanings import running_meanings
 from .numbers import quantizer
 from .offline_plan import ArenaPlan, plan_arena
 from .placement import Placement
@@ -48,12 +46,9 @@ class Compiler:
             repair_edges(part, device, is_final=False)
         repair_edges(graph, device, is_final=False)
 
-    @contextmanager
-    def quantizing(self, workspace: Workspace, usual: Quantizer) -> Iterator[Quantizer]:
-        """Gives the function that quantizes for this target, and lets it run the target's own ops."""
+    def quantizer(self, workspace: Workspace, usual: Quantizer) -> Quantizer:
         name = workspace.rules.target.get("quantize", {}).get("format")
-        with running_meanings(workspace):
-            yield quantizer(name) if name else usual
+        return quantizer(name) if name else usual
 
     def repair(self, graph: Graph, workspace: Workspace) -> None:
         repair_edges(graph, Device(workspace), is_final=True)

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..execute.run import runs_on_codes
 from ..graph import Graph, Op
 from ..language import OpTable
+from ..language.table import any_has
 from .allocation import compute_shapes_at_allocation
 from .backward import BACKWARD_STAGE, rewrite_backward
 from .builder import Builder
+from .dataflow import Dataflow
 from .empty_batches import guard_empty_batches
-from .expand import expand
+from .expand import expand, expand_meanings
 from .inference import field_of, quantized_form_says
 from .io_layout import CHANNELS_LAST, make_images_channels_last
 from .journal import Event, Journal
 from .layout import optimise_layout
 from .legalize import legalize, suit_oldest_runtime
 from .lower import Lowered, lower
+from .meanings import running_meanings
 from .rewrite import LATE_STAGES, Rewriter, rewrite, suspect
 from .runtime import Need, Requirement, Runtime
 from .storage import prepare_storage
@@ -27,6 +29,7 @@ __all__ = [
     "CHANNELS_LAST",
     "LATE_STAGES",
     "Builder",
+    "Dataflow",
     "Event",
     "Journal",
     "Lowered",
@@ -42,6 +45,7 @@ __all__ = [
     "optimise",
     "quantized_form_says",
     "rewrite",
+    "running_meanings",
     "seal",
     "simplify",
     "suit_oldest_runtime",
@@ -71,9 +75,10 @@ def simplify(model: Graph, workspace: Workspace, target: dict[str, Any], fit: Fi
     constants = {x for op in model.all_ops() for x in op.inputs if x and x.is_constant and not x.packed}
     workspace.spare_bytes = workspace.growth * max(sum(x.nbytes for x in constants), _SMALL_MODEL)
     _name_decoded_tensors(model, table)
-    integers = workspace.integers
+    integers, came_quantized = workspace.integers, any_has("encodes", model.all_ops(), table)
     for graph in list(model.walk()):
-        workspace.integers = integers if graph is model else None  # subgraphs stay in float
+        # The source's own quantization is kept only in the main graph.
+        workspace.integers = None if graph is not model and came_quantized else integers
         optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
         if rewrite(graph, workspace, "simplify") and optimise_layout(graph, workspace):
             rewrite(graph, workspace, "simplify")
@@ -109,9 +114,3 @@ def seal(model: Graph, workspace: Workspace) -> None:
     keep_outputs_readable(model, workspace)
     guard_subgraphs(model, workspace)
     guard_shared_memory(model, workspace)
-
-
-def expand_meanings(model: Graph, workspace: Workspace) -> None:
-    """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
-    for graph in list(model.walk()):
-        expand(graph, workspace, lambda op: "means" in workspace.rules.ops[op.kind].entry and not runs_on_codes(op))

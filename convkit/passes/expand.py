@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import RuleError
+from ..execute.run import runs_on_codes
 from ..graph import Graph, Op, Undecided
 from ..language.bodies import as_list, evaluate
 from ..language.values import Refusal
@@ -51,3 +52,9 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> 
             op.inputs = [meant.get(x, x) for x in op.inputs]
         graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
     raise RuleError(f"what {', '.join(sorted({op.kind for op in due}))} `means` never ends in other ops")
+
+
+def expand_meanings(model: Graph, workspace: Workspace) -> None:
+    """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
+    for graph in list(model.walk()):
+        expand(graph, workspace, lambda op: "means" in workspace.rules.ops[op.kind].entry and not runs_on_codes(op))

@@ -1,38 +1,32 @@
 """Quantization: takes a simplified float graph to one with smaller weights, or on integers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from ..graph import Graph
 from ..language import OpTable
 from ..language.table import any_has
 from ..passes import Workspace
-from .calibration import Inputs, kept_of
 from .given import keep_given_grids
+from .grids import real_values
 from .integer import quantize_all
-from .outcome import Outcome, Settings, as_fed, concessions
+from .outcome import Dataset, Outcome, Settings, as_fed, concessions
 from .weights_only import quantize_weights
 
-__all__ = ["Outcome", "Settings", "as_fed", "quantize"]
-_SAMPLES_FOR_GIVEN_GRIDS = 4
+__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "real_values"]
 _NAMES_SHOWN = 5
 
 
 def quantize(
-    graph: Graph,
-    workspace: Workspace,
-    settings: Settings,
-    samples: Iterable[Inputs],
-    are_real: bool,
-    progress: Callable[[str], None],
+    graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome | None:
     """None if the model came quantized, and no op of it can run on integers."""
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     if came_quantized:
-        outcome = keep_given_grids(graph, workspace, settings, kept_of(samples)[:_SAMPLES_FOR_GIVEN_GRIDS])
+        outcome = keep_given_grids(graph, workspace, settings, dataset)
     elif settings.integers:
-        outcome = quantize_all(graph, workspace, settings, samples, progress)
+        outcome = quantize_all(graph, workspace, settings, dataset, progress)
     elif settings.mode:
-        return quantize_weights(graph, workspace, settings, kept_of(samples), are_real, progress)
+        return quantize_weights(graph, workspace, settings, dataset, progress)
     else:
         return None
     if outcome:
@@ -49,13 +43,13 @@ def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterat
         f"{op.kind} of {op.origin.node}": None
         for op in outcome.graph.all_ops()
         if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
-        if "moves_data" not in table[op.kind].traits and "value" not in table[op.kind].entry
+        if not op.subgraphs and "moves_data" not in table[op.kind].traits and "value" not in table[op.kind].entry
         if settings.widens_to != "f32" or op.origin.node not in outcome.widened
         if op.origin.node not in islands
     }
     if left:
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
-        yield f"these have no integer form, and run in float: {', '.join(list(left)[:_NAMES_SHOWN])}{more}"
+        yield f"no integer form suits these, so they run in float: {', '.join(list(left)[:_NAMES_SHOWN])}{more}"
     ports = zip(outcome.graph.output_names, outcome.graph.outputs, strict=True)
     if settings.io_type != "f32" and (names := [name for name, x in ports if x.dtype == "f32"]):
         yield f"no integer op gives these outputs, so they stay float: {', '.join(names)}"

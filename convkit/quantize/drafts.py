@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..graph import Op, Tensor
-from .grids import HEADROOM, Grid
+from .grids import Grid
 from .layers import Layer
 from .network import Change, Network, Rounding
 from .ranges import Spans
@@ -14,37 +14,42 @@ from .sharing import Group
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    seen: Spans  # all that the samples reached
-    expected: Spans  # what they reached without the held-out ones
+    seen: dict[str, Spans]  # by type, the ranges that all the samples call for
+    expected: dict[str, Spans]  # the same without the held-out ones
     cut: Spans  # beyond which nothing is worth keeping in 8 bits
     layers: dict[Op, Layer]  # the others keep their float weights
     wide: frozenset[Group]
     centred: frozenset[Group]  # whose zero point must be 0
     is_fitted: bool = False
 
-    def grid(self, group: Group) -> Grid:
-        return self._grid(group, *self.seen[group])
+    @property
+    def groups(self) -> list[Group]:
+        return list(self.seen["i8"])
 
-    def _grid(self, group: Group, low: float, high: float) -> Grid:
+    def grid(self, group: Group) -> Grid:
+        return self._grid(group, self.seen)
+
+    def _grid(self, group: Group, ranges: dict[str, Spans]) -> Grid:
         dtype = "i16" if group in self.wide else "i8"
+        low, high = ranges[dtype][group]
         if group.fixed and dtype in group.fixed:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
         if group in self.cut and group not in self.wide:
             low, high = max(low, self.cut[group][0]), min(high, self.cut[group][1])
         if group in self.centred and dtype == "i8":
-            return Grid.centred(max(-low, high) * HEADROOM[dtype])
+            return Grid.centred(max(-low, high))
         if group.is_whole:
             return Grid.holding_whole_numbers(low, high, dtype)
-        return Grid.spanning(low * HEADROOM[dtype], high * HEADROOM[dtype], dtype)
+        return Grid.spanning(low, high, dtype)
 
     def change(self, group: Group) -> Change:
         """Also clips where the grid would end without the held-out samples, so that they stand for unseen ones."""
-        rounded = partial(self.grid(group).rounded, within=self._grid(group, *self.expected[group]).ends)
+        rounded = partial(self.grid(group).rounded, within=self._grid(group, self.expected).ends)
         return Change(dict.fromkeys(group.entries, rounded), {})
 
     @property
     def rounding(self) -> Rounding:
-        return {tensor: rounded for group in self.seen for tensor, rounded in self.change(group).rounding.items()}
+        return {tensor: rounded for group in self.groups for tensor, rounded in self.change(group).rounding.items()}
 
     def widened(self, more: Iterable[Group]) -> "Draft":
         return replace(self, wide=self.wide.union(more))

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import RuleError
+from ..fidelity import decibels
 from ..graph import Array, Op, Tensor
 from ..passes.splicing import macro_ops
-from .calibration import Calibration, Extremes, Inputs, Sources
-from .fidelity import Noise
+from .calibration import Calibration, Inputs
+from .extremes import Extremes, Sources
 from .network import Network
 
 _SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
@@ -54,12 +55,9 @@ def equalised(original: Network, calibration: Calibration) -> tuple[Network, Cal
 
 def _agree(original: Network, copy: Network, sample: Inputs) -> bool:
     """The copy becomes the reference for the SQNR, so a wrong claim in the op table must not pass into it."""
-    noise = Noise()
     wanted, got = ({x: array for x, array in it.run(sample) if x in it.graph.outputs} for it in (original, copy))
-    for old, new in zip(original.graph.outputs, copy.graph.outputs, strict=True):
-        if old in wanted:
-            noise.add(old, got[new].astype(np.float32), wanted[old].astype(np.float32))
-    return noise.worst() > _SAME
+    pairs = zip(original.graph.outputs, copy.graph.outputs, strict=True)
+    return all(decibels(got[new], wanted[old]) > _SAME for old, new in pairs if old in wanted)
 
 
 def _shut_gates(network: Network) -> Iterator[tuple[Tensor, float]]:

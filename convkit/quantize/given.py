@@ -7,32 +7,33 @@ from ..execute import execute
 from ..graph import Array, Graph, Op, Tensor
 from ..passes import Workspace
 from . import layers
-from .calibration import Extremes, Inputs
-from .fidelity import Judge
+from .calibration import Inputs, calibrate, kept_of
 from .grids import Grid, real_values
+from .judge import Judge
 from .layers import Layer
-from .network import Network
-from .outcome import Outcome, Settings, as_fed, measure
+from .measuring import measure
+from .network import Change, Network
+from .outcome import Dataset, Outcome, Settings, as_fed
 from .plans import Plan
 from .realise import Realised, realise
-from .scoring import scoring
 from .substitutes import has_kernel
 
 _MOST_STEPS_OFF = 3
+_JUDGED_SAMPLES = 4
 
 
-def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, samples: list[Inputs]) -> Outcome | None:
+def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset) -> Outcome | None:
     """None if no op can run on integers, so that the exact float arithmetic is the better file."""
     network = Network(graph, workspace)
     plan, notes = _plan(network)
     if all(network.form(op).get("scale") == "same" for op in plan.widths):
         return None
     realised = realise(network, plan, settings.io_type)
-    if not samples:
-        return Outcome(realised.graph, [], {}, {}, notes=notes, islands=realised.islands)
+    if not (samples := kept_of(dataset.read())[:_JUDGED_SAMPLES]):
+        return Outcome(realised.graph, [], notes=notes, islands=realised.islands)
     _check_each_op(network, plan, realised, samples[0])
-    judge = Judge(network, scoring(network, Extremes.of(network, samples)), samples)
-    outcome = measure(realised.graph, realised.twins, judge)
+    judge = Judge(network, calibrate(network, samples, dataset.signal).signals, samples)
+    outcome = measure(realised.graph, realised.twins, judge, dataset)
     outcome.notes += notes
     outcome.islands = realised.islands
     return outcome
@@ -145,8 +146,8 @@ def _check_each_op(network: Network, plan: Plan, realised: Realised, sample: Inp
         if (source := realised.sources.get(op)) and op.outputs[0].quantization:
             pairs = zip(source.inputs, op.inputs, strict=True)
             given = {old: real_values(new, values[new]) for old, new in pairs if old and new in values}
-            stand_in = plan.layers[source].stand_in(network, source) if source in plan.layers else None
-            wanted = Grid.of(op.outputs[0]).codes(network.step(source, given, stand_in)[0])
+            change = plan.layers[source].change(network, source) if source in plan.layers else Change({}, {})
+            wanted = Grid.of(op.outputs[0]).codes(network.step(source, given, change)[0])
             allowed = _MOST_STEPS_OFF * (1 if op.outputs[0].dtype == "i8" else 2**8)
             if (steps := np.abs(results[0].astype(np.int64) - wanted).max(initial=0)) > allowed:
                 raise ValidationError(f"on integers, {op.origin.node} is {steps} steps away from the source")

@@ -1,23 +1,27 @@
 """All-integer networks: tries each technique, keeps what helps on held-out samples, and widens what it must."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import ValidationError
+from ..fidelity.inputs import with_altered_copies
 from ..graph import Graph
 from ..passes import Workspace, rewrite, suit_oldest_runtime
 from . import ranges
-from .calibration import Inputs, calibrate, shuffled, with_faint_copies
+from .calibration import Calibration, calibrate, shuffled
 from .drafts import Draft
+from .eligible import unreached
 from .equalising import equalised
 from .grids import Span
 from .network import Network
-from .outcome import Outcome, Settings, too_rough
+from .outcome import Dataset, Outcome, Settings, remedies, too_rough
 from .sharing import Group
 from .substitutes import with_integer_kernels
 from .trials import Trials
+from .units import standardise_inputs, standardise_outputs
+from .weights_only import quantize_unreached
 from .widening import by_worth, fewest, harm
 
 _FINE_AS_IT_IS = 25  # dB
@@ -28,21 +32,23 @@ _GROWTH = 4  # of the count of widened tensors; each step may fit the weights ag
 
 
 def quantize_all(
-    graph: Graph, workspace: Workspace, settings: Settings, samples: Iterable[Inputs], progress: Callable[[str], None]
+    graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome:
     with_integer_kernels(graph, workspace, lambda op: settings.integers)
-    rewrite(graph, workspace, "simplify")
-    rewrite(graph, workspace, "finish")
-    suit_oldest_runtime(graph, workspace)
+    for part in list(graph.walk()):
+        rewrite(part, workspace, "simplify")
+        rewrite(part, workspace, "finish")
+        suit_oldest_runtime(part, workspace)
     progress("calibrating")
-    network = Network(graph, workspace)
-    calibration = calibrate(network, samples)
+    network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
+    notes = quantize_unreached(network, unreached(network, calibration))
+    network = Network(graph, workspace) if notes else network
     trials, draft = _best_draft(Trials(network, calibration, settings), progress)
 
-    notes, wanted = [], settings.min_sqnr
+    wanted, seen, expected = settings.min_sqnr, draft.seen[trials.width], draft.expected[trials.width]
     if calibration.held_out[0] is calibration.fitting[0]:
         notes.append("with one sample, the SQNR is that of the sample that set the ranges")
-    is_far = any(np.ptp(span) > _FAR_BEYOND * np.ptp(draft.expected[group]) for group, span in draft.seen.items())
+    is_far = any(np.ptp(span) > _FAR_BEYOND * np.ptp(expected[group]) for group, span in seen.items())
     if is_far and not trials.keeps(draft, wanted):  # no widening makes up for that much clipping
         notes.append(
             f"the SQNR is that of samples that set the ranges. They went far beyond the others, and kept "
@@ -50,11 +56,27 @@ def quantize_all(
         )
         draft = replace(draft, expected=draft.seen)
     progress("measuring")
-    if not trials.keeps(draft, wanted) or not (outcome := trials.outcome(draft)).reaches(wanted):
+    if not (outcome := trials.outcome(draft, dataset)).reaches(wanted):
         progress("finding the layers to widen")
-        outcome = _widened(trials, draft, wanted or 0)
+        outcome = _widened(trials, draft, outcome, dataset)
     outcome.notes += notes
     return outcome
+
+
+def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[Network, Calibration]:
+    """With offsets and units kept out of the integers, if the boundary is float."""
+    graph, count, calibration = network.graph, len(network.ops), calibrate(network, dataset.read(), dataset.signal)
+    if settings.io_type != "f32":
+        return network, calibration
+    samples = shuffled(calibration.fitting + calibration.held_out)
+    bits = 8 if settings.integers == "i8" else 15
+    uneven = [x for x in graph.outputs if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
+    floats = standardise_outputs(network, uneven, samples)
+    floats |= standardise_inputs(Network(graph, network.workspace), samples, for_integers=True)
+    if len(graph.all_ops()) != count:
+        network = Network(graph, network.workspace)
+        calibration = calibrate(network, dataset.read(), dataset.signal)
+    return network, calibration._replace(floats=frozenset(floats))
 
 
 def _best_draft(original: Trials, progress: Callable[[str], None]) -> tuple[Trials, Draft]:
@@ -82,8 +104,9 @@ def _best_ranges(trials: Trials) -> tuple[Trials, Draft]:
         if not trials.keeps(draft, rival.score(other)):
             trials, draft = rival, other
     if is_coarse:
-        narrow = {group: span for group, span in draft.expected.items() if group not in draft.wide}
-        cuts = ranges.cuts(trials.network, narrow, trials.judge.scoring.tensors, trials.calibration.fitting)
+        narrow = {group: span for group, span in draft.expected["i8"].items() if group not in draft.wide}
+        scored = {*trials.judge.signals, *(x for op in trials.assembly for x in trials.network.activations(op))}
+        cuts = ranges.cuts(trials.network, narrow, scored, trials.calibration.fitting)
         draft = _with_cuts(trials, draft, list(cuts.items()), _MOST_HALVINGS)
     return trials, draft
 
@@ -97,33 +120,40 @@ def _with_cuts(trials: Trials, draft: Draft, cuts: list[tuple[Group, Span]], hal
     return draft
 
 
-def _widened(trials: Trials, draft: Draft, wanted: float) -> Outcome:
-    """With the fewest of the tensors most worth widening that reach the least SQNR."""
-    changes = {group: draft.change(group) for group in draft.seen if group not in draft.wide}
-    few = with_faint_copies(shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
-    ranked = by_worth(trials.network, harm(trials.network, changes, trials.judge.scoring, few), few[0])
+def _widened(trials: Trials, draft: Draft, outcome: Outcome, dataset: Dataset) -> Outcome:
+    """With the fewest of the tensors most worth widening that reach the least SQNR, which `outcome` falls short of."""
+    changes = {group: draft.change(group) for group in draft.groups if group not in draft.wide}
+    few = with_altered_copies(shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
+    ranked = by_worth(trials.network, harm(trials.judge, changes, few), few[0])
+    wanted = trials.settings.min_sqnr or 0
 
     def widened(count: int) -> Draft:
         return draft.widened(ranked[:count])
 
-    least = most = 0
-    while most < len(ranked):
+    def is_enough(count: int) -> bool:
+        return trials.keeps(widened(count), aim)
+
+    # The simulation has fewer samples than the file is measured on, and none of its kernels' own errors.
+    aim, least, most = trials.score(draft) + outcome.shortfall(wanted), 0, 0
+    while least < len(ranked):
         most = min(_GROWTH * max(most, 1), len(ranked))
         # Fitted weights make up for noise that widening takes away, so they can hide its gain.
-        if draft.is_fitted and not trials.keeps(widened(most), wanted):
+        if draft.is_fitted and not is_enough(most):
             draft = replace(trials.fitted(widened(most)), wide=draft.wide)
-        count = fewest(lambda count: trials.keeps(widened(count), wanted), most) or most + 1
-        while least < most and count <= most:  # a kernel's own arithmetic may need more than the simulation does
+        while least < most and (is_enough(most) or most == len(ranked)):
+            count = fewest(is_enough, most) or most
             least = min(max(count, 2 * least), most)
-            if (outcome := trials.outcome(widened(least))).reaches(wanted):
+            if (outcome := trials.outcome(widened(least), dataset)).reaches(wanted):
                 return outcome
-    raise _failure(trials, widened(most))
+            aim = min(trials.score(widened(least)) + outcome.shortfall(wanted), aim + outcome.shortfall(wanted))
+    raise _failure(trials, widened(most), outcome, dataset)
 
 
-def _failure(trials: Trials, draft: Draft) -> ValidationError:
-    network, nearest = trials.network, trials.rounded(draft).layers
+def _failure(trials: Trials, draft: Draft, outcome: Outcome, dataset: Dataset) -> ValidationError:
+    network, nearest, settings = trials.network, trials.rounded(draft).layers, trials.settings
     changes = {f"the weights of {op.origin.node}": layer.change(network, op) for op, layer in nearest.items()}
-    changes |= {network.name(group.members[0]): draft.change(group) for group in draft.seen}
-    harms = harm(network, changes, trials.judge.scoring, shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
-    remedy = "16-bit activations do not mend it; try --quantize float16"
-    return too_rough(trials.outcome(draft), trials.settings, harms, remedy)
+    changes |= {network.name(group.members[0]): draft.change(group) for group in draft.groups}
+    harms = harm(trials.judge, changes, shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
+    return too_rough(
+        outcome, settings.min_sqnr or 0, harms, remedies(settings, network.workspace.rules.target, dataset)
+    )

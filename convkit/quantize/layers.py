@@ -70,9 +70,10 @@ def fitted(
     """Each layer gets the inputs of the quantized network so far, and aims at the results of the float one.
 
     The samples wait side by side at each layer. Where tensors are large, a few give rows enough, so the others
-    join later.
+    join later. They cannot wait inside a branch or a loop, so the weights there are rounded to their nearest codes.
     """
-    layers, stand_ins = dict[Op, Layer](), dict[Op, Op]()
+    layers = {op: rounded(network, op, bits[op], per_channel) for op in bits if op in network.outermost}
+    stand_ins = {op: layer.stand_in(network, op) for op, layer in layers.items()}
 
     def stops(sample: Inputs) -> Iterator[_Stop]:
         exact = network.feed(sample)
@@ -81,15 +82,16 @@ def fitted(
             if op in bits:
                 yield exact, rough
             exact.update(zip(op.outputs, network.step(op, exact), strict=True))
-            for x, array in zip(op.outputs, network.step(op, rough, stand_ins.get(op)), strict=True):
+            for x, array in zip(op.outputs, network.step(op, rough, Change(grids, stand_ins)), strict=True):
                 rough[x] = exact[x] if x in network.choices else grids[x](array) if x in grids else array
             network.drop_spent(op, exact)
             network.drop_spent(op, rough)
 
     live = [2 * sum(array.nbytes for array in exact.values()) for exact, _ in stops(samples[0])]
+    live = list(itertools.accumulate(reversed(live), max))[::-1]  # from each layer on
     waiting, runs = shuffled(samples), list[Iterator[_Stop]]()
     for i, op in enumerate(op for op in network.graph.ops if op in bits):
-        room = max(_MOST_LIVE_BYTES // max(*live[i:], 1), 2)
+        room = max(_MOST_LIVE_BYTES // max(live[i], 1), 2)
         runs += [itertools.islice(stops(sample), i, None) for sample in waiting[len(runs) : room]]
         layers[op] = _fit(network, op, bits[op], list(map(next, runs)), per_channel)
         stand_ins[op] = layers[op].stand_in(network, op)

@@ -1,21 +1,24 @@
 """A float graph as the quantizer sees it, which it runs with some tensors rounded and some ops replaced."""
 
+import zlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..execute import run_op
+from ..execute import Draws, run_op
 from ..graph import Array, Graph, Op, Tensor
 from ..graph.pages import release_pages
-from ..passes import Builder, Runtime, Workspace, quantized_form_says
+from ..passes import Builder, Dataflow, Runtime, Workspace, quantized_form_says
 from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
+History: TypeAlias = dict[Tensor, list[Array]]  # a loop gives a tensor once at each turn
 Rounding: TypeAlias = Mapping[Tensor, Callable[[Array], Array]]
+SEED = Tensor("i64", ())  # of the random ops; it goes along with a sample's values
 
 
 class Change(NamedTuple):
@@ -24,76 +27,61 @@ class Change(NamedTuple):
     rounding: Rounding
     stand_ins: Mapping[Op, Op]
 
+    @classmethod
+    def of_all(cls, changes: Sequence["Change"]) -> "Change":
+        rounding = {tensor: rounded for change in changes for tensor, rounded in change.rounding.items()}
+        return cls(rounding, {op: other for change in changes for op, other in change.stand_ins.items()})
 
-class Network:
+
+_NO_CHANGE = Change({}, {})
+
+
+class Network(Dataflow):
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
-        self.graph, self.workspace, self.table = graph, workspace, workspace.rules.ops
-        self.position = {op: i for i, op in enumerate(graph.ops)}
-        self.readers: dict[Tensor | None, list[Op]] = {}
+        super().__init__(graph, workspace.rules.ops)
+        self.workspace, self.draws = workspace, Draws(graph, workspace.rules.ops)
         self._constants = WeakKeyDictionary[Tensor, Array]()
-        for op in graph.ops:
-            for tensor in dict.fromkeys(op.inputs):
-                self.readers.setdefault(tensor, []).append(op)
 
     @cached_property
     def runtime(self) -> Runtime:
         return Runtime(self.workspace)
 
-    def form(self, op: Op) -> dict[str, Any]:
-        """What the op table says of the op on quantized tensors."""
-        return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
-
     def says(self, op: Op, condition: str) -> bool:
         """Whether a condition in the op's form holds."""
         return condition in self.form(op) and quantized_form_says(Builder(self.workspace), op, condition)
 
-    def has(self, op: Op, *traits: str) -> bool:
-        return not self.table[op.kind].traits.isdisjoint(traits)
+    def following(self, exact: History) -> Rounding:
+        """Replaces each choice by that of the float run, since one close call would reorder all that follows."""
+        return {x: partial(_next_of, iter(exact[x])) for x in self.choices if x in exact}
 
-    @cached_property
-    def data(self) -> set[Tensor]:
-        """The inputs, and all that depends on their values."""
-        return self.computed_from(self.graph.inputs).union(self.graph.inputs)
+    def run(self, sample: Sequence[Array], change: Change = _NO_CHANGE) -> Iterator[tuple[Tensor, Array]]:
+        """Every tensor of the network. Those of a loop come as its last turn left them."""
+        return self.stream(self.feed(sample), None, change)
 
-    @cached_property
-    def signal(self) -> set[Tensor]:
-        """The data that depends on a float input or on weights. The rest is arithmetic on whole numbers."""
-        weighed = [op for op in self.graph.ops if any(x and x.is_constant and _is_weight(x) for x in op.inputs)]
-        starts = [x for x in self.graph.inputs if x.dtype == "f32"]
-        starts += [x for op in weighed for x in op.outputs if x in self.data]
-        return self.computed_from(starts).union(starts)
+    def observe(self, sample: Sequence[Array], observer: Callable[[Tensor, Array], object]) -> None:
+        """Shows every tensor of the float network, and those of a loop at each turn."""
 
-    @cached_property
-    def choices(self) -> set[Tensor]:
-        """The indices and counts that the network picks by floats, and the flags that lead to them.
+        def seen(tensor: Tensor, array: Array) -> Array:
+            observer(tensor, array)
+            return array
 
-        One close call reorders all that follows, so a quantized run is given the float run's choices. A comparison
-        that only picks between elements is no such choice, and its errors count.
-        """
-        computed = self.computed_from(x for x in self.data if x.dtype == "f32")
-        choices = set[Tensor]()
-        for op in reversed(self.graph.ops):
-            ranks = self.has(op, "jumps") and not self.has(op, "unary", "broadcasts")
-            if ranks or not choices.isdisjoint(op.outputs):
-                tensors = (*op.inputs, *op.outputs)
-                choices.update(x for x in tensors if x and x in computed and x.dtype != "f32")
-        return choices
+        inner = {x: partial(seen, x) for x in self.outermost if isinstance(x, Tensor)}
+        for tensor, array in self.run(sample, Change(inner, {})):
+            if tensor not in inner:
+                observer(tensor, array)
 
-    def computed_from(self, tensors: Iterable[Tensor]) -> set[Tensor]:
-        """The tensors that depend on the values of these, and not just on their sizes."""
-        ops = self.downstream(tensors, lambda op, depth: None if self.reads_sizes(op) else 0)
-        return {x for op in ops if not self.reads_sizes(op) for x in op.outputs}
+    def history(self, sample: Sequence[Array], scored: set[Tensor]) -> History:
+        """All the choices of the float network, and the last value of each scored tensor."""
+        found = History()
 
-    def reads_sizes(self, op: Op) -> bool:
-        return "value" in self.table[op.kind].entry
+        def note(tensor: Tensor, array: Array) -> None:
+            if tensor in self.choices:
+                found.setdefault(tensor, []).append(array)
+            elif tensor in scored:
+                found[tensor] = [array]
 
-    def following(self, exact: Mapping[Tensor, Array]) -> Rounding:
-        """Replaces each choice by that of the float run."""
-        return {x: partial(_first, exact[x]) for x in self.choices if x in exact}
-
-    def run(self, sample: Sequence[Array]) -> Iterator[tuple[Tensor, Array]]:
-        """Every tensor of the float network."""
-        return self.stream(self.feed(sample))
+        self.observe(sample, note)
+        return found
 
     def marked_grid(self, op: Op) -> Grid | None:
         """The grid that `op` rounds to, if it stands for a quantization in the source model."""
@@ -123,11 +111,32 @@ class Network:
         sizes = [x.count for x in op.inputs if x and x.is_constant]
         return self.has(op, "broadcasts") and self.form(op).get("scale") == "same" and sizes == [1]
 
-    def step(self, op: Op, values: Mapping[Tensor, Array], stand_in: Op | None = None) -> list[Array]:
-        op = stand_in or op
-        if (grid := self.marked_grid(op)) and op.inputs[0]:
-            return [grid.rounded(values[op.inputs[0]])]
-        return run_op(op, [None if x is None else self._constant(x) if x.is_constant else values[x] for x in op.inputs])
+    def step(
+        self, op: Op, values: Mapping[Tensor, Array], change: Change = _NO_CHANGE, inner: Values | None = None
+    ) -> list[Array]:
+        """The results of `op`, not yet rounded. The tensors of its subgraphs are left in `inner`."""
+        run = change.stand_ins.get(op, op)
+        if (grid := self.marked_grid(run)) and run.inputs[0]:
+            return [grid.rounded(values[run.inputs[0]])]
+        if run.subgraphs:
+            call = partial(self._call, values[SEED], change, {} if inner is None else inner)
+            parts = {name: partial(call, x) for name, x in run.options.items() if isinstance(x, Graph)}
+            run = Op(run.kind, run.inputs, [], run.options | parts, run.origin)
+        results = run_op(run, [None if x is None else self._value(x, values) for x in run.inputs])
+        return self.draws.of(op, results, int(values[SEED])) if op in self.draws.places else results
+
+    def _call(self, seed: Array, change: Change, inner: Values, graph: Graph, arguments: list[Array]) -> list[Array]:
+        values = {
+            x: change.rounding[x](a) if x in change.rounding else a
+            for x, a in zip(graph.inputs, arguments, strict=True)
+        }
+        inner |= values
+        values[SEED] = seed
+        inner.update(self._steps(values, values, graph.ops, change))
+        return [self._value(x, values) for x in graph.outputs]
+
+    def _value(self, tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
+        return self._constant(tensor) if tensor.is_constant else values[tensor]
 
     def _constant(self, tensor: Tensor) -> Array:
         """Each is read for every sample, so it is laid out well once."""
@@ -140,46 +149,51 @@ class Network:
         return self._constants[tensor]
 
     def stream(
-        self,
-        given: Values,
-        ops: Sequence[Op] | None = None,
-        rounding: Rounding | None = None,
-        stand_ins: Mapping[Op, Op] | None = None,
+        self, given: Values, ops: Sequence[Op] | None = None, change: Change = _NO_CHANGE
     ) -> Iterator[tuple[Tensor, Array]]:
         """The tensors that `ops` make of the given ones, or with no `ops` every tensor of the graph.
 
-        A tensor in `rounding` is rounded as soon as it exists, and `stand_ins` run in place of their ops.
+        A tensor that the change rounds is rounded as soon as it exists.
         """
-        rounding, stand_ins = rounding or {}, stand_ins or {}
-        own = {tensor: rounding[tensor](given[tensor]) for tensor in rounding if tensor in given}
+        running = set(ops or ())
+        ready = (x for x in change.rounding if x in given and running.isdisjoint([x.producer, self.outermost.get(x)]))
+        own = {tensor: change.rounding[tensor](given[tensor]) for tensor in ready}
         values = ChainMap(own, given)
         yield from (values if ops is None else own).items()
-        for op in self.graph.ops if ops is None else ops:
-            for tensor, array in zip(op.outputs, self.step(op, values, stand_ins.get(op)), strict=True):
-                own[tensor] = rounding[tensor](array) if tensor in rounding else array
+        yield from self._steps(values, own, self.graph.ops if ops is None else ops, change)
+
+    def _steps(
+        self, values: Mapping[Tensor, Array], own: Values, ops: Sequence[Op], change: Change
+    ) -> Iterator[tuple[Tensor, Array]]:
+        for op in ops:
+            results = self.step(op, values, change, inner := Values())
+            yield from inner.items()
+            for tensor, array in zip(op.outputs, results, strict=True):
+                own[tensor] = change.rounding[tensor](array) if tensor in change.rounding else array
                 yield tensor, own[tensor]
             self.drop_spent(op, own)
 
     def drop_spent(self, op: Op, values: Values) -> None:
         for tensor in op.inputs:
-            if tensor and not tensor.is_constant and self.readers[tensor][-1] is op:
+            if tensor and not tensor.is_constant and self.readers[tensor][-1] is op and tensor not in self.results:
                 values.pop(tensor, None)
 
-    def activations(self, op: Op) -> list[Tensor]:
-        """The op's float operands that are not constant."""
-        return [x for x in op.inputs if x and x.dtype == "f32" and not x.is_constant]
-
     def name(self, tensor: Tensor) -> str:
-        names = dict(zip(self.graph.inputs, self.graph.input_names, strict=False))
-        return tensor.producer.origin.node if tensor.producer else f"the input `{names.get(tensor, '')}`"
+        if op := tensor.producer or self.outermost.get(tensor):
+            return op.origin.node
+        return f"the input `{dict(zip(self.graph.inputs, self.graph.input_names, strict=False)).get(tensor, '')}`"
 
     def feed(self, sample: Sequence[Array]) -> Values:
-        return dict(zip(self.graph.inputs, sample, strict=True))
+        return dict(zip(self.graph.inputs, sample, strict=True)) | {SEED: np.array(self.seed(sample))}
+
+    def seed(self, sample: Sequence[Array]) -> int:
+        """Each sample has its own draws, and the same ones in every run."""
+        return zlib.crc32(b"".join(x.tobytes() for x in sample)) if self.draws.places else 0
 
     def downstream(
         self, tensors: Iterable[Tensor], passes: Callable[[Op, int], int | None] = lambda op, depth: 0
     ) -> list[Op]:
-        """The ops that `tensors` reach, in order. `passes` gives the depth after an op, or None to stop there."""
+        """The ops of their own graph that `tensors` reach. `passes` gives the depth after an op, or None to stop."""
         reached: dict[Op, None] = {}
         pending = [(tensor, 0) for tensor in tensors]
         for tensor, depth in pending:
@@ -190,10 +204,13 @@ class Network:
                         pending += [(output, deeper) for output in op.outputs]
         return sorted(reached, key=self.position.__getitem__)
 
+    def affected(self, change: Change) -> list[Op]:
+        """The ops of the main graph that have to run again with the change."""
+        ops = {self.outermost.get(op, op) for op in change.stand_ins}
+        ops |= {self.outermost[x] for x in change.rounding if x in self.outermost}
+        starts = [*(x for x in change.rounding if x not in self.outermost), *(x for op in ops for x in op.outputs)]
+        return sorted(ops.union(self.downstream(starts)), key=self.position.__getitem__)
 
-def _is_weight(constant: Tensor) -> bool:
-    return constant.dtype == "f32" and constant.count != 1
 
-
-def _first(kept: Array, _: Array) -> Array:
-    return kept
+def _next_of(kept: Iterator[Array], own: Array) -> Array:
+    return next(kept, own)

@@ -1,21 +1,20 @@
 """What a quantized run is asked for, and what it gives."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..errors import ValidationError
-from ..execute import execute
-from ..graph import Array, Graph, Tensor
+from ..fidelity import Fidelity, worst
+from ..graph import Graph
 from ..passes import Need
 from .calibration import Inputs
-from .fidelity import Judge, Noise, real_tokens, worst
-from .grids import Grid, real_values
-from .network import Values
+from .grids import Grid
+from .scoring import NewSignal
 
 _MOST_BLAMED = 5
 _BLAMELESS_MARGIN = 20  # dB; a part that alone keeps this much more makes a hundredth of the error allowed
+_LOST_DECISIONS = 6  # dB that such a file is taken to fall short by
 
 
 @dataclass(frozen=True)
@@ -32,22 +31,29 @@ class Settings:
         return {"int8": "i8", "int16x8": "i16"}.get(self.mode or "")
 
 
+class Dataset(NamedTuple):
+    read: Callable[[], Iterable[Inputs]]
+    are_real: bool
+    signal: NewSignal
+    evaluate: Callable[[Graph], Fidelity]  # writes the graph, and runs the file beside the source on every sample
+
+
 @dataclass
 class Outcome:
     graph: Graph
     sample: Inputs  # one that the graph was measured on, in float
-    sqnr: dict[str, float]  # by output, or by part of one
-    layers: dict[str, float]  # the SQNR after each node, in running order
+    fidelity: Fidelity = field(default_factory=Fidelity)
+    layers: dict[str, float] = field(default_factory=dict)  # each node's own SQNR, in running order
     widened: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     islands: list[tuple[str, Need]] = field(default_factory=list)  # nodes with floats for an old runtime's sake
 
-    @property
-    def worst(self) -> float:
-        return worst(self.sqnr)
-
     def reaches(self, decibels: float | None) -> bool:
-        return decibels is None or self.worst >= decibels
+        return not any(self.fidelity.shortfalls(decibels))
+
+    def shortfall(self, decibels: float) -> float:
+        missing = decibels - worst(self.fidelity.sqnr)
+        return missing if missing > 0 or self.reaches(decibels) else _LOST_DECISIONS
 
 
 def concessions(lacks: list[Need], instead: str) -> Iterator[str]:
@@ -63,46 +69,23 @@ def as_fed(graph: Graph, sample: Inputs) -> Inputs:
     return [Grid.of(x).codes(array) if x.quantization else array for x, array in zip(graph.inputs, sample, strict=True)]
 
 
-def measure(graph: Graph, twins: Mapping[Tensor, Tensor], judge: Judge) -> Outcome:
-    """Runs the quantized graph itself, with the runtime's own arithmetic, on the judge's samples."""
-    network, flips, by_layer = judge.network, dict[Tensor, list[float]](), Noise()
-
-    def run(sample: Inputs, exact: Values) -> Iterable[tuple[Tensor, Array]]:
-        scored, tokens = Values(), real_tokens(network, sample)
-        every = {} if by_layer.errors else dict(network.run(sample))  # one sample is enough for the layers
-
-        def watched(tensor: Tensor, array: Array) -> Array:
-            if (twin := twins.get(tensor)) is None:
-                return array
-            if twin in judge.scored:
-                scored[twin] = np.asarray(real_values(tensor, array))
-            if twin in every and twin.dtype == "f32" and twin.producer:
-                by_layer.add(twin, np.asarray(real_values(tensor, array)), every[twin], tokens)
-            if twin not in network.choices:
-                return array
-            is_alike = array.shape == exact[twin].shape
-            flips.setdefault(twin, []).append(np.sum(array != exact[twin]) / max(array.size, 1) if is_alike else 1)
-            return exact[twin]
-
-        inputs = list(map(watched, graph.inputs, as_fed(graph, sample)))
-        execute(graph, inputs, network.table, lambda op, results: list(map(watched, op.outputs, results)))
-        return scored.items()
-
-    figures = judge.figures(judge.noise(run).decibels())
-    layers = {network.name(tensor): decibels for tensor, decibels in by_layer.decibels().items()}
-    outcome = Outcome(graph, judge.samples[0], figures, layers)
-    if flipped := {network.name(x): np.mean(shares) for x, shares in flips.items() if any(shares)}:
-        node = max(flipped, key=flipped.__getitem__)
-        outcome.notes.append(f"{flipped[node]:.1%} of the choices of {node} differ, which the SQNR does not count")
-    return outcome
-
-
-def too_rough(outcome: Outcome, settings: Settings, harm: Mapping[str, float], remedy: str) -> ValidationError:
-    name, wanted = min(outcome.sqnr, key=outcome.sqnr.__getitem__), settings.min_sqnr or 0
-    lines = [f"`{name}` keeps at best {outcome.worst:.1f} dB, and --min-sqnr asks for {wanted:g}. Most at fault:"]
+def too_rough(outcome: Outcome, wanted: float, harm: Mapping[str, float], remedies: list[str]) -> ValidationError:
     blamed = [(part, decibels) for part, decibels in harm.items() if decibels < wanted + _BLAMELESS_MARGIN]
-    lines += [f"  {part}: {decibels:.1f} dB with nothing else quantized" for part, decibels in blamed[:_MOST_BLAMED]]
+    lines = [f"  {part}: {decibels:.1f} dB with nothing else quantized" for part, decibels in blamed[:_MOST_BLAMED]]
     # A kernel's own arithmetic can be at fault too, and that shows only in the real run.
-    if first := next((layer for layer, decibels in outcome.layers.items() if decibels < wanted), None):
-        lines.append(f"  {first}: the first result to fall short, at {outcome.layers[first]:.1f} dB")
-    return ValidationError("\n".join([*lines, f"{remedy}, or lower --min-sqnr"]))
+    if worst(outcome.layers) < wanted:
+        layer = min(outcome.layers, key=outcome.layers.__getitem__)
+        lines.append(f"  {layer}: {outcome.layers[layer]:.1f} dB in its own result")
+    heading = next(outcome.fidelity.shortfalls(wanted)) + ". Most at fault:" * bool(lines)
+    return ValidationError("\n".join([heading, *lines, ", or ".join([*remedies, "lower --min-sqnr"])]))
+
+
+def remedies(settings: Settings, target: Mapping[str, Any], dataset: Dataset) -> list[str]:
+    """What could keep more, of the things that the target can run."""
+    found = [] if dataset.are_real else ["the inputs were made up, so pass real ones with --data"]
+    found += ["pass --io-type float, since an integer input or output has only one scale"] * (settings.io_type != "f32")
+    if not target.get("accepts") and settings.mode != "float16":
+        found.append("try --quantize float16")
+    elif "f32" in target.get("types", ["f32"]) and "implied" not in target.get("quantize", {}):
+        found.append("leave out --quantize")
+    return found

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from ..fidelity.evaluator import joining_axis
 from ..graph import Op, Tensor
-from .calibration import Extremes, Inputs
-from .grids import HEADROOM, Grid
+from .calibration import Inputs
+from .extremes import Extremes
+from .grids import Grid
 from .layers import Layer
 from .network import Network
 from .substitutes import has_kernel, with_integer_kernels
@@ -22,18 +24,17 @@ def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Netwo
     Also gives its plan, and for each of its tensors the original.
     """
     graph, copies = network.graph.copy()
-    ops = dict(zip(network.graph.ops, graph.ops, strict=True))
+    ops = dict(zip(network.graph.all_ops(), graph.all_ops(), strict=True))
     wanted = {ops[op]: width for op, width in plan.widths.items()}
     successors = with_integer_kernels(graph, network.workspace, wanted.get)
     copies = {old: successors.get(new, new) for old, new in copies.items()}
     copy, known = Network(graph, network.workspace), set(ops.values())
 
     grids = {copies[x]: grid for x, grid in plan.grids.items()}
-    fresh = [op for op in graph.ops if op not in known]
+    fresh = [op for op in copy.ops if op not in known]
     extremes = Extremes.of(copy, samples if fresh else ())
     for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
-        low, high = (HEADROOM["i16"] * end for end in extremes.span(tensor))
-        grids[tensor] = Grid.spanning(low, high, "i16")
+        grids[tensor] = Grid.spanning(*extremes.range([tensor], "i16"), "i16")
 
     widths = {}
     for op, width in (wanted | dict.fromkeys(fresh, "i16")).items():
@@ -71,6 +72,7 @@ def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Netwo
     named: dict[str, Tensor] = {}
     for name, output in zip(graph.output_names, graph.outputs, strict=True):
         found = parts(output)
+        found = found if joining_axis([part.shape for part in found], output.shape) is not None else [output]
         named |= {f"{name}:{i}" if len(found) > 1 else name: part for i, part in enumerate(found)}
     graph.output_names, graph.outputs = list(named), list(named.values())
     return Network(graph, network.workspace)

@@ -3,6 +3,7 @@
 That cuts a range where its consumer saturates, and weighs each channel as the next layer does.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
@@ -10,9 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ..graph import Array, Op, Tensor
-from .calibration import Extremes, Inputs, shuffled
+from .calibration import Inputs, shuffled
+from .extremes import Extremes
 from .grids import HUGE, Span
-from .network import Network, Values
+from .network import Change, Network, Values
 from .sharing import Group
 
 Spans: TypeAlias = dict[Group, Span]
@@ -29,7 +31,7 @@ class _Cone:
 
     def __init__(self, network: Network, group: Group, scored: Iterable[Tensor] = ()) -> None:
         def passes(op: Op, depth: int) -> int | None:
-            if network.mixes_channels(op) or any(x.dtype != "f32" for x in op.outputs):
+            if network.mixes_channels(op) or op.subgraphs or any(x.dtype != "f32" for x in op.outputs):
                 return None
             return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
 
@@ -39,7 +41,7 @@ class _Cone:
         ]
         inside = set(self.ops)
         tensors = [*group.entries, *(x for op in self.ops for x in op.outputs)]
-        outputs = {*network.graph.outputs, *scored}  # scores would go unnoticed beside boxes
+        outputs = {*network.results, *scored}  # scores would go unnoticed beside boxes
         self.ends = {
             x
             for x in tensors
@@ -47,19 +49,20 @@ class _Cone:
         }
 
     def error(self, values: Values, change: Callable[[Array], Array]) -> dict[Tensor, float]:
-        run = self.network.stream(values, self.ops, dict.fromkeys(self.entries, change))
+        if self.entries[0] not in values:  # the sample took another branch
+            return {}
+        run = self.network.stream(values, self.ops, Change(dict.fromkeys(self.entries, change), {}))
         return {x: _energy(array - values[x]) for x, array in run if x in self.ends}
 
 
 class _Meter:
     """Errors at the ends of a cone, each relative to the energy of its tensor over all samples."""
 
-    def __init__(self, network: Network, cones: list[_Cone], samples: list[Inputs]) -> None:
+    def __init__(self, cones: Iterable[_Cone], runs: list[Iterable[tuple[Tensor, Array]]]) -> None:
         self._energy = dict.fromkeys((x for cone in cones for x in cone.ends), 1e-30)
-        for sample in samples:
-            for tensor, array in network.run(sample):
-                if tensor in self._energy:
-                    self._energy[tensor] += _energy(array) / len(samples)
+        for tensor, array in itertools.chain(*runs):
+            if tensor in self._energy:
+                self._energy[tensor] += _energy(array) / len(runs)
 
     def __call__(self, cone: _Cone, values: Values, change: Callable[[Array], Array]) -> float:
         with np.errstate(all="ignore"):
@@ -71,12 +74,12 @@ def _energy(array: Array) -> float:
     return float(np.vdot(array, array))
 
 
-def observed(network: Network, groups: list[Group], extremes: Extremes) -> Spans:
-    """The ranges that hold all that was seen."""
-    spans = {
-        group: extremes.span(*(x for x in group.members if not _is_clamped(network, group, x))) for group in groups
-    }
+def observed(network: Network, groups: list[Group], extremes: Extremes, dtype: str) -> Spans:
+    """The ranges that hold all that was seen, with room for what was not."""
+    spans = {}
     for group in groups:
+        members = [x for x in group.members if not _is_clamped(network, group, x)]
+        spans[group] = extremes.span(*members) if group.is_whole else extremes.range(members, dtype)
         for table in (constant.data for constant in group.constants):
             spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
     return spans
@@ -85,11 +88,14 @@ def observed(network: Network, groups: list[Group], extremes: Extremes) -> Spans
 def mask_depths(network: Network, spans: Spans, samples: list[Inputs]) -> dict[Group, float]:
     """Low ends to take in place of the huge values of masks, which only have to be large."""
     cones = {group: _Cone(network, group) for group, (low, _) in spans.items() if low < -HUGE}
-    samples = shuffled(samples)[:_MASK_SAMPLES] if cones else []
-    meter, depths = _Meter(network, list(cones.values()), samples[:1]), dict.fromkeys(cones, _SHALLOWEST_MASK)
-    for sample in samples:
+    depths, tries = dict.fromkeys(cones, _SHALLOWEST_MASK), dict.fromkeys(cones, 0)
+    for sample in shuffled(samples):
+        if min(tries.values(), default=_MASK_SAMPLES) >= _MASK_SAMPLES:  # a branch may be seldom taken
+            break
         values = dict(network.run(sample))
+        meter = _Meter(cones.values(), [values.items()])
         for group, cone in cones.items():
+            tries[group] += group.entries[0] in values
             while depths[group] >= _DEEPEST_MASK and meter(cone, values, _clipping(0, depths[group])) > _HARMLESS:
                 depths[group] *= 2
     return {group: 2 * depth for group, depth in depths.items() if depth >= _DEEPEST_MASK}
@@ -98,7 +104,7 @@ def mask_depths(network: Network, spans: Spans, samples: list[Inputs]) -> dict[G
 def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
     """Whether only a clamp reads the tensor, so that the grid may as well do the clamping."""
     readers = network.readers.get(tensor, [])
-    is_private = len(readers) == 1 and tensor not in network.graph.outputs
+    is_private = len(readers) == 1 and tensor not in network.results
     return is_private and network.is_clamp(readers[0]) and readers[0].outputs[0] in group.members
 
 
@@ -109,9 +115,9 @@ def cuts(network: Network, spans: Spans, scored: set[Tensor], samples: list[Inpu
     cones = {
         group: _Cone(network, group, scored)
         for group in spans
-        if not (group.fixed or group.constants or group.is_whole)
+        if not (group.fixed or group.constants or group.is_whole or group.entries[0] in network.outermost)
     }
-    meter = _Meter(network, list(cones.values()), samples[:_ROUNDING_SAMPLES])
+    meter = _Meter(cones.values(), [network.run(sample) for sample in samples[:_ROUNDING_SAMPLES]])
     searches = {group: _Search(np.clip(spans[group], *chosen[group])) for group in cones}
     for number, sample in enumerate(samples):
         values = dict(network.run(sample))
@@ -161,7 +167,7 @@ class _Search:
 def _unsaturated(network: Network, group: Group) -> Span:
     """The range in which the op table says that some reader still tells values apart."""
     readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
-    if not readers or any(x in network.graph.outputs for x in group.members):
+    if not readers or any(x in network.results for x in group.members):
         return -np.inf, np.inf
     lows, highs = zip(*(network.form(op).get("saturates", [None, None]) for op in readers), strict=True)
     return -np.inf if None in lows else min(lows), np.inf if None in highs else max(highs)

@@ -37,9 +37,21 @@ class _Realiser:
         self.copies: dict[Tensor, dict[Grid | None, Tensor]] = {}  # as it was produced first; None is float
 
     def run(self, io_type: str) -> Realised:
-        source = self.network.graph
+        graph = self._graph(self.network.graph, io_type)
+        twins = {next(iter(copies.values())): x for x, copies in self.copies.items()}
+        # An output is rounded once more if its type is not that of its op.
+        twins |= {
+            new: old for new, old in zip(graph.outputs, self.network.graph.outputs, strict=True) if not old.is_constant
+        }
+        islands = [(op.origin.node, self.lacks[op]) for op in graph.all_ops() if op in self.lacks]
+        return Realised(graph, twins, self.sources, islands)
+
+    def _graph(self, source: Graph, io_type: str = "f32") -> Graph:
+        """A subgraph takes and gives floats, so that its state needs no range."""
+        outer, self.ops = self.ops, []
         inputs = [self._produced(x, self._boundary_grid(x, io_type)) for x in source.inputs]
         for op in source.ops:
+            options = {name: self._graph(x) if isinstance(x, Graph) else x for name, x in op.options.items()}
             self.workspace.origin = op.origin
             if self.network.marked_grid(op) and op.inputs[0]:
                 grid = self.plan.grids[op.outputs[0]]
@@ -48,14 +60,12 @@ class _Realiser:
                 self._integer_op(op, self.plan.widths[op])
             else:
                 self._add(op, [x and self._as(x, None) for x in op.inputs], None)
+                self.ops[-1].options = options
         outputs = [self._as(x, self._boundary_grid(x, io_type)) for x in source.outputs]
         graph = Graph(inputs, outputs, self.ops, list(source.input_names), list(source.output_names))
         graph.prune()
-        twins = {next(iter(copies.values())): x for x, copies in self.copies.items()}
-        # An output is rounded once more if its type is not that of its op.
-        twins |= {new: old for new, old in zip(outputs, source.outputs, strict=True) if not old.is_constant}
-        islands = [(op.origin.node, self.lacks[op]) for op in graph.ops if op in self.lacks]
-        return Realised(graph, twins, self.sources, islands)
+        self.ops = outer
+        return graph
 
     def _boundary_grid(self, tensor: Tensor, io_type: str) -> Grid | None:
         if io_type == "f32" or tensor not in self.plan.grids:
@@ -160,7 +170,7 @@ class _Realiser:
 
     def _is_idle(self, op: Op, grid: Grid) -> bool:
         """Whether `op` is a clamp that the grid's own ends make needless."""
-        if not self.network.is_clamp(op) or op.outputs[0] in self.network.graph.outputs:
+        if not self.network.is_clamp(op) or op.outputs[0] in self.network.results:
             return False
         [x], ends = self.network.activations(op), np.array(grid.ends, np.float32)
         clamped = self.network.step(op, {x: ends})[0].ravel()

@@ -1,40 +1,55 @@
 """Finds the tensors whose SQNR stands for the outputs."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
+from ..fidelity import Signal
 from ..graph import Op, Tensor
-from .calibration import Extremes
+from .extremes import Extremes
 from .network import Network
 
+NewSignal: TypeAlias = Callable[[str, bool], Signal]  # from an output's name, and whether it holds probabilities
 _APART = 8  # parts of an output whose ranges differ by this factor cannot share a scale
 
 
-class Scoring(NamedTuple):
-    figures: dict[str, list[Tensor]]  # each is that of the worst of its tensors
-    assembly: set[Op]  # the ops that only put together parts that are scored apart
-
-    @property
-    def tensors(self) -> set[Tensor]:
-        return {tensor for tensors in self.figures.values() for tensor in tensors}
+def signals_for(network: Network, signal: NewSignal) -> dict[Tensor, Signal]:
+    """A fresh one for each float output, and for each tensor that a decision is made from."""
+    inner = {x: signal("", x in network.probabilities) for tensors in inner_figures(network).values() for x in tensors}
+    return inner | {x: signal(name, False) for name, x in network.graph.named_outputs.items() if x in network.signal}
 
 
-def scoring(network: Network, extremes: Extremes) -> Scoring:
-    figures, assembly = dict[str, list[Tensor]](), set[Op]()
-    chosen = network.computed_from(network.choices)
-    for name, output in zip(network.graph.output_names, network.graph.outputs, strict=True):
-        if output.dtype != "f32" or output in chosen:  # a label has no SQNR, but what it is decided from has
-            for op in _decisions(network, output):
-                figures.setdefault(f"{name} (before {op.origin.node})", []).extend(network.activations(op))
-        if output.dtype == "f32" and not output.is_constant:
-            parts, ops = _parts(network, output)
-            spans = [high - low for low, high in map(extremes.span, parts)]
-            if max(spans) > _APART * min(spans):
-                figures |= {f"{name} (part {i} of {len(parts)})": [part] for i, part in enumerate(parts, 1)}
-                assembly.update(ops)
-            else:
-                figures[f"{name} (given the same choices)" if output in chosen else name] = [output]
-    return Scoring(figures, assembly)
+def inner_figures(network: Network) -> dict[str, list[Tensor]]:
+    """The figures that the outputs alone cannot give. Each is that of the worst of its tensors."""
+    figures, chosen = dict[str, list[Tensor]](), network.computed_from(network.choices)
+    for name, output in network.graph.named_outputs.items():
+        if output in chosen or output not in network.signal:
+            for op in _decisions(network, output):  # a label has no SQNR, but what it is decided from has
+                scores = [x for x in network.activations(op) if x in network.signal]
+                figures.setdefault(f"{name} (before {op.origin.node})", []).extend(scores)
+        if output in chosen and output in network.signal:
+            figures[f"{name} (given the same choices)"] = [output]
+    return figures
+
+
+def _decisions(network: Network, output: Tensor) -> Iterator[Op]:
+    """The ops that turn floats into the other values that `output` depends on."""
+    needed: set[Tensor | None] = {output}
+    for op in reversed(network.ops):
+        if not needed.isdisjoint(op.outputs) and not network.reads_sizes(op):
+            needed.update(op.inputs, *(part.outputs for part in op.subgraphs))
+            decides = network.signal.isdisjoint(op.outputs) and not op.subgraphs
+            if decides and not network.signal.isdisjoint(op.inputs):
+                yield op
+
+
+def assembly(network: Network, extremes: Extremes) -> set[Op]:
+    """The ops that only put an output together from parts that cannot share a scale, such as boxes and scores."""
+    found = set[Op]()
+    for output in (x for x in network.graph.outputs if x.dtype == "f32" and not x.is_constant):
+        parts, ops = _parts(network, output)
+        spans = [high - low for low, high in map(extremes.span, parts)]
+        found.update(ops if max(spans) > _APART * min(spans) else ())
+    return found
 
 
 def _parts(network: Network, output: Tensor) -> tuple[list[Tensor], list[Op]]:
@@ -45,13 +60,3 @@ def _parts(network: Network, output: Tensor) -> tuple[list[Tensor], list[Op]]:
     inner = [_parts(network, x) if len(network.readers[x]) == 1 else ([x], []) for x in network.activations(op)]
     parts = list(dict.fromkeys(part for found, _ in inner for part in found))
     return (parts, [op, *(x for _, ops in inner for x in ops)]) if len(parts) > 1 else ([output], [])
-
-
-def _decisions(network: Network, output: Tensor) -> Iterator[Op]:
-    """The ops that turn floats into the other values that `output` depends on."""
-    needed: set[Tensor | None] = {output}
-    for op in reversed(network.graph.ops):
-        if not needed.isdisjoint(op.outputs) and not network.reads_sizes(op):
-            needed.update(op.inputs)
-            if network.data.intersection(network.activations(op)) and any(x.dtype != "f32" for x in op.outputs):
-                yield op

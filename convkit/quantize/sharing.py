@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..graph import Op, Tensor
-from .calibration import Extremes
+from .extremes import Extremes
 from .network import Network
 
 _MOST_WHOLE = 256
@@ -31,7 +31,7 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
             kept.fixed = kept.fixed or gone.fixed
             group_of.update(dict.fromkeys(gone.members, kept))
 
-    ordered = [op for op in network.graph.ops if op in ops]
+    ordered = [op for op in network.ops if op in ops]
     for op in ordered:
         inputs, outputs = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
         for tensor in (*inputs, *outputs):

@@ -6,7 +6,6 @@ from ..graph import Graph, Op, Tensor
 from ..language import OpTable
 from ..passes import Rewriter, Runtime, Workspace, suit_oldest_runtime
 from .grids import Grid
-from .network import Network
 
 
 def has_kernel(table: OpTable, op: Op, width: str) -> bool:
@@ -19,26 +18,17 @@ def has_kernel(table: OpTable, op: Op, width: str) -> bool:
     return all(x is None or x.is_constant for name, x in named if name in (*form.get("narrow", ()), "bias"))
 
 
-def integer_ops(network: Network, width: str) -> list[Op]:
-    """Those with a kernel. Arithmetic on sizes or integers that leads to a float op or an integer stays in float."""
-    ops, exact = [], set[Tensor | None]()
-    for op in reversed(network.graph.ops):
-        is_whole = network.signal.isdisjoint((*op.inputs, *op.outputs))
-        if has_kernel(network.table, op, width) and not (is_whole and exact.intersection(op.outputs)):
-            ops.append(op)
-        elif is_whole:
-            exact.update(op.inputs)
-    return ops[::-1]
-
-
 def with_integer_kernels(
     graph: Graph, workspace: Workspace, width_of: Callable[[Op], str | None]
 ) -> dict[Tensor, Tensor]:
     """Applies the `integer` rewrites to the ops that lack a kernel. Gives each replaced tensor's successor."""
-    rewriter = _Substituter(graph, workspace, width_of)
-    rewriter.sweep()
-    later = suit_oldest_runtime(graph, workspace)
-    return later | {old: later.get(new, new) for old, new in rewriter.successors().items()}
+    successors = dict[Tensor, Tensor]()
+    for part in list(graph.walk()):
+        rewriter = _Substituter(part, workspace, width_of)
+        rewriter.sweep()
+        later = suit_oldest_runtime(part, workspace)
+        successors |= later | {old: later.get(new, new) for old, new in rewriter.successors().items()}
+    return successors
 
 
 class _Substituter(Rewriter):

@@ -4,42 +4,54 @@ import math
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from ..graph import Op
+from ..fidelity import worst
+from ..fidelity.inputs import with_altered_copies
+from ..graph import Op, Tensor
 from . import layers, ranges
-from .calibration import Calibration, with_faint_copies
+from .calibration import Calibration
 from .drafts import Draft, delicate
-from .fidelity import Decibels, Judge, worst
+from .eligible import integer_ops
+from .extremes import Extremes
+from .judge import Decibels, Judge
+from .measuring import measure
 from .network import Change, Network
-from .outcome import Outcome, Settings, measure
+from .outcome import Dataset, Outcome, Settings
 from .plans import Plan, runnable, split_outputs
 from .realise import realise
-from .scoring import scoring
+from .scoring import assembly, inner_figures
 from .sharing import groups
-from .substitutes import integer_ops
+
+_NOTABLE = 2  # dB
 
 
 class Trials:
     def __init__(self, network: Network, calibration: Calibration, settings: Settings) -> None:
         self.network, self.calibration, self.settings = network, calibration, settings
-        self.width = settings.integers or "i8"
-        self.judge = Judge(network, scoring(network, calibration.all_extremes), with_faint_copies(calibration.held_out))
-        self.ops = dict.fromkeys(op for op in integer_ops(network, self.width) if op not in self.judge.scoring.assembly)
+        self.width, self.assembly = settings.integers or "i8", assembly(network, calibration.all_extremes)
+        self.judge = Judge(network, calibration.signals, with_altered_copies(calibration.held_out))
+        self.ops = dict.fromkeys(op for op in integer_ops(network, calibration, self.width) if op not in self.assembly)
         self.plain = self._plain()
         self._known = WeakKeyDictionary[Draft, Decibels]()
 
     def _plain(self) -> Draft:
-        """Min/max ranges, and float weights."""
-        network, (fitting, _, extremes, all_extremes) = self.network, self.calibration
-        found = groups(network, self.ops, all_extremes)
+        """The ranges that the samples call for, and float weights."""
+        network, calibration = self.network, self.calibration
+        found = groups(network, self.ops, calibration.all_extremes)
         unsafe = {x for op in self.ops if network.says(op, "wide_when") for x in op.outputs}
         if self.settings.min_sqnr is not None:
             unsafe |= delicate(network, list(self.ops))
         wide = (group for group in found if self.width == "i16" or not unsafe.isdisjoint(group.members))
-        both = [ranges.observed(network, found, x) for x in (all_extremes, extremes)]
-        depths = ranges.mask_depths(network, both[0], fitting)
-        seen, expected = ({x: (depths.get(x, low), high) for x, (low, high) in spans.items()} for spans in both)
+        spans = ranges.observed(network, found, calibration.all_extremes, "i8")
+        depths = ranges.mask_depths(network, spans, calibration.fitting + calibration.held_out)
+
+        def by_type(extremes: Extremes) -> dict[str, ranges.Spans]:
+            known = [group for group in found if group.members[0] in extremes.lows]  # a branch may be seldom taken
+            own = {dtype: spans | ranges.observed(network, known, extremes, dtype) for dtype in ("i8", "i16")}
+            return {dtype: {x: (depths.get(x, low), high) for x, (low, high) in own[dtype].items()} for dtype in own}
+
         operands = {x for op in self.ops for x in network.runtime.centred(op)}
         centred = (group for group in found if not group.is_whole and not operands.isdisjoint(group.members))
+        seen, expected = by_type(calibration.all_extremes), by_type(calibration.extremes)
         return Draft(seen, expected, {}, {}, frozenset(wide), frozenset(centred))
 
     def rounded(self, draft: Draft) -> Draft:
@@ -76,25 +88,44 @@ class Trials:
         return decibels
 
     def _plan(self, draft: Draft) -> Plan:
-        grids = {tensor: draft.grid(group) for group in draft.seen for tensor in group.members}
+        grids = {tensor: draft.grid(group) for group in draft.groups for tensor in group.members}
         wide = {tensor for group in draft.wide for tensor in group.members}
         widths = {op: "i8" if wide.isdisjoint((*op.inputs, *op.outputs)) else "i16" for op in self.ops}
         if self.width == "i8" and self.settings.widens_to == "f32":
             widths = {op: width for op, width in widths.items() if width == "i8"}
         return Plan(widths, grids, draft.layers)
 
-    def outcome(self, draft: Draft) -> Outcome:
+    def outcome(self, draft: Draft, dataset: Dataset) -> Outcome:
         plan, io_type = self._plan(draft), self.settings.io_type
-        network, copied, originals = runnable(self.network, plan, self.calibration.fitting)
+        network, copied, originals = runnable(self.network, plan, self.calibration.fitting + self.calibration.held_out)
         if io_type != "f32":
-            assembled = {new for new, old in originals.items() if old.producer in self.judge.scoring.assembly}
+            assembled = {new for new, old in originals.items() if old.producer in self.assembly}
             network = split_outputs(network, copied, assembled)
         realised = realise(network, copied, io_type)
         twins = {new: originals[old] for new, old in realised.twins.items() if old in originals}
-        outcome = measure(realised.graph, twins, self.judge)
+        outcome = measure(realised.graph, twins, self.judge, dataset)
         outcome.islands = realised.islands
-        unseen = self.judge.figures(self._simulated(draft))  # the real ranges know the held-out samples
-        outcome.sqnr = {name: min(decibels, unseen.get(name, decibels)) for name, decibels in outcome.sqnr.items()}
+        self._allow_for_clipping(draft, outcome)
         if self.width == "i8":
             outcome.widened = list(dict.fromkeys(op.origin.node for op in self.ops if plan.widths.get(op) != "i8"))
         return outcome
+
+    def _allow_for_clipping(self, draft: Draft, outcome: Outcome) -> None:
+        """The file's ranges hold every sample. If the held-out ones needed that, unseen inputs will be clipped."""
+        sqnr, clipped = outcome.fidelity.sqnr, self._simulated(draft)
+        scored = {name: [x] for name, x in self.network.graph.named_outputs.items()} | inner_figures(self.network)
+        unclipped = replace(draft, expected=draft.seen)
+        for name in filter(scored.__contains__, sqnr):
+
+            def figure(decibels: Decibels, tensors: list[Tensor] = scored[name]) -> float:
+                return min((decibels.get(x, math.inf) for x in tensors), default=math.inf)
+
+            if (
+                figure(clipped) < sqnr[name] - _NOTABLE
+                and figure(clipped) < figure(self._simulated(unclipped)) - _NOTABLE
+            ):
+                outcome.notes.append(
+                    f"`{name}` keeps {sqnr[name]:.1f} dB on these samples. Some went beyond the ranges of the "
+                    "others, so its SQNR allows for the clipping of unseen inputs; more samples would help"
+                )
+                sqnr[name] = figure(clipped)

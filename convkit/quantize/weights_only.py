@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..fidelity import worst
+from ..fidelity.inputs import with_altered_copies
 from ..graph import Deferred, Graph, Op, Tensor
 from ..graph.pages import release_pages
 from ..passes import Builder, Need, Workspace
 from . import layers, rounding
-from .calibration import Extremes, Inputs, calibrate, shuffled
+from .calibration import Inputs, calibrate, kept_of, shuffled
 from .coding import coded_filter, packed_filter
-from .fidelity import Judge, worst
+from .eligible import unreached
 from .grids import real_values
+from .judge import Judge
 from .layers import Layer
+from .measuring import measure
 from .network import Change, Network
-from .outcome import Outcome, Settings, concessions, measure, too_rough
-from .scoring import scoring
+from .outcome import Dataset, Outcome, Settings, concessions, remedies, too_rough
+from .units import standardise_inputs
 from .widening import fewest, harm
 
 Operands: TypeAlias = list[Tensor | None]
@@ -33,57 +38,87 @@ class _Forms(NamedTuple):
 
 
 def quantize_weights(
-    graph: Graph,
-    workspace: Workspace,
-    settings: Settings,
-    samples: list[Inputs],
-    are_real: bool,
-    progress: Callable[[str], None],
+    graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome:
-    network, wanted = Network(graph, workspace), settings.min_sqnr
-    for inner in (Network(subgraph, workspace) for subgraph in list(graph.walk())[1:]):
-        _apply(inner.graph, workspace, {op: x.narrow for op, x in _all_forms(inner, settings, {}).items()})
-    forms = _all_forms(network, settings, {})
+    samples = shuffled(kept_of(dataset.read()))
+    standardise_inputs(Network(graph, workspace), samples if dataset.are_real else [], for_integers=False)
+    network = Network(graph, workspace)
+    forms = _all_forms(network, network.ops, settings, {})
     notes = list(concessions([x.lack for x in forms.values() if x.lack], "those weights have 8 bits, or fewer scales"))
     if not samples:
-        return Outcome(_built(network, forms, [])[0], [], {}, {}, notes=notes)
-    is_fitted = settings.mode == "int4" and are_real and len(samples) > 1
+        return Outcome(_built(network, forms, [])[0], [], notes=notes)
+    is_fitted = settings.mode == "int4" and dataset.are_real and len(samples) > 1
+    if not is_fitted and not network.outermost:  # or else any sample may be the one that takes a branch
+        samples = samples[:_JUDGED_SAMPLES]
+    calibration = calibrate(network, samples, dataset.signal)
+    judged = calibration.held_out if is_fitted else samples
+    judge = Judge(network, calibration.signals, with_altered_copies(judged) if dataset.are_real else judged)
     if is_fitted:
-        fitting, held_out, _, extremes = calibrate(network, samples)
-    else:
-        fitting = held_out = shuffled(samples)[:_JUDGED_SAMPLES]
-        extremes = Extremes.of(network, held_out[:_RANKING_SAMPLES])
-    judge = Judge(network, scoring(network, extremes), held_out)
-
-    def score(forms: dict[Op, _Forms], wide: list[Op], floor: float = -math.inf) -> float:
-        stand_ins = {op: _stand_in(op, inputs) for op, inputs in _chosen(forms, wide).items()}
-        return worst(judge.simulate(Change({}, stand_ins), floor))
-
-    if is_fitted:  # and kept if the held-out samples gain by it
         progress("fitting weights")
-        own = [op for op in forms if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
-        bits = {op: _bits(network, op, settings) for op in own}
-        fitted = _all_forms(network, settings, layers.fitted(network, bits, {}, fitting))
-        best = score(fitted, [])
-        forms = fitted if best > score(forms, [], best) else forms
-
+        forms = _fitted(judge, forms, settings, calibration.fitting)
+    for part, op in unreached(network, calibration).items() if settings.mode != "float16" else ():
+        idle = {x: _Forms(forms[x].wide, forms[x].wide) for x in part.all_ops() if x in forms}
+        forms, notes = forms | idle, notes + [_unmeasured(op)] * bool(idle)
     progress("measuring")
-    outcome = measure(*_built(network, forms, []), judge)
+    if not (outcome := measure(*_built(network, forms, []), judge, dataset)).reaches(settings.min_sqnr):
+        progress("finding the layers to widen")
+        outcome = _widened(judge, forms, outcome, settings, dataset)
     outcome.notes += notes
-    if wanted is None or outcome.reaches(wanted):
-        return outcome
-    progress("finding the layers to widen")
+    return outcome
+
+
+def _score(judge: Judge, forms: dict[Op, _Forms], wide: list[Op], floor: float = -math.inf) -> float:
+    stand_ins = {op: _stand_in(op, inputs) for op, inputs in _chosen(forms, wide).items()}
+    return worst(judge.simulate(Change({}, stand_ins), floor))
+
+
+def _fitted(judge: Judge, plain: dict[Op, _Forms], settings: Settings, samples: list[Inputs]) -> dict[Op, _Forms]:
+    """The forms with fitted weights, if the held-out samples gain by them."""
+    network = judge.network
+    own = [op for op in plain if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
+    bits = {op: _bits(network, op, settings) for op in own}
+    fitted = _all_forms(network, network.ops, settings, layers.fitted(network, bits, {}, samples))
+    best = _score(judge, fitted, [])
+    return fitted if best > _score(judge, plain, [], best) else plain
+
+
+def _widened(judge: Judge, forms: dict[Op, _Forms], outcome: Outcome, settings: Settings, dataset: Dataset) -> Outcome:
+    """With the fewest of the most harmful layers widened that reach the least SQNR, which `outcome` falls short of."""
+    network, wanted, wide = judge.network, settings.min_sqnr or 0, list[Op]()
     changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
-    harms = harm(network, changes, judge.scoring, shuffled(fitting)[:_RANKING_SAMPLES])
+    harms = harm(judge, changes, judge.samples[: _JUDGED_SAMPLES if network.outermost else _RANKING_SAMPLES])
     ranked = list(harms)
-    wide = ranked[: fewest(lambda count: score(forms, ranked[:count], wanted) >= wanted, len(ranked))]
-    outcome = measure(*_built(network, forms, wide), judge)
-    if not outcome.reaches(wanted):
-        blamed = {op.origin.node: decibels for op, decibels in harms.items()}
-        raise too_rough(outcome, settings, blamed, "try a wider --quantize mode")
-    outcome.notes += notes
+
+    def is_enough(aim: float, count: int) -> bool:
+        return _score(judge, forms, ranked[:count], aim) >= aim
+
+    while not outcome.reaches(wanted):
+        if len(wide) == len(ranked):
+            blamed = {op.origin.node: decibels for op, decibels in harms.items()}
+            raise too_rough(outcome, wanted, blamed, remedies(settings, network.workspace.rules.target, dataset))
+        # The simulation has fewer samples than the file is measured on, so it has only to gain what is missing.
+        count = fewest(partial(is_enough, _score(judge, forms, wide) + outcome.shortfall(wanted)), len(ranked))
+        wide = ranked[: max(count or len(ranked), len(wide) * 5 // 4 + 1)]
+        outcome = measure(*_built(network, forms, wide), judge, dataset)
     outcome.widened = list(dict.fromkeys(op.origin.node for op in wide))
     return outcome
+
+
+def quantize_unreached(network: Network, parts: dict[Graph, Op]) -> list[str]:
+    """Without ranges there are no integers, so these subgraphs get 8-bit weights in place. Gives the notes."""
+    notes = dict[str, None]()
+    for part, op in parts.items():
+        forms = _all_forms(network, part.ops, Settings("dynamic"), {})
+        _apply(part, network.workspace, {x: form.wide for x, form in forms.items()})
+        notes |= {_unmeasured(op): None} if forms else {}
+    return list(notes)
+
+
+def _unmeasured(op: Op) -> str:
+    return (
+        f"no sample ran a part of {op.origin.node}, so that has 8-bit weights and float activations, "
+        "and the SQNR leaves it out; add samples that do"
+    )
 
 
 def _chosen(forms: dict[Op, _Forms], wide: list[Op]) -> dict[Op, Operands]:
@@ -93,18 +128,19 @@ def _chosen(forms: dict[Op, _Forms], wide: list[Op]) -> dict[Op, Operands]:
 def _built(network: Network, forms: dict[Op, _Forms], wide: list[Op]) -> tuple[Graph, dict[Tensor, Tensor]]:
     """The quantized graph, and the float twin of each of its tensors."""
     graph, copies = network.graph.copy()
-    ops = dict(zip(network.graph.ops, graph.ops, strict=True))
+    ops = dict(zip(network.graph.all_ops(), graph.all_ops(), strict=True))
     operands = {ops[op]: [x and copies.get(x, x) for x in inputs] for op, inputs in _chosen(forms, wide).items()}
-    _apply(graph, network.workspace, operands)
+    for part in list(graph.walk()):
+        _apply(part, network.workspace, operands)
     return graph, {new: old for old, new in copies.items()}
 
 
-def _all_forms(network: Network, settings: Settings, fitted: dict[Op, Layer]) -> dict[Op, _Forms]:
+def _all_forms(network: Network, ops: list[Op], settings: Settings, fitted: dict[Op, Layer]) -> dict[Op, _Forms]:
     halved: dict[Tensor, Tensor] = {}
     forms = {}
-    for op in network.graph.ops:
+    for op in ops:
         data = network.table[op.kind].data_inputs(op.inputs)
-        large = [x for x in data if x.is_constant and x.dtype == "f32" and int(x.count) >= _SMALLEST_WEIGHT]
+        large = [x for x in data if x.is_constant and int(x.count) >= _SMALLEST_WEIGHT and network.is_weight(x, op)]
         large = [x for x in large if not x.packed or settings.mode == "int4"]
         if settings.mode == "float16" and large:
             halved |= {x: _halved(x) for x in large if x not in halved}

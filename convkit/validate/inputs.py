@@ -26,6 +26,9 @@ _FEW_ELEMENTS = 2**11
 _FEW_OPS = 200
 _CHEAP_RUN = 2**20  # elements that the ops read
 
+_FEW_RESULTS, _CHEAP_SAMPLES, _COSTLY_SAMPLES = 256, 24, 7
+_FIRST_FURTHER_TURN = 8  # turns seed the values
+
 
 class InputMaker:
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
@@ -70,6 +73,16 @@ class InputMaker:
         for turn, (values, style) in enumerate(trials):
             with suppress(NoAnswer):
                 samples.append(self._best(oracle, values, turn, [style])._replace(is_probe=True))
+        return [sample for sample in samples if _finite_share(sample) == 1]
+
+    def further(self, oracle: Oracle, first: Sample) -> list[Sample]:
+        """After `samples`, more plausible ones, since a few values say little about an SQNR."""
+        has_few_results = sum(x.size for x in first.expected.values()) < _FEW_RESULTS
+        count = _CHEAP_SAMPLES if self._is_cheap(self._first) else _COSTLY_SAMPLES * has_few_results
+        samples = []
+        for turn in range(_FIRST_FURTHER_TURN, _FIRST_FURTHER_TURN + count * bool(self.ports)):
+            with suppress(NoAnswer):
+                samples.append(self._best(oracle, self._first, turn, STYLES))
         return [sample for sample in samples if _finite_share(sample) == 1]
 
     def _is_cheap(self, values: dict[Atom, int]) -> bool:

@@ -13,21 +13,24 @@ import onnx
 
 from .. import arguments, passes
 from ..errors import ConvkitError, ValidationError
+from ..fidelity import Decisions, Evaluator, decibels, worst
+from ..fidelity.evaluator import whole
 from ..formats.onnx_graphs import Port, label, needed_nodes
 from ..formats.onnx_reader import Model, read_model
-from ..formats.samples import Sample
+from ..formats.samples import Pixels, Sample
 from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
+from ..language.table import any_has
 from ..options import Packs, PathLike, loaded
 from ..passes.orders import Order, identity, inverse, permuted
 from ..programs import Data, samples_of
-from ..quantize.fidelity import Noise
 from ..quantize.grids import Grid
 from ..source import selected
-from ..validate import InputMaker, NoAnswer, Oracle, answered_samples
+from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
+from ..validate.batches import split_batches
 from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.stepwise import Trace, divergences
-from .matching import orders, paired, stem
+from .matching import orders, paired, parts_of, stem
 from .programs import Program, name_of, open_program
 
 _SAME_TENSOR = 30.0  # dB: above this, two float tensors of one name are taken to mean the same
@@ -43,6 +46,8 @@ class Agreement(NamedTuple):
 class Verification:
     samples: int = 0
     outputs: dict[str, Agreement] = field(default_factory=dict)  # the worst of all samples, by the source's name
+    sqnr: dict[str, float] = field(default_factory=dict)  # of a lossy program, as in a conversion
+    decisions: dict[str, Decisions] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # none if the program agrees with its source
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -57,9 +62,12 @@ def verify(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int] | None = None,
     min_sqnr: float | None = 12.0,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
 ) -> Verification:
     """A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output."""
     rules, samples = loaded(rules), None if data is None else arguments.samples(data)
+    pixels = arguments.pixels(mean, std, samples)
     opened = open_program(Path(program), runtime, rules)
     source, ports = selected(
         read_model(arguments.model(model)), rules, arguments.shapes(shapes), arguments.dims(dims), (), ()
@@ -69,7 +77,7 @@ def verify(
     for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
         try:
             comparison = _Comparison(source, opened, rules, list(layout), min_sqnr)
-            if not (result := comparison.run(ports, samples)).problems:
+            if not (result := comparison.run(ports, samples, pixels)).problems:
                 return result
             failures.append(result)
         except ConvkitError as error:
@@ -98,33 +106,38 @@ class _Comparison:
         self.source, self.program, self.rules, self.inputs = source, program, rules, inputs
         self.min_sqnr = -np.inf if min_sqnr is None else min_sqnr
         self.oracle, self.result = Oracle(source), Verification()
-        names = paired(program.graph.output_names, self.oracle.names, "outputs")
-        self.outputs = dict(zip(names, program.graph.outputs, strict=True))
-        self.noises = {name: Noise() for name in names}
+        self.parts = parts_of(program.graph.output_names, self.oracle.names)
+        outputs = {name: x for name, x in program.graph.named_outputs.items() if name not in self.parts}
+        names = paired(
+            list(outputs), [name for name in self.oracle.names if name not in self.parts.values()], "outputs"
+        )
+        self.outputs = dict(zip(names, outputs.values(), strict=True))
         self.is_moved = any(order != identity(len(order)) for _, order in inputs)
 
-    def run(self, ports: list[Port], data: arguments.Samples | None) -> Verification:
-        result = self.result
+    def run(self, ports: list[Port], data: arguments.Samples | None, pixels: Pixels | None) -> Verification:
+        result, is_lossy = self.result, self.program.is_lossy
         for name, order in self.inputs:
             self._note_order("input", name, order)
-        if not (samples := self._samples(ports, data)):
+        graph, maker = self._lowered(ports)
+        given = None if data is None else samples_of(data, graph, pixels, mixed=is_lossy)
+        given = split_batches(graph, given, lambda: graph) if given and is_lossy and graph.ops else given
+        if not (samples := answered_samples(given, maker, self.oracle)):
             raise ValidationError("there is no sample to compare on")
+        if is_lossy:
+            self._measure(graph, samples if given else samples + maker.further(self.oracle, samples[0]), bool(given))
+            return result
         for sample in samples:
-            self._check(sample, sample is samples[-1])
+            self._check(sample)
             result.samples += 1
             if result.problems:
                 break
-        if self.program.is_lossy:
-            result.notes[f"it is quantized, so each output must reach {self.min_sqnr:g} dB (--min-sqnr)"] = None
-        if self.program.is_lossy and data is None:
-            result.notes["the inputs were made up, and it was calibrated on others: pass real ones with --data"] = None
         return result
 
     def _note_order(self, role: str, name: str, order: Order) -> None:
         if order != identity(len(order)):
             self.result.notes[f"the {role} `{name}` has the source's axes in the order {list(order)}"] = None
 
-    def _samples(self, ports: list[Port], data: arguments.Samples | None) -> list[Sample]:
+    def _lowered(self, ports: list[Port]) -> tuple[Graph, InputMaker]:
         """Sizes that the source leaves open, and the program does not, are taken from the program."""
         pinned, shapes = dict[Dim, Dim](), {port.name: port.shape for port in ports}
         for (name, order), tensor in zip(self.inputs, self.program.graph.inputs, strict=True):
@@ -134,40 +147,92 @@ class _Comparison:
         ports = [port._replace(shape=tuple(pinned.get(x, x) for x in shapes[port.name] or ())) for port in ports]
         workspace = passes.Workspace(self.rules)
         graph = Graph([Tensor(p.dtype or "f32", p.shape or ()) for p in ports], [], [], [port.name for port in ports])
-        with contextlib.suppress(ConvkitError):  # lowering only makes the inputs more plausible
+        with contextlib.suppress(ConvkitError):  # lowering only tells more about the inputs and the outputs
             graph = passes.lower(self.source, ports, workspace).graph
+        maker = InputMaker(graph, workspace)
+        passes.expand_meanings(graph, workspace)
         if not graph.outputs:
-            graph.outputs, graph.output_names = list(self.outputs.values()), list(self.outputs)
-        return answered_samples(
-            None if data is None else samples_of(data, graph), InputMaker(graph, workspace), self.oracle
-        )
+            graph.output_names = [*self.outputs, *dict.fromkeys(self.parts.values())]
+            graph.outputs = [Tensor("f32" if x.quantization else x.dtype, x.shape) for x in self.outputs.values()]
+            graph.outputs += [
+                Tensor("f32", self.program.graph.named_outputs[f"{name}:0"].shape)
+                for name in graph.output_names[len(self.outputs) :]
+            ]
+        return graph, maker
 
-    def _check(self, sample: Sample, is_last: bool) -> None:
-        """Float is judged sample by sample. The SQNR is that of all samples together, as when quantizing."""
+    def _fed(self, feeds: Mapping[str, Array]) -> list[Array]:
         pairs = zip(self.inputs, self.program.graph.inputs, strict=True)
-        fed = [_stored(sample.feeds[name].transpose(order), x) for (name, order), x in pairs]
-        results, problems = self.program.run(fed, ()), []
+        return [_stored(feeds[name].transpose(order), x) for (name, order), x in pairs]
+
+    def _record(self, name: str, found: Agreement) -> None:
+        before = self.result.outputs.get(name, found)
+        self.result.outputs[name] = Agreement(
+            max(found.difference, before.difference), min(found.sqnr, before.sqnr), found.order
+        )
+        self._note_order("output", name, found.order)
+
+    def _check(self, sample: Sample) -> None:
+        """A float program is judged sample by sample."""
+        results, problems = self.program.run(self._fed(sample.feeds), (), 0), []
         for name, tensor in self.outputs.items():
-            want = sample.expected[name]
-            found = _agreement(tensor, results[tensor], want, self.is_moved)
-            self.noises[name].add(
-                tensor, _real(tensor, results[tensor], want), want.transpose(found.order).astype(float)
-            )
-            found = found._replace(sqnr=self.noises[name].worst())
-            worst = max(found.difference, self.result.outputs.get(name, found).difference)
-            self.result.outputs[name] = found._replace(difference=worst)
-            self._note_order("output", name, found.order)
-            if not self._is_close(found) and (is_last or found.difference.problem or not self.program.is_lossy):
-                problems.append(f"the output `{name}` is wrong: {self._told(found)}")
-        if problems:
-            try:
-                where = self._parting(sample, fed)
-            except NoAnswer:
-                where = ["the source does not run, so nothing tells where they part"]
-            if where:
-                self.result.problems = [*problems, *where]
-            else:
-                self.result.notes["the source amplifies rounding errors, so it was compared node by node"] = None
+            self._record(name, found := _agreement(tensor, results[tensor], sample.expected[name], self.is_moved))
+            problems += [f"the output `{name}` is wrong: {found.difference}"] * bool(found.difference.share_outside)
+        self._explain(problems, sample)
+
+    def _measure(self, source: Graph, samples: list[Sample], are_real: bool) -> None:
+        """A lossy one is judged on all samples together, as when it was converted."""
+        result, reference, wanted = self.result, Reference(self.oracle, source, self.rules.ops), dict[str, Array]()
+        if not self.program.graph.ops and any_has("random", source.all_ops(), self.rules.ops):
+            raise ValidationError("the source draws random numbers, and only a .tflite on numpy can be given the same")
+
+        def answer(sample: Sample, seed: int) -> Mapping[str, Array]:
+            wanted.update(reference(sample, seed))
+            return wanted
+
+        def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
+            results = self.program.run(self._fed(feeds), (), seed)
+            outputs = {name: _real(x, results[x], wanted[name]) for name, x in self.outputs.items()}
+            for name in dict.fromkeys(self.parts.values()):
+                outputs[name] = self._joined(name, results, wanted[name])
+            return {name: self._in_source_order(name, array, wanted[name]) for name, array in outputs.items()}
+
+        fidelity = Evaluator(passes.Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)(run)
+        result.samples, result.sqnr, result.decisions = len(samples), fidelity.sqnr, fidelity.decisions
+        for name, found in result.outputs.items():
+            own = {part: x for part, x in fidelity.sqnr.items() if part == name or part.startswith(f"{name} (part ")}
+            result.outputs[name] = found._replace(sqnr=worst(own) if own else found.sqnr)
+        result.notes |= reference.notes
+        result.notes[f"it is quantized, so each output must reach {self.min_sqnr:g} dB (--min-sqnr)"] = None
+        if not are_real:
+            result.notes["the inputs were made up, and it was calibrated on others: pass real ones with --data"] = None
+        self._explain(list(fidelity.shortfalls(None if self.min_sqnr == -np.inf else self.min_sqnr)), samples[-1])
+
+    def _joined(self, name: str, results: Mapping[Tensor, Array], want: Array) -> Array:
+        named = self.program.graph.named_outputs
+        parts = {part: _real(named[part], results[named[part]], want) for part in self.parts}
+        shapes = [want.shape, want.transpose(passes.CHANNELS_LAST).shape if want.ndim == 4 else want.shape]
+        return max((whole(parts, name, shape) for shape in shapes), key=np.size)
+
+    def _in_source_order(self, name: str, got: Array, want: Array) -> Array:
+        """The first sample settles the order."""
+        if name in self.result.outputs and len(order := self.result.outputs[name].order) == got.ndim == want.ndim:
+            self._record(name, _in_order(got, want, order))
+        else:
+            self._record(name, _agreement(Tensor.of(got), got, want, self.is_moved))
+        order = self.result.outputs[name].order
+        return got.transpose(inverse(order)) if len(order) == got.ndim else got
+
+    def _explain(self, problems: list[str], sample: Sample) -> None:
+        if not problems:
+            return
+        try:
+            where = self._parting(sample, self._fed(sample.feeds))
+        except NoAnswer:
+            where = ["the source does not run, so nothing tells where they part"]
+        if where:
+            self.result.problems = [*problems, *where]
+        else:
+            self.result.notes["the source amplifies rounding errors, so it was compared node by node"] = None
 
     def _is_close(self, found: Agreement) -> bool:
         if self.program.is_lossy:
@@ -184,7 +249,7 @@ class _Comparison:
         stems = {stem(name): name for name in nodes}
         twins = {x: name_of(x) if name_of(x) in nodes else stems.get(stem(name_of(x)), "") for x in self.program.inner}
         twins = {x: name for x, name in twins.items() if name} | {x: name for name, x in self.outputs.items()}
-        trace, results = Trace(self.oracle, sample.feeds, list(twins.values())), self.program.run(fed, twins)
+        trace, results = Trace(self.oracle, sample.feeds, list(twins.values())), self.program.run(fed, twins, 0)
         ends = set(self.outputs.values())
         found = {
             x: _agreement(x, results[x], want, self.is_moved or x not in ends)
@@ -230,11 +295,10 @@ def _real(tensor: Tensor, got: Array, want: Array) -> Array:
 def _agreement(tensor: Tensor, got: Array, want: Array, may_be_moved: bool) -> Agreement:
     """In the axis order that fits best."""
     got = _real(tensor, got, want)
-
-    def in_order(order: Order) -> Agreement:
-        noise, moved = Noise(), want.transpose(order)
-        noise.add(tensor, got, moved.astype(float))
-        return Agreement(compare(got, moved, END_TO_END), noise.worst(), order)
-
     candidates = orders(want.shape, got.shape, may_be_moved) or [identity(want.ndim)]
-    return max(map(in_order, candidates), key=lambda agreement: agreement.sqnr)
+    return max((_in_order(got, want, order) for order in candidates), key=lambda agreement: agreement.sqnr)
+
+
+def _in_order(got: Array, want: Array, order: Order) -> Agreement:
+    moved = want.transpose(order)
+    return Agreement(compare(got, moved, END_TO_END), decibels(got, moved), order)

@@ -24,6 +24,12 @@ def paired(theirs: Sequence[str], ours: Sequence[str], what: str) -> list[str]:
     return [name or left.pop(0) for name in found]
 
 
+def parts_of(theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:
+    """For each output of the program that is a part of one of the source's, the name of that."""
+    split = [name for name in ours if name not in theirs and f"{name}:0" in theirs and f"{name}:1" in theirs]
+    return {part: name for part in theirs for name in split if re.fullmatch(re.escape(name) + r":\d+", part)}
+
+
 def orders(source: Shape, stored: Shape, may_be_moved: bool = True) -> list[Order]:
     """The axis orders in which a tensor of the source could be stored with this shape, the likeliest first."""
     rank = len(source)

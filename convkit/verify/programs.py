@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
-from ..execute import execute
+from ..execute import Draws, execute
 from ..graph import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language import Rules
 from ..programs import runnable
@@ -20,7 +20,8 @@ _TRY_LITERT = "to run it in LiteRT itself, pass --runtime litert"
 class Program(NamedTuple):
     graph: Graph  # it has ops only if they run on numpy
     inner: list[Tensor]  # the results of its ops, in running order
-    run: Callable[[list[Array], Collection[Tensor]], Results]  # gives the outputs, and the inner tensors asked for
+    # Gives the outputs, and the inner tensors asked for. The number seeds the random ops, if they run on numpy.
+    run: Callable[[list[Array], Collection[Tensor], int], Results]
     is_lossy: bool  # quantized, or stored in float16
 
 
@@ -47,11 +48,13 @@ def _on_numpy(path: Path, rules: Rules) -> Program:
         graph = runnable(path, rules)
     except ConvkitError as error:
         raise ModelError(f"{error}\n  {_TRY_LITERT}") from None
+    draws = Draws(graph, rules.ops)
 
-    def run(inputs: list[Array], wanted: Collection[Tensor]) -> Results:
+    def run(inputs: list[Array], wanted: Collection[Tensor], seed: int) -> Results:
         results: Results = {}
 
         def keep(op: Op, arrays: list[Array]) -> list[Array]:
+            arrays = draws.of(op, arrays, seed)
             results.update((x, array) for x, array in zip(op.outputs, arrays, strict=True) if x in wanted)
             return arrays
 
@@ -72,7 +75,7 @@ def _sequence(path: Path) -> Program:
     sequence = read_sequence(path)
     inputs, outputs = sequence.inputs, sequence.outputs
 
-    def run(arrays: list[Array], wanted: Collection[Tensor]) -> Results:
+    def run(arrays: list[Array], wanted: Collection[Tensor], seed: int) -> Results:
         results = Machine(sequence).run(dict(zip(inputs, arrays, strict=True)))
         return {x: results[name] for name, x in outputs.items()}
 
@@ -93,6 +96,8 @@ def _in_litert(path: Path) -> Program:
             [x["index"] for x in side] for side in (interpreter.get_input_details(), interpreter.get_output_details())
         ]
         signatures = interpreter._get_full_signature_list()  # the public way to these indices allocates the tensors
+        others = (interpreter.get_tensor_details(i) for i in range(1, interpreter.num_subgraphs()))
+        everything = [*tensors.values(), *(_tensor(details) for part in others for details in part)]
         written = [int(index) for op in interpreter._get_ops_details() for index in op["outputs"]]
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"LiteRT cannot load {path}: {error}") from None
@@ -103,7 +108,7 @@ def _in_litert(path: Path) -> Program:
         names.append([named.get(index) or name_of(tensors[index]) for index in indices])
     graph = Graph([tensors[i] for i in ends[0]], [tensors[i] for i in ends[1]], [], *names)
 
-    def run(inputs: list[Array], wanted: Collection[Tensor]) -> Results:
+    def run(inputs: list[Array], wanted: Collection[Tensor], seed: int) -> Results:
         try:
             with warnings.catch_warnings(action="ignore"):  # that keeping all tensors takes memory
                 runner = Interpreter(model_path=str(path), experimental_preserve_all_tensors=bool(wanted))
@@ -122,7 +127,7 @@ def _in_litert(path: Path) -> Program:
         except (ValueError, RuntimeError) as error:
             raise ExecutionError(f"{path} does not run in LiteRT: {error}") from None
 
-    return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(graph, tensors.values()))
+    return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(graph, everything))
 
 
 def _tensor(details: dict[str, Any]) -> Tensor:

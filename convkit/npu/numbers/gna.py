@@ -3,7 +3,7 @@
 Nothing rescales a sum, so the scale of each layer's weights is whatever takes its input to the scale of its result.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from ...execute import run_op
 from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...passes import Workspace
 from ...passes.splicing import conversion
-from ...quantize import Outcome, Settings
-from ...quantize.calibration import Extremes, Inputs, calibrate
+from ...quantize import Dataset, Outcome, Settings
+from ...quantize.calibration import calibrate
 from ...quantize.curves import fitted_segments
-from ...quantize.fidelity import Judge
+from ...quantize.extremes import Extremes
 from ...quantize.grids import Grid
+from ...quantize.judge import Judge
+from ...quantize.measuring import measure
 from ...quantize.network import Network
-from ...quantize.outcome import measure
-from ...quantize.scoring import scoring
+from ...quantize.outcome import too_rough
 from ..device import Device
 
 # The codes that the largest values get. The rest of the range is for what the samples did not reach.
@@ -33,39 +34,31 @@ def quantize(
     graph: Graph,
     workspace: Workspace,
     settings: Settings,
-    samples: Iterable[Inputs],
-    are_real: bool,
+    dataset: Dataset,
     progress: Callable[[str], None],
 ) -> Outcome:
     device = Device(workspace)
     if settings.integers != "i16" or settings.io_type not in ("f32", "i16"):
         raise UsageError(f"{device.name} has 16-bit numbers of its own: it takes no --quantize, and no 8-bit --io-type")
-    if not are_real:
+    if not dataset.are_real:
         raise ConvkitError(f"{device.name} measures its ranges on real inputs: pass --data")
     progress("calibrating")
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
         x.content = x.data  # each is read for every sample
     network = Network(graph, workspace)
-    _, held_out, fitted, everything = calibrate(network, samples)
-    judge = Judge(network, scoring(network, everything), held_out)
+    calibration = calibrate(network, dataset.read(), dataset.signal)
+    judge, everything = Judge(network, calibration.signals, calibration.held_out), calibration.all_extremes
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
     for op in placed:
         if not all(np.isfinite(x.data).all() for x in op.inputs if x and x.is_constant):
             raise UnsupportedError(f"{op.origin.node} has a constant that is not finite; {device.name} has none")
 
-    def measured(extremes: Extremes) -> Outcome:
-        coder = _Coder(network, workspace, extremes, _grids(network, placed, extremes, workspace))
-        return measure(coder.graph(set(placed), settings.io_type), coder.twins, judge)
-
     progress("measuring")
-    unseen, outcome = measured(fitted), measured(everything)
-    outcome.sqnr = {name: min(decibels, unseen.sqnr[name]) for name, decibels in outcome.sqnr.items()}
+    coder = _Coder(network, workspace, everything, _grids(network, placed, everything, workspace))
+    outcome = measure(coder.graph(set(placed), settings.io_type), coder.twins, judge, dataset)
     if not outcome.reaches(settings.min_sqnr):
-        first = next((node for node, own in outcome.layers.items() if own < (settings.min_sqnr or 0)), "the output")
-        raise ValidationError(
-            f"an output keeps {outcome.worst:.1f} dB, and --min-sqnr asks for {settings.min_sqnr:g}. It first falls"
-            f" short at {first}, and {device.name} has nothing wider; give more varied --data, or lower --min-sqnr"
-        )
+        remedy = f"{device.name} has nothing wider, so give more varied --data"
+        raise too_rough(outcome, settings.min_sqnr or 0, {}, [remedy])
     outcome.notes += [
         f"the state `{name}` is zero in every sample, so a stream may outgrow its range; leave it out of --data"
         for name in workspace.state

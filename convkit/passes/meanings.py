@@ -1,14 +1,15 @@
-"""Lets the executor run a target's own ops, as what they mean."""
+"""Lets the executor run the ops that a pack adds, as what they mean."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from .. import passes
 from ..execute import execute
 from ..execute.run import FALLBACK
 from ..graph import Array, Graph, Op, Tensor
-from ..passes import Workspace
+from .builder import Builder
+from .expand import expand_meanings
+from .workspace import Workspace
 
 
 @contextmanager
@@ -32,11 +33,11 @@ def running_meanings(workspace: Workspace) -> Iterator[None]:
             graph.outputs = [replace(x) for x in op.outputs]
             graph.ops = [Op(op.kind, operands, graph.outputs, op.options, op.origin)]
         else:
-            builder = passes.Builder(workspace)
+            builder = Builder(workspace)
             builder.budget.renew()
             results = builder.emit(workspace.rules.ops[op.kind], operands, op.options)
             graph = builder.graph(graph.inputs, results if isinstance(results, list) else [results])
-        passes.expand_meanings(graph, workspace)
+        expand_meanings(graph, workspace)
         return graph
 
     token = FALLBACK.set({kind: run for kind, spec in workspace.rules.ops.items() if "means" in spec.entry})

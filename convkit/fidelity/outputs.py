@@ -1,0 +1,119 @@
+"""Scores each output by what it is: values, probabilities, labels, or a selection."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..graph import Array, Size, Tensor
+from ..passes import Dataflow
+from .decisions import Decisions
+from .sqnr import Error, Signal
+
+
+class Values:
+    """An output that is scored by its SQNR. If it looks like the scores of classes, the best ones are counted too."""
+
+    def __init__(self, name: str, signal: Signal) -> None:
+        self.name, self.signal, self.errors = name, signal, list[Error]()
+        self._classes: Decisions | None = Decisions("top-1 classes")
+
+    def add(self, got: Array, want: Array, is_copy: bool) -> None:
+        if (error := self.signal.error(got, want)) is None:
+            return
+        self.errors.append(error)
+        if not is_copy:
+            self.signal.add(want)
+            if (axis := self._class_axis(want)) is None:
+                self._classes = None
+            elif self._classes:
+                self._classes.add_classes(got, want, axis)
+
+    def _class_axis(self, want: Array) -> int | None:
+        if want.dtype.kind != "f" or want.ndim < 2 or not want.size:
+            return None
+        if self.signal.has_probabilities and want.min() >= 0 and want.max() <= 1:
+            summing = (axis for axis in (-1, 1) if np.allclose(want.sum(axis), 1, atol=1e-2))
+            return next(summing, -1 if want.ndim == 2 else None)
+        return -1 if want.shape[-1] > 1 and (want.ndim == 2 or "logits" in self.name) else None
+
+    def figures(self) -> Iterator[tuple[str, float]]:
+        parts = self.signal.parts(self.errors)
+        for i, figure in enumerate(parts, 1):
+            yield self.name + f" (part {i} of {len(parts)})" * (len(parts) > 1), figure
+
+    def decisions(self) -> Decisions | None:
+        are_classes = self.signal.has_probabilities or not self.signal.is_uneven()
+        return self._classes if self._classes and self._classes.total and are_classes else None
+
+
+class Labels:
+    """An output that is right or wrong, element by element."""
+
+    def __init__(self, what: str = "labels") -> None:
+        self._decisions = Decisions(what)
+
+    def add(self, got: Array, want: Array, is_copy: bool) -> None:
+        if not is_copy:
+            self._add(got, want)
+
+    def _add(self, got: Array, want: Array) -> None:
+        self._decisions.add_labels(got, want)
+
+    def figures(self) -> Iterator[tuple[str, float]]:
+        return iter(())
+
+    def decisions(self) -> Decisions | None:
+        return self._decisions
+
+
+class Exact(Labels):
+    """Integers that depend on no float, and so are worth a word only if they differ."""
+
+    def decisions(self) -> Decisions | None:
+        return self._decisions if self._decisions.share < 1 else None
+
+
+class Selection(Labels):
+    """What is kept of many candidates, such as boxes. One close call may reorder all of it."""
+
+    def __init__(self, is_list_of_rows: bool) -> None:
+        super().__init__("kept rows")
+        self._is_list_of_rows = is_list_of_rows
+
+    def _add(self, got: Array, want: Array) -> None:
+        add = self._decisions.add_rows if want.dtype.kind == "f" else self._decisions.add_selection
+        add(*map(self._rows, (got, want)))
+
+    def _rows(self, array: Array) -> Array:
+        if array.ndim < 2 or not array.size:
+            return array.reshape(-1, 1)
+        if array.dtype.kind == "f" or self._is_list_of_rows:
+            return array.reshape(-1, array.shape[-1])
+        return np.stack([np.arange(array.size) // array.shape[-1], array.ravel()], 1)
+
+
+Score = Values | Labels
+
+
+def scores(flow: Dataflow, signal: Callable[[str], Signal]) -> dict[str, Score]:
+    """A fresh one for each output of the source, which `flow` describes."""
+    decided = {x for x in flow.from_floats if x.dtype == "bool"} | flow.choices
+    decided |= flow.computed_from(decided)
+    selected = {x for op in flow.ops if flow.ranks(op) and not flow.has(op, "finds_index") for x in op.outputs}
+    selected &= flow.from_floats
+    selected |= flow.computed_from(selected)
+    input_sizes = {size for x in flow.graph.inputs for size in x.shape}
+
+    def score(name: str, x: Tensor) -> Score:
+        is_float, is_ragged = x.dtype[0] == "f", any(type(n) is Size and n not in input_sizes for n in x.shape)
+        rows = math.prod(x.shape[:-1] if is_float and len(x.shape) > 1 else x.shape)
+        if x in selected and (is_ragged or rows != 1):
+            return Selection(is_ragged)
+        if x in decided and (not is_float or x not in flow.signal):
+            return Labels()
+        if is_float or x in flow.from_floats:
+            return Values(name, signal(name))
+        return Exact("values")
+
+    return {name: score(name, x) for name, x in flow.graph.named_outputs.items()}

@@ -1,0 +1,207 @@
+"""The signal-to-quantization-noise ratio of one tensor over several samples.
+
+Signal is what varies, so a constant offset is none. Columns of different sizes are scored apart, so that a large one
+cannot hide a small one. Noise is the mean error on the quarter of the samples that is worst, since inputs in the field
+vary more than a few dozen samples do.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..graph import Array
+
+Error: TypeAlias = dict[int | None, Array]  # of one sample: the mean square of each column by axis, and of the whole
+
+_HUGE = 1e30  # a mask's constant is no signal
+_FEWEST_ROWS = 8  # that tell a column's offset and spread
+_MOST_SINGLE_COLUMNS = 16  # more are scored in bands
+_BAND_RATIO = 3  # of the largest spread in a band to the least
+_SMALLEST_BAND = 1 / 64  # of the columns; fewer are the dead features that wide outputs have
+_LEAST_ACTIVE = 1 / 4  # of its rows; a column that is zero more often than that is too sparse to be scored alone
+_CONSTANT = 1e-6  # a spread below this share of the value is float32's own rounding
+_MOST_PARTS = 4
+_FEWEST_STEPS = 5  # in a standard deviation, which keep 25 dB
+_UNEVEN_GAIN = 4  # what a scale of their own would gain such columns
+
+
+class _Columns:
+    """Running statistics of the slices along one axis, about a value of the first sample."""
+
+    def __init__(self, first: Array) -> None:
+        self.origin, self.rows = first[0].astype(np.float64), 0
+        self.sums, self.squares, self.active = np.zeros((3, first.shape[1]))
+        self.lows, self.highs = self.origin.copy(), self.origin.copy()
+
+    def add(self, rows: Array) -> None:
+        shifted = rows - self.origin
+        self.rows += len(rows)
+        self.sums += shifted.sum(0)
+        self.squares += np.einsum("ij,ij->j", shifted, shifted)
+        self.active += np.count_nonzero(rows, 0)
+        self.lows, self.highs = np.minimum(self.lows, rows.min(0)), np.maximum(self.highs, rows.max(0))
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self.origin + self.sums / self.rows)
+
+    @property
+    def variances(self) -> Array:
+        return np.maximum(self.squares - self.sums**2 / self.rows, 0) / max(self.rows - 1, 1)
+
+
+class _Band(NamedTuple):
+    """Columns that are scored together."""
+
+    axis: int | None
+    columns: Array
+    power: float
+
+
+class Signal:
+    """What the source's results for one tensor vary by."""
+
+    def __init__(self, has_probabilities: bool = False, tells_offsets: bool = True) -> None:
+        """Without `tells_offsets`, the samples are too alike to tell what is constant in a column."""
+        self.has_probabilities, self.tells_offsets, self.samples = has_probabilities, tells_offsets, 0
+        self.axes: dict[int | None, _Columns] = {}
+        self._elements: _Columns | None = None  # as long as all samples have one shape
+        self._shape: tuple[int, ...] = ()
+
+    def add(self, want: Array) -> None:
+        if not want.size:
+            return
+        want = _finite(want, want)
+        if not self.samples:
+            self.axes = {axis: _Columns(_rows(want, axis)) for axis in _axes(want)}
+            self._elements, self._shape = _Columns(want.reshape(1, -1)), want.shape
+        elif want.shape != self._shape:
+            own = {axis: _rows(want, axis).shape[1] for axis in _axes(want)}
+            self.axes = {axis: x for axis, x in self.axes.items() if own.get(axis) == len(x.origin)}
+            self._elements = None
+        self.samples += 1
+        for axis, columns in self.axes.items():
+            columns.add(_rows(want, axis))
+        if self._elements:
+            self._elements.add(want.reshape(1, -1))
+
+    def error(self, got: Array, want: Array) -> Error | None:
+        """None if there is nothing to compare."""
+        if not want.size and not got.size:
+            return None
+        if got.shape != want.shape:
+            return {None: np.array([math.inf])}
+        with np.errstate(all="ignore"):
+            squares = np.nan_to_num(np.square(_finite(got - want.astype(np.float64), want)), nan=math.inf)
+            return {axis: _rows(squares, axis).mean(0) for axis in _axes(want)}
+
+    def sqnr(self, errors: Sequence[Error], samples: int = 0) -> float:
+        """Of the worst band. If the errors are those of only some of the `samples`, the most that it can be."""
+        return min(self._by_band(errors, samples), default=math.inf)
+
+    def parts(self, errors: Sequence[Error]) -> list[float]:
+        """The SQNR of each run of columns, where probabilities stand beside other values, as scores beside boxes."""
+        figures = self._by_band(errors, 0)
+        for axis in (axis for axis in self.axes if axis is not None and any(x.axis == axis for x in self._bands)):
+            runs = np.cumsum(np.diff(pooled := self._are_probabilities(axis), prepend=pooled[0]))
+            own = [(runs[band.columns], x) for band, x in zip(self._bands, figures, strict=True) if band.axis == axis]
+            if 0 < runs[-1] < _MOST_PARTS:
+                return [min((x for at, x in own if run in at), default=math.inf) for run in range(runs[-1] + 1)]
+        return [min(figures, default=math.inf)]
+
+    def by_channel(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each column of the last axis."""
+        columns = self.axes.get(len(self._shape) - 1, self.axes[None])
+        return columns.means.astype(np.float32), np.sqrt(columns.variances).astype(np.float32)
+
+    def is_uneven(self, bits: int = 8) -> bool:
+        """Whether an offset, or a column in a larger unit, leaves some columns few steps of one common scale."""
+        if None not in self.axes:
+            return False
+        reach = max(self.axes[None].highs[0], 0) - min(self.axes[None].lows[0], 0)
+        spans = [np.max((self.axes[x.axis].highs - self.axes[x.axis].lows)[x.columns]) for x in self._bands]
+        return any(
+            reach / 2**bits * _FEWEST_STEPS > math.sqrt(band.power) and reach > _UNEVEN_GAIN * span > 0
+            for band, span in zip(self._bands, spans, strict=True)
+        )
+
+    def _by_band(self, errors: Sequence[Error], samples: int) -> list[float]:
+        if not errors or not self.samples:
+            return [] if not errors else [-math.inf]
+
+        def mean(band: _Band, error: Error) -> float:
+            own = error.get(band.axis)
+            fits = own is not None and len(own) == len(self.axes[band.axis].origin)
+            return float(own[band.columns].mean() if fits and own is not None else error[None][0])
+
+        powers = np.array([band.power for band in self._bands])
+        with np.errstate(all="ignore"):
+            shares = np.array([[mean(band, error) for band in self._bands] for error in errors]) / powers
+            count = max((samples or len(errors)) // 4, 1)
+            hardest = np.argsort(-shares.sum(1), kind="stable")[:count]
+            # A band may have hard samples of its own.
+            noises = np.maximum(shares[hardest].sum(0) / count, shares.sum(0) / (samples or len(errors)))
+        return [_decibels(1, noise) for noise in noises]
+
+    @cached_property
+    def _bands(self) -> list[_Band]:
+        """This is for after the last sample."""
+        bands = [band for axis in self.axes for band in self._bands_along(axis)]
+        return [band._replace(power=max(band.power, 1e-300)) for band in bands]
+
+    def _bands_along(self, axis: int | None) -> Iterator[_Band]:
+        columns = self.axes[axis]
+        if columns.rows < (1 if axis is None else _FEWEST_ROWS):
+            return
+        variances, means = columns.variances, columns.means
+        if self.tells_offsets and self._elements and self.samples >= _FEWEST_ROWS:
+            variances = np.minimum(variances, _rows(self._elements.variances.reshape(self._shape), axis).mean(0))
+        varies = variances > np.square(_CONSTANT * means)
+        if axis is None:
+            power = variances[0] if varies[0] else columns.variances[0] + means[0] ** 2
+            yield _Band(None, np.zeros(1, int), float(power))
+            return
+        pooled = self._are_probabilities(axis)
+        alone = np.flatnonzero(~pooled & varies & (columns.active >= _LEAST_ACTIVE * columns.rows))
+        levels = np.log(variances[alone] / variances.max()) // (-2 * math.log(_BAND_RATIO))
+        keys = alone if len(means) <= _MOST_SINGLE_COLUMNS and self.tells_offsets else levels
+        found = [x for key in np.unique(keys) if len(x := alone[keys == key]) >= _SMALLEST_BAND * len(means)]
+        for own in found + [np.flatnonzero(pooled)] * bool((pooled & varies).any()):
+            yield _Band(axis, own, float(variances[own].mean() + (0 if self.tells_offsets else means[own].var())))
+
+    def _are_probabilities(self, axis: int) -> Array:
+        """These share one unit, however small some of them stay."""
+        return np.asarray(self.has_probabilities & (self.axes[axis].lows >= 0) & (self.axes[axis].highs <= 1))
+
+
+def _axes(array: Array) -> list[int | None]:
+    """The whole, and the axes that may hold columns: ONNX's channels, and the last."""
+    return [None, *(axis for axis in {min(1, array.ndim - 1), array.ndim - 1} if axis >= 0 and array.shape[axis] > 1)]
+
+
+def _rows(array: Array, axis: int | None) -> Array:
+    return array.reshape(-1, 1) if axis is None else np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis])
+
+
+def _finite(array: Array, want: Array) -> Array:
+    is_signal = np.abs(want, dtype=np.float64) < _HUGE
+    return np.asarray(array if is_signal.all() else np.where(is_signal, array, 0))
+
+
+def _decibels(signal: float, noise: float) -> float:
+    return math.inf if noise == 0 else 10 * math.log10(max(signal / noise, 1e-30))
+
+
+def decibels(got: Array, want: Array) -> float:
+    """The plain ratio of two arrays, in which an offset counts as signal."""
+    with np.errstate(all="ignore"):
+        error = got - want.astype(np.float64) if got.shape == want.shape else want
+        signal, noise = (float(np.square(_finite(x, want), dtype=np.float64).sum()) for x in (want, error))
+    return _decibels(signal, math.inf if math.isnan(noise) else noise)
+
+
+def worst(figures: Mapping[Any, float]) -> float:
+    return min(figures.values(), default=math.inf)

@@ -1,0 +1,136 @@
+"""Which tensors of a float graph depend on which, through its branches and loops too."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..graph import Graph, Op, Tensor
+from ..language import OpTable
+
+
+class Dataflow:
+    def __init__(self, graph: Graph, table: OpTable) -> None:
+        self.graph, self.table = graph, table
+        self.ops = list(_in_order(graph))
+        self.position = {op: i for i, op in enumerate(self.ops)}
+        self.results = {x for part in graph.walk() for x in part.outputs}
+        self.readers: dict[Tensor | None, list[Op]] = {}
+        self.outermost: dict[Op | Tensor, Op] = {}  # for all that is in a subgraph, the main graph's op that runs it
+        self._handed_on: dict[Tensor, list[Tensor]] = {}  # into a subgraph, or out of one
+        for op in self.ops:
+            for tensor in dict.fromkeys(op.inputs):
+                self.readers.setdefault(tensor, []).append(op)
+            for part in op.subgraphs:
+                self._connect(op, part)
+
+    def _connect(self, op: Op, part: Graph) -> None:
+        for inner in part.walk():
+            made = [x for step in inner.ops for x in step.outputs]
+            self.outermost.update(dict.fromkeys([*inner.inputs, *inner.ops, *made], op))
+        first = len(op.inputs) - len(part.inputs)
+        pairs = [*zip(op.inputs[first:], part.inputs, strict=True), *product(op.inputs[:first], op.outputs)]
+        if self.has(op, "loops") and part is not op.subgraphs[-1]:  # its condition
+            pairs += product(part.outputs, op.outputs)
+        else:
+            pairs += zip(part.outputs, op.outputs, strict=True)
+            for other in op.subgraphs if self.has(op, "loops") else ():
+                pairs += zip(part.outputs, other.inputs, strict=True)
+        for source, destination in pairs:
+            if source:
+                self._handed_on.setdefault(source, []).append(destination)
+
+    def form(self, op: Op) -> dict[str, Any]:
+        """What the op table says of the op on quantized tensors."""
+        return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
+
+    def has(self, op: Op, *traits: str) -> bool:
+        return not self.table[op.kind].traits.isdisjoint(traits)
+
+    def reads_sizes(self, op: Op) -> bool:
+        return "value" in self.table[op.kind].entry
+
+    def is_bounded(self, op: Op) -> bool:
+        """Whether its results have a range of their own, as probabilities do."""
+        return isinstance(self.form(op).get("scale"), dict)
+
+    def activations(self, op: Op) -> list[Tensor]:
+        """The op's float operands that are not constant."""
+        return [x for x in op.inputs if x and x.dtype == "f32" and not x.is_constant]
+
+    def computed_from(
+        self, tensors: Iterable[Tensor], passes: Callable[[Tensor], bool] = lambda tensor: True
+    ) -> set[Tensor]:
+        """The tensors that depend on the values of these, and not just on their sizes, by way of those that pass."""
+        reached, pending = set[Tensor](), list(tensors)
+        for tensor in pending:
+            ops = (op for op in self.readers.get(tensor, ()) if not op.subgraphs and not self.reads_sizes(op))
+            for x in (*self._handed_on.get(tensor, ()), *(x for op in ops for x in op.outputs)):
+                if x not in reached and passes(x):
+                    reached.add(x)
+                    pending.append(x)
+        return reached
+
+    @cached_property
+    def data(self) -> set[Tensor]:
+        """The inputs, and all that depends on their values."""
+        return self.computed_from(self.graph.inputs).union(self.graph.inputs)
+
+    @cached_property
+    def signal(self) -> set[Tensor]:
+        """The floats that come from a float input or from weights. The rest is arithmetic on sizes, flags or labels."""
+        weighed = [op for op in self.ops if any(x and self.is_weight(x, op) for x in op.inputs)]
+        starts = [*self.graph.inputs, *(x for op in weighed for x in op.outputs if x in self.data)]
+        starts = list(filter(_is_float, starts))
+        return self.computed_from(starts, _is_float).union(starts)
+
+    def is_weight(self, tensor: Tensor, reader: Op) -> bool:
+        """A list that is only looked up in, or a table of whole numbers, holds labels and must stay exact."""
+        if not tensor.is_constant or tensor.dtype != "f32" or tensor.count == 1:
+            return False
+        if self.has(reader, "weighted") or tensor.packed:
+            return True
+        if len(tensor.shape) == 1 and self.has(reader, "moves_data"):
+            return False
+        data = tensor.data
+        return any((np.rint(part) != part).any() for part in (data.flat[-1024:], data))
+
+    @cached_property
+    def choices(self) -> set[Tensor]:
+        """The indices and counts that the network picks by floats, and the flags that lead to them.
+
+        A comparison that only picks between elements is no such choice.
+        """
+        choices = set[Tensor]()
+        for op in reversed(self.ops):
+            if self.ranks(op) or not choices.isdisjoint(op.outputs):
+                tensors = (*op.inputs, *op.outputs)
+                choices.update(x for x in tensors if x and x in self.from_floats and not _is_float(x))
+        return choices
+
+    @cached_property
+    def from_floats(self) -> set[Tensor]:
+        return self.computed_from(filter(_is_float, self.data))
+
+    def ranks(self, op: Op) -> bool:
+        return self.has(op, "jumps") and not self.has(op, "unary", "broadcasts")
+
+    @cached_property
+    def probabilities(self) -> set[Tensor]:
+        """The results of bounded ops, and what is made of them without a layer."""
+        starts = [x for op in self.ops if self.is_bounded(op) for x in op.outputs]
+        return self.computed_from(starts, lambda x: not (x.producer and self.has(x.producer, "weighted"))).union(starts)
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype[0] == "f"
+
+
+def _in_order(graph: Graph) -> Iterator[Op]:
+    """The ops of a subgraph come before the op that runs it."""
+    for op in graph.ops:
+        for part in op.subgraphs:
+            yield from _in_order(part)
+        yield op

@@ -1,0 +1,55 @@
+"""Chooses the ops that may run on integers."""
+
+from collections.abc import Iterator
+
+from ..graph import Graph, Op, Tensor
+from .calibration import Calibration
+from .network import Network
+from .substitutes import has_kernel
+
+
+def integer_ops(network: Network, calibration: Calibration, width: str) -> list[Op]:
+    """Those with a kernel and with ranges, but for what has to stay exact or has no bound."""
+    barred = {op for body in _loop_bodies(network) for op in _accumulating(network, body)}
+    barred.update(op for part in unreached(network, calibration) for op in part.all_ops())
+    # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
+    ops, exact = [], set[Tensor | None](network.results)
+    for op in reversed(network.ops):
+        tensors = (*op.inputs, *op.outputs)
+        is_whole = network.signal.isdisjoint(tensors)
+        is_free = op not in barred and calibration.floats.isdisjoint(tensors)
+        if is_free and has_kernel(network.table, op, width) and not (is_whole and exact.intersection(op.outputs)):
+            ops.append(op)
+        elif is_whole or op.subgraphs:
+            exact.update(op.inputs)
+    return ops[::-1]
+
+
+def unreached(network: Network, calibration: Calibration) -> dict[Graph, Op]:
+    """The branches and loop bodies that no sample ran, with the op that would run each."""
+    seen = calibration.all_extremes.lows
+    return {
+        part: op
+        for op in network.ops
+        for part in op.subgraphs
+        if any(x.dtype == "f32" and x not in seen for step in part.ops for x in step.outputs)
+    }
+
+
+def _loop_bodies(network: Network) -> Iterator[Graph]:
+    return (op.subgraphs[-1] for op in network.ops if network.has(op, "loops"))
+
+
+def _accumulating(network: Network, body: Graph) -> Iterator[Op]:
+    """The ops that take a loop's state to its next value past every layer. It may grow with the count of turns."""
+    changing = [(old, new) for old, new in zip(body.inputs, body.outputs, strict=True) if old is not new]
+    plain = [op for op in body.ops if not network.has(op, "weighted") and not network.is_bounded(op)]
+    from_state: set[Tensor | None] = {old for old, _ in changing if old.dtype == "f32"}
+    for op in plain:
+        if not from_state.isdisjoint(op.inputs):
+            from_state.update(x for x in op.outputs if x.dtype == "f32")
+    to_state: set[Tensor | None] = {new for _, new in changing}
+    for op in reversed(plain):
+        if not to_state.isdisjoint(op.outputs) and not from_state.isdisjoint(op.inputs):
+            to_state.update(op.inputs)
+            yield op

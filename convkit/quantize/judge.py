@@ -1,0 +1,51 @@
+"""Measures a changed network against the float one, which guides the search for a good quantization."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from ..fidelity import Error, Signal, worst
+from ..fidelity.inputs import without_padding
+from ..graph import Array, Tensor
+from .calibration import Inputs
+from .network import Change, History, Network
+
+Decibels: TypeAlias = dict[Tensor, float]
+Errors: TypeAlias = dict[Tensor, list[Error]]
+
+
+class Judge:
+    """Knows the float network's results and choices on some samples."""
+
+    def __init__(self, network: Network, signals: Mapping[Tensor, Signal], samples: list[Inputs]) -> None:
+        """`signals` has the tensors to score."""
+        self.network, self.signals, self.samples = network, signals, samples
+        self.exact = [network.history(sample, set(signals)) for sample in samples]
+        self._hardest_first = list(range(len(samples)))
+
+    def add(self, errors: Errors, sample: Inputs, exact: History, results: Iterable[tuple[Tensor, Array]]) -> None:
+        real = without_padding(self.network.graph.input_names, sample)
+        for x, array in {x: array for x, array in results if x in self.signals and x in exact}.items():
+            if error := self.signals[x].error(real(array), real(exact[x][-1])):
+                errors.setdefault(x, []).append(error)
+
+    def decibels(self, errors: Errors, missing: int = 0) -> Decibels:
+        """With the errors of some samples still missing, the most that each can be."""
+        return {x: self.signals[x].sqnr(own, len(own) + missing) for x, own in errors.items()}
+
+    def simulate(self, change: Change, floor: float = -math.inf) -> Decibels:
+        """Runs the float network with that change. It stops once some figure is sure to be below `floor`."""
+        errors, decibels, own = Errors(), Decibels(), dict[int, float]()
+        for done, i in enumerate(self._hardest_first, 1):
+            sample, exact, found = self.samples[i], self.exact[i], Errors()
+            followed = change._replace(rounding={**change.rounding, **self.network.following(exact)})
+            self.add(found, sample, exact, self.network.run(sample, followed))
+            errors |= {x: errors.get(x, []) + more for x, more in found.items()}
+            own[i] = worst(self.decibels(found))
+            # Only a sample that falls short itself can take the whole below the floor.
+            if own[i] < floor or done == len(self.samples):
+                decibels = self.decibels(errors, len(self.samples) - done)
+                if worst(decibels) < floor:
+                    return decibels
+        self._hardest_first.sort(key=own.__getitem__)
+        return decibels
