@@ -11,6 +11,7 @@ from .layers import Layer
 
 _MOST_OVERSHOOT = 64  # times its range; further out, a product overflows before it is clamped
 _LARGEST_BIAS = {"i32": 2.0**30, "i64": 2.0**38}  # leaves the accumulator room for the products
+_LARGEST_SUM = {"i32": 2.0**30, "i64": 2.0**46}  # a 64-bit sum is multiplied by 15 more bits
 
 
 def coded_filter(layer: Layer, axis: int) -> Tensor:
@@ -33,6 +34,7 @@ def coded_layer(layer: Layer, axis: int, x: Grid, form: Mapping[str, Any]) -> di
     dtype = form["bias"][x.dtype]
     bias = np.zeros(layer.scale.size, np.float32) if layer.bias is None else layer.bias  # none would sum in 32 bits
     layer = _no_finer_than(layer, np.abs(bias) / (x.scale * _LARGEST_BIAS[dtype]))
+    layer = _with_room_for_sums(layer, axis, x, dtype)
     filter = coded_filter(layer, axis)
     assert filter.quantization is not None
     steps = filter.quantization.scale.astype(np.float64) * x.scale
@@ -43,6 +45,17 @@ def coded_layer(layer: Layer, axis: int, x: Grid, form: Mapping[str, Any]) -> di
     stored = Tensor.of(codes.astype(NUMPY_TYPES[dtype]))
     stored.quantization = Quantization(steps.astype(np.float32), np.zeros(steps.size, np.int64))
     return {"filter": filter, "bias": stored}
+
+
+def _with_room_for_sums(layer: Layer, axis: int, x: Grid, dtype: str) -> Layer:
+    """Over some 30,000 products, an accumulator can wrap. Coarser weights keep it from that on any input."""
+    low, high = (abs(end) / x.scale for end in x.ends)
+    if layer.codes.size // layer.scale.size * 2 ** (layer.bits - 1) * max(low, high) <= _LARGEST_SUM[dtype]:
+        return layer
+    rows = np.moveaxis(layer.codes, axis, 0).reshape(layer.scale.size, -1)
+    ups, downs = rows.clip(min=0).sum(1, dtype=np.int64), -rows.clip(max=0).sum(1, dtype=np.int64)
+    reach = np.maximum(ups * high + downs * low, ups * low + downs * high)
+    return _no_finer_than(layer, layer.scale.reshape(-1) * reach / _LARGEST_SUM[dtype])
 
 
 def _no_finer_than(layer: Layer, floor: Array) -> Layer:

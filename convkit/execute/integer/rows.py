@@ -83,7 +83,9 @@ def log_softmax(out: Grid, x: Codes) -> Array:
 @integer_kernel
 def l2_normalization(out: Grid, x: Codes) -> Array:
     def steps(rows: Array) -> Any:
-        root = inverse_root(np.square(rows).sum(-1, keepdims=True))
+        total = np.square(rows).sum(-1, keepdims=True)
+        require((total < 2**31).all(), "the sum of a row's squares overflows")
+        root = inverse_root(total)
         return Multiplier(root.fraction, root.exponent + 7)(rows)
 
     return out.fill(steps, x.steps())
