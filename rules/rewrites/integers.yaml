@@ -33,7 +33,8 @@ rewrites:
     emit: BROADCAST_TO(y, shape(result))
     examples: [{x: "f32[2, 7]", other: 0.0, y: "f32[2, 7]", integers: i8}]
 
-  - name: integer-many-classes  # the 16-bit kernel counts every class as at least exp(-10) of the best, which adds up
+  - &many_classes
+    name: integer-many-classes  # the 16-bit kernel counts every class as at least exp(-10) of the best, which adds up
     stage: finish
     match: SOFTMAX(x)
     let:
@@ -135,6 +136,65 @@ rewrites:
     when: [is_float(x), fixed(axes), fixed(terms), terms > 0]
     emit: MEAN(x, axes, **options) * terms
     examples: [{x: "f32[2, 7]", axes: [1], options: {}, integers: i16}]
+  - name: integer-mean-by-axes
+    stage: integer
+    match: MEAN(x, axes, **options)
+    let:
+      places: summed_axes(x, axes)
+    when: [is_float(x), fixed(axes), rank(x) > 1, len(places) > 1, "sum_may_wrap(most_terms(x, axes), 'i16')"]
+    emit: MEAN(MEAN(x, [places[-2]], keep_dims=True), axes, **options)
+    examples: [{x: "f32[2, h=3, w=4, 2]", axes: [1, 2], options: {}, integers: i16}]
+  - name: integer-mean-in-blocks  # each block has less than one zero of padding, which costs less than a 16-bit step
+    stage: integer
+    match: MEAN(x, axes, **options)
+    let:
+      axis: summed_axes(x, axes)[0]
+      length: shape(x)[axis]
+      blocks: clamp(ceil_div(length, 2 ** 16), 1, 2 ** 15)
+      block: min(ceil_div(length, blocks), 2 ** 16)
+      filled: PAD(x, replaced([[0, 0]] * rank(x), axis, [0, max(blocks * block - length, 0)]))
+      split: RESHAPE(filled, [*shape(x)[:axis], blocks, block, *shape(x)[axis + 1:]])
+    when:
+      - is_float(x) and fixed(axes) and 0 < rank(x) < 6
+      - len(summed_axes(x, axes)) == 1 and sum_may_wrap(most_terms(x, axes), 'i16')
+    emit: MEAN(MEAN(split, [axis + 1]), axes, **options)
+    examples:
+      - {x: "f32[n=2, t=5, 3]", axes: [1], options: {}, integers: i16}
+      - {x: "f32[2, 70000]", axes: [-1], options: {}, integers: i16}
+  - <<: *many_classes
+    name: integer-long-softmax
+    stage: integer
+    when: ["fixed(shape(x)[-1])", "shape(x)[-1] > 2 ** 16"]
+    examples: [{x: "f32[1, 1, 1, 70000]", integers: i16}]
+  - name: integer-bilinear-by-axes
+    stage: integer
+    match: RESIZE_BILINEAR(x, size, align_corners=corners, half_pixel_centers=centres)
+    let:
+      transform: "'align_corners' if corners else 'half_pixel' if centres else 'asymmetric'"
+      positions(old, new): resize_positions(transform, old, new, new / old, 0, 1)
+      blended(z, axis): |
+        z if shape(z)[axis] == shape(result)[axis] else
+        resampled(z, axis, positions(shape(z)[axis], shape(result)[axis]), 1, lambda d: 1 - ABS(d), False, False)
+    when: [is_float(x), "fixed(shape(x)[1:3])", fixed(size)]
+    emit: fold(blended, x, [2, 1])
+    examples:
+      - {x: "f32[n=2, 3, 4, 2]", size: [7, 1200], corners: false, centres: true, integers: i8}
+      - {x: "f32[1, 3, 4, 2]", size: [3, 1250], corners: true, centres: false, integers: i8}
+      - {x: "f32[1, 5, 2, 2]", size: [3, 300], corners: false, centres: false, integers: i16}
+  - name: integer-nearest  # with a flag, the kernel finds its positions in float
+    stage: integer
+    match: RESIZE_NEAREST_NEIGHBOR(x, size)
+    let:
+      picks(axis): tensor(builtin_nearest_picks(shape(x)[axis], shape(result)[axis], False, False), 'i32')
+    when: is_float(x)
+    cases:
+      - when: all([shape(result)[axis] % shape(x)[axis] == 0 for axis in [1, 2]])
+        emit: RESIZE_NEAREST_NEIGHBOR(x, size, half_pixel_centers=True)
+      - when: ["fixed(shape(x)[1:3])", fixed(size)]
+        emit: GATHER(GATHER(x, picks(2), axis=2), picks(1), axis=1)
+    examples:
+      - {x: "f32[1, h=3, w=4, 2]", graph: "RESIZE_NEAREST_NEIGHBOR(x, [2 * n for n in shape(x)[1:3]])", integers: i8}
+      - {x: "f32[1, 3, 7, 2]", size: [4, 300], integers: i8}
   - name: integer-prelu
     stage: integer
     match: PRELU(x, slope)

@@ -78,7 +78,7 @@ rewrites:
     targets: [micro]
     examples: [{x: "f32[130, 130]", graph: "MEAN(x, [0, 1])"}]
   - name: large-average-by-axes
-    stage: tune
+    stage: [integer, tune]
     regroups: true
     match: AVERAGE_POOL_2D(x, window=window, stride=stride, padding=padding, activation=activation)
     let:
@@ -87,7 +87,8 @@ rewrites:
     emit: AVERAGE_POOL_2D(rows, window=[1, window[1]], stride=[1, stride[1]], padding=padding, activation=activation)
     examples: [{x: "f32[1, 140, 150, 1]", window: [130, 130], stride: [100, 90], padding: SAME, activation: RELU}]
 
-  - name: long-product-in-blocks  # as for the Gram matrix of a picture
+  - &product_in_blocks
+    name: long-product-in-blocks  # as for the Gram matrix of a picture
     stage: restructure
     match: BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=adj_y)
     let:
@@ -102,6 +103,11 @@ rewrites:
     examples:
       - {x: "f32[2, 3, k=4100]", y: "f32[k=4100, 2]", graph: x @ y}
       - {x: "f32[20000, 2]", y: "f32[2, 20000]", adj_x: true, adj_y: true}
+  - <<: *product_in_blocks
+    name: integer-product-in-blocks
+    stage: integer
+    when: [is_float(x), fixed(depth), depth > 2 ** 15, rank(result) < 5]
+    examples: [{x: "f32[2, 40000]", y: "f32[40000, 2]", graph: x @ y, integers: i8}]
   - name: long-layer-in-parts  # weights of both signs keep the partial sums small, and so their errors
     stage: restructure
     match: FULLY_CONNECTED(x, w, b, activation=activation)

@@ -31,4 +31,7 @@ targets:
     oldest_runtime: null
     stages: [finish]
     quantize: {rebuilds: []}
+    quantization:  # a device finds positions in its own way, and is slow to gather
+      RESIZE_BILINEAR: {too_large_when: false}
+      RESIZE_NEAREST_NEIGHBOR: {too_large_when: false}
     accepts: {}

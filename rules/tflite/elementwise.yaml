@@ -11,17 +11,20 @@ ops:
     types: [f32, i32, i64]
     table: SubOptions
     on_sizes: x - y
+    magnitude: "[] if unrounded(x) is unrounded(y) else None"  # the fraction of a position
     version: 4 if T == 'i64' else 3 if rank(result) > 4 and not surely(shape(x) == shape(y)) else 1
   MUL:
     traits: [broadcasts, commutative, fuses_activation, overwrites]
     types: [f32, i32, i64]
     table: MulOptions
     on_sizes: x * y
+    magnitude: "[[x, 1], [y, 1]]"
     version: 5 if T == 'i64' else 1
   DIV:  # integers are rounded toward zero
     traits: [broadcasts, fuses_activation, ordered, overwrites]
     types: [f32, i32]
     singular_in: [y]
+    magnitude: "[[x, 1], [y, -1]]"
     table: DivOptions
     on_sizes: max(x, 0) // y - max(-x, 0) // y if surely(y > 0) else x // y if (x >= 0) == (y >= 0) else -(-x // y)
     version: 2 if rank(result) > 4 else 1
@@ -29,20 +32,26 @@ ops:
     traits: [broadcasts, ordered, jumps]
     types: [f32, i32]
     on_sizes: x // y
+    magnitude: "[[x, 1], [y, -1]]"
     version: 2 if T == 'f32' else 1
   FLOOR_MOD:  # takes the sign of the divisor
     traits: [broadcasts, ordered, jumps]
     types: [f32, i32, i64]
     on_sizes: x % y
+    magnitude: "[[y, 1]]"
     bounds: "[min(bounds(y)[0] + 1, 0), max(bounds(y)[1] - 1, 0)]"
-  POW: {traits: [broadcasts, ordered], types: [f32, i32], singular_in: [x]}
+  POW:
+    traits: [broadcasts, ordered]
+    types: [f32, i32]
+    singular_in: [x]
+    magnitude: "[[x, flat(y)[0]]] if is_number(y) else None"
   MAXIMUM:
-    traits: [broadcasts, commutative, ordered, only_compares]
+    traits: [broadcasts, commutative, ordered, only_compares, proportional]
     types: [f32, i32, i64]
     on_sizes: max(x, y)
     version: 3 if rank(result) > 4 else 1
   MINIMUM:
-    traits: [broadcasts, commutative, ordered, only_compares]
+    traits: [broadcasts, commutative, ordered, only_compares, proportional]
     types: [f32, i32, i64]
     on_sizes: min(x, y)
     version: 3 if rank(result) > 4 else 1
@@ -52,6 +61,7 @@ ops:
     types: [f32]
     requires: broadcast(shape(x), shape(y)) is not None  # which tells validation what sizes to try
     shape: shape(x)
+    magnitude: "[[x, 1]]"
     max_rank: 4
   ATAN2:  # the angle of the point (y, x); nothing is broadcast
     operands: {x: T, y: T}
@@ -83,6 +93,7 @@ ops:
   BITWISE_XOR: {traits: [broadcasts, commutative], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
   RIGHT_SHIFT: {traits: [broadcasts, ordered], types: [i8, u8, i16, u16, i32, u32], max_rank: 4}
   SELECT_V2:
+    traits: [proportional]
     operands: {condition: bool, x: T, y: T}
     types: [f32, i32, i64, bool, i8, u8, i16]
     shape: broadcast(shape(condition), shape(x), shape(y))
@@ -90,25 +101,25 @@ ops:
     max_rank: 5
     on_sizes: x if condition else y
 
-  ABS: {traits: [unary, ordered], types: [f32, i32], on_sizes: abs(x), version: 5 if T == 'i32' else 1}
-  NEG: {traits: [unary], types: [f32, i32, i64], on_sizes: -x}
-  SIGN: {traits: [unary, ordered, jumps], types: [f32, i32], version: 2 if T == 'i32' else 1}
-  SQUARE: {traits: [unary], types: [f32]}
-  SQRT: {traits: [unary], types: [f32], singular_in: [x]}
-  RSQRT: {traits: [unary], types: [f32], singular_in: [x]}
+  ABS: {traits: [unary, ordered, proportional], types: [f32, i32], on_sizes: abs(x), version: 5 if T == 'i32' else 1}
+  NEG: {traits: [unary, proportional], types: [f32, i32, i64], on_sizes: -x}
+  SIGN: {traits: [unary, ordered, jumps], types: [f32, i32], magnitude: "[]", version: 2 if T == 'i32' else 1}
+  SQUARE: {traits: [unary], types: [f32], magnitude: "[[x, 2]]"}
+  SQRT: {traits: [unary], types: [f32], singular_in: [x], magnitude: "[[x, 0.5]]"}
+  RSQRT: {traits: [unary], types: [f32], singular_in: [x], magnitude: "[[x, -0.5]]"}
   EXP: {traits: [unary], types: [f32]}
   LOG: {traits: [unary], types: [f32], singular_in: [x]}
   SIN: {traits: [unary, periodic], types: [f32]}
   COS: {traits: [unary, periodic], types: [f32]}
-  FLOOR: {traits: [unary, jumps], types: [f32]}
-  CEIL: {traits: [unary, jumps], types: [f32]}
-  ROUND: {traits: [unary, jumps], types: [f32]}  # ties go to even
+  FLOOR: {traits: [unary, jumps, proportional], types: [f32]}
+  CEIL: {traits: [unary, jumps, proportional], types: [f32]}
+  ROUND: {traits: [unary, jumps, proportional], types: [f32]}  # ties go to even
 
-  RELU: {traits: [unary], types: [f32]}
+  RELU: {traits: [unary, proportional], types: [f32]}
   RELU6: {traits: [unary], types: [f32]}
   RELU_N1_TO_1: {traits: [unary], types: [f32]}
   RELU_0_TO_1: {traits: [unary], types: [f32]}
-  LEAKY_RELU: {traits: [unary], types: [f32], options: {alpha: null}, table: LeakyReluOptions}
+  LEAKY_RELU: {traits: [unary, proportional], types: [f32], options: {alpha: null}, table: LeakyReluOptions}
   ELU: {traits: [unary], types: [f32]}
   HARD_SWISH: {traits: [unary], types: [f32]}
   GELU: {traits: [unary], types: [f32], options: {approximate: false}, table: GeluOptions}
@@ -116,7 +127,7 @@ ops:
   TANH: {traits: [unary], types: [f32]}
 
   CAST:  # floats are truncated and saturate; integers wrap
-    traits: [unary, jumps]
+    traits: [unary, jumps, proportional]
     options: {to: null}
     fields: {to: result}
     types: [f16, f32, f64, i8, u8, i16, u16, i32, u32, i64, bool]
@@ -149,3 +160,15 @@ ops:
     dtype: to
   REAL: {traits: [unary], types: [c64], dtype: "'f32'"}
   IMAG: {traits: [unary], types: [c64], dtype: "'f32'"}
+
+macros:
+  # The tensor that x stays within a fixed distance of.
+  unrounded(x, depth=6):
+    let:
+      a, b: "[operand(x, 'x'), operand(x, 'y')]"
+    cases:
+      - {when: depth == 0, emit: x}
+      - {when: "made_by(x, 'FLOOR', 'CEIL', 'ROUND', 'CAST', 'cheap')", emit: "unrounded(a, depth - 1)"}
+      - {when: "made_by(x, 'adds') and fixed(b)", emit: "unrounded(a, depth - 1)"}
+      - {when: "made_by(x, 'ADD') and fixed(a)", emit: "unrounded(b, depth - 1)"}
+      - emit: x

@@ -76,18 +76,20 @@ ops:
     requires: [rank(x) >= 2, rank(y) >= 2, "shape(x)[-2 if adj_x else -1] == shape(y)[-1 if adj_y else -2]"]
     shape: |
       [*broadcast(shape(x)[:-2], shape(y)[:-2]), shape(x)[-1 if adj_x else -2], shape(y)[-2 if adj_y else -1]]
+    magnitude: "[[x, 1], [y, 1], [[shape(x)[-2 if adj_x else -1], shape(y)[-1 if adj_y else -2]], 1]]"
     layout: {follows: [x, y], keeps_last: 2}
     max_rank: 5
 
   MAX_POOL_2D: {traits: [windowed, pools, selects, fuses_activation]}
-  AVERAGE_POOL_2D: {traits: [windowed, pools, fuses_activation]}  # SAME padding is left out of the divisor
+  AVERAGE_POOL_2D:  # SAME padding is left out of the divisor
+    traits: [windowed, pools, proportional, fuses_activation]
   RESIZE_BILINEAR:
-    traits: [resizes]
+    traits: [resizes, proportional]
     types: [f32]
     table: ResizeBilinearOptions
     version: 3 if half_pixel_centers else 1
   RESIZE_NEAREST_NEIGHBOR:
-    traits: [resizes]
+    traits: [resizes, proportional]
     types: [f32]
     table: ResizeNearestNeighborOptions
     version: 3 if half_pixel_centers or align_corners else 1

@@ -186,7 +186,7 @@ ops:
     index_limit: min(shape(x)[:shape(indices)[-1]])
     version: by_type(T, bool=5, i16=3)
   SCATTER_ND:  # starts from zeros, and sums what lands on one place
-    traits: [repeats]
+    traits: [repeats, proportional]
     operands: {indices: i32, updates: T, target: i32}
     types: [f32, i32, i64]
     shape: values(target)
@@ -212,6 +212,7 @@ ops:
     dtype: "'i64'"
     shape: "[unknown(), rank(x)]"
     bounds: "[0, 2 ** 31 - 1]"
+    magnitude: "[[count(x), 1]]"
   UNIQUE:  # the values in order of first appearance, and each element's place among them
     traits: [jumps]
     operands: {x: T}
@@ -222,7 +223,7 @@ ops:
     shapes: "[[unknown()], shape(x)]"
     dtype: "[T, idx_out_type]"
   RANGE:  # fails if delta points away from limit
-    traits: [repeats]
+    traits: [repeats, proportional]
     operands: {start: T, limit: T, delta: T}
     types: [f32, i32]
     shape: "[unknown() if T == 'f32' else max(ceil_div(values(limit) - values(start), values(delta)), 0)]"

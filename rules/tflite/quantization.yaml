@@ -59,6 +59,7 @@ quantization:
   BATCH_MATMUL:
     types: [i8, i16]
     delicate: x is y
+    too_large_when: not surely(shape(x)[-2 if adj_x else -1] <= 2 ** 15)  # the sum wraps, or its multiplier becomes 0
     hybrid: {y: [8]}
     hybrid_max_rank: 3
     transposed_by: adj_y
@@ -121,13 +122,27 @@ quantization:
   SOFTMAX:  # the int8 reference kernel aborts on a row whose exponentials sum to 512 times the largest
     types: [i8, i16]
     wide_when: not surely(shape(x)[-1] < 512)
+    too_large_when: not surely(shape(x)[-1] <= 2 ** 16)
     scale: {i8: [0.00390625, -128], i16: [0.000030517578125, 0]}
     version: by_type(T, i8=2, i16=3)
-  LOG_SOFTMAX: {types: [i8], scale: {i8: [0.0625, 127]}, version: 2}
-  L2_NORMALIZATION: {types: [i8], scale: {i8: [0.0078125, 0]}, version: 2}
-  SUM: {types: [i8, i16], version: 2}
+  LOG_SOFTMAX:
+    types: [i8]
+    scale: {i8: [0.0625, 127]}
+    too_large_when: not surely(shape(x)[-1] < 2 ** 12)
+    version: 2
+  L2_NORMALIZATION:
+    types: [i8]
+    scale: {i8: [0.0078125, 0]}
+    too_large_when: not surely(shape(x)[-1] <= 2 ** 15)
+    version: 2
+  SUM:
+    types: [i8, i16]
+    delicate: made_by(x, 'BATCH_MATMUL') and operand(x, 'x') is operand(x, 'y')  # of the blocks of a long product
+    too_large_when: sum_may_wrap(most_terms(x, axes), T)
+    version: 2
   MEAN:
     types: [i8, i16]
+    too_large_when: sum_may_wrap(most_terms(x, axes), T)
     version: "by_type(T, i8=2, i16=3)"
     homogeneous: known(axes) and all([axis % rank(x) != rank(x) - 1 for axis in flat(axes)])
   REDUCE_MAX: {types: [i8, i16], scale: same, version: "by_type(T, i8=2, i16=3)"}
@@ -143,17 +158,24 @@ quantization:
     homogeneous: activation in ['NONE', 'RELU']
   AVERAGE_POOL_2D:
     types: [i8, i16]
+    too_large_when: sum_may_wrap(prod(window), T)
     scale: same
     version: "by_type(T, i8=2, i16=3)"
     homogeneous: activation in ['NONE', 'RELU']
   RESIZE_BILINEAR:
     types: [i8, i16]
+    too_large_when: |
+      any([positions_drift(old, new, align_corners, half_pixel_centers)
+           for old, new in zip(shape(x)[1:3], shape(result)[1:3])])
     scale: same
     version: 4 if T == 'i16' else 3 if half_pixel_centers else 2
     homogeneous: true
   RESIZE_NEAREST_NEIGHBOR:
     types: [i8, i16]
     homogeneous: true
+    too_large_when: |
+      T == 'i8' and not (align_corners or half_pixel_centers) and
+      any([picks_drift(old, new) for old, new in zip(shape(x)[1:3], shape(result)[1:3])])
     scale: same
     version: 4 if T == 'i16' else 3 if half_pixel_centers or align_corners else 2
 
@@ -182,6 +204,28 @@ quantization:
   SHAPE: {types: [i8, i16], scale: same}
 
 macros:
+  sum_may_wrap(terms, T): terms > 2 ** (31 - bits(T)) * (2 if T == 'i16' else 1)  # 16-bit codes have no zero point
+  # A tensor has fewer than 2 ** 31 elements, and a side of a picture at most 2 ** 16.
+  most_terms(x, axes):
+    let:
+      places: summed_axes(x, axes) if fixed(axes) and rank(x) > 0 else range(rank(x))
+      longest(size): min(bounds(size)[1], 2 ** 16) if not fixed(size) and is_picture(x) else bounds(size)[1]
+      others: prod([max(bounds(size)[0], 1) for size in without(shape(x), places)])
+    emit: min(prod([longest(size) for size in pick(shape(x), places)]), 2 ** 31 // others)
+  is_picture(x): |
+    len([size for size in shape(x)[1:] if not fixed(size)]) > 1 or made_by(x, 'MEAN') and is_picture(operand(x, 'x'))
+  # The step between positions has 10 fraction bits, and its error adds up along the axis. Beyond a quarter of an
+  # element that blurs edges, and without a flag it can lead past the operand's end.
+  positions_drift(old, new, corners, centres):
+    let:
+      span, steps: "[old - 1, new - 1] if corners else [old, new]"
+      drift: abs((1024 * span + steps // 2) // steps * steps - 1024 * span) if fixed([old, new]) else steps // 2
+    cases:
+      - {when: steps <= 0 or 1024 * span % steps == 0, emit: false}
+      - emit: not surely(drift <= 256 and (corners or centres or drift * new < 1024 * max(old, 1)))
+  # The optimized 8-bit kernel's step is up to 2 ** -16 too long, and that must not add up to another element.
+  picks_drift(old, new): |
+    not surely(old < 2 ** 15 and new * (new // old if surely(new % old == 0) else new) < 2 ** 16)
   # Either operand of a product would hand a factor on. This guesses at the one that could not take it.
   is_gate(g, x): |
     is_float(x) and g is not x and not fixed(g) and not fixed(x) and

@@ -1,8 +1,15 @@
 # Builtins that combine, rank or transform the elements along an axis.
 ops:
-  SUM: {traits: [reduces], types: [f32, i32, i64], bounds: sum_bounds(x)}
-  MEAN: {traits: [reduces, ordered], types: [f32, i32, i64]}  # integers are rounded toward zero
-  REDUCE_PROD: {traits: [reduces], types: [f32, i32, i64]}
+  SUM:
+    traits: [reduces]
+    types: [f32, i32, i64]
+    bounds: sum_bounds(x)
+    magnitude: "[[x, 1], [reduced_count(x, axes), 1]]"
+  MEAN: {traits: [reduces, ordered, proportional], types: [f32, i32, i64]}  # integers are rounded toward zero
+  REDUCE_PROD:
+    traits: [reduces]
+    types: [f32, i32, i64]
+    magnitude: None if fixed(reduced_count(x, axes)) else [[result, 1]]
   REDUCE_MAX: {traits: [reduces, selects, ordered, only_compares], types: [f32, i32, i64]}
   REDUCE_MIN: {traits: [reduces, selects, ordered, only_compares], types: [f32, i32, i64]}
   REDUCE_ANY: {traits: [reduces], types: [bool]}
@@ -17,6 +24,7 @@ ops:
     table: CumsumOptions
     shape: shape(x)
     bounds: sum_bounds(x)
+    magnitude: "[[x, 1], [reduced_count(x, axis), 1]]"
     layout: {follows: [x], axis: axis}
   TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
     traits: [selects, ordered, only_compares, jumps]
@@ -24,15 +32,26 @@ ops:
     types: [f32, i32, i64]
     shapes: "[[*shape(x)[:-1], flat(k)[0]]] * 2"
     dtype: "[T, 'i32']"
+    magnitude: "[[x if position(result) == 0 else shape(x)[-1], 1]]"
     layout: {follows: [x], keeps_last: 1}
-  UNSORTED_SEGMENT_SUM: {traits: [segments]}
+  UNSORTED_SEGMENT_SUM:  # with more segments come more rows, as with the nodes and edges of a graph
+    traits: [segments]
+    magnitude: "[[x, 1], [count(indices) if fixed(segment_count) else 1, 1]]"
   UNSORTED_SEGMENT_PROD: {traits: [segments]}
-  UNSORTED_SEGMENT_MAX: {traits: [segments, ordered, only_compares]}
-  UNSORTED_SEGMENT_MIN: {traits: [segments, ordered, only_compares]}
+  UNSORTED_SEGMENT_MAX: {traits: [segments, ordered, only_compares, proportional]}
+  UNSORTED_SEGMENT_MIN: {traits: [segments, ordered, only_compares, proportional]}
 
-  SOFTMAX: {traits: [along_last_axis, overwrites], options: {beta: 1.0}, table: SoftmaxOptions}
-  LOG_SOFTMAX: {traits: [along_last_axis]}
-  L2_NORMALIZATION: {traits: [along_last_axis], table: L2NormOptions, max_rank: 4}  # the norm is at least 1e-6
+  SOFTMAX:
+    traits: [along_last_axis, overwrites, weighs_peaks]
+    options: {beta: 1.0}
+    table: SoftmaxOptions
+    magnitude: None if fixed(shape(x)[-1]) else [[shape(x)[-1], -1]]
+  LOG_SOFTMAX: {traits: [along_last_axis], magnitude: "None if fixed(shape(x)[-1]) else [[result, 1]]"}
+  L2_NORMALIZATION:  # the norm is at least 1e-6
+    traits: [along_last_axis]
+    table: L2NormOptions
+    max_rank: 4
+    magnitude: "[[shape(x)[-1], -0.5]]"
   RFFT2D:  # over the last two axes, cropped or padded to lengths that are powers of two
     operands: {x: T, lengths: i32}
     types: [f32]
@@ -48,6 +67,8 @@ ops:
     dtype: "['i32', 'i32']"
 
 traits:
+  weighs_peaks:
+    about: The largest values along its last axis decide its result, and a longer axis has larger ones.
   finds_index:
     about: Gives the first index of an extreme along one axis, and drops that axis.
     operands: {x: T, axis: i32}
@@ -56,6 +77,7 @@ traits:
     dtype: output_type
     shape: without(shape(x), flat(axis))
     bounds: "[0, bounds(shape(x)[flat(axis)[0]])[1]]"
+    magnitude: "[[reduced_count(x, axis), 1]]"
   segments:
     about: Combines the rows of `x` that share an index. A negative index drops its row.
     operands: {x: T, indices: i32, segment_count: i32}

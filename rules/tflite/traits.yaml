@@ -59,6 +59,7 @@ traits:
   weighted:
     about: A linear map of `x` by `filter`, plus `bias`, with channels on the last axis.
     facts: {out_axis: 0, in_axis: -1}  # of the filter
+    magnitude: "[[x, 1], [filter, 1]]"
   multiplies_matrices:
     about: A product of two stacks of matrices.
   pools:
@@ -88,8 +89,11 @@ traits:
     about: A rounding error in a float operand can change its result by a whole step.
   adds:
     about: Adds or subtracts, so two results that share an operand lie a known distance apart.
+  proportional:
+    about: Its result is about as large as the largest of its T operands, as is that of one that moves, selects or adds.
   periodic:
     about: Depends on the last digits of a large operand.
+    magnitude: "[]"
   accumulates:
     about: Gives running totals, which grow far beyond the differences between them.
   random:
@@ -103,6 +107,8 @@ macros:
       - when: known(axes)
         emit: "[1 if i in gone else size for i, size in enumerate(shape(x)) if keep_dims or i not in gone]"
       - emit: "[unknown() for i in range(rank(x) - (0 if keep_dims else count(axes)))]"
+
+  reduced_count(x, axes): prod(pick(shape(x), flat(axes))) if fixed(axes) and rank(x) > 0 else count(x)
 
   # How many windows fit along each spatial axis of a channels-last tensor.
   windows(x, window, stride, dilation, padding): |

@@ -9,7 +9,7 @@ from ..releases import numbered
 from .linter import Linter
 
 _BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds", "one_by_one")
-_WITH_RESULT = ("version", "index_limit", "means")
+_WITH_RESULT = ("version", "index_limit", "means", "magnitude")
 
 
 def lint_op(lint: Linter, name: Any, own: dict[str, Any]) -> None:
@@ -47,7 +47,8 @@ def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
         for key in ("scale", "bias"):
             if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
-        lint.expression(form.get("version"), {*spec.operands, *spec.options, "T", "result"})
+        for key in ("version", "too_large_when"):
+            lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})
 
 
 def lint_release(lint: Linter, name: Any, entry: dict[str, Any]) -> None:
