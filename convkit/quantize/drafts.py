@@ -61,6 +61,7 @@ def delicate(network: Network, ops: list[Op]) -> set[Tensor]:
     for op in reversed(ops):
         inputs = network.activations(op)
         is_affine = network.form(op).get("adds") or (network.has(op, "broadcasts") and len(inputs) == 1)
-        if network.says(op, "delicate") or (is_affine and op.outputs[0] in tensors):
+        is_second_step = network.has(op, "reduces") and any(x.producer and x.producer.kind == op.kind for x in inputs)
+        if network.says(op, "delicate") or ((is_affine or is_second_step) and op.outputs[0] in tensors):
             tensors.update(inputs, op.outputs)
     return tensors

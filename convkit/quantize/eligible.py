@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..graph import Graph, Op, Tensor
 from .calibration import Calibration
 from .network import Network
+from .open_sizes import float_for_sizes
 from .substitutes import has_kernel
 
 
@@ -12,6 +13,7 @@ def integer_ops(network: Network, calibration: Calibration, width: str) -> list[
     """Those with a kernel and with ranges, but for what has to stay exact or has no bound."""
     barred = {op for body in _loop_bodies(network) for op in _accumulating(network, body)}
     barred.update(op for part in unreached(network, calibration) for op in part.all_ops())
+    barred |= float_for_sizes(network.graph, network.workspace, calibration.all_extremes)
     # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
     ops, exact = [], set[Tensor | None](network.results)
     for op in reversed(network.ops):

@@ -16,6 +16,7 @@ from .eligible import unreached
 from .equalising import equalised
 from .grids import Span
 from .network import Network
+from .open_sizes import float_for_sizes
 from .outcome import Dataset, Outcome, Settings, remedies, too_rough
 from .sharing import Group
 from .substitutes import with_integer_kernels
@@ -34,15 +35,21 @@ _GROWTH = 4  # of the count of widened tensors; each step may fit the weights ag
 def quantize_all(
     graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome:
-    with_integer_kernels(graph, workspace, lambda op: settings.integers)
+    floats = float_for_sizes(graph, workspace)
+    first = next((op.origin.node for op in graph.all_ops() if op in floats), None)
+    notes = [f"from {first} on, some ranges follow an open size, and so stay in float; --shape avoids that"] * bool(
+        floats
+    )
+    with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
     for part in list(graph.walk()):
         rewrite(part, workspace, "simplify")
         rewrite(part, workspace, "finish")
         suit_oldest_runtime(part, workspace)
     progress("calibrating")
     network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
-    notes = quantize_unreached(network, unreached(network, calibration))
-    network = Network(graph, workspace) if notes else network
+    if idle := unreached(network, calibration):
+        notes += quantize_unreached(network, idle)
+        network = Network(graph, workspace)
     trials, draft = _best_draft(Trials(network, calibration, settings), progress)
 
     wanted, seen, expected = settings.min_sqnr, draft.seen[trials.width], draft.expected[trials.width]

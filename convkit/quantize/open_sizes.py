@@ -18,7 +18,7 @@ from ..language.bodies import evaluate, holds
 from ..language.scope import Scope
 from ..passes import Builder, Workspace
 from ..passes.inference import op_scope
-from .calibration import Extremes
+from .extremes import Extremes
 from .grids import HUGE
 
 # By the name of an open axis, or by a tensor that follows the sizes in no known way. A norm still cancels the latter.

@@ -6,6 +6,7 @@ from ..graph import Graph, Op, Tensor
 from ..language import OpTable
 from ..passes import Rewriter, Runtime, Workspace, suit_oldest_runtime
 from .grids import Grid
+from .open_sizes import is_too_large
 
 
 def has_kernel(table: OpTable, op: Op, width: str) -> bool:
@@ -44,6 +45,7 @@ class _Substituter(Rewriter):
         if self.width is None or op.kind not in self.index:
             return None
         is_fine = has_kernel(self.workspace.rules.ops, op, self.width) and not self._is_too_new(op, self.width)
+        is_fine = is_fine and not is_too_large(self.workspace, op, self.width)
         return None if is_fine and not is_slow else super().replacement(op)
 
     def _is_too_new(self, op: Op, width: str) -> bool:
