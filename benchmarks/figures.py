@@ -31,9 +31,7 @@ def main():
     for mode, tally in counts.items():
         printed, kept = np.reshape(figures[mode], (-1, 2)).T
         gaps = np.percentile(printed - kept, [5, 50, 100]).round(1) if len(kept) else "nothing"
-        print(
-            f"{mode} {dict(tally)}: keeps a median of {np.median(kept):.1f} dB; 5%, median and most of the excess: {gaps}"
-        )
+        print(f"{mode} {dict(tally)}: a median of {np.median(kept):.1f} dB; the excess at 5, 50 and 100%: {gaps}")
     return any("too high" in tally for tally in counts.values())
 
 

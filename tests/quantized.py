@@ -89,6 +89,15 @@ def sqnr(conversion, proto, data=None):
     return min(min(map(decibels, results(conversion, data, kernels), wanted)) for kernels in KERNELS)
 
 
+def worst_column(conversion, proto, data=None):
+    """The SQNR of the first output's worst column about its mean, on samples that the quantizer has not seen."""
+    data = data or samples(proto, 32, seed=1)
+    got, want = (
+        x[0].reshape(-1, x[0].shape[-1]).astype(float) for x in (results(conversion, data), answers(proto, data))
+    )
+    return 10 * np.log10((want.var(0) / (np.square(got - want).mean(0) + 1e-300)).min())
+
+
 def graph_of(conversion):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.tflite").write_bytes(conversion.content)

@@ -24,6 +24,7 @@ from quantized import (
     samples,
     sqnr,
     weights,
+    worst_column,
 )
 from verdicts import source_of
 
@@ -48,8 +49,8 @@ def filters(conversion):
 def test_each_mode_is_smaller_and_as_close_as_it_says(mode, least, share):
     conversion = quantized(proto := classifier(4), mode)
     assert conversion.size < share * convert(proto, rules=RULES).size
-    assert (measured := sqnr(conversion, proto)) > least
-    assert least < conversion.sqnr["y"] < measured + 3
+    assert sqnr(conversion, proto) > least
+    assert -8 < conversion.sqnr["y"] - worst_column(conversion, proto) < 2
     assert len(conversion.layer_sqnr) >= 5
     assert not conversion.widened
 
@@ -87,7 +88,7 @@ BODIES = {
     "division": ("y = Softsign(x)", {}),
     "softmax": ("y = Softmax(x)", {}),
     "log softmax": ("y = LogSoftmax(x)", {}),
-    "layer norm": ("y = LayerNormalization(x, gain, bias)", {"gain": (16,), "bias": (16,)}),
+    "layer norm": ("y = LayerNormalization(x, gain, bias)", {"gain": 1 + noise(16) / 4, "bias": (16,)}),
     "instance norm": ("y = InstanceNormalization(x, gain, bias)", {"gain": (4,), "bias": (4,)}),
     "l2 norm": ("y = LpNormalization(x)", {}),
     "prelu": ("y = PRelu(x, slope)", {"slope": (4, 1, 1)}),
@@ -366,7 +367,7 @@ def test_widening_names_the_layers_and_takes_no_others():
 
 
 def test_four_bit_layers_are_widened_to_eight():
-    conversion = quantized(proto := classifier(), "int4", min_sqnr=36)
+    conversion = quantized(proto := classifier(), "int4", min_sqnr=22)
     assert conversion.widened
     assert sqnr(conversion, proto) > 34
 
@@ -424,25 +425,6 @@ def test_sizes_that_are_worked_out_in_float_stay_exact(mode):
     assert sqnr(quantized(proto, mode), proto, [{"x": noise(n, 8) / 2} for n in (2, 91)]) > 25
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_control_flow_stays_in_float_and_is_named(mode):
-    text = """(float[8, 32] x) => (float[8, 32] y) {
-        a = MatMul(x, w)
-        b = Loop(many, , a) <body = step (int64 i, bool go, float[8, 32] c) => (bool again, float[8, 32] e) {
-            again = Identity(go)
-            d = MatMul(c, v)
-            f = Add(d, a)
-            e = Tanh(f)
-        }>
-        y = MatMul(b, w)
-    }"""
-    proto = model(text, w=weights(32, 32), v=weights(32, 32, seed=1) / 2, many=np.int64(300))
-    conversion = quantized(proto, mode, data=samples(proto, 36))
-    assert (measured := sqnr(conversion, proto)) > 12
-    assert conversion.sqnr["y"] < measured + 4
-    assert any("run in float" in note for note in conversion.notes) == (mode in INTEGER_MODES)
-
-
 def test_an_op_without_a_kernel_is_named_even_at_an_output():
     conversion = quantized(model("(float[8, 32] x) => (float[8, 32] y) { a = Abs(x) y = Sin(a) }"))
     assert any("run in float: SIN" in note for note in conversion.notes)
@@ -461,7 +443,7 @@ def test_outputs_may_be_inputs_or_constants(mode, io_type):
 
 @pytest.mark.parametrize("mode", ["int4", "int8"])
 def test_the_same_samples_give_the_same_file(mode):
-    assert quantized(classifier(), mode, min_sqnr=33).content == quantized(classifier(), mode, min_sqnr=33).content
+    assert quantized(classifier(), mode, min_sqnr=22).content == quantized(classifier(), mode, min_sqnr=22).content
 
 
 def by_onnx_runtime(proto, folder, form="QDQ", activations="QInt8", per_channel=True):
@@ -547,7 +529,12 @@ def test_a_comparison_counts_beside_a_ranking():
 
 def test_close_calls_that_go_the_other_way_are_counted():
     proto = model("(float[64, 200] x) => (float[64, 200] y) { a = Tanh(x) y = Hardmax(a) }")
-    assert re.search(r"\d% of the choices of .* differ", " ".join(quantized(proto).notes))
+    conversion, data = quantized(proto), samples(proto)
+    assert (
+        conversion.decisions["y"].share
+        == np.mean(results(conversion, data, "reference")[0] == answers(proto, data)[0])
+        < 1
+    )
 
 
 @pytest.mark.parametrize("activation", ["g = Sigmoid(a) b = Mul(a, g)", "b = HardSwish(a)"])

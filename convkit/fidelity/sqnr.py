@@ -19,7 +19,8 @@ Error: TypeAlias = dict[int | None, Array]  # of one sample: the mean square of 
 _HUGE = 1e30  # a mask's constant is no signal
 _FEWEST_ROWS = 8  # that tell a column's offset and spread
 _MOST_SINGLE_COLUMNS = 16  # more are scored in bands
-_BAND_RATIO = 3  # of the largest spread in a band to the least
+_NEAR, _APART = 3, 8  # the ratio of the spreads in a band: of some dozen columns, and of more
+_MOST_NEAR_COLUMNS = 64
 _SMALLEST_BAND = 1 / 64  # of the columns; fewer are the dead features that wide outputs have
 _LEAST_ACTIVE = 1 / 4  # of its rows; a column that is zero more often than that is too sparse to be scored alone
 _CONSTANT = 1e-6  # a spread below this share of the value is float32's own rounding
@@ -166,7 +167,8 @@ class Signal:
             return
         pooled = self._are_probabilities(axis)
         alone = np.flatnonzero(~pooled & varies & (columns.active >= _LEAST_ACTIVE * columns.rows))
-        levels = np.log(variances[alone] / variances.max()) // (-2 * math.log(_BAND_RATIO))
+        ratio = _NEAR if len(means) <= _MOST_NEAR_COLUMNS else _APART
+        levels = np.log(variances[alone] / variances.max()) // (-2 * math.log(ratio))
         keys = alone if len(means) <= _MOST_SINGLE_COLUMNS and self.tells_offsets else levels
         found = [x for key in np.unique(keys) if len(x := alone[keys == key]) >= _SMALLEST_BAND * len(means)]
         for own in found + [np.flatnonzero(pooled)] * bool((pooled & varies).any()):

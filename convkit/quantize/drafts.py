@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from ..graph import Op, Tensor
 from .grids import Grid
+from .headroom import Headroom
 from .layers import Layer
 from .network import Change, Network, Rounding
 from .ranges import Spans
@@ -21,6 +22,11 @@ class Draft:
     wide: frozenset[Group]
     centred: frozenset[Group]  # whose zero point must be 0
     is_fitted: bool = False
+    headroom: Headroom | None = None
+
+    @cached_property
+    def _stretch(self) -> dict[Group, float]:
+        return self.headroom.factors(self.wide) if self.headroom else {}
 
     @property
     def groups(self) -> list[Group]:
@@ -36,6 +42,8 @@ class Draft:
             return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
         if group in self.cut and group not in self.wide:
             low, high = max(low, self.cut[group][0]), min(high, self.cut[group][1])
+        if self.headroom and group in self._stretch:
+            low, high = self.headroom.stretched(group, (low, high), self._stretch[group])
         if group in self.centred and dtype == "i8":
             return Grid.centred(max(-low, high))
         if group.is_whole:

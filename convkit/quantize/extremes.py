@@ -102,6 +102,12 @@ class Extremes:
         low, high = min(self.lows[x].min() for x in tensors), max(self.highs[x].max() for x in tensors)
         return max(float(low), -_LARGEST), min(float(high), _LARGEST)
 
+    def limits(self, tensor: Tensor) -> Span:
+        """The ends that several samples stopped at. The others are infinite."""
+        low, high = self.span(tensor)
+        is_low, is_high = (len(peaks) > 1 and peaks[0] == peaks[1] for peaks in self.tails[tensor][:2])
+        return low if is_low else -math.inf, high if is_high else math.inf
+
     def range(self, tensors: Iterable[Tensor], dtype: str) -> Span:
         """The span, with the room that a grid of that type had best leave for unseen inputs."""
         lows, highs = zip(*(np.multiply(self.span(x), self.tails[x].factors(dtype)) for x in tensors), strict=True)

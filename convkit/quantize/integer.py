@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import ValidationError
-from ..fidelity.inputs import with_altered_copies
 from ..graph import Graph
 from ..passes import Workspace, rewrite, suit_oldest_runtime
 from . import ranges
@@ -26,7 +25,6 @@ from .weights_only import quantize_unreached
 from .widening import by_worth, fewest, harm
 
 _FINE_AS_IT_IS = 25  # dB
-_RANKING_SAMPLES = 3
 _MOST_HALVINGS = 2
 _FAR_BEYOND = 2  # times the range of the other samples
 _GROWTH = 4  # of the count of widened tensors; each step may fit the weights again
@@ -47,10 +45,16 @@ def quantize_all(
         suit_oldest_runtime(part, workspace)
     progress("calibrating")
     network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
+    ports = (graph.named_inputs | graph.named_outputs).items()
+    if uneven := [f"`{name}`" for name, x in ports if x in calibration.floats]:
+        notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
     if idle := unreached(network, calibration):
         notes += quantize_unreached(network, idle)
         network = Network(graph, workspace)
     trials, draft = _best_draft(Trials(network, calibration, settings), progress)
+    progress("leaving room for unseen inputs")
+    harms = trials.harms(draft)
+    draft = trials.with_headroom(draft, harms)
 
     wanted, seen, expected = settings.min_sqnr, draft.seen[trials.width], draft.expected[trials.width]
     if calibration.held_out[0] is calibration.fitting[0]:
@@ -65,7 +69,7 @@ def quantize_all(
     progress("measuring")
     if not (outcome := trials.outcome(draft, dataset)).reaches(wanted):
         progress("finding the layers to widen")
-        outcome = _widened(trials, draft, outcome, dataset)
+        outcome = _widened(trials, draft, harms, outcome, dataset)
     outcome.notes += notes
     return outcome
 
@@ -127,11 +131,10 @@ def _with_cuts(trials: Trials, draft: Draft, cuts: list[tuple[Group, Span]], hal
     return draft
 
 
-def _widened(trials: Trials, draft: Draft, outcome: Outcome, dataset: Dataset) -> Outcome:
+def _widened(trials: Trials, draft: Draft, harms: dict[Group, float], outcome: Outcome, dataset: Dataset) -> Outcome:
     """With the fewest of the tensors most worth widening that reach the least SQNR, which `outcome` falls short of."""
-    changes = {group: draft.change(group) for group in draft.groups if group not in draft.wide}
-    few = with_altered_copies(shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
-    ranked = by_worth(trials.network, harm(trials.judge, changes, few), few[0])
+    narrow = {group: decibels for group, decibels in harms.items() if group not in draft.wide}
+    ranked = by_worth(trials.network, narrow, trials.few_samples[0])
     wanted = trials.settings.min_sqnr or 0
 
     def widened(count: int) -> Draft:
@@ -160,7 +163,7 @@ def _failure(trials: Trials, draft: Draft, outcome: Outcome, dataset: Dataset) -
     network, nearest, settings = trials.network, trials.rounded(draft).layers, trials.settings
     changes = {f"the weights of {op.origin.node}": layer.change(network, op) for op, layer in nearest.items()}
     changes |= {network.name(group.members[0]): draft.change(group) for group in draft.groups}
-    harms = harm(trials.judge, changes, shuffled(trials.calibration.fitting)[:_RANKING_SAMPLES])
+    harms = harm(trials.judge, changes, trials.few_samples)
     return too_rough(
         outcome, settings.min_sqnr or 0, harms, remedies(settings, network.workspace.rules.target, dataset)
     )

@@ -12,6 +12,7 @@ from .network import Change, History, Network
 
 Decibels: TypeAlias = dict[Tensor, float]
 Errors: TypeAlias = dict[Tensor, list[Error]]
+_TELLING_VALUES, _FEWEST_SAMPLES, _MOST_SAMPLES = 64, 3, 12
 
 
 class Judge:
@@ -22,6 +23,12 @@ class Judge:
         self.network, self.signals, self.samples = network, signals, samples
         self.exact = [network.history(sample, set(signals)) for sample in samples]
         self._hardest_first = list(range(len(samples)))
+
+    @property
+    def enough_samples(self) -> int:
+        """To tell one change from another. A small output needs more."""
+        sizes = (exact[x][-1].size for exact in self.exact[:1] for x in self.signals if x in exact)
+        return min(max(_TELLING_VALUES // max(min(sizes, default=1), 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
 
     def add(self, errors: Errors, sample: Inputs, exact: History, results: Iterable[tuple[Tensor, Array]]) -> None:
         real = without_padding(self.network.graph.input_names, sample)

@@ -18,6 +18,7 @@ from .scoring import inner_figures
 
 Twins = Mapping[Tensor, Tensor]  # for a tensor of the quantized graph, the float tensor that it stands for
 _MOST_TURNS = 8  # of a loop, at which its layers are measured
+_MOST_SAMPLES = 8  # that are tried, to reach the layers in every branch
 
 
 def measure(graph: Graph, twins: Twins, judge: Judge, dataset: Dataset) -> Outcome:
@@ -68,14 +69,13 @@ def _layers(graph: Graph, twins: Twins, judge: Judge) -> dict[str, float]:
         figures.setdefault(tensor, decibels(real(got), real(np.clip(own, *ends.get(tensor, (-np.inf, np.inf))))))
         return got
 
-    for sample, exact in zip(judge.samples, judge.exact, strict=True):
+    for sample, exact in zip(judge.samples[:_MOST_SAMPLES], judge.exact, strict=False):
         real = without_padding(network.graph.input_names, sample)
         found = _run(graph, twins, network, sample, exact, wanted)
         rounding = {x: partial(compared, x, iter(arrays[:_MOST_TURNS])) for x, arrays in found.items()}
-        count = len(figures)
         for _ in network.run(sample, Change({**rounding, **network.following(exact)}, {})):
             pass
-        if not network.outermost or len(figures) == count:
+        if not network.outermost or figures.keys() >= wanted:
             break
     layers: dict[str, float] = {}
     for op in (op for op in network.ops if not op.subgraphs):

@@ -111,7 +111,7 @@ def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:
 def cuts(network: Network, spans: Spans, scored: set[Tensor], samples: list[Inputs]) -> Spans:
     """Where 8-bit ranges had better end. An end that is not worth cutting is infinite."""
     samples = shuffled(samples)[:_CLIPPING_SAMPLES]
-    chosen = {group: _unsaturated(network, group) for group in spans}
+    chosen = {group: unsaturated(network, group) for group in spans}
     cones = {
         group: _Cone(network, group, scored)
         for group in spans
@@ -164,7 +164,7 @@ class _Search:
                 self._trials[side, i] += 1
 
 
-def _unsaturated(network: Network, group: Group) -> Span:
+def unsaturated(network: Network, group: Group) -> Span:
     """The range in which the op table says that some reader still tells values apart."""
     readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
     if not readers or any(x in network.results for x in group.members):

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from ..fidelity import worst
 from ..fidelity.inputs import with_altered_copies
 from ..graph import Op, Tensor
 from . import layers, ranges
-from .calibration import Calibration
+from .calibration import Calibration, Inputs, shuffled
 from .drafts import Draft, delicate
 from .eligible import integer_ops
 from .extremes import Extremes
+from .grids import HUGE
+from .headroom import Headroom, is_tabled, limits
 from .judge import Decibels, Judge
 from .measuring import measure
 from .network import Change, Network
@@ -19,7 +22,8 @@ from .outcome import Dataset, Outcome, Settings
 from .plans import Plan, runnable, split_outputs
 from .realise import realise
 from .scoring import assembly, inner_figures
-from .sharing import groups
+from .sharing import Group, groups
+from .widening import harm
 
 _NOTABLE = 2  # dB
 
@@ -64,6 +68,35 @@ class Trials:
         samples, per_channel = self.calibration.fitting, self.settings.per_channel
         fitted = layers.fitted(self.network, self._bits(), draft.rounding, samples, per_channel)
         return replace(draft, layers=fitted, is_fitted=True)
+
+    def harms(self, draft: Draft) -> dict[Group, float]:
+        """The SQNR with each group alone on its grid."""
+        return harm(self.judge, {group: draft.change(group) for group in draft.groups}, self.few_samples)
+
+    @cached_property
+    def few_samples(self) -> list[Inputs]:
+        """Enough to rank by."""
+        return with_altered_copies(shuffled(self.calibration.fitting)[: self.judge.enough_samples])
+
+    def with_headroom(self, draft: Draft, harms: dict[Group, float]) -> Draft:
+        network, extremes = self.network, self.calibration.all_extremes
+        free = [
+            x
+            for x in draft.groups
+            if not (x.fixed or x.is_whole or x.constants or extremes.span(*x.members)[0] < -HUGE)
+        ]
+        stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items()}
+        of_weights = harm(
+            self.judge, {"": Change({}, stand_ins)}, self.calibration.held_out[: self.judge.enough_samples]
+        )
+        room = Headroom(
+            {group: 10 ** (-harms[group] / 10) for group in free},
+            draft.wide,
+            10 ** (-max(of_weights[""], 0) / 10),
+            {group: limits(group, extremes, ranges.unsaturated(network, group)) for group in free},
+            {group for group in free if is_tabled(network, group)},
+        )
+        return replace(draft, headroom=room)
 
     def _bits(self) -> dict[Op, int]:
         return {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}

@@ -17,6 +17,7 @@ from .calibration import Inputs
 from .network import Network
 
 _MOST_SAMPLES = 32
+_ROUNDING = 1e-6  # of the terms of a sum
 _UNEVEN_WEIGHTS = 16  # the ratio of two inputs' weights at which 8 bits leave the smaller ones only 4
 
 
@@ -96,8 +97,11 @@ def _response(network: Network, layer: Op, x: Tensor, survey: _Survey) -> Array 
     )
     [result] = network.step(plain, {x: np.broadcast_to(survey.signals[x].by_channel()[0], survey.examples[x].shape)})
     rows, filter = result.reshape(-1, result.shape[-1]), network.operand(layer, "filter")
-    has_one_tap = filter is not None and filter.count == x.shape[-1] * rows.shape[1]
-    is_even = np.allclose(rows, rows[:1], 1e-5, 0) and (has_one_tap or not any(type(n) is not int for n in x.shape[1:]))
+    assert filter is not None
+    terms = np.abs(np.moveaxis(filter.data, network.axis(layer, "in"), -1) * survey.signals[x].by_channel()[0])
+    has_one_tap = filter.count == x.shape[-1] * rows.shape[1]
+    is_even = np.allclose(rows, rows[:1], 0, _ROUNDING * terms.sum() / rows.shape[1])
+    is_even &= has_one_tap or all(type(size) is int for size in x.shape[1:])  # another size may need padding
     return rows[0].copy() if len(rows) and is_even and "bias" in network.table[layer.kind].operands else None
 
 

@@ -28,7 +28,7 @@ from .widening import fewest, harm
 Operands: TypeAlias = list[Tensor | None]
 _SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
 _HALF_INFINITY = 0xF800  # its bits without the sign, which numpy compares far faster than it tests a half
-_JUDGED_SAMPLES, _RANKING_SAMPLES = 8, 2
+_JUDGED_SAMPLES = 8
 
 
 class _Forms(NamedTuple):
@@ -86,7 +86,7 @@ def _widened(judge: Judge, forms: dict[Op, _Forms], outcome: Outcome, settings: 
     """With the fewest of the most harmful layers widened that reach the least SQNR, which `outcome` falls short of."""
     network, wanted, wide = judge.network, settings.min_sqnr or 0, list[Op]()
     changes = {op: Change({}, {op: _stand_in(op, form.narrow)}) for op, form in forms.items()}
-    harms = harm(judge, changes, judge.samples[: _JUDGED_SAMPLES if network.outermost else _RANKING_SAMPLES])
+    harms = harm(judge, changes, judge.samples[: _JUDGED_SAMPLES if network.outermost else judge.enough_samples])
     ranked = list(harms)
 
     def is_enough(aim: float, count: int) -> bool:
