@@ -13,7 +13,8 @@ targets:
     enters_subgraphs: true
     largest_constant: 16777216  # no op of the delegate reads constants alone
     skips: [integer-deviation, product-of-transposed, true-infinities]
-    finite_math: true  # the accelerator computes in float16
+    computes_in: f16
+    finite_math: true
     needs:
       something to compute on: not all([fixed(x) for x in operands]) or op == 'DEQUANTIZE'
       the batch on the first axis of every tensor: |
