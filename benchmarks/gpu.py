@@ -7,6 +7,7 @@ It needs a Vulkan driver. A software one will do, but Debian 12's Mesa is too ol
 """
 
 import argparse
+import math
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from vendors import CLASSIFIERS, converted
 
 ZOO = [*CLASSIFIERS, "yolov8n", "ppocr_det", "ppocr_rec", "whisper_encoder"]
 TOLERANCE = 1e-3  # of the largest value, in float32
+OPTIMISM = 2  # dB by which the simulation of float16 may be too high
 # Shifted windows of 4 by 4, with two heads and a mask, as in a Swin transformer.
 WINDOWED = """
 <ir_version: 10, opset_import: ["": 20]> block (float[1, 8, 8, 16] x) => (float[1, 8, 8, 16] y)
@@ -77,19 +79,33 @@ def on_gpu(file, inputs, like, in_float32):
     return [buffer.read(x.size, x.dtype).reshape(x.shape) for buffer, x in zip(results, like, strict=True)]
 
 
+def simulated(file, inputs):
+    from convkit import load_rules
+    from convkit.execute import execute_in_half
+    from convkit.programs import runnable
+
+    rules = load_rules()
+    return execute_in_half(runnable(file, rules), inputs, rules.ops)
+
+
 def check(model, file):
     conversion, feeds = converted(model, file, "float", target="gpu"), dict(np.load(model.with_suffix(".npz")))
     wanted = onnxruntime.InferenceSession(model).run(None, feeds)
     inputs = [feeds[port.name] for port in conversion.inputs]
 
-    def error(in_float32):
-        got = apart(on_gpu, file, inputs, wanted, in_float32)
-        return np.max([abs(a - b).max() / abs(b).max() for a, b in zip(got, wanted, strict=True)]) if got else None
+    def error(got):
+        return np.max([abs(a - b).max() / abs(b).max() for a, b in zip(got, wanted, strict=True)])
 
-    errors, cpu_ops = [error(True), error(False)], conversion.placement.cpu_ops
-    outcomes = ["refused" if error is None else f"{error:.1e}" for error in errors]
-    print_row(model.stem, conversion.ops.total(), len(cpu_ops), *outcomes)
-    return errors[0] is not None and errors[0] < TOLERANCE and not cpu_ops
+    def sqnr(got):
+        ratios = [np.linalg.norm(b) / np.linalg.norm(a - b) for a, b in zip(got, wanted, strict=True)]
+        return float(20 * np.log10(np.min(ratios)))
+
+    full, half = (apart(on_gpu, file, inputs, wanted, in_float32) for in_float32 in (True, False))
+    errors = [f"{error(got):.1e}" if got else "refused" for got in (full, half)]
+    real, predicted = sqnr(half) if half else math.nan, sqnr(simulated(file, inputs))
+    cpu_ops = conversion.placement.cpu_ops
+    print_row(model.stem, conversion.ops.total(), len(cpu_ops), *errors, real, predicted)
+    return full and error(full) < TOLERANCE and predicted <= real + OPTIMISM and not cpu_ops
 
 
 def main():
@@ -103,9 +119,8 @@ def main():
         if not (drivers := list(options.driver.resolve().glob("share/vulkan/icd.d/lvp_icd*.json"))):
             sys.exit(f"there is no lavapipe in {options.driver}\n\n{__doc__}")
         os.environ |= {"VK_ICD_FILENAMES": str(drivers[0]), "LD_LIBRARY_PATH": str(options.driver.resolve() / "lib")}
-    print_heading(
-        "LiteRT's GPU accelerator", ["Model", "Ops", "Predicted on the CPU", "Error in float32", "In float16"]
-    )
+    figures = ["Error in float32", "In float16", "SQNR in float16", "Simulated"]
+    print_heading("LiteRT's GPU accelerator", ["Model", "Ops", "Predicted on the CPU", *figures])
     with scratch() as folder:
         file = Path(folder, "model.tflite")
         if not check(windowed_attention(Path(folder)), file):

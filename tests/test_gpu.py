@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from models import converted, model, pack
+from models import converted, decibels, model, noise, pack
 
-from convkit import load_rules
+from convkit import convert, load_rules
+from convkit.errors import UnsupportedError
+from convkit.execute import execute, execute_in_half
 from convkit.formats.tflite_reader import read_tflite
 
 MODELS = {
@@ -53,9 +55,14 @@ WEIGHTS = {"qkv": (8, 24), "bias": (4, 1, 4, 4), "dense": (8, 8), "filter": (8, 
 WEIGHTS |= {"priors": (2, 1, 1, 2), "gates": (1, 6, 8), "loop": (1, 6, 2)}
 
 
-def ops_of(conversion, folder):
+def graph_of(conversion, folder):
+    (folder / "m.tflite").unlink(missing_ok=True)  # an earlier graph may still map it
     (folder / "m.tflite").write_bytes(conversion.content)
-    return read_tflite(folder / "m.tflite", load_rules().ops).all_ops()
+    return read_tflite(folder / "m.tflite", load_rules().ops)
+
+
+def ops_of(conversion, folder):
+    return graph_of(conversion, folder).all_ops()
 
 
 def batched(name, batch):
@@ -148,3 +155,138 @@ def test_a_pool_never_reads_a_pad_directly(tmp_path):
     conversion = converted(model(f"(float[1, 2, 4, 4] x) => (y) {{ y = {text} }}"), target="gpu")
     (pool,) = (op for op in ops_of(conversion, tmp_path) if op.kind == "AVERAGE_POOL_2D")
     assert pool.inputs[0].producer.kind == "MAXIMUM"
+
+
+def test_a_grouped_pointwise_convolution_never_has_8_bit_weights(tmp_path):
+    proto = model("(float[1, 32, 3, 3] x) => (y) { y = Conv<group = 2>(x, w) }", w=(32, 16, 1, 1))
+    options = {"target": "gpu", "data": {"x": noise(1, 32, 3, 3)}}
+    (layer,) = (op for op in ops_of(convert(proto, quantize="int8", **options), tmp_path) if op.kind == "CONV_2D")
+    assert layer.inputs[1].shape == (32, 1, 2, 16)
+    with pytest.raises(UnsupportedError, match="needs float weights"):
+        convert(proto, quantize="dynamic", **options)
+
+
+def half(x):
+    with np.errstate(over="ignore"):
+        return np.asarray(x).astype(np.float16).astype(np.float32)
+
+
+def term_by_term(x, w):
+    """As the accelerator adds up a product, to the last bit."""
+    x, w, total = half(x), half(w), 0
+    for i in range(len(w)):
+        total = half(total + half(x[..., i, None] * w[i]))
+    return total
+
+
+def plain_graph(text, folder, **weights):
+    """Without the rewrites of the gpu target."""
+    return graph_of(convert(model(text, **weights), target="xnnpack", validate=False), folder)
+
+
+def sqnr_in_half(graph, *inputs):
+    return decibels(execute_in_half(graph, list(inputs), None)[0], execute(graph, list(inputs), None)[0])
+
+
+def test_float16_is_rounded_to_even_with_its_subnormals_and_its_overflow(tmp_path):
+    edges = [0, 2**-25, 3 * 2**-25, 1 + 2**-11, 1 + 3 * 2**-11, 65519, 65520, 1e38, np.inf, np.nan]
+    x = np.float32([*edges, *noise(990) * np.logspace(-9, 6, 990)])
+    graph = plain_graph("(float[1000] x) => (y) { y = Neg(x) }", tmp_path)
+    np.testing.assert_array_equal(execute_in_half(graph, [x], None)[0], -half(x), strict=True)
+
+
+PRODUCTS = {
+    "short": (noise(64, 24), noise(24, 32, seed=1)),
+    "long": (noise(64, 800), noise(800, 32, seed=1)),
+    "mostly zeros": (noise(64, 800).clip(1), noise(800, 32, seed=1)),
+    "an early outlier": (noise(64, 400) + 300 * np.eye(1, 400, dtype=np.float32), noise(400, 32, seed=1)),
+    "terms that are lost": (abs(noise(20, 6000)), abs(noise(6000, 8, seed=1))),
+    "products that underflow": (noise(64, 48) / 1000, noise(48, 32, seed=1) / 1000),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_simulated_product_errs_as_much_as_one_that_is_added_term_by_term(name, tmp_path):
+    x, w = PRODUCTS[name]
+    graph = plain_graph(f"(float{list(x.shape)} x) => (y) {{ y = MatMul(x, w) }}", tmp_path, w=w)
+    assert -3 < sqnr_in_half(graph, x) - decibels(term_by_term(x, w), x @ w) < 1
+    assert np.array_equal(*(execute_in_half(graph, [x], None)[0] for _ in range(2)))
+
+
+def test_a_partial_sum_that_overflows_stays_infinite(tmp_path):
+    x, w = 100 + noise(20, 64), np.float32([[30, 1]] * 32 + [[-30, 1]] * 32)
+    graph = plain_graph("(float[20, 64] x) => (y) { y = MatMul(x, w) }", tmp_path, w=w)
+    assert np.isinf(execute_in_half(graph, [x], None)[0]).tolist() == [[True, False]] * 20
+
+
+# A model, the shape of its weights, and the SQNR that the accelerator gave.
+MEASURED = {
+    "one row": ("(float[1, 1024] x) => (y) { y = MatMul(x, w) }", (1024, 256), 55.1),
+    "Winograd": ("(float[1, 64, 26, 26] x) => (y) { y = Conv(x, w) }", (64, 64, 3, 3), 43.4),
+    "depthwise": ("(float[1, 8, 16, 16] x) => (y) { y = Conv<group = 8>(x, w) }", (8, 1, 7, 7), 59.4),
+    "transposed": ("(float[1, 64, 6, 6] x) => (y) { y = ConvTranspose<strides = [2, 2]>(x, w) }", (64, 8, 4, 4), 53.6),
+    "exponential": ("(float[1, 8, 64] x) => (y) { a = Mul(x, w) b = Exp(a) y = Softmax(b) }", (64,), 54.7),
+    "layer norm": ("(float[1, 8, 64] x) => (y) { a = Mul(x, big) y = LayerNormalization(a, w) }", (64,), 67.7),
+}
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_the_simulation_is_near_what_the_accelerator_gave(name, tmp_path):
+    text, shape, real = MEASURED[name]
+    graph = graph_of(convert(model(text, w=shape, big=np.float32(500)), target="gpu", validate=False), tmp_path)
+    assert sqnr_in_half(graph, noise(*graph.inputs[0].shape)) == pytest.approx(real, abs=2)
+
+
+def test_ops_on_the_cpu_keep_float32_and_a_watch_sees_rounded_results_in_branches(tmp_path):
+    text = """(float[1, 5] x, bool on) => (y) { a = Mul(x, x) y = If(on) <
+        then_branch = a () => (float[1, 5] s) { s = Sqrt(a) },
+        else_branch = b () => (float[1, 5] t) { t = Sin(x) }> }"""
+    graph, seen = plain_graph(text, tmp_path), {}
+    inputs = [np.float32([[0.1, 0.2, 0.3, 0.7, 300]]), np.array(True)]
+
+    def watch(op, results):
+        seen[op.kind] = results[0]
+        return results
+
+    assert np.isinf(execute_in_half(graph, inputs, None, watch)[0][0, -1])
+    assert np.array_equal(seen["SQRT"], half(np.sqrt(half(half(inputs[0]) ** 2))))
+    (on_cpu,) = execute_in_half(graph, inputs, None, on_cpu=graph.all_ops())
+    assert np.array_equal(on_cpu, execute(graph, inputs, None)[0])
+
+
+def test_8_bit_weights_are_decoded_and_their_input_is_not_coarsened(tmp_path):
+    w = np.float32(np.vstack([np.full((1, 32), 127), noise(31, 32).clip(-2, 2).round()]))  # which 8 bits hold exactly
+    x = noise(20, 32) * np.float32([0.01, *[1] * 30, 50])
+    proto = model("(float[20, 32] x) => (y) { y = MatMul(x, w) }", w=w)
+    graph = graph_of(convert(proto, target="gpu", quantize="dynamic", validate=False), tmp_path)
+    assert decibels(execute(graph, [x], None)[0], x @ w) < 45 < 60 < decibels(*execute_in_half(graph, [x], None), x @ w)
+
+
+# A model, and inputs on which float16 fails unless it is rewritten.
+HARD = {
+    "RMS norm": (
+        """(float[2, 3, 16] x) => (y) {
+        a = Mul(x, x) b = ReduceMean(a, last) c = Add(b, tiny) d = Sqrt(c) y = Div(x, d) }""",
+        [noise(2, 3, 16) * np.float32([[900], [1e-3], [0]])],
+    ),
+    "group norm": (
+        "(float[2, 4, 3, 3] x) => (y) { y = GroupNormalization<num_groups = 2>(x, gain, gain) }",
+        [noise(2, 4, 3, 3) * 900],
+    ),
+    "unit length": ("(float[2, 64] x) => (y) { y = LpNormalization(x) }", [noise(2, 64) * 50]),
+    "attention": (
+        "(float[1, 2, 4, 4099] x, float[1, 2, 4099, 4] v) => (y) { p = Softmax(x) y = MatMul(p, v) }",
+        [noise(1, 2, 4, 4099) / 3, noise(1, 2, 4099, 4, seed=1) / 3 + 1],
+    ),
+    "long layer": ("(float[1, 20, 2048] x) => (y) { y = MatMul(x, w) }", [abs(noise(1, 20, 2048))]),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_a_rewrite_keeps_float16_from_overflowing_or_losing_terms(name, tmp_path):
+    text, inputs = HARD[name]
+    weights = {"last": [-1], "tiny": np.float32(1e-12), "gain": (4,), "w": abs(noise(2048, 8))}
+    proto = model(text, '"": 21', **weights)
+    before = sqnr_in_half(graph_of(convert(proto, target="xnnpack", validate=False), tmp_path), *inputs)
+    after = sqnr_in_half(graph_of(converted(proto, target="gpu", fallback=False), tmp_path), *inputs)
+    assert after > 45 and not before > 35  # which NaN is not either

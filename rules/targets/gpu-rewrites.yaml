@@ -246,6 +246,13 @@ rewrites:
     emit: floored if activation == 'RELU' else MINIMUM(floored, 6 if activation == 'RELU6' else 1)
     examples:
       - {x: "f32[1, 3, 3, 2]", w: "const f32[3, 2, 2, 2]", graph: "RELU(TRANSPOSE_CONV([1, 4, 4, 3], w, x))"}
+  - name: gpu-pointwise-groups  # with 8-bit weights, the accelerator gets a grouped 1 by 1 convolution wrong
+    targets: [gpu]
+    stage: finish
+    match: CONV_2D(x, w, b, padding=padding, dilation=dilation, **options)
+    when: [integers, "shape(w)[1:3] == [1, 1]", "shape(x)[3] != shape(w)[3]", fixed(w)]
+    emit: CONV_2D(x, zeros_after(w, 2, 1), b, padding='SAME', **options)
+    examples: [{x: "f32[1, 3, 3, 8]", w: "const f32[4, 1, 1, 4]", graph: "CONV_2D(x, w, stride=[2, 2])", integers: i8}]
   - name: gpu-unit-length
     targets: [gpu]
     stage: refused

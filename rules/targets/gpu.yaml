@@ -29,6 +29,10 @@ targets:
           producer.op in ['PAD', 'PADV2'] and consumer.op in ['MAX_POOL_2D', 'AVERAGE_POOL_2D'] or
           producer.op == 'PADV2' and consumer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'ADD']
         insert: MAXIMUM(x, -65504 if is_float(x) else x)
+      a grouped 1 by 1 convolution needs float weights, or `--quantize int8`:  # or the accelerator gets it wrong
+        when:
+          - consumer.op == 'CONV_2D' and position == 1 and scales(x)
+          - shape(x)[1:3] == [1, 1] and shape(x)[3] != shape(consumer.operands[0])[3]
       an input reaches an output only through an op:
         when: [producer.op == 'input', consumer.op == 'output', is_float(x), 0 < rank(x) <= 4, count(x) > 0]
         insert: MUL(x, 1)
