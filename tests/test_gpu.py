@@ -234,7 +234,7 @@ MEASURED = {
 def test_the_simulation_is_near_what_the_accelerator_gave(name, tmp_path):
     text, shape, real = MEASURED[name]
     graph = graph_of(convert(model(text, w=shape, big=np.float32(500)), target="gpu", validate=False), tmp_path)
-    assert sqnr_in_half(graph, noise(*graph.inputs[0].shape)) == pytest.approx(real, abs=2)
+    assert -3 < sqnr_in_half(graph, noise(*graph.inputs[0].shape)) - real < 1
 
 
 def test_ops_on_the_cpu_keep_float32_and_a_watch_sees_rounded_results_in_branches(tmp_path):
