@@ -159,7 +159,7 @@ def test_a_pool_never_reads_a_pad_directly(tmp_path):
 
 def test_a_grouped_pointwise_convolution_never_has_8_bit_weights(tmp_path):
     proto = model("(float[1, 32, 3, 3] x) => (y) { y = Conv<group = 2>(x, w) }", w=(32, 16, 1, 1))
-    options = {"target": "gpu", "data": {"x": noise(1, 32, 3, 3)}}
+    options = {"target": "gpu", "data": {"x": noise(1, 32, 3, 3)}, "validate": False}
     (layer,) = (op for op in ops_of(convert(proto, quantize="int8", **options), tmp_path) if op.kind == "CONV_2D")
     assert layer.inputs[1].shape == (32, 1, 2, 16)
     with pytest.raises(UnsupportedError, match="needs float weights"):
@@ -287,6 +287,8 @@ def test_a_rewrite_keeps_float16_from_overflowing_or_losing_terms(name, tmp_path
     text, inputs = HARD[name]
     weights = {"last": [-1], "tiny": np.float32(1e-12), "gain": (4,), "w": abs(noise(2048, 8))}
     proto = model(text, '"": 21', **weights)
-    before = sqnr_in_half(graph_of(convert(proto, target="xnnpack", validate=False), tmp_path), *inputs)
-    after = sqnr_in_half(graph_of(converted(proto, target="gpu", fallback=False), tmp_path), *inputs)
+    plain = graph_of(convert(proto, target="xnnpack", validate=False), tmp_path)
+    rewritten = graph_of(convert(proto, target="gpu", fallback=False, validate=False), tmp_path)
+    assert decibels(*execute(rewritten, inputs, None), *execute(plain, inputs, None)) > 110
+    before, after = sqnr_in_half(plain, *inputs), sqnr_in_half(rewritten, *inputs)
     assert after > 45 and not before > 35  # which NaN is not either
