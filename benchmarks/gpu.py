@@ -81,7 +81,7 @@ def on_gpu(file, inputs, like, in_float32):
 
 def simulated(file, inputs):
     from convkit import load_rules
-    from convkit.execute import execute_in_half
+    from convkit.execute.half import execute_in_half
     from convkit.programs import runnable
 
     rules = load_rules()

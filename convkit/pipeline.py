@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from . import passes
 from .errors import ConvkitError
-from .execute import Draws, check_sizes, execute
+from .execute import check_sizes
 from .formats.onnx_doubles import has_doubles, with_float32
 from .formats.onnx_graphs import Port
 from .formats.onnx_reader import Model
 from .formats.samples import Sample
 from .formats.tflite_writer import RuntimeStamp, write_tflite
 from .graph import Array, Graph, Source
-from .language import OpTable, Rules
+from .language import Rules
 from .language.table import any_has
 from .programs import runnable
 from .validate import (
@@ -35,7 +33,8 @@ from .validate import (
 )
 
 if TYPE_CHECKING:
-    from .fidelity import Evaluator, Fidelity
+    from .fidelity import Fidelity
+    from .measurement import Measurement
     from .npu.compiler import Compiler
     from .npu.placement import Placement
     from .quantize import Outcome, Settings
@@ -55,19 +54,6 @@ class _Draft(NamedTuple):
     workspace: passes.Workspace
     maker: InputMaker
     channels_last: list[str]  # the inputs and outputs that have become so
-
-    def as_stored(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return [
-            np.ascontiguousarray(feeds[name].transpose(passes.CHANNELS_LAST))
-            if name in self.channels_last
-            else feeds[name]
-            for name in self.graph.input_names
-        ]
-
-    def as_in_source(self, name: str, array: Array) -> Array:
-        """An output, or a part of one."""
-        is_moved = not {name, name.rpartition(":")[0]}.isdisjoint(self.channels_last) and array.ndim == 4
-        return array.transpose(np.argsort(passes.CHANNELS_LAST)) if is_moved else array
 
 
 @dataclass
@@ -132,14 +118,26 @@ class Pipeline:
             self._check_doubles(samples)
             draft, written = self._write_valid_floats(draft, file, samples)
             samples = [sample for sample in samples if not sample.is_probe]
-        if settings or came_quantized:
-            evaluator = self._evaluator(signature, draft.maker, samples)
-            if quantized := self._write_quantized(file, settings, came_quantized, evaluator, validate):
-                return quantized
+        is_lossy = settings or came_quantized or (self._computes_in_half and validate)
+        measurement = self._measurement(signature, draft, samples) if is_lossy else None
+        quantizes = measurement and (settings or came_quantized)
+        if (
+            measurement
+            and quantizes
+            and (done := self._write_quantized(file, settings, came_quantized, measurement, validate))
+        ):
+            return done
         if written is None:
             self._simplify(draft)
             written = self._write_floats(draft, file, None)
-        self._place(draft, (draft.as_stored(x.feeds) for x in samples[:_VALIDATED_OF_CALIBRATION]))
+        feeds = (
+            passes.as_stored(draft.graph, x.feeds, draft.channels_last) for x in samples[:_VALIDATED_OF_CALIBRATION]
+        )
+        self._place(draft, feeds)
+        if measurement and self._computes_in_half and validate:
+            self.progress("measuring")
+            self.fidelity = measurement.of(runnable(file, self.rules), draft.channels_last)
+            measurement.check_half(self.fidelity, self.min_sqnr)
         return written
 
     def _lower(self, journal: passes.Journal | None) -> _Draft:
@@ -176,15 +174,20 @@ class Pipeline:
     def _reference(self) -> Reference:
         return Reference(self._oracle, self._as_lowered().graph, self.rules.ops)
 
-    def _evaluator(self, signature: Graph, maker: InputMaker, made_up: list[Sample]) -> Evaluator:
-        from .fidelity import Evaluator
+    @property
+    def _computes_in_half(self) -> bool:
+        return self.rules.target.get("computes_in") == "f16"
 
-        source = passes.Dataflow(self._reference.lowered, self.rules.ops)
+    def _measurement(self, signature: Graph, draft: _Draft, made_up: list[Sample]) -> Measurement:
+        from .measurement import Measurement
+
+        in_half = self.compiler.takes(draft.workspace) if self.compiler and self._computes_in_half else None
+        self.notes += ["the SQNR is that of a simulation of the device's float16"] * bool(in_half)
         if self.data:
-            return Evaluator(source, self._reference, partial(self._rows, self.data, signature), are_real=True)
-        made_up = made_up + (maker.further(self._oracle, made_up[0]) if made_up else [])
+            return Measurement(self._reference, partial(self._rows, self.data, signature), True, in_half)
+        made_up = made_up + (draft.maker.further(self._oracle, made_up[0]) if made_up else [])
         self._oracle.release()
-        return Evaluator(source, self._reference, lambda: made_up, are_real=False)
+        return Measurement(self._reference, lambda: made_up, False, in_half)
 
     def _run_source(
         self, draft: _Draft, signature: Graph, settings: Settings | None, meanwhile: Callable[[], None]
@@ -252,7 +255,7 @@ class Pipeline:
         return written
 
     def _write_quantized(
-        self, file: Path, settings: Settings | None, came_quantized: bool, evaluator: Evaluator, validate: bool
+        self, file: Path, settings: Settings | None, came_quantized: bool, measurement: Measurement, validate: bool
     ) -> Graph | None:
         """Starts from the source again, since integers call for other rewrites than floats do."""
         from .quantize import Dataset, Settings, as_fed, quantize
@@ -264,10 +267,10 @@ class Pipeline:
         self._simplify(draft)
         self._require_samples(settings, any_has("marks_grid", draft.graph.ops, self.rules.ops))
         dataset = Dataset(
-            lambda: (draft.as_stored(sample.feeds) for sample in evaluator.samples()),
-            evaluator.are_real,
-            evaluator.signal,
-            partial(self._evaluate_candidate, evaluator, draft, file.with_name(f"{file.name}.candidate")),
+            partial(measurement.inputs, draft.graph, draft.channels_last),
+            measurement.are_real,
+            measurement.evaluator.signal,
+            partial(self._measure_candidate, measurement, draft, file.with_name(f"{file.name}.candidate")),
         )
         quantize = self.compiler.quantizer(draft.workspace, quantize) if self.compiler else quantize
         with passes.running_meanings(draft.workspace):
@@ -287,7 +290,7 @@ class Pipeline:
     def _writes_tflite(self) -> bool:
         return "tflite" in self.rules.target.get("writes", ["tflite"])
 
-    def _evaluate_candidate(self, evaluator: Evaluator, draft: _Draft, file: Path, graph: Graph) -> Fidelity:
+    def _measure_candidate(self, measurement: Measurement, draft: _Draft, file: Path, graph: Graph) -> Fidelity:
         """Takes a copy of the graph through the steps that the chosen one will take, and measures its file."""
         draft = draft._replace(graph=graph.copy()[0])
         journal, draft.workspace.journal = draft.workspace.journal, None
@@ -295,28 +298,13 @@ class Pipeline:
             if self.compiler:
                 self.compiler.repair(draft.graph, draft.workspace)
             if not self._writes_tflite:  # a command sequence is held to this graph, bit for bit
-                return self._evaluate(evaluator, draft, draft.graph, None)
+                return measurement.of(draft.graph, draft.channels_last, is_tflite=False)
             self._write(draft, file)
             self.progress("measuring")
-            return self._evaluate(evaluator, draft, runnable(file, self.rules), self.rules.ops)
+            return measurement.of(runnable(file, self.rules), draft.channels_last)
         finally:
             draft.workspace.journal = journal
             file.unlink(missing_ok=True)
-
-    def _evaluate(self, evaluator: Evaluator, draft: _Draft, program: Graph, table: OpTable | None) -> Fidelity:
-        from .quantize import as_fed, real_values
-
-        draws = Draws(program, self.rules.ops)
-
-        def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
-            results = execute(program, as_fed(program, draft.as_stored(feeds)), table, draws.watch(seed))
-            outputs = zip(program.output_names, program.outputs, results, strict=True)
-            return {name: draft.as_in_source(name, real_values(x, array)) for name, x, array in outputs}
-
-        try:
-            return evaluator(run)
-        finally:
-            self._oracle.release()
 
     def _hand_to_journal(self, draft: _Draft) -> None:
         """The journal follows the graph that is to be written, through the changes that it has yet to undergo."""

@@ -14,7 +14,7 @@ PACKAGE = Path(convkit.__file__).parent
 FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py"))
 # Each part may import only those before it.
 LAYERS = (
-    "graph errors language execute formats passes fidelity quantize source validate npu "
+    "graph errors language execute formats passes fidelity quantize source validate measurement npu "
     "arguments runtime_names options programs destinations pipeline api examples verify report __init__ cli __main__"
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}

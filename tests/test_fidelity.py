@@ -254,7 +254,9 @@ def test_a_custom_op_with_a_meaning_is_quantized_around(tmp_path):
         converters: [{op: LeakyRelu, emit: "AcmeLeak(X, slope=alpha)"}]
     """
     for mode in ("dynamic", "int8"):
-        conversion = convert(mlp(head="y = LeakyRelu <alpha = 0.5> (e)"), rules=pack(tmp_path, rules), quantize=mode, data=rows(32))
+        conversion = convert(
+            mlp(head="y = LeakyRelu <alpha = 0.5> (e)"), rules=pack(tmp_path, rules), quantize=mode, data=rows(32)
+        )
         assert conversion.ops["AcmeLeak"] == 1
         assert conversion.sqnr["y"] > 15
 
@@ -274,3 +276,11 @@ def test_the_culprit_is_found_among_more_tensors_than_are_tried_one_by_one():
 @pytest.mark.parametrize("seed", range(15))
 def test_a_random_model_keeps_what_is_printed(seed):
     assert figure_verdict(seed, MODES[seed % len(MODES)], RULES)[0] == "right"
+
+
+def test_the_gpu_is_measured_in_float16_under_the_same_floor():
+    proto = mlp(head="f = Mul(e, e) y = Log(f)")
+    assert 20 < convert(proto, rules=RULES, target="gpu", data=rows(16)).sqnr["y"] < 70
+    with pytest.raises(ValidationError, match=r"float16, `y` keeps.*\n.*--min-sqnr off"):
+        convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE))
+    assert convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE), min_sqnr=None).sqnr["y"] < 0

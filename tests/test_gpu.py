@@ -6,7 +6,8 @@ from models import converted, decibels, model, noise, pack
 
 from convkit import convert, load_rules
 from convkit.errors import UnsupportedError
-from convkit.execute import execute, execute_in_half
+from convkit.execute import execute
+from convkit.execute.half import execute_in_half
 from convkit.formats.tflite_reader import read_tflite
 
 MODELS = {

@@ -10,7 +10,7 @@ from ..formats.onnx_graphs import Port
 from ..passes import Requirement
 
 _QUIET_SECONDS = 1.0
-_WIDENED_SHOWN = 20
+_WIDENED_SHOWN, _FIGURES_SHOWN = 20, 12
 
 
 def printable(text: str) -> str:
@@ -78,7 +78,12 @@ def summary(conversion: Conversion) -> str:
 
 
 def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object]) -> list[str]:
-    lines = [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in sqnr.items()]
+    """Of very many figures, the first and the lowest."""
+    hidden = (
+        sorted(list(sqnr)[1:], key=sqnr.__getitem__)[_FIGURES_SHOWN - 1 :] if len(sqnr) > _FIGURES_SHOWN + 1 else []
+    )
+    lines = [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in sqnr.items() if name not in hidden]
+    lines += [f"  SQNR    {len(hidden)} more: at least {sqnr[hidden[0]]:.1f} dB"] if hidden else []
     return lines + [f"  agree   {name}: {shared}" for name, shared in decisions.items()]
 
 

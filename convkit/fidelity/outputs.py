@@ -32,8 +32,9 @@ class Values:
     def _class_axis(self, want: Array) -> int | None:
         if want.dtype.kind != "f" or want.ndim < 2 or not want.size:
             return None
+        # With four axes, the channels of a picture are classes, and the rows of attention are not.
         if self.signal.has_probabilities and want.min() >= 0 and want.max() <= 1:
-            summing = (axis for axis in (-1, 1) if np.allclose(want.sum(axis), 1, atol=1e-2))
+            summing = (axis for axis in (-1, 1)[want.ndim > 3 :] if np.allclose(want.sum(axis), 1, atol=1e-2))
             return next(summing, -1 if want.ndim == 2 else None)
         return -1 if want.shape[-1] > 1 and (want.ndim == 2 or "logits" in self.name) else None
 

@@ -1,6 +1,6 @@
 """The steps that a device adds to a conversion, in the order in which the pipeline takes them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -49,6 +49,11 @@ class Compiler:
     def quantizer(self, workspace: Workspace, usual: Quantizer) -> Quantizer:
         name = workspace.rules.target.get("quantize", {}).get("format")
         return quantizer(name) if name else usual
+
+    def takes(self, workspace: Workspace) -> Callable[[Op], bool]:
+        """Whether the device runs an op."""
+        device = Device(workspace)
+        return lambda op: not device.refusal(op)
 
     def repair(self, graph: Graph, workspace: Workspace) -> None:
         repair_edges(graph, Device(workspace), is_final=True)

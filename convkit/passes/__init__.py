@@ -13,7 +13,7 @@ from .dataflow import Dataflow
 from .empty_batches import guard_empty_batches
 from .expand import expand, expand_meanings
 from .inference import field_of, quantized_form_says
-from .io_layout import CHANNELS_LAST, make_images_channels_last
+from .io_layout import CHANNELS_LAST, as_stored, make_images_channels_last
 from .journal import Event, Journal
 from .layout import optimise_layout
 from .legalize import legalize, suit_oldest_runtime
@@ -38,6 +38,7 @@ __all__ = [
     "Rewriter",
     "Runtime",
     "Workspace",
+    "as_stored",
     "expand_meanings",
     "field_of",
     "lower",

@@ -92,7 +92,9 @@ class Dataflow:
             return False
         if self.has(reader, "weighted") or tensor.packed:
             return True
-        if len(tensor.shape) == 1 and (self.has(reader, "moves_data") or "index_limit" in self.table[reader.kind].entry):
+        if len(tensor.shape) == 1 and (
+            self.has(reader, "moves_data") or "index_limit" in self.table[reader.kind].entry
+        ):
             return False
         data = tensor.data
         return any((np.rint(part) != part).any() for part in (data.flat[-1024:], data))

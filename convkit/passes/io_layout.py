@@ -1,8 +1,11 @@
 """Makes a graph's image-like inputs and outputs channels-last."""
 
 from collections import deque
+from collections.abc import Collection, Mapping
 
-from ..graph import Graph, Tensor
+import numpy as np
+
+from ..graph import Array, Graph, Tensor
 from .builder import Builder
 from .layout_plan import Plan, moving_axes
 from .orders import Order, compose, identity, inverse, permuted
@@ -56,3 +59,11 @@ def _is_laid_out_already(plan: Plan, tensor: Tensor) -> bool:
         return best
 
     return agreement(identity(4)) > agreement(CHANNELS_LAST)
+
+
+def as_stored(graph: Graph, feeds: Mapping[str, Array], channels_last: Collection[str]) -> list[Array]:
+    """The source's inputs in the graph's order and layout."""
+    return [
+        np.ascontiguousarray(feeds[name].transpose(CHANNELS_LAST)) if name in channels_last else feeds[name]
+        for name in graph.input_names
+    ]

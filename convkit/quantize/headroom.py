@@ -14,7 +14,7 @@ from .grids import Span
 from .network import Network
 from .sharing import Group
 
-# Clipping costs the same however fine the steps are. So the budget is a share of the signal, within shares of the noise.
+# Clipping costs the same however fine the steps are, so the budget is a share of the signal, within shares of noise.
 _BUDGET, _LEAST_SHARE, _MOST_SHARE = 1e-3, 0.02, 0.15
 _MOST = 8.0  # times the range
 _WIDENING_GAIN = 2**12  # in noise; less than 8 more bits give, since a coarse grid's harm is measured too low

@@ -18,7 +18,7 @@ Report: TypeAlias = dict[str, Any]
 def report_of(conversion: Conversion, journal: Journal) -> Report:
     """`journal` is the one that `convert` was given."""
     placement, validation, graph = conversion.placement, conversion.validation, journal.graph
-    worst = validation.worst if validation and not conversion.sqnr else {}
+    worst = validation.worst if validation and not (conversion.sqnr or conversion.decisions) else {}
     ops = list(_ops(journal, placement is not None))
     return {
         "version": 1,
@@ -32,6 +32,10 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
             for name, x in graph.named_outputs.items()
         ],
         "sqnr": {name: _finite(decibels) for name, decibels in conversion.sqnr.items()},
+        "decisions": {
+            name: {"what": x.what, "agreed": x.agreed, "total": x.total, "text": str(x)}
+            for name, x in conversion.decisions.items()
+        },
         "layer_sqnr": {name: _finite(decibels) for name, decibels in conversion.layer_sqnr.items()},
         "widened": conversion.widened,
         "notes": conversion.notes,

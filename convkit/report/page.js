@@ -117,9 +117,9 @@ chart("strip", [placed("npu"), placed("cpu")], named, (i) => i);
 const layers = [...sqnr].filter(([, value]) => value !== null);
 $("error-note").textContent = "It is measured only when a model is quantized. The signature has each output's error.";
 if (layers.length) {
-  const describe = (i) => `${decibels(layers[i][1])} after ${layers[i][0]}`, values = layers.map(([, value]) => value);
+  const describe = (i) => `${decibels(layers[i][1])} in ${layers[i][0]}`, values = layers.map(([, value]) => value);
   const worst = values.reduce((best, value, i) => (value < values[best] ? i : best), 0);
-  $("error-note").textContent = `SQNR in running order, from 0 to ${decibels(largest(values))}. Lowest: ${describe(worst)}.`;
+  $("error-note").textContent = `Each node's own SQNR in running order, from 0 to ${decibels(largest(values))}. Lowest: ${describe(worst)}.`;
   chart("error", [{ values }], describe, (i) => ops.findLastIndex((op) => op.node === layers[i][0]));
 }
 
