@@ -39,7 +39,8 @@ def test_a_wrong_rule_is_told_from_a_quantization_error(setting, tmp_path):
     proto = model("(float[4, 16] x) => (y) { h = MatMul(x, w) y = LeakyRelu<alpha = 0.2>(h) }", w=(16, 16))
     case = Case(proto, [{"x": noise(4, 16)}] * 2, "onnx")
     wrong = load_rules([pack(tmp_path, "converters: [{op: LeakyRelu, emit: 'LEAKY_RELU(X, alpha=1 - alpha)'}]")])
-    assert [outcome(case, rules, *setting.split(":"))[0] for rules in (RULES, wrong)] == ["right", "wrong"]
+    # Even without validation, the SQNR is that against the source.
+    assert [outcome(case, rules, *setting.split(":"))[0] for rules in (RULES, wrong)] == ["right", "refused"]
 
 
 def test_a_quantized_resize_of_open_size_picks_the_same_pixels():

@@ -137,7 +137,7 @@ def test_what_vela_aborts_on_is_refused(target, dtype, node, reason):
         ("y = LogSoftmax(x)", {}),
         ("y = LpNormalization(x)", {}),
         ("y = CumSum(x, axis)", {"axis": np.int64(2)}),
-        ("y = InstanceNormalization(x, a, b)", {"a": (8,), "b": (8,)}),
+        ("y = InstanceNormalization(x, a, b)", {"a": np.linspace(1, 2, 8, dtype="f"), "b": (8,)}),
         ('y = Resize<mode = "linear">(x, , , size)', {"size": [2, 8, 96, 31]}),
         ("y = ConvTranspose<strides = [3, 4]>(x, w)", {"w": (8, 4, 5, 4)}),
         ("a = Conv<group = 8, pads = [1, 1, 1, 1]>(x, w) y = Concat<axis = 1>(a, x)", {"w": (16, 1, 3, 3)}),

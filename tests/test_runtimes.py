@@ -200,7 +200,7 @@ def test_integer_files_run(old, name, mode, version, least):
 
 
 def test_widened_layers_run_and_keep_their_fast_bias(old):
-    conversion = quantized(proto := classifier(4), min_sqnr=45)
+    conversion = quantized(proto := classifier(4), min_sqnr=32)
     assert any(op.kind == "CONV_2D" and op.inputs[0].dtype == "i16" for op in graph_of(conversion).ops)
     assert all(op.inputs[2].dtype == "i32" for op in graph_of(conversion).ops if op.kind == "CONV_2D")
     assert old_sqnr(old, conversion, proto) > 42

@@ -17,12 +17,12 @@ from ..graph import Array
 Error: TypeAlias = dict[int | None, Array]  # of one sample: the mean square of each column by axis, and of the whole
 
 _HUGE = 1e30  # a mask's constant is no signal
-_FEWEST_ROWS = 8  # that tell a column's offset and spread
+_FEWEST_ROWS, _FEWEST_SAMPLES = 8, 4  # that tell a column's offset and spread
 _MOST_SINGLE_COLUMNS = 16  # more are scored in bands
 _NEAR, _APART = 3, 8  # the ratio of the spreads in a band: of some dozen columns, and of more
 _MOST_NEAR_COLUMNS = 64
 _SMALLEST_BAND = 1 / 64  # of the columns; fewer are the dead features that wide outputs have
-_LEAST_ACTIVE = 1 / 4  # of its rows; a column that is zero more often than that is too sparse to be scored alone
+_SPARSE = 0.45  # mean magnitude over root mean square; below it a column is a feature that seldom fires, and no unit
 _CONSTANT = 1e-6  # a spread below this share of the value is float32's own rounding
 _MOST_PARTS = 4
 _FEWEST_STEPS = 5  # in a standard deviation, which keep 25 dB
@@ -34,7 +34,7 @@ class _Columns:
 
     def __init__(self, first: Array) -> None:
         self.origin, self.rows = first[0].astype(np.float64), 0
-        self.sums, self.squares, self.active = np.zeros((3, first.shape[1]))
+        self.sums, self.squares, self.magnitudes = np.zeros((3, first.shape[1]))
         self.lows, self.highs = self.origin.copy(), self.origin.copy()
 
     def add(self, rows: Array) -> None:
@@ -42,7 +42,7 @@ class _Columns:
         self.rows += len(rows)
         self.sums += shifted.sum(0)
         self.squares += np.einsum("ij,ij->j", shifted, shifted)
-        self.active += np.count_nonzero(rows, 0)
+        self.magnitudes += np.abs(rows).sum(0, np.float64)
         self.lows, self.highs = np.minimum(self.lows, rows.min(0)), np.maximum(self.highs, rows.max(0))
 
     @property
@@ -120,7 +120,7 @@ class Signal:
 
     def is_uneven(self, bits: int = 8) -> bool:
         """Whether an offset, or a column in a larger unit, leaves some columns few steps of one common scale."""
-        if None not in self.axes:
+        if self.samples < _FEWEST_SAMPLES:
             return False
         reach = max(self.axes[None].highs[0], 0) - min(self.axes[None].lows[0], 0)
         spans = [np.max((self.axes[x.axis].highs - self.axes[x.axis].lows)[x.columns]) for x in self._bands]
@@ -166,7 +166,8 @@ class Signal:
             yield _Band(None, np.zeros(1, int), float(power))
             return
         pooled = self._are_probabilities(axis)
-        alone = np.flatnonzero(~pooled & varies & (columns.active >= _LEAST_ACTIVE * columns.rows))
+        is_dense = columns.magnitudes / columns.rows >= _SPARSE * np.sqrt(columns.variances + means**2)
+        alone = np.flatnonzero(~pooled & varies & is_dense)
         ratio = _NEAR if len(means) <= _MOST_NEAR_COLUMNS else _APART
         levels = np.log(variances[alone] / variances.max()) // (-2 * math.log(ratio))
         keys = alone if len(means) <= _MOST_SINGLE_COLUMNS and self.tells_offsets else levels

@@ -36,10 +36,16 @@ class Atom:
     high: int
     name: str = ""
     serial: int = field(default_factory=lambda: next(_serials))
+    _texts: dict[int, str] = field(default_factory=dict, repr=False)  # by depth; atoms share their parts many times
 
     def __str__(self, depth: int = 0) -> str:
         if self.name or depth > _DEEPEST_TEXT:
             return self.name or "..."
+        if depth not in self._texts:
+            self._texts[depth] = self._text(depth)
+        return self._texts[depth]
+
+    def _text(self, depth: int) -> str:
         parts = [x.__repr__(depth + 1) if isinstance(x, Size) else str(x) for x in self.arguments]
         if self.kind != "floordiv" and len(set(parts)) == 1:  # axes that share a name
             return parts[0]

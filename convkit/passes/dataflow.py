@@ -121,9 +121,13 @@ class Dataflow:
 
     @cached_property
     def probabilities(self) -> set[Tensor]:
-        """The results of bounded ops, and what is made of them without a layer."""
+        """The results of bounded ops, and what is made of them without weights or units."""
+
+        def keeps_unit(x: Tensor) -> bool:
+            return not x.producer or not any(y and self.is_weight(y, x.producer) for y in x.producer.inputs)
+
         starts = [x for op in self.ops if self.is_bounded(op) for x in op.outputs]
-        return self.computed_from(starts, lambda x: not (x.producer and self.has(x.producer, "weighted"))).union(starts)
+        return self.computed_from(starts, keeps_unit).union(starts)
 
 
 def _is_float(tensor: Tensor) -> bool:

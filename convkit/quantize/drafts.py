@@ -35,6 +35,10 @@ class Draft:
     def grid(self, group: Group) -> Grid:
         return self._grid(group, self.seen)
 
+    def narrow_grid(self, group: Group) -> Grid:
+        """For an 8-bit kernel or port beside a 16-bit tensor, whose range has more room than 8 bits can spare."""
+        return Grid.spanning(*self.seen["i8"][group], "i8")
+
     def _grid(self, group: Group, ranges: dict[str, Spans]) -> Grid:
         dtype = "i16" if group in self.wide else "i8"
         low, high = ranges[dtype][group]

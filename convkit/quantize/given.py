@@ -59,7 +59,7 @@ def _wanted_grids(network: Network) -> dict[Tensor, Grid]:
 
 def _plan(network: Network) -> tuple[Plan, list[str]]:
     wanted = _wanted_grids(network)
-    plan, notes = Plan({}, {x: wanted[x] for x in network.graph.inputs if x in wanted}, {}), set[str]()
+    plan, notes = Plan({}, {x: wanted[x] for x in network.graph.inputs if x in wanted}, {}, {}), set[str]()
     exact: set[Tensor] = set()  # the tensors whose values are on their grids
     for op in network.graph.ops:
         if grid := _marked(network, op):

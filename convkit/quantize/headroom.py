@@ -12,6 +12,7 @@ import numpy as np
 from .extremes import Extremes
 from .grids import Span
 from .network import Network
+from .ranges import unclamped, unsaturated
 from .sharing import Group
 
 # Clipping costs the same however fine the steps are, so the budget is a share of the signal, within shares of noise.
@@ -26,6 +27,7 @@ class Headroom(NamedTuple):
     of_weights: float
     limits: Mapping[Group, Span]  # that a range need never pass
     tabled: Collection[Group]  # in 16 bits, these index a kernel's table, whose steps widen with the range
+    share: float = 1  # of the budget
 
     def factors(self, wide: Collection[Group]) -> dict[Group, float]:
         """For a draft in which these groups have 16 bits."""
@@ -36,7 +38,7 @@ class Headroom(NamedTuple):
         most = noises * [0 if group in wide and group in self.tabled else _MOST**2 - 1 for group in self.noises]
         # All get an equal share of the budget, and what some cannot use goes to the others.
         ordered, total = np.sort(most), noises.sum() + self.of_weights
-        budget = np.clip(_BUDGET, _LEAST_SHARE * total, _MOST_SHARE * total)
+        budget = self.share * np.clip(_BUDGET, _LEAST_SHARE * total, _MOST_SHARE * total)
         share = np.max((budget - np.cumsum(ordered) + ordered) / np.arange(len(most), 0, -1), initial=0)
         return dict(zip(self.noises, np.sqrt(1 + np.minimum(most, share) / noises).tolist(), strict=True))
 
@@ -45,10 +47,11 @@ class Headroom(NamedTuple):
         return min(low, max(low * factor, least)), max(high, min(high * factor, most))
 
 
-def limits(group: Group, extremes: Extremes, unsaturated: Span) -> Span:
+def limits(network: Network, group: Group, extremes: Extremes) -> Span:
     """An end stays where several samples stopped at it, or where no reader tells larger values apart."""
-    ends = [extremes.limits(x) for x in group.members]
-    return max(min(low for low, _ in ends), unsaturated[0]), min(max(high for _, high in ends), unsaturated[1])
+    lows, highs = zip(*map(extremes.limits, unclamped(network, group)), strict=True)
+    least, most = unsaturated(network, group)
+    return max(min(lows), least), min(max(highs), most)
 
 
 def is_tabled(network: Network, group: Group) -> bool:

@@ -11,7 +11,7 @@ from ..passes import Workspace, rewrite, suit_oldest_runtime
 from . import ranges
 from .calibration import Calibration, calibrate, shuffled
 from .drafts import Draft
-from .eligible import unreached
+from .eligible import integer_ops, unreached
 from .equalising import equalised
 from .grids import Span
 from .network import Network
@@ -21,7 +21,7 @@ from .sharing import Group
 from .substitutes import with_integer_kernels
 from .trials import Trials
 from .units import standardise_inputs, standardise_outputs
-from .weights_only import quantize_unreached
+from .weights_only import quantize_filters, quantize_unreached
 from .widening import by_worth, fewest, harm
 
 _FINE_AS_IT_IS = 25  # dB
@@ -51,6 +51,9 @@ def quantize_all(
     if idle := unreached(network, calibration):
         notes += quantize_unreached(network, idle)
         network = Network(graph, workspace)
+    coded = set(integer_ops(network, calibration, settings.integers or "i8"))
+    left = [op for op in network.ops if op not in coded and calibration.floats.isdisjoint((*op.inputs, *op.outputs))]
+    network = Network(graph, workspace) if quantize_filters(network, left) else network
     trials, draft = _best_draft(Trials(network, calibration, settings), progress)
     progress("leaving room for unseen inputs")
     harms = trials.harms(draft)

@@ -6,7 +6,7 @@ from ..fidelity.evaluator import joining_axis
 from ..graph import Op, Tensor
 from .calibration import Inputs
 from .extremes import Extremes
-from .grids import Grid
+from .grids import HEADROOM, Grid
 from .layers import Layer
 from .network import Network
 from .substitutes import has_kernel, with_integer_kernels
@@ -16,6 +16,7 @@ class Plan(NamedTuple):
     widths: dict[Op, str]
     grids: dict[Tensor, Grid]
     layers: dict[Op, Layer]
+    narrow: dict[Tensor, Grid]  # where a 16-bit tensor has to be taken in 8
 
 
 def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
@@ -34,14 +35,16 @@ def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Netwo
     fresh = [op for op in copy.ops if op not in known]
     extremes = Extremes.of(copy, samples if fresh else ())
     for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
-        grids[tensor] = Grid.spanning(*extremes.range([tensor], "i16"), "i16")
+        low, high = (HEADROOM["i16"] * end for end in extremes.span(tensor))
+        grids[tensor] = Grid.spanning(low, high, "i16")
 
     widths = {}
     for op, width in (wanted | dict.fromkeys(fresh, "i16")).items():
         if possible := [dtype for dtype in (width, "i8") if has_kernel(copy.table, op, dtype)]:
             widths[op] = possible[0]
     layers = {ops[op]: layer for op, layer in plan.layers.items()}
-    return copy, Plan(widths, grids, layers), {new: old for old, new in copies.items()}
+    narrow = {copies[x]: grid for x, grid in plan.narrow.items()}
+    return copy, Plan(widths, grids, layers, narrow), {new: old for old, new in copies.items()}
 
 
 def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Network:
@@ -66,6 +69,7 @@ def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Netwo
         result = Tensor(part.dtype, tuple(part.shape[axis] for axis in op.inputs[1].data))
         graph.ops.append(Op(op.kind, [part, op.inputs[1]], [result], op.options, op.origin))
         if grid := plan.grids.get(part):
+            plan.narrow.update({result: plan.narrow[part]} if part in plan.narrow else {})
             plan.grids[result], plan.widths[graph.ops[-1]] = grid, grid.dtype
         return result
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..graph import Array, Op, Tensor
 from .calibration import Inputs, shuffled
 from .extremes import Extremes
-from .grids import HUGE, Span
+from .grids import HEADROOM, HUGE, Span
 from .network import Change, Network, Values
 from .sharing import Group
 
@@ -78,8 +78,11 @@ def observed(network: Network, groups: list[Group], extremes: Extremes, dtype: s
     """The ranges that hold all that was seen, with room for what was not."""
     spans = {}
     for group in groups:
-        members = [x for x in group.members if not _is_clamped(network, group, x)]
-        spans[group] = extremes.span(*members) if group.is_whole else extremes.range(members, dtype)
+        members = unclamped(network, group)
+        low, high = spans[group] = extremes.span(*members)
+        if not group.is_whole and not group.constants:
+            usual = HEADROOM[dtype] * low, HEADROOM[dtype] * high
+            spans[group] = usual if group.is_delicate else extremes.range(members, dtype)
         for table in (constant.data for constant in group.constants):
             spans[group] = min(spans[group][0], float(table.min())), max(spans[group][1], float(table.max()))
     return spans
@@ -99,6 +102,10 @@ def mask_depths(network: Network, spans: Spans, samples: list[Inputs]) -> dict[G
             while depths[group] >= _DEEPEST_MASK and meter(cone, values, _clipping(0, depths[group])) > _HARMLESS:
                 depths[group] *= 2
     return {group: 2 * depth for group, depth in depths.items() if depth >= _DEEPEST_MASK}
+
+
+def unclamped(network: Network, group: Group) -> list[Tensor]:
+    return [x for x in group.members if not _is_clamped(network, group, x)]
 
 
 def _is_clamped(network: Network, group: Group, tensor: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Builds the integer graph from a float one, the grid of each activation and the codes of each layer."""
 
+from collections import ChainMap
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,8 @@ class _Realiser:
 
     def _grid_in(self, tensor: Tensor, dtype: str) -> Grid:
         """The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not."""
+        if dtype != "i16" and tensor in self.plan.narrow:
+            return self.plan.narrow[tensor].in_type(dtype)
         planned = self.plan.grids.get(tensor)
         own = next(iter(self.copies.get(tensor, [])), None) or self.plan.grids[tensor]
         return planned if planned and own.dtype != dtype == planned.dtype else own.in_type(dtype)
@@ -91,7 +94,7 @@ class _Realiser:
         if grid not in copies:
             own, made = next(iter(copies.items()))
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
-                made = self._as(tensor, own.in_type("i8"))
+                made = self._as(tensor, (grid if grid.dtype == "u8" else own).in_type("i8"))
             op = conversion(made, _like(tensor, grid), self.workspace, self.workspace.origin)
             copies[grid], lack = op.outputs[0], self.network.runtime.lack(op) if own and grid else None
             ops = as_lookup(self.network, op) if lack else [op]
@@ -180,7 +183,8 @@ class _Realiser:
         """Those on which the op takes its activations, and that of its results."""
         grids = {x: self._grid_in(x, width) for x in self.network.activations(op)}
         rule = self.network.form(op).get("scale")
-        results = [self.plan.grids[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
+        planned = self.plan.grids if width == "i16" else ChainMap(self.plan.narrow, self.plan.grids)
+        results = [planned[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
         result = Grid(width, *rule[width]) if isinstance(rule, dict) else [*results, *grids.values()][0]
         return dict.fromkeys(grids, result) if rule == "same" else grids, result
 

@@ -18,6 +18,7 @@ class Group:
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
+    is_delicate: bool = False  # its smallest values count as much as its largest, so it can spare no steps
 
 
 def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Group]:

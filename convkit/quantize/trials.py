@@ -25,7 +25,8 @@ from .scoring import assembly, inner_figures
 from .sharing import Group, groups
 from .widening import harm
 
-_NOTABLE = 2  # dB
+_NOTABLE, _HEADROOM_COST = 2, 1.5  # dB
+_CAUTION = 0.1
 
 
 class Trials:
@@ -42,8 +43,14 @@ class Trials:
         network, calibration = self.network, self.calibration
         found = groups(network, self.ops, calibration.all_extremes)
         unsafe = {x for op in self.ops if network.says(op, "wide_when") for x in op.outputs}
-        if self.settings.min_sqnr is not None:
-            unsafe |= delicate(network, list(self.ops))
+        fragile = delicate(network, list(self.ops))
+        unsafe |= fragile if self.settings.min_sqnr is not None else set()
+        poles = (
+            network.operand(op, name) for op in self.ops for name in network.table[op.kind].entry.get("singular_in", ())
+        )
+        fragile = fragile.union(filter(None, poles))
+        for group in found:
+            group.is_delicate = not fragile.isdisjoint(group.members)
         wide = (group for group in found if self.width == "i16" or not unsafe.isdisjoint(group.members))
         spans = ranges.observed(network, found, calibration.all_extremes, "i8")
         depths = ranges.mask_depths(network, spans, calibration.fitting + calibration.held_out)
@@ -83,7 +90,7 @@ class Trials:
         free = [
             x
             for x in draft.groups
-            if not (x.fixed or x.is_whole or x.constants or extremes.span(*x.members)[0] < -HUGE)
+            if not (x.fixed or x.is_whole or x.is_delicate or x.constants or extremes.span(*x.members)[0] < -HUGE)
         ]
         stand_ins = {op: layer.stand_in(network, op) for op, layer in draft.layers.items()}
         of_weights = harm(
@@ -93,10 +100,13 @@ class Trials:
             {group: 10 ** (-harms[group] / 10) for group in free},
             draft.wide,
             10 ** (-max(of_weights[""], 0) / 10),
-            {group: limits(group, extremes, ranges.unsaturated(network, group)) for group in free},
+            {group: limits(network, group, extremes) for group in free},
             {group for group in free if is_tabled(network, group)},
         )
-        return replace(draft, headroom=room)
+        # A few samples may have missed the harm of some tensor.
+        cautious = room._replace(share=_CAUTION)
+        rivals = (replace(draft, headroom=x) for x in (room, cautious))
+        return next((x for x in rivals if self.keeps(x, self.score(draft) - _HEADROOM_COST)), draft)
 
     def _bits(self) -> dict[Op, int]:
         return {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}
@@ -126,7 +136,8 @@ class Trials:
         widths = {op: "i8" if wide.isdisjoint((*op.inputs, *op.outputs)) else "i16" for op in self.ops}
         if self.width == "i8" and self.settings.widens_to == "f32":
             widths = {op: width for op, width in widths.items() if width == "i8"}
-        return Plan(widths, grids, draft.layers)
+        narrow = {tensor: draft.narrow_grid(group) for group in draft.wide for tensor in group.members}
+        return Plan(widths, grids, draft.layers, narrow)
 
     def outcome(self, draft: Draft, dataset: Dataset) -> Outcome:
         plan, io_type = self._plan(draft), self.settings.io_type

@@ -15,6 +15,7 @@ Part = TypeVar("Part")
 _FEWEST_SUSPECTS = 16
 _MOST_BLOCKS, _MOST_SINGLES = 64, 96
 _PRODUCTS_PER_ELEMENT = 8  # what a 16-bit layer multiplies while another 16-bit op gives one element
+_LARGE_TABLE = 2**16  # elements; such a one is widened last, since that doubles its share of the file
 _OVERHEAD = 0.02  # of widening all; for the conversions, and for one more layer that an NPU may not take
 
 
@@ -67,7 +68,8 @@ def by_worth(network: Network, harms: Mapping[Group, float], sample: Inputs) -> 
         return 10 * math.log10(sum(map(work, dict.fromkeys(ops))) + overhead)
 
     overhead = _OVERHEAD * sum(map(work, network.ops)) + 1
-    return sorted(harms, key=lambda group: harms[group] + cost(group))
+    tables = {group: sum(int(x.count) for x in group.constants) >= _LARGE_TABLE for group in harms}
+    return sorted(harms, key=lambda group: (tables[group], harms[group] + cost(group)))
 
 
 def fewest(is_enough: Callable[[int], bool], most: int) -> int | None:

@@ -44,6 +44,19 @@ rewrites:
     emit: powers * (root * root)
     examples: [{x: "f32[2, 2048]", integers: i8}]
 
+  # One scale serves a table of embeddings badly, and 16 bits would double the file. So each row gets its own factor.
+  - name: integer-rows-of-table
+    stage: finish
+    match: GATHER(table, indices, axis=0, batch_dims=0)
+    let:
+      peaks: REDUCE_MAX(ABS(table), [1], keep_dims=True)
+    when:
+      - integers == 'i8' and is_float(table) and fixed(table) and rank(table) == 2 and not fixed(indices)
+      - count(table) >= 2 ** 16 and shape(table)[1] >= 16 and magnitude_limit(table) < 1e30
+      - not all_equal(FLOOR(table) - table, 0) and not all_equal((peaks - 1) * peaks, 0)  # labels, or done already
+    emit: GATHER(table / MAXIMUM(peaks, 1e-30), indices) * GATHER(peaks, indices)
+    examples: [{table: "const f32[1024, 64]", indices: "i32[2, 3] in 0..1023", integers: i8}]
+
   # The float forms pass through exp(20), beside which a grid has no step left for small values.
   - name: integer-softplus
     stage: finish

@@ -5,20 +5,18 @@ the error comes from. Doing that term by term would take hundreds of times as lo
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from functools import cache, lru_cache, partial
-from typing import Any, TypeAlias
+from collections.abc import Collection, Mapping
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from ...graph import Array, Graph, Op, Tensor
 from ...language.table import OpTable
-from ..elementwise import activate, gelu
-from ..layers import batch_matmul, linear_view
-from ..registry import CACHED_ELEMENTS, KERNELS, Kernel, blocks
+from ..elementwise import gelu
+from ..registry import KERNELS, Kernel
 from ..run import Watch, _Run, runs_on_codes
 from ..threads import for_each
-from ..windows import windows_of
 from .layers import layer
 from .rounding import pieces, rounded
 

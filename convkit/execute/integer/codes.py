@@ -37,7 +37,8 @@ class Grid:
     def of(cls, tensor: Tensor) -> "Grid":
         dtype = NUMPY_TYPES[tensor.dtype]
         if tensor.quantization is None:
-            require(dtype.kind == "f", f"{tensor} needs a scale and a zero point")
+            if dtype.kind != "f":
+                raise ValueError(f"{tensor} needs a scale and a zero point")
             return cls(dtype, 1.0, 0)
         scale, zero_point, axis, _ = tensor.quantization
         scale = np.asarray(scale, np.float32).astype(np.float64)
