@@ -127,6 +127,8 @@ def truth(predictor, conversion):
     )
     if predictor.head == predictor.labels:
         return np.mean(got == want)
+    if np.ptp(want, 0).max() < 1e-6 * np.abs(want).max():
+        return None
     signal, noise = want.var(0), np.square(got - want).mean(0) + 1e-300
     ratio = signal.sum() / noise.sum() if predictor.head == predictor.classes else (signal / noise).min()
     return 10 * np.log10(ratio + 1e-300)
@@ -139,7 +141,8 @@ def figure_verdict(seed, mode, rules):
         conversion = convert(predictor.model, rules=rules, quantize=mode, data=predictor.samples(64))
     except ConvkitError as error:
         return "refused", str(error), None
-    kept = truth(predictor, conversion)
+    if (kept := truth(predictor, conversion)) is None:
+        return "no answer", "the source gives one result for every input", None
     if predictor.head == predictor.labels:
         share = conversion.decisions["y"].share
         is_fair = share < kept + 4 * np.sqrt(kept * (1 - kept) / 64) + 0.02

@@ -284,3 +284,21 @@ def test_the_gpu_is_measured_in_float16_under_the_same_floor():
     with pytest.raises(ValidationError, match=r"float16, `y` keeps.*\n.*--min-sqnr off"):
         convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE))
     assert convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE), min_sqnr=None).sqnr["y"] < 0
+
+
+def test_speech_is_scored_with_the_float_models_durations():
+    text = """(float[12, 32] x) => (float[1, n] y) {
+        a = MatMul(x, w)
+        sizes = Abs(a)
+        durations = Ceil(sizes)
+        total = ReduceSum <keepdims = 0> (durations)
+        length = Cast <to = 7> (total)
+        steps = Range(zero, length, one)
+        flat = Reshape(a, row)
+        doubled = Concat <axis = 1> (flat, flat)
+        y = Gather <axis = 1> (doubled, steps)
+    }"""
+    proto = model(text, w=weights(32, 32) / 2, zero=np.int64(0), one=np.int64(1), row=[1, -1])
+    conversion = quantized(proto, "int4")
+    assert 15 < conversion.sqnr["y (given the same choices)"] < 25
+    assert str(conversion.decisions["y"]).startswith("12 of 12 lengths agree")

@@ -40,7 +40,7 @@ def test_every_command_works_on_the_lowest_versions(tmp_path, monkeypatch):
     environment = installed(PROJECT["requires-python"].removeprefix(">="), list(map(lowest, REQUIREMENTS)))
     monkeypatch.chdir(tmp_path)
     constants = {"flat": [0, 4, 36], "split": [0, 2, 2, 6, 6], "far": np.float32(99)}
-    saved(model(NETWORK, w=(4, 3, 3, 3), gain=(36,), **constants), tmp_path)
+    saved(model(NETWORK, w=noise(4, 3, 3, 3) / 5, gain=(36,), **constants), tmp_path)
     np.savez("x.npz", x=noise(2, 3, 8, 8))
     (tmp_path / "photos").mkdir()
     for i, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)):

@@ -12,6 +12,7 @@ _FEWEST = 30  # decisions that tell a share
 _LEAST_SHARE = 0.5
 _SURE = 0.5  # the probability of the best class
 _SAME_ROW = 0.15  # of the distance between rows
+_SAME_LENGTH = 0.05  # of the length
 _MOST_PAIRS = 2**24
 
 
@@ -61,6 +62,9 @@ class Decisions:
             is_probability = want.min() >= 0 and best.max() <= 1
             best = best if is_probability else 1 / np.exp(want - best).sum(axis)
         self.unsure += int(np.count_nonzero(best < _SURE))
+
+    def add_length(self, got: int, want: int) -> None:
+        self._count(int(abs(got - want) <= _SAME_LENGTH * want), 1, 1)
 
     def add_selection(self, got: Array, want: Array) -> None:
         """Of indices or labels, in any order."""

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..graph import Array, Size, Tensor
+from ..graph import Array, Tensor
+from ..graph.sizes import symbols_in
 from ..passes import Dataflow
 from .decisions import Decisions
 from .sqnr import Error, Signal
@@ -75,6 +76,16 @@ class Exact(Labels):
         return self._decisions if self._decisions.share < 1 else None
 
 
+class Lengths(Labels):
+    """A signal whose length the model chooses, such as speech. One close call shifts all that follows."""
+
+    def __init__(self) -> None:
+        super().__init__("lengths")
+
+    def _add(self, got: Array, want: Array) -> None:
+        self._decisions.add_length(got.size, want.size)
+
+
 class Selection(Labels):
     """What is kept of many candidates, such as boxes. One close call may reorder all of it."""
 
@@ -104,13 +115,17 @@ def scores(flow: Dataflow, signal: Callable[[str], Signal]) -> dict[str, Score]:
     selected = {x for op in flow.ops if flow.ranks(op) and not flow.has(op, "finds_index") for x in op.outputs}
     selected &= flow.from_floats
     selected |= flow.computed_from(selected)
-    input_sizes = {size for x in flow.graph.inputs for size in x.shape}
+    chosen, given = flow.computed_from(flow.choices), set(symbols_in(n for x in flow.graph.inputs for n in x.shape))
 
     def score(name: str, x: Tensor) -> Score:
-        is_float, is_ragged = x.dtype[0] == "f", any(type(n) is Size and n not in input_sizes for n in x.shape)
+        is_float, ragged = x.dtype[0] == "f", [not given.issuperset(symbols_in([size])) for size in x.shape]
         rows = math.prod(x.shape[:-1] if is_float and len(x.shape) > 1 else x.shape)
-        if x in selected and (is_ragged or rows != 1):
-            return Selection(is_ragged)
+        if is_float and x in chosen and len(ragged) > 1 and ragged[-1]:
+            return Lengths()
+        if x in selected and (any(ragged) or rows != 1):
+            return Selection(any(ragged))
+        if is_float and x in chosen and any(ragged):
+            return Lengths()
         if x in decided and (not is_float or x not in flow.signal):
             return Labels()
         if is_float or x in flow.from_floats:

@@ -25,6 +25,7 @@ _SMALLEST_BAND = 1 / 64  # of the columns; fewer are the dead features that wide
 _SPARSE = 0.45  # mean magnitude over root mean square; below it a column is a feature that seldom fires, and no unit
 _CONSTANT = 1e-6  # a spread below this share of the value is float32's own rounding
 _MOST_PARTS = 4
+_RARE_WEIGHT = 3
 _FEWEST_STEPS = 5  # in a standard deviation, which keep 25 dB
 _UNEVEN_GAIN = 4  # what a scale of their own would gain such columns
 
@@ -145,6 +146,9 @@ class Signal:
             hardest = np.argsort(-shares.sum(1), kind="stable")[:count]
             # A band may have hard samples of its own.
             noises = np.maximum(shares[hardest].sum(0) / count, shares.sum(0) / (samples or len(errors)))
+            # An error that only one sample shows may well be several times as common.
+            rare = max(count // 16, 1)
+            noises = np.maximum(noises, np.sort(shares, 0)[-rare:].sum(0) / (_RARE_WEIGHT * rare))
         return [_decibels(1, noise) for noise in noises]
 
     @cached_property

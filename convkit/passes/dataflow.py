@@ -101,16 +101,27 @@ class Dataflow:
 
     @cached_property
     def choices(self) -> set[Tensor]:
-        """The indices and counts that the network picks by floats, and the flags that lead to them.
+        """The indices and counts that the network picks by floats, and the flags and roundings that lead to them.
 
         A comparison that only picks between elements is no such choice.
         """
-        choices = set[Tensor]()
+        choices, counts = set[Tensor](), set[Tensor | None]()
         for op in reversed(self.ops):
-            if self.ranks(op) or not choices.isdisjoint(op.outputs):
-                tensors = (*op.inputs, *op.outputs)
-                choices.update(x for x in tensors if x and x in self.from_floats and not _is_float(x))
+            computed = [x for x in (*op.inputs, *op.outputs) if x and x in self.from_floats]
+            if self.ranks(op) or self._sets_a_size(op) or not choices.isdisjoint(op.outputs):
+                choices.update(x for x in computed if not _is_float(x))
+            if self._sets_a_size(op):
+                counts.update(x for x in op.inputs if x in choices)
+            elif not counts.isdisjoint(op.outputs) and not self.has(op, "weighted") and not self.reads_sizes(op):
+                rounds = self.has(op, "jumps") and self.has(op, "unary") and all(map(_is_float, computed))
+                choices.update(op.outputs if rounds and computed else ())
+                counts.update(() if rounds else op.inputs)
         return choices
+
+    def _sets_a_size(self, op: Op) -> bool:
+        known = {size for x in op.inputs if x for size in x.shape}
+        is_new = any(type(size) is not int and size not in known for x in op.outputs for size in x.shape)
+        return is_new and not op.subgraphs and "index_limit" not in self.table[op.kind].entry
 
     @cached_property
     def from_floats(self) -> set[Tensor]:

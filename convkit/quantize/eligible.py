@@ -27,6 +27,16 @@ def integer_ops(network: Network, calibration: Calibration, width: str) -> list[
     return ops[::-1]
 
 
+def only_for_decisions(network: Network) -> set[Tensor]:
+    """The floats that come straight from the inputs, and go only into comparisons. Rounding would flip close calls."""
+    layers = {x for op in network.ops if network.has(op, "weighted") or op.subgraphs for x in op.outputs}
+    deep, useful = network.computed_from(layers) | layers, set[Tensor | None](network.results | network.choices)
+    for op in reversed(network.graph.ops):
+        if network.ranks(op) or any(x in deep or (x in useful and x in network.signal) for x in op.outputs):
+            useful.update(op.inputs)
+    return {x for op in network.graph.ops for x in op.outputs} & network.signal - deep - useful
+
+
 def unreached(network: Network, calibration: Calibration) -> dict[Graph, Op]:
     """The branches and loop bodies that no sample ran, with the op that would run each."""
     seen = calibration.all_extremes.lows

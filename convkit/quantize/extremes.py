@@ -18,6 +18,7 @@ Sources: TypeAlias = dict[Tensor, tuple[Tensor, Array | int]]  # each is that te
 _MOST_CHANNELS = 2**14  # a longer last axis is a signal or a flat image, and each sample would leave a copy of it
 _LARGEST = float(np.finfo(np.float32).max)
 _PEAKS = 9
+_CLIPPING_WEIGHT = 8  # so few peaks tell the decay roughly, and a clipped result is worse than a noisy one
 
 
 class _Tails(NamedTuple):
@@ -40,7 +41,7 @@ class _Tails(NamedTuple):
         factors, width = [], self.below[0] + self.above[0]
         for peaks in self[:2]:
             decay = sum(peaks[:-1]) / (len(peaks) - 1) - peaks[-1] if len(peaks) > 1 and peaks[0] > peaks[1] else 0
-            gain = 12 * (high - low) ** 2 * decay / (self.elements * width) if decay > 0 else 0
+            gain = _CLIPPING_WEIGHT * 12 * (high - low) ** 2 * decay / (self.elements * width) if decay > 0 else 0
             factors.append(max(1 + decay * math.log(gain) / peaks[0] if gain > 1 else 1, HEADROOM[dtype]))
         return factors
 

@@ -11,7 +11,7 @@ from ..passes import Workspace, rewrite, suit_oldest_runtime
 from . import ranges
 from .calibration import Calibration, calibrate, shuffled
 from .drafts import Draft
-from .eligible import integer_ops, unreached
+from .eligible import integer_ops, only_for_decisions, unreached
 from .equalising import equalised
 from .grids import Span
 from .network import Network
@@ -90,7 +90,7 @@ def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple
     if len(graph.all_ops()) != count:
         network = Network(graph, network.workspace)
         calibration = calibrate(network, dataset.read(), dataset.signal)
-    return network, calibration._replace(floats=frozenset(floats))
+    return network, calibration._replace(floats=frozenset(floats | only_for_decisions(network)))
 
 
 def _best_draft(original: Trials, progress: Callable[[str], None]) -> tuple[Trials, Draft]:

@@ -53,7 +53,9 @@ def _inner_figures(graph: Graph, twins: Twins, judge: Judge) -> dict[str, float]
         judge.add(errors, sample, exact, ((x, arrays[-1]) for x, arrays in found.items()))
     by_tensor = judge.decibels(errors)
     measured = {name: [by_tensor[x] for x in tensors if x in by_tensor] for name, tensors in figures.items()}
-    return {name: min(own) for name, own in measured.items() if own}
+    named = {name: min(own) for name, own in measured.items() if own}
+    lowest = {name.partition(" (before ")[0]: name for name in sorted(named, key=named.__getitem__, reverse=True)}
+    return {name: figure for name, figure in named.items() if name in lowest.values()}  # of an output's decisions
 
 
 def _layers(graph: Graph, twins: Twins, judge: Judge) -> dict[str, float]:

@@ -22,6 +22,7 @@ Spans: TypeAlias = dict[Group, Span]
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
 _DEEPEST_CONE = 5
+_FEWEST_VALUES = 2**14  # fewer show too little of a tail to cut it
 _CLIPPING_SAMPLES, _ROUNDING_SAMPLES, _MASK_SAMPLES = 24, 4, 12
 _SHALLOWEST_MASK, _DEEPEST_MASK, _HARMLESS = -16.0, -1024.0, 1e-9
 
@@ -119,10 +120,13 @@ def cuts(network: Network, spans: Spans, scored: set[Tensor], samples: list[Inpu
     """Where 8-bit ranges had better end. An end that is not worth cutting is infinite."""
     samples = shuffled(samples)[:_CLIPPING_SAMPLES]
     chosen = {group: unsaturated(network, group) for group in spans}
+    values = dict(network.run(samples[0]))
+    sizes = {group: sum(values[x].size for x in group.entries if x in values) * len(samples) for group in spans}
     cones = {
         group: _Cone(network, group, scored)
         for group in spans
         if not (group.fixed or group.constants or group.is_whole or group.entries[0] in network.outermost)
+        if sizes[group] >= _FEWEST_VALUES
     }
     meter = _Meter(cones.values(), [network.run(sample) for sample in samples[:_ROUNDING_SAMPLES]])
     searches = {group: _Search(np.clip(spans[group], *chosen[group])) for group in cones}

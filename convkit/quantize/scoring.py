@@ -37,7 +37,7 @@ def _decisions(network: Network, output: Tensor) -> Iterator[Op]:
     for op in reversed(network.ops):
         if not needed.isdisjoint(op.outputs) and not network.reads_sizes(op):
             needed.update(op.inputs, *(part.outputs for part in op.subgraphs))
-            decides = network.signal.isdisjoint(op.outputs) and not op.subgraphs
+            decides = not op.subgraphs and all(x in network.choices or x not in network.signal for x in op.outputs)
             if decides and not network.signal.isdisjoint(op.inputs):
                 yield op
 
