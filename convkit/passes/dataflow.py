@@ -112,7 +112,7 @@ class Dataflow:
                 choices.update(x for x in computed if not _is_float(x))
             if self._sets_a_size(op):
                 counts.update(x for x in op.inputs if x in choices)
-            elif not counts.isdisjoint(op.outputs) and not self.has(op, "weighted") and not self.reads_sizes(op):
+            if not counts.isdisjoint(op.outputs) and not self.has(op, "weighted") and not self.reads_sizes(op):
                 rounds = self.has(op, "jumps") and self.has(op, "unary") and all(map(_is_float, computed))
                 choices.update(op.outputs if rounds and computed else ())
                 counts.update(() if rounds else op.inputs)
