@@ -118,24 +118,18 @@ class Pipeline:
             self._check_doubles(samples)
             draft, written = self._write_valid_floats(draft, file, samples)
             samples = [sample for sample in samples if not sample.is_probe]
-        is_lossy = settings or came_quantized or (self._computes_in_half and validate)
-        measurement = self._measurement(signature, draft, samples) if is_lossy else None
-        quantizes = measurement and (settings or came_quantized)
-        if (
-            measurement
-            and quantizes
-            and (done := self._write_quantized(file, settings, came_quantized, measurement, validate))
-        ):
-            return done
+        if settings or came_quantized:
+            measurement = self._measurement(signature, draft, samples)
+            if quantized := self._write_quantized(file, settings, came_quantized, measurement, validate):
+                return quantized
         if written is None:
             self._simplify(draft)
             written = self._write_floats(draft, file, None)
-        feeds = (
-            passes.as_stored(draft.graph, x.feeds, draft.channels_last) for x in samples[:_VALIDATED_OF_CALIBRATION]
-        )
-        self._place(draft, feeds)
-        if measurement and self._computes_in_half and validate:
+        checked = samples[:_VALIDATED_OF_CALIBRATION]
+        self._place(draft, (passes.as_stored(draft.graph, x.feeds, draft.channels_last) for x in checked))
+        if self._computes_in_half and validate:
             self.progress("measuring")
+            measurement = self._measurement(signature, draft, samples)
             self.fidelity = measurement.of(runnable(file, self.rules), draft.channels_last)
             measurement.check_half(self.fidelity, self.min_sqnr)
         return written

@@ -33,28 +33,14 @@ _GROWTH = 4  # of the count of widened tensors; each step may fit the weights ag
 def quantize_all(
     graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome:
-    floats = float_for_sizes(graph, workspace)
-    first = next((op.origin.node for op in graph.all_ops() if op in floats), None)
-    notes = [f"from {first} on, some ranges follow an open size, and so stay in float; --shape avoids that"] * bool(
-        floats
-    )
-    with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
-    for part in list(graph.walk()):
-        rewrite(part, workspace, "simplify")
-        rewrite(part, workspace, "finish")
-        suit_oldest_runtime(part, workspace)
+    notes = _legalize(graph, workspace, settings)
     progress("calibrating")
     network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
     ports = (graph.named_inputs | graph.named_outputs).items()
     if uneven := [f"`{name}`" for name, x in ports if x in calibration.floats]:
         notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
-    if idle := unreached(network, calibration):
-        notes += quantize_unreached(network, idle)
-        network = Network(graph, workspace)
-    coded = set(integer_ops(network, calibration, settings.integers or "i8"))
-    left = [op for op in network.ops if op not in coded and calibration.floats.isdisjoint((*op.inputs, *op.outputs))]
-    network = Network(graph, workspace) if quantize_filters(network, left) else network
-    trials, draft = _best_draft(Trials(network, calibration, settings), progress)
+    notes += _shrink_float_layers(network, calibration, settings)
+    trials, draft = _best_draft(Trials(Network(graph, workspace), calibration, settings), progress)
     progress("leaving room for unseen inputs")
     harms = trials.harms(draft)
     draft = trials.with_headroom(draft, harms)
@@ -75,6 +61,27 @@ def quantize_all(
         outcome = _widened(trials, draft, harms, outcome, dataset)
     outcome.notes += notes
     return outcome
+
+
+def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[str]:
+    """Rebuilds the ops that lack an integer kernel, unless they stay in float anyway. Gives the notes."""
+    floats = float_for_sizes(graph, workspace)
+    nodes = [op.origin.node for op in graph.all_ops() if op in floats][:1]
+    with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
+    for part in list(graph.walk()):
+        rewrite(part, workspace, "simplify")
+        rewrite(part, workspace, "finish")
+        suit_oldest_runtime(part, workspace)
+    return [f"from {x} on, some ranges follow an open size, and so stay in float; --shape avoids that" for x in nodes]
+
+
+def _shrink_float_layers(network: Network, calibration: Calibration, settings: Settings) -> list[str]:
+    """Gives 8-bit weights to the layers that will not run on integers, in place. Gives the notes."""
+    coded, idle = set(integer_ops(network, calibration, settings.integers or "i8")), unreached(network, calibration)
+    coded.update(op for part in idle for op in part.all_ops())
+    left = (op for op in network.ops if op not in coded and calibration.floats.isdisjoint((*op.inputs, *op.outputs)))
+    quantize_filters(network, list(left))
+    return quantize_unreached(network, idle)
 
 
 def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[Network, Calibration]:

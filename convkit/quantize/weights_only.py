@@ -114,13 +114,11 @@ def quantize_unreached(network: Network, parts: dict[Graph, Op]) -> list[str]:
     return list(notes)
 
 
-def quantize_filters(network: Network, ops: list[Op]) -> bool:
-    """Stores the weights of layers that stay in float in 8 bits, in place. Whether there were any."""
+def quantize_filters(network: Network, ops: list[Op]) -> None:
+    """Stores the weights of layers that stay in float in 8 bits, in place."""
     own = [op for op in ops if network.is_weighted(op) and "bias" in network.form(op)]
-    forms = _all_forms(network, own, Settings("dynamic"), {})
-    for op, form in forms.items():
+    for op, form in _all_forms(network, own, Settings("dynamic"), {}).items():
         op.inputs = form.wide
-    return bool(forms)
 
 
 def _unmeasured(op: Op) -> str:
