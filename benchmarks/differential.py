@@ -11,9 +11,9 @@ from random import Random
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from random_graphs import random_case
-from verdicts import SETTINGS, outcome
-from wide_graphs import wide_case
+from support.random_graphs import random_case
+from support.verdicts import SETTINGS, outcome
+from support.wide_graphs import wide_case
 
 from convkit import load_rules
 

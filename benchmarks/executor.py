@@ -20,8 +20,8 @@ def times(file, model, count):
     import onnxruntime
 
     import convkit
+    from convkit.backends.tflite.reader import read_tflite
     from convkit.execute import prepared, threads
-    from convkit.formats.tflite_reader import read_tflite
 
     settings = onnxruntime.SessionOptions()
     threads.single_threaded_blas()  # from here on, as on the command line

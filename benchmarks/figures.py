@@ -9,7 +9,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from random_predictors import MODES, figure_verdict
+from support.random_predictors import MODES, figure_verdict
 
 from convkit import load_rules
 

@@ -79,7 +79,7 @@ def measured(case, source, score, options):
     from ai_edge_litert.interpreter import Interpreter
 
     import convkit
-    from convkit.formats.tflite_reader import read_tflite
+    from convkit.backends.tflite.reader import read_tflite
 
     shapes = {name: list(map(int, shape.split(","))) for name, shape in pinned_shapes(case.model).items()}
     with scratch() as folder:

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING
 import onnx
 
 from . import arguments, options
+from .builder import Journal
+from .compiler.pipeline import Pipeline
+from .compiler.source import selected
 from .destinations import check_apart, folder_made, output_paths, staged_files
-from .formats.onnx_graphs import Port, all_nodes
-from .formats.onnx_reader import read_model
-from .graph import Graph
-from .graph.pages import unmapping
+from .frontend.graphs import Port, all_nodes
+from .frontend.reader import read_model
+from .ir import Graph
+from .ir.pages import unmapping
 from .language.signatures import op_name
 from .options import Packs, PathLike
-from .passes import Journal, Requirement
-from .pipeline import Pipeline
+from .passes.legalize import Requirement
 from .programs import Data, files_of, samples_of
-from .source import selected
 from .validate import Validation
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def convert(
         source, ports = selected(whole, rules, arguments.shapes(shapes), arguments.dims(dims), *ends)
         pipeline = Pipeline(source, ports, rules, channels_last, read, progress, journal)
         pipeline.min_sqnr, pipeline.trusts_data = arguments.decibels(min_sqnr), trust_data
-        if rules.target.get("fixed_sizes"):
+        if rules.target.fixed_sizes:
             pipeline.fix_sizes()
         if fixed_nms:
             pipeline.pad_selections()
@@ -118,13 +119,13 @@ def convert(
             pipeline.narrow_doubles()
         if int32:
             pipeline.narrow_ports()
-        if "accepts" in rules.target:
+        if rules.target.is_device:
             from .npu.compiler import Compiler
 
             pipeline.compiler = Compiler(files, state, fallback)
         graph = pipeline.run(files[".tflite"], validate, settings)
         if pipeline.compiler and pipeline.placement:
-            from .npu.products import write_products
+            from .backends.products import write_products
 
             path = paths[0] if paths else Path()
             write_products(graph, pipeline.compiler, pipeline.placement, rules, path, vela_arguments)
@@ -149,7 +150,7 @@ def _conversion(
         outputs=list(map(Port.of, graph.output_names, graph.outputs)),
         source_ops=len(source_ops),
         ops=kinds,
-        transposes=sum(count for kind, count in kinds.items() if "permutes" in pipeline.rules.ops[kind].layout),
+        transposes=sum(count for kind, count in kinds.items() if pipeline.rules.ops[kind].layout.permutation),
         validation=pipeline.validation,
         notes=list(dict.fromkeys(pipeline.notes)),
         sqnr=pipeline.fidelity.sqnr if pipeline.fidelity else {},

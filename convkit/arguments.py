@@ -12,8 +12,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from .errors import ModelError, UsageError
-from .formats.samples import Pixels
-from .graph import Array
+from .ir import Array
+from .samples.reading import Pixels
 
 Samples: TypeAlias = Path | list[Mapping[str, Array] | Array]
 

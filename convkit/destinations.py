@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from . import arguments
+from .atomic import all_staged
 from .errors import ConvkitError, UsageError
-from .formats.atomic import all_staged
 from .options import PathLike
 
 

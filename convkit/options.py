@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from . import arguments
 from .errors import UsageError, nearest
 from .language import Rules, load_rules
-from .language.releases import Oldest
+from .language.specs.releases import Oldest
+from .language.specs.targets import Target
 from .runtime_names import release_named
 
 if TYPE_CHECKING:
@@ -37,20 +38,20 @@ def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, 
     if target not in rules.targets:
         hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
         raise UsageError(f"the rules declare no target `{target}`{hint}")
-    if variant := rules.targets[target].get("quantize", {}).get("variants", {}).get(quantize):
+    if variant := rules.targets[target].quantize.variants.get(quantize or ""):
         target, quantize = variant, None
     rules = rules.for_target(target)
-    if rules.target.get("abstract"):
+    if rules.target.abstract:
         raise UsageError(f"the target `{target}` exists only for others to extend")
     return rules, quantize
 
 
 def for_runtime(rules: Rules, version: str | None, mode: str | None) -> Rules:
     if version is None:
-        is_free = mode in rules.target.get("quantize", {}).get("outgrows_runtime", ())
+        is_free = mode in rules.target.quantize.outgrows_runtime
         return rules.for_runtime(rules.oldest._replace(binds_quantized=False)) if rules.oldest and is_free else rules
     if rules.oldest is None:
-        name = rules.target["name"]
+        name = rules.target.name
         raise UsageError(f"--oldest-runtime is for targets that name an `oldest_runtime`, and `{name}` does not")
     release = release_named(arguments.text("oldest_runtime", version), rules.releases)
     return rules.for_runtime(Oldest(release, is_required=True))
@@ -62,12 +63,10 @@ def is_channels_last(io_layout: str) -> bool:
     return io_layout == "nhwc"
 
 
-def quantization(
-    target: dict[str, Any], mode: str | None, min_sqnr: float | None, io_type: str | None
-) -> "Settings | None":
-    wishes = target.get("quantize", {})
-    mode = mode or wishes.get("implied")
-    usual = wishes.get("io_type", "float") if mode in ("int8", "int16x8") else "float"
+def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_type: str | None) -> "Settings | None":
+    wishes = target.quantize
+    mode = mode or wishes.implied
+    usual = wishes.io_type if mode in ("int8", "int16x8") else "float"
     io_type = io_type or ("int16" if (usual, mode) == ("int8", "int16x8") else usual)
     if mode not in (None, *QUANTIZATION_MODES):
         raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
@@ -83,24 +82,24 @@ def quantization(
         mode,
         arguments.decibels(min_sqnr),
         IO_TYPES[io_type],
-        wishes.get("per_channel", True),
-        wishes.get("widens_to", "i16"),
+        wishes.per_channel,
+        wishes.widens_to,
     )
 
 
-def vela_arguments(target: dict[str, Any], given: str) -> list[str]:
-    from .npu.vela import vela_options
+def vela_arguments(target: Target, given: str) -> list[str]:
+    from .backends.vela import vela_options
 
-    if "vela" not in target:
-        raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target['name']}`")
-    return vela_options(target["vela"], arguments.text("vela", given))
+    if target.vela is None:
+        raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target.name}`")
+    return vela_options(target.vela, arguments.text("vela", given))
 
 
-def suffixes_of(target: dict[str, Any], keeps_state: bool, c_source: bool, runs_vela: bool) -> list[str]:
+def suffixes_of(target: Target, keeps_state: bool, c_source: bool, runs_vela: bool) -> list[str]:
     """Of the files to write, the main one first."""
-    suffixes = [suffix for writer in target.get("writes", ["tflite"]) for suffix in _SUFFIXES[writer]]
+    suffixes = [suffix for writer in target.writes for suffix in _SUFFIXES[writer]]
     if keeps_state and ".npu.json" not in suffixes:
-        raise UsageError(f"--state is kept by a command sequence, and the target `{target['name']}` writes none")
-    if c_source and not target.get("plans_memory"):
-        raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target['name']}`; pass --target micro")
+        raise UsageError(f"--state is kept by a command sequence, and the target `{target.name}` writes none")
+    if c_source and not target.plans_memory:
+        raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target.name}`; pass --target micro")
     return suffixes + [".h"] * c_source + ["_vela.tflite"] * runs_vela

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from . import arguments, passes
+from . import arguments
 from .arguments import Samples
+from .backends.tflite.reader import read_tflite
+from .builder import Workspace
 from .errors import ExecutionError, ModelError, UsageError
 from .execute import prepared
-from .formats.samples import Pixels, Sample, checked_samples, read_samples, sample_files
-from .formats.tflite_reader import read_tflite
-from .graph import NUMPY_TYPES, Array, Graph
+from .ir import NUMPY_TYPES, Array, Graph
 from .language import Rules
 from .options import Packs, PathLike, loaded
+from .passes.legalize import expand_meanings
+from .samples.reading import Pixels, Sample, checked_samples, read_samples, sample_files
 
 Data: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Array | Mapping[str, Any]]
 
@@ -49,8 +51,8 @@ def run_program(
 
 def list_program(program: PathLike) -> str:
     """A command sequence as text."""
-    from .formats.npu_reader import read_sequence
-    from .npu.listing import listing
+    from .backends.commands.listing import listing
+    from .backends.commands.reader import read_sequence
 
     if not os.fspath(program).endswith(".json"):
         raise UsageError(f"only a command sequence can be listed, and {program} is not an .npu.json file")
@@ -59,7 +61,7 @@ def list_program(program: PathLike) -> str:
 
 def runnable(file: Path, rules: Rules) -> Graph:
     graph = read_tflite(file, rules.ops)
-    passes.expand_meanings(graph, passes.Workspace(rules))
+    expand_meanings(graph, Workspace(rules))
     return graph
 
 
@@ -80,8 +82,8 @@ def samples_of(data: Samples, graph: Graph, pixels: Pixels | None = None, mixed:
 def _run_sequence(
     program: Path, data: Samples, pixels: Pixels | None, reset_every: int | None
 ) -> list[dict[str, Array]]:
-    from .formats.npu_reader import read_sequence
-    from .npu.arena import Machine
+    from .backends.commands.machine import Machine
+    from .backends.commands.reader import read_sequence
 
     sequence = read_sequence(program)
 

@@ -3,7 +3,7 @@
 import re
 
 from .errors import UsageError
-from .language.releases import Release, numbered
+from .language.specs.releases import Release, numbered
 
 _LITERT, _TFLITE = "(?:ai.edge.)?litert", "(?:tf|tensorflow)(?:.?lite)?(?:.runtime)?"
 _SPELLING = re.compile(f"(?:(?P<litert>{_LITERT})|(?P<tflite>{_TFLITE}))?[-_ =]*v?(.*)")
@@ -14,7 +14,7 @@ def release_named(text: str, releases: list[Release]) -> Release:
     parts = _SPELLING.fullmatch(" ".join(text.lower().split()))
     if not parts or not (number := numbered(digits := parts[3])):
         raise UsageError(f"the oldest runtime is a version like 2.14 or litert-1.4, not `{text}`")
-    packages = {name: release for release in releases for name in release.entry.get("litert", [])}
+    packages = {name: release for release in releases for name in release.packages}
     if digits in packages and not parts["tflite"]:
         return packages[digits]
     if parts["litert"]:

@@ -20,9 +20,10 @@ with atheris.instrument_imports(include=["convkit"]):
     import onnx
 
     import convkit
-    from convkit.formats import npu_reader, onnx_reader  # noqa: F401  (convkit imports these late)
-    from convkit.language import checking, documents, syntax  # noqa: F401
-    from convkit.npu import arena  # noqa: F401
+    from convkit.backends.commands import machine  # noqa: F401
+    from convkit.frontend import reader
+    from convkit.language import documents
+    from convkit.language.evaluation import syntax
 
 GRAPHS = [
     """(float[1, 2, 4, 4] x) => (y) <float[2, 2, 1, 1] w = {1, 2, 3, 4}, int64[2] s = {1, -1}> {
@@ -79,7 +80,7 @@ def convert_with(folder, rule_file):
 
 
 def models(folder):
-    onnx_reader._MAPPED_FROM = 8  # so that the scanner descends into small models too
+    reader._MAPPED_FROM = 8  # so that the scanner descends into small models too
 
     def run(content):
         (folder / "model.onnx").write_bytes(content)

@@ -240,8 +240,8 @@ def main():
                 is_right, text = verdict(*cases[stem], got.reshape(want.shape), want)
             failures += not is_right
             print(f"{'ok  ' if is_right else 'FAIL'} {stem.name}: {text} ({', '.join(sorted(commands))})", flush=True)
-    accepted = convkit.load_rules().targets["timvx"]["accepts"].values()
-    kinds = {name for terms in accepted for name in ([terms["as"]] if isinstance(terms["as"], str) else terms["as"])}
+    accepted = convkit.load_rules().targets["timvx"].accepts.values()
+    kinds = {name for terms in accepted for name in terms.vendor_names}
     missed = kinds.difference(*(commands for _, commands in expected.values())) if arguments.only == ["*"] else ()
     print(
         f"{len(cases) - failures} of {len(cases)} agree" + f"; no case has {', '.join(sorted(missed))}" * bool(missed)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import threadpoolctl
-from models import model, noise, pack, saved
+from support.models import model, noise, pack, saved
 
 import convkit
 

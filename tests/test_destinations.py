@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import model, noise, pack
+from support.models import model, noise, pack
 
 import convkit
 from convkit.cli import main

@@ -58,7 +58,7 @@ def test_the_pieces_of_a_target_load(tmp_path):
     whole, *pieces = (text for _, text in blocks("targets.md", "yaml"))
     text = f"extends: builtin\n{whole}{textwrap.indent(''.join(pieces), '    ')}"
     (tmp_path / "rules.yaml").write_text(text)
-    assert load_rules([tmp_path]).targets["acme"]["edges"]
+    assert load_rules([tmp_path]).targets["acme"].edges
 
 
 def test_the_python_runs(tmp_path, monkeypatch):

@@ -7,9 +7,9 @@ import tomllib
 
 import numpy as np
 import pytest
-from environments import ROOT, installed
-from models import model, noise, saved
 from PIL import Image
+from support.environments import ROOT, installed
+from support.models import model, noise, saved
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REQUIREMENTS = PROJECT["dependencies"] + [

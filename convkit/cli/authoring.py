@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ..builder import Journal
 from ..errors import ConvkitError
 from ..language import load_rules
-from ..passes import Journal
 from .commands import converted
 from .terminal import counted, printable, progress
 

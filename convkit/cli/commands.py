@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..api import Conversion, convert
+from ..atomic import all_staged, staged
+from ..builder import Journal
 from ..destinations import check_apart, folder_made, output_paths
 from ..errors import ConvkitError, UsageError, ValidationError
-from ..formats.atomic import all_staged, staged
-from ..formats.samples import write_arrays
 from ..language import load_rules
-from ..passes import Journal
 from ..programs import files_of, list_program, run_program
+from ..samples.reading import write_arrays
 from .terminal import counted, fidelity_lines, printable, progress, summary
 
 

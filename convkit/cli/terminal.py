@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from ..api import Conversion
-from ..formats.onnx_graphs import Port
-from ..passes import Requirement
+from ..frontend.graphs import Port
+from ..passes.legalize import Requirement
 
 _QUIET_SECONDS = 1.0
 _WIDENED_SHOWN, _FIGURES_SHOWN = 20, 12

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from ..errors import RuleError, nearest
-from ..graph import NUMPY_TYPES, Array
+from ..ir import NUMPY_TYPES, Array
 from ..language import signatures
 from ..language.converters import OUTPUT_COUNT, Converter
 

@@ -8,10 +8,10 @@ import onnx
 from ..api import Conversion, convert
 from ..errors import ConvkitError, UsageError, ValidationError, nearest
 from ..language import Rules, signatures
-from ..language.bodies import Body
 from ..language.converters import Converter
+from ..language.evaluation.bodies import Body
 from ..language.problems import Problem
-from ..passes.skeleton import flow
+from ..lowering.skeleton import flow
 from .building import Example, build_example
 from .rewrites import Untried, check_rewrite, plain_example
 from .stress import Rounds

@@ -12,12 +12,12 @@ import onnx
 
 from ..api import convert
 from ..errors import ConvkitError, UnsupportedError
-from ..formats.onnx_reader import Model
+from ..frontend.reader import Model
 from ..language import Rules, signatures
 from ..language.converters import Converter
 from ..language.problems import Problem
 from ..language.rules import Document
-from ..passes.skeleton import flow
+from ..lowering.skeleton import flow
 from ..validate import Oracle
 from .building import Example, build_example
 from .checking import Subject, subjects

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import passes
+from ..builder import Builder, Journal, Workspace
 from ..errors import ExecutionError, RuleError, UnsupportedError, ValidationError
 from ..execute import execute
-from ..graph import TYPE_NAMES, Array, Graph, Origin, Tensor, Undecided, sizes
-from ..language import Rules, syntax
-from ..language.bodies import Body, as_list, evaluate
+from ..ir import TYPE_NAMES, Array, Graph, Origin, Tensor, Undecided, sizes
+from ..language import Rules
+from ..language.evaluation import syntax
+from ..language.evaluation.bodies import Body, as_list, evaluate
+from ..language.evaluation.scope import Scope
+from ..language.evaluation.values import Refusal
 from ..language.rules import is_optional_rewrite
-from ..language.scope import Scope
-from ..language.values import Refusal
 from ..npu.compiler import Compiler
+from ..passes.legalize import expand_meanings
+from ..passes.rewrite import LATE_STAGES, rewrite
+from ..passes.schedule import optimise
 from ..quantize.substitutes import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, operand_of
@@ -56,13 +60,13 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         for name, x in operands.items()
         if x.shape is not None
     }
-    journal = passes.Journal()
-    workspace = passes.Workspace(rules, journal)
+    journal = Journal()
+    workspace = Workspace(rules, journal)
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
 
-    def build(workspace: passes.Workspace) -> Graph:
+    def build(workspace: Workspace) -> Graph:
         workspace.origin = Origin("the example")
-        builder = passes.Builder(workspace, inputs=list(inputs.values()))
+        builder = Builder(workspace, inputs=list(inputs.values()))
         try:
             syntax.check(syntax.parse(syntax.source_of(text)))
             results = [builder.tensor(x) for x in as_list(evaluate(text, Scope(builder, names)))]
@@ -77,7 +81,7 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
 
     feeds = [operands[name].array for name in inputs]
     original, graph, again = (build(workspace) for _ in range(3))
-    passes.expand_meanings(original, workspace)
+    expand_meanings(original, workspace)
     try:
         before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     except ExecutionError as error:
@@ -92,14 +96,12 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
             also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" * bool(others)
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
-    is_approximate = workspace.integers or "implied" in rules.target.get("quantize", {})
-    if not is_approximate and not rules.target.get("finite_math"):
+    is_approximate = workspace.integers or rules.target.quantize.implied
+    if not is_approximate and not rules.target.finite_math:
         _check_under_stress(rules, body, build, feeds)
 
 
-def _check_under_stress(
-    rules: Rules, body: Body, build: Callable[[passes.Workspace], Graph], feeds: list[Array]
-) -> None:
+def _check_under_stress(rules: Rules, body: Body, build: Callable[[Workspace], Graph], feeds: list[Array]) -> None:
     """With as few other rewrites as it takes to fire, so that a fault is its own."""
     claim = Claim.REGROUPS if body.entry.get("regroups") else Claim.EXACT
     claim = claim if is_optional_rewrite(body) else Claim.APPROXIMATES
@@ -111,19 +113,19 @@ def _check_under_stress(
             return stress(partial(_rewritten, chosen, body, build), feeds, rules.ops, claim)
 
 
-def _optimise(graph: Graph, workspace: passes.Workspace) -> None:
-    if "accepts" in workspace.rules.target:
+def _optimise(graph: Graph, workspace: Workspace) -> None:
+    if workspace.rules.target.is_device:
         Compiler({}).simplify(graph, workspace)
     else:
-        passes.optimise(graph, workspace, workspace.rules.target)
+        optimise(graph, workspace, workspace.rules.target)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)
-    passes.expand_meanings(graph, workspace)
+    expand_meanings(graph, workspace)
 
 
-def _rewritten(rules: Rules, body: Body, build: Callable[[passes.Workspace], Graph], change: Change) -> Pair | None:
+def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], change: Change) -> Pair | None:
     """The example with other constants, before and after. None if the rewrite does not fire then."""
-    workspace = passes.Workspace(rules)
+    workspace = Workspace(rules)
     pair = Pair(build(workspace), build(workspace))
     for graph in pair:
         changed = {
@@ -131,7 +133,7 @@ def _rewritten(rules: Rules, body: Body, build: Callable[[passes.Workspace], Gra
         }
         for op in graph.ops:
             op.inputs = [x and changed.get(x, x) for x in op.inputs]
-    passes.expand_meanings(pair.before, workspace)
+    expand_meanings(pair.before, workspace)
     try:
         _optimise(pair.after, workspace)
     except UnsupportedError:
@@ -139,18 +141,18 @@ def _rewritten(rules: Rules, body: Body, build: Callable[[passes.Workspace], Gra
     return pair if body.at in workspace.rules_used else None
 
 
-def _why_idle(body: Body, journal: passes.Journal, graph: Graph) -> str:
+def _why_idle(body: Body, journal: Journal, graph: Graph) -> str:
     reasons = [event.text for event in journal.events if event.at == body.at]
     earlier = [f"{event.text} ({event.at})" for event in journal.events if event.kind == "rewritten"]
     ending = f"the rewrite does not fire, and the graph ends up as {' '.join(op.kind for op in graph.ops) or 'no op'}"
     return "\n".join([ending, *dict.fromkeys(reasons or earlier)])
 
 
-def _check_rest(body: Body, graph: Graph, workspace: passes.Workspace) -> None:
+def _check_rest(body: Body, graph: Graph, workspace: Workspace) -> None:
     """Rewrites that undo each other may stop for the while, and start again on every later sweep."""
-    for stage in set(as_list(body.entry.get("stage", "simplify"))) & {"simplify", *passes.LATE_STAGES}:
+    for stage in set(as_list(body.entry.get("stage", "simplify"))) & {"simplify", *LATE_STAGES}:
         for _ in range(_TURNS_TO_SETTLE):
             workspace.rules_used = {}
-            passes.rewrite(graph, workspace, stage)
+            rewrite(graph, workspace, stage)
         if body.at in workspace.rules_used:
             raise ValidationError(f"the rewrite loops: it never comes to rest, with {', '.join(workspace.rules_used)}")

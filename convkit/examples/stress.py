@@ -10,9 +10,9 @@ import numpy as np
 
 from ..errors import ExecutionError, ValidationError
 from ..execute import execute, run_op
-from ..graph import Array, Graph, Tensor
+from ..ir import Array, Graph, Tensor
 from ..language import OpTable
-from ..language.table import any_has
+from ..language.specs.ops import any_has
 
 _TOLERANCE = 1e-4  # of each value's own size
 _FLOOR = 1e-30  # runtimes flush what is much smaller to zero

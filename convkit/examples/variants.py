@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
-from ..graph import NUMPY_TYPES
+from ..ir import NUMPY_TYPES
 from ..language.signatures import Signature
 from .building import ARRAY
 

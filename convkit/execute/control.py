@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 from .registry import integers, kernel, require
 
 Subgraph: TypeAlias = Callable[[list[Array]], list[Array]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..graph import Array, Graph, Op
+from ..ir import Array, Graph, Op
 from ..language import OpTable
 from .run import Watch, run_op
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array
+from ..ir import NUMPY_TYPES, Array
 from .registry import CACHED_ELEMENTS, KERNELS, Kernel, blocks, extremes, kernel, require
 from .threads import for_each
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array
+from ..ir import NUMPY_TYPES, Array
 from .registry import KERNELS, axis_of, extremes, integers, kernel, require
 
 _BOXES_AT_A_TIME = 128

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Array, Op
+from ..ir import Array, Op
 from .elementwise import activate
 from .registry import blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array
+from ..ir import NUMPY_TYPES, Array
 from .registry import axis_of, integers, kernel, require
 
 

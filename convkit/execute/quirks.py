@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..graph import Array, Op
+from ..ir import Array, Op
 from .registry import integers, require
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array
+from ..ir import NUMPY_TYPES, Array
 from .elementwise import divide
 from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, extremes, integers, kernel, require
 from .threads import for_each

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..graph import INTEGER_LIMITS, TYPE_NAMES, Array
+from ..ir import INTEGER_LIMITS, TYPE_NAMES, Array
 
 Kernel: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Kernel)

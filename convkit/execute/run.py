@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import ExecutionError
-from ..graph import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
-from ..graph.pages import keep_freed_memory, release_pages
-from ..language.table import OpSpec, OpTable
+from ..ir import NUMPY_TYPES, TYPE_NAMES, Array, Graph, Op, Tensor
+from ..ir.pages import keep_freed_memory, release_pages
+from ..language.specs.legality import why_illegal
+from ..language.specs.ops import OpSpec, OpTable
 from .quirks import QUIRKS
 from .registry import KERNELS, Kernel
 
@@ -118,7 +119,7 @@ class _Run:
             spec = self.table.get(op.kind)
             if spec is None:
                 raise _refusal(op, "the op table does not list this op")
-            if complaint := _wrong_operand(spec, op) or spec.objection(op):
+            if complaint := _wrong_operand(spec, op) or why_illegal(spec, op):
                 raise _refusal(op, complaint)
 
 
@@ -187,7 +188,7 @@ def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
         kind = spec.operands[name]
         allowed = allowed_types.get(kind, [kind])
         if tensor is None:
-            if str(spec.entry["defaults"].get(name, "")) != "None":
+            if not spec.may_lack(name):
                 return f"operand {name} is missing"
         elif kind != "any" and tensor.dtype not in allowed:
             return f"operand {name} must be {' or '.join(allowed)}, not {tensor.dtype}"

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 from .movement import padded
 from .registry import require
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 
 _FEWEST = 30  # decisions that tell a share
 _LEAST_SHARE = 0.5

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..formats.samples import Sample
-from ..graph import Array, Shape
-from ..passes import Dataflow
+from ..ir import Array, Shape
+from ..passes.dataflow import Dataflow
+from ..samples.reading import Sample
 from .decisions import Decisions
 from .inputs import COPIED_EVERY, altered, without_padding
 from .outputs import scores

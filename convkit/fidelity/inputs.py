@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 
 _MASK_NAMES = ("attention_mask", "input_mask")
 _CONTRAST, _SMALLEST_PICTURE = 0.5, 32

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..graph import Array, Tensor
-from ..graph.sizes import symbols_in
-from ..passes import Dataflow
+from ..ir import Array, Tensor
+from ..ir.sizes import symbols_in
+from ..passes.dataflow import Dataflow
 from .decisions import Decisions
 from .sqnr import Error, Signal
 

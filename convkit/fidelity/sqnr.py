@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 
 Error: TypeAlias = dict[int | None, Array]  # of one sample: the mean square of each column by axis, and of the whole
 

@@ -2,6 +2,6 @@
 
 from .loading import load_rules
 from .rules import Rules
-from .table import OpSpec, OpTable
+from .specs.ops import OpSpec, OpTable
 
 __all__ = ["OpSpec", "OpTable", "Rules", "load_rules"]

@@ -13,11 +13,11 @@ import onnx
 from ..errors import RuleError, nearest
 from . import signatures
 from .documents import Entries, read_document
+from .evaluation.syntax import heading_name
 from .lint import mistakes
 from .loading import BUILTIN, DATA
 from .problems import Problem
 from .rules import Document, Rules
-from .syntax import heading_name
 
 _SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets", "releases")
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # only where the schema wants a flag; elsewhere text

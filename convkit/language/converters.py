@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..graph import Size, Tensor
+from ..ir import Size, Tensor
 from . import signatures
-from .bodies import Body, describe_failures, evaluate
-from .scope import Context, Scope
+from .evaluation.bodies import Body, describe_failures, evaluate
+from .evaluation.scope import Context, Scope
+from .evaluation.values import Refusal
 from .signatures import Signature
-from .values import Refusal
 
 OUTPUT_COUNT = "output_count"
 SCALARS = (int, float, Size)

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from . import syntax
+from .evaluation import syntax
 from .problems import Problem
 
 MOST_VALUES = 200_000

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .bodies import Body, as_list
 from .converters import Converter
-from .releases import Oldest, Release, in_order
+from .evaluation.bodies import Body, as_list
+from .evaluation.syntax import heading_name
 from .signatures import NEWEST
-from .syntax import heading_name
-from .table import OpSpec
-from .targets import Target, resolved
+from .specs.ops import OpSpec
+from .specs.quantization import QuantizationSpec
+from .specs.releases import Oldest, Release, in_order
+from .specs.targets import Target
 
 Document = dict[str, Any]
 _STAGES_OF_NEED = ("legalize", "refused", "integer")
@@ -28,7 +30,7 @@ def is_optional_rewrite(body: Body) -> bool:
 class Rules:
     def __init__(self, packs: list[list[Document]], files: Sequence[Path] = ()) -> None:
         self.packs, self.files = packs, files
-        self.target: Target = {}  # the one that `for_target` chose
+        self.target = Target()  # the one that `for_target` chose
         self.oldest: Oldest | None = None  # for a target that runs in the stock runtime
         self._by_opset: dict[tuple[str, int], list[Converter]] = {}
 
@@ -49,11 +51,9 @@ class Rules:
 
     @cached_property
     def ops(self) -> dict[str, OpSpec]:
-        quantized = {name: {"quantized": form} for name, form in self._merged("quantization").items()}
-        return {
-            name: OpSpec.build(name, entry | quantized.get(name, {}), self.traits)
-            for name, entry in self._merged("ops").items()
-        }
+        quantized = self._merged("quantization")
+        entries = self._merged("ops").items()
+        return {name: OpSpec.of(name, entry, self.traits, quantized.get(name)) for name, entry in entries}
 
     @cached_property
     def operators(self) -> dict[str, dict[str, str]]:
@@ -69,15 +69,15 @@ class Rules:
         """Those that changed what an op takes, newest first."""
         index: dict[str, list[Release]] = {}
         for release in reversed(self.releases):
-            gained = (kind for gain in release.entry.get("gains", {}).values() for kind in gain["ops"])
-            for kind in {*release.entry.get("versions", {}), *gained}:
+            gained = (kind for gain in release.gains for kind in gain.ops)
+            for kind in {*release.versions, *gained}:
                 index.setdefault(kind, []).append(release)
         return index
 
     @cached_property
     def targets(self) -> dict[str, Target]:
         entries = [entry for document in self._documents() for entry in document.get("targets", {}).items()]
-        return {name: resolved(name, entries, self.ops) for name in dict(entries)}
+        return {name: Target.of(name, entries, self.ops) for name in dict(entries)}
 
     def for_target(self, name: str) -> Rules:
         """These rules with the rewrites of one target, and with its changes to the op table."""
@@ -85,18 +85,21 @@ class Rules:
         rewrites = [
             body
             for body in self.rewrites
-            if not set(body.entry.get("targets", [name])).isdisjoint(target["lineage"])
-            and body.entry["name"] not in target.get("skips", ())
+            if not set(body.entry.get("targets", [name])).isdisjoint(target.lineage)
+            and body.entry["name"] not in target.skips
         ]
-        changed = {
-            kind: OpSpec(kind, self.ops[kind].entry | {"quantized": self.ops[kind].entry.get("quantized", {}) | form})
-            for kind, form in target.get("quantization", {}).items()
-        }
         view = copy.copy(self)
         view.converters = self.converters  # shared, since a check reads from them which cases were taken
-        view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | changed
-        view.oldest = next((Oldest(x) for x in self.releases if x.name == target.get("oldest_runtime")), None)
+        view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | self._changed_ops(target)
+        view.oldest = next((Oldest(x) for x in self.releases if x.name == target.oldest_runtime), None)
         return view
+
+    def _changed_ops(self, target: Target) -> dict[str, OpSpec]:
+        usual = self._merged("quantization") if target.quantization else {}
+        return {
+            kind: replace(self.ops[kind], quantized=QuantizationSpec.of({**usual.get(kind, {}), **changes}))
+            for kind, changes in target.quantization.items()
+        }
 
     def for_runtime(self, oldest: Oldest) -> Rules:
         view = copy.copy(self)

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from ..graph import Graph, Op, Quantization, Shape, Tensor
-from ..language.bodies import as_list, holds
-from ..passes import Workspace
-from ..passes.new_axes import on_new_axes
-from ..passes.orders import Order, compose, identity, inverse, permuted
-from ..passes.splicing import macro_ops
+from ..builder import Workspace
+from ..builder.splicing import macro_ops
+from ..ir import Graph, Op, Quantization, Shape, Tensor
+from ..language.evaluation.bodies import holds
+from ..passes.layout.axis_rules import on_new_axes
+from ..passes.layout.orders import Order, compose, identity, inverse, permuted
 from .device import Device
 
 CHANNELS_FIRST: Order = (0, 3, 1, 2)
@@ -69,10 +69,10 @@ class _Sweep:
         rule, data = spec.layout, spec.data_inputs(op.inputs)
         constants = {name: x for name, x in spec.named(op.inputs) if x and x.is_constant}
         is_sized = not any(x and x.has_open_size for x in (*op.inputs, *op.outputs))
-        is_image_op = spec.has_fixed_layout and len(op.outputs[0].shape) == 4
-        if "permutes" in rule and is_sized and not data[0].is_constant:
+        is_image_op = spec.layout.is_fixed and len(op.outputs[0].shape) == 4
+        if rule.permutation and is_sized and not data[0].is_constant:
             own, made = self._own(data[0])
-            step = tuple(constants[rule["permutes"]].data.tolist())
+            step = tuple(constants[rule.permutation].data.tolist())
             self._copies[op.outputs[0]] = {compose(inverse(step), own): made}
         elif is_image_op and not self.device.refusal(op):
             images = [x and (self.stored(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
@@ -80,12 +80,12 @@ class _Sweep:
         elif is_sized and (order := self._followed_order(op)):
             inputs, options = self._following(op, order)
             if len(op.outputs[0].shape) < len(order):  # a reduction that drops its axes
-                gone = constants[rule["axis"]].data % len(order)
+                gone = constants[rule.axis[0]].data % len(order)
                 kept = [axis for axis in order if axis not in gone]
                 order = tuple(map(sorted(kept).index, kept))
             self._append(op, inputs, options, order)
         else:
-            self._append(op, [x and self._as_written(x, "regroups" in rule) for x in op.inputs], op.options, None)
+            self._append(op, [x and self._as_written(x, bool(rule.new_shape)) for x in op.inputs], op.options, None)
 
     def _as_written(self, x: Tensor, only_bytes_count: bool = False) -> Tensor:
         own, made = self._own(x)
@@ -95,13 +95,13 @@ class _Sweep:
         """The order of the op's largest operand, if the op can run in it."""
         spec = self.device.table[op.kind]
         rule, named = spec.layout, list(spec.named(op.inputs))
-        leaders = [x for name, x in named if x and name in as_list(rule.get("follows")) and not x.is_constant]
-        remapped = [*as_list(rule.get("axis")), *as_list(rule.get("per_axis"))]
+        leaders = [x for name, x in named if x and name in rule.follows and not x.is_constant]
+        remapped = [*rule.axis, *rule.per_axis]
         if not leaders or not all(x.is_constant for name, x in named if x and name in remapped):
             return None
         order = self._own(max(leaders, key=lambda x: (len(x.shape), x.nbytes)))[0]
-        rank, last = len(order), rule.get("keeps_last", 0)
-        applies = "reduces" in spec.traits or self.device.ask(holds, rule.get("when", True), op)
+        rank, last = len(order), rule.keeps_last
+        applies = "reduces" in spec.traits or rule.when is None or self.device.ask(holds, rule.when, op)
         fits = len(op.outputs[0].shape) <= rank and order[rank - last :] == identity(rank)[rank - last :]
         return order if applies and fits and order != identity(rank) else None
 

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..graph import Op, Tensor
-from ..language.bodies import as_list, holds
-from ..passes import Builder
-from ..passes.inference import op_scope
+from ..builder import Builder
+from ..builder.inference import op_scope
+from ..ir import Op, Tensor
+from ..language.evaluation.bodies import as_list, holds
+from ..language.specs.layout import LayoutRule
 
 
 class _Place(NamedTuple):
@@ -30,20 +31,23 @@ class BatchAxis:
         """The op's results, worked out with the batch first. None if it is there already, or cannot be brought."""
         spec, builder = self.builder.table[op.kind], self.builder
         rule, named = spec.layout, list(spec.named(op.inputs))
-        follows = [named[0][0]] if "permutes" in rule else rule.get("follows", [])
-        data = [x for name, x in named if x and name in as_list(follows) and not x.is_constant]
-        remapped = [name for role in ("axis", "per_axis", "permutes") for name in as_list(rule.get(role))]
+        follows = [named[0][0]] if rule.permutation else rule.follows
+        data = [x for name, x in named if x and name in follows and not x.is_constant]
+        remapped = [*rule.axis, *rule.per_axis, *as_list(rule.permutation)]
         if (
             not data
             or op in self._ways_back
             or any(x and not x.is_constant for name, x in named if name in remapped)
             or not all(x.sizes is None and isinstance(x.count, int) and x.count for x in (*data, *op.outputs))
-            or not holds(rule.get("when", True), op_scope(builder, spec, op.inputs, op.options))
+            or not (rule.when is None or holds(rule.when, op_scope(builder, spec, op.inputs, op.options)))
         ):
             return None
         given = {name: builder.values((dict(named) | op.options)[name]) for name in remapped}
         rank = len(op.outputs[0].shape)
-        (place, *others), order = {self._place(x, rank) for x in data}, given.get(rule.get("permutes"), range(rank))
+        (place, *others), order = (
+            {self._place(x, rank) for x in data},
+            given[rule.permutation] if rule.permutation else range(rank),
+        )
         if place is None or others:
             return None
         axis = rank + place.axis
@@ -60,7 +64,7 @@ class BatchAxis:
 
     def _stored(self, x: Tensor) -> tuple[Tensor, int]:
         """What holds the elements of `x` with the batch first, and the stride of the batch in `x`."""
-        while x.producer and "regroups" in self.builder.table[x.producer.kind].layout:
+        while x.producer and self.builder.table[x.producer.kind].layout.new_shape:
             x = x.producer.first_input
         if x.producer and x.producer in self._ways_back:
             return x.producer.first_input, int(x.shape[-1])
@@ -76,28 +80,26 @@ class BatchAxis:
             inner *= int(x.shape[axis])
         return None
 
-    def _remapped(
-        self, rule: dict[str, Any], given: dict[str, Any], axis: int, shape: list[int]
-    ) -> dict[str, Any] | None:
+    def _remapped(self, rule: LayoutRule, given: dict[str, Any], axis: int, shape: list[int]) -> dict[str, Any] | None:
         """The op's arguments for one more axis in front. None if it works along the axis that holds the batch."""
         rank, new = len(shape), dict[str, Any]()
-        if axis >= rank - rule.get("keeps_last", 0):
+        if axis >= rank - rule.keeps_last:
             return None
-        for name in as_list(rule.get("axis")):
+        for name in rule.axis:
             axes = [a % max(rank, 1) + 1 for a in as_list(given[name])]
             if axis + 1 in axes or not rank:
                 return None
             new[name] = axes if isinstance(given[name], list) else axes[0]
-        for name in as_list(rule.get("per_axis")):
-            if name not in rule.get("idle", {}):
+        for name in rule.per_axis:
+            if name not in rule.idle:
                 return None
-            idle, entries = _idle_entry(rule["idle"][name]), list(given[name])
+            idle, entries = _idle_entry(rule.idle[name]), list(given[name])
             if axis >= 0:
                 if entries[axis] != idle(shape[axis]):
                     return None
                 entries[axis] = idle(shape[axis] // self.batch)
             new[name] = [idle(self.batch), *entries]
-        for name in as_list(rule.get("permutes")):
+        for name in as_list(rule.permutation):
             new[name] = [0, *(a + 1 for a in given[name])]
         return new
 

@@ -5,22 +5,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from .. import passes
+from ..backends.micro.arena_plan import ArenaPlan, plan_arena
+from ..builder import Workspace
 from ..errors import UnsupportedError
 from ..execute import prepared
-from ..formats.samples import Sample
-from ..graph import Array, Graph, Op, Tensor
-from ..language.table import any_has
-from ..passes import Workspace, running_meanings
-from ..passes.expand import expand
-from ..passes.storage import prepare_storage
-from ..passes.workarounds import separate_outputs
+from ..ir import Array, Graph, Op, Tensor
+from ..language.specs.ops import any_has
+from ..passes.finalize.storage import prepare_storage
+from ..passes.finalize.workarounds import separate_outputs
+from ..passes.legalize import running_meanings
+from ..passes.legalize.decompose import expand
+from ..passes.rewrite import rewrite
+from ..passes.schedule import simplify
+from ..samples.reading import Sample
 from .axis_order import channels_first
 from .device import Device
 from .edges import repair_edges
 from .fitting import fit
 from .numbers import quantizer
-from .offline_plan import ArenaPlan, plan_arena
 from .placement import Placement
 from .state import check_state, with_state_on_its_grid
 
@@ -38,16 +40,16 @@ class Compiler:
         device, workspace.state = Device(workspace), self.state
         if self.state:
             check_state(graph, self.state)
-        passes.simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
-        entered = [op for op in graph.all_ops() if op.kind in device.accepted or device.target.get("enters_subgraphs")]
+        simplify(graph, workspace, device.target, lambda main: fit(main, device, bool(self.state)))
+        entered = [op for op in graph.all_ops() if op.kind in device.accepted or device.target.enters_subgraphs]
         for part in (part for op in entered for part in op.subgraphs):
             fit(part, device)
-            passes.rewrite(part, workspace, "finish")
+            rewrite(part, workspace, "finish")
             repair_edges(part, device, is_final=False)
         repair_edges(graph, device, is_final=False)
 
     def quantizer(self, workspace: Workspace, usual: Quantizer) -> Quantizer:
-        name = workspace.rules.target.get("quantize", {}).get("format")
+        name = workspace.rules.target.quantize.format
         return quantizer(name) if name else usual
 
     def takes(self, workspace: Workspace) -> Callable[[Op], bool]:
@@ -67,7 +69,7 @@ class Compiler:
     def plan(self, graph: Graph, workspace: Workspace) -> dict[Tensor, int]:
         """Orders a sealed graph's ops and gives its tensors' offsets, if the target's runtime takes a plan."""
         device = Device(workspace)
-        is_planned = device.target.get("plans_memory") and not any(map(device.refusal, graph.ops))
+        is_planned = device.target.plans_memory and not any(map(device.refusal, graph.ops))
         self.arena = plan_arena(graph, device) if is_planned else None
         return self.arena.offsets if self.arena else {}
 
@@ -76,7 +78,7 @@ class Compiler:
         device, stored, images = Device(workspace), graph, dict[Op, Op]()
         if ".npu.json" in self.files:
             stored = with_state_on_its_grid(graph, workspace, self.state)
-            if device.target.get("axis_order") in ("NCHW", "WHCN"):
+            if device.target.axis_order in ("NCHW", "WHCN"):
                 stored, images = channels_first(stored, device)
         else:  # the device gets what the .tflite holds
             stored = self.for_tflite(graph, workspace)
@@ -86,14 +88,14 @@ class Compiler:
         placement = Placement.of(stored, reasons)
         if workspace.journal:
             workspace.journal.graph, workspace.journal.on_cpu = stored, reasons
-        has_cpu = device.target.get("fallback", True)
+        has_cpu = device.target.fallback
         if reasons and not (has_cpu and self.allows_fallback):
             fault = "leaves these to the CPU, which --no-fallback forbids" if has_cpu else "cannot run these"
-            hints = _why_not_narrowed(stored, reasons) if "i64" in device.target.get("narrow", ()) else []
+            hints = _why_not_narrowed(stored, reasons) if "i64" in device.target.narrow else []
             raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *placement.reasons(), *hints]))
         if ".npu.json" in self.files:
-            from .commands import command_sequence
-            from .files import write_and_check
+            from ..backends.commands.files import write_and_check
+            from ..backends.commands.generation import command_sequence
 
             sequence, placement.live_peak = command_sequence(stored, device, reasons, images, self.state)
             placement.arena = sequence.arena_size

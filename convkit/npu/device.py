@@ -3,28 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..builder import Builder, Workspace
+from ..builder.inference import op_scope
 from ..errors import RuleError
-from ..graph import Op, Tensor, Undecided
-from ..language.bodies import evaluate, holds
-from ..language.scope import Scope
-from ..language.targets import overlaid
-from ..language.values import Refusal
-from ..passes import Builder, Workspace
-from ..passes.inference import op_scope
+from ..ir import Op, Tensor, Undecided
+from ..language.evaluation.bodies import evaluate, holds
+from ..language.evaluation.scope import Scope
+from ..language.evaluation.values import Refusal
+from ..language.specs.targets import AcceptedOp
 
 Traits = dict[str, Any]
+_NO_TERMS = AcceptedOp()
 
 
 class Device:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.target, self.table = workspace, workspace.rules.target, workspace.rules.ops
-        self.name: str = self.target["name"]
-        shared: dict[str, Any] = {
-            key: self.target[key] for key in ("types", "max_rank", "needs", "needs_quantized") if key in self.target
-        }
-        self.accepted: dict[str, dict[str, Any]] = {
-            kind: overlaid(shared, terms) for kind, terms in self.target["accepts"].items() if terms is not False
-        }
+        self.name, self.accepted = self.target.name, self.target.accepts
         self.builder = Builder(workspace)
 
     def refusal(self, op: Op, is_final: bool = True, any_batch: bool = False) -> str | None:
@@ -36,10 +31,10 @@ class Device:
         if any(x.has_open_size for x in computed):
             return "it has a size that only the run can tell"
         if dtype := self.missed_type(op, is_final):
-            return f"it needs {' or '.join(terms['types'])}, not {dtype}"
+            return f"it needs {' or '.join(terms.types)}, not {dtype}"
         if self.exceeded_rank(op) is not None:
-            return f"it needs at most {terms['max_rank']} axes"
-        guards = terms.get("needs", {}) | (terms.get("needs_quantized", {}) if op.is_quantized else {})
+            return f"it needs at most {terms.max_rank} axes"
+        guards = {**terms.needs, **terms.needs_quantized} if op.is_quantized else terms.needs
         if wanted := self.ask(_first_unmet, guards, op, **({"batch": None} if any_batch else {})):
             return f"it needs {wanted}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
@@ -51,13 +46,16 @@ class Device:
             return f"it needs inputs in multiples of {multiple}"
         return None
 
+    def _terms(self, op: Op) -> AcceptedOp:
+        return self.accepted.get(op.kind, _NO_TERMS)
+
     def missed_type(self, op: Op, is_final: bool = False) -> str | None:
-        types = self.accepted.get(op.kind, {}).get("types", ())
+        types = self._terms(op).types
         used = (x.dtype for x in (*op.inputs, *op.outputs) if types and x and not x.is_constant)
         return next((dtype for dtype in used if dtype not in types and (is_final or dtype != "f32")), None)
 
     def exceeded_rank(self, op: Op) -> int | None:
-        limit = self.accepted.get(op.kind, {}).get("max_rank")
+        limit = self._terms(op).max_rank
         rank = max(len(x.shape) for x in (*op.inputs, *op.outputs) if x)
         return limit if limit is not None and rank > limit else None
 
@@ -71,39 +69,36 @@ class Device:
         return multiple if is_missed else None
 
     def trait(self, op: Op, name: str) -> Any:
-        own = self.accepted.get(op.kind, {}).get("traits", {})
+        own = self._terms(op).traits
         return self.ask(evaluate, own[name], op) if name in own else self._default(name, op)
 
     def _default(self, name: str, op: Op) -> Any:
-        default = self.target.get("traits", {}).get(name)
+        default = self.target.traits.get(name)
         if isinstance(default, list) and all(isinstance(item, str) for item in default):
-            return op.kind.lower() in map(str.lower, default)
+            return op.kind.lower() in (str(kind).lower() for kind in default)
         return None if default is None else self.ask(evaluate, default, op)
 
     def traits(self, op: Op) -> Traits:
         """Every trait that the target declares, and the names that its guards can read of any op."""
-        return {name: self.trait(op, name) for name in self.target.get("traits", {})} | _common_names(op)
+        return {name: self.trait(op, name) for name in self.target.traits} | _common_names(op)
 
     def vendor_name(self, op: Op) -> str:
-        names = self.accepted[op.kind].get("as", op.kind)
-        if isinstance(names, str):
-            return names
+        names = self.accepted[op.kind].vendor_names
         return next((str(name) for name, guard in names.items() if self.ask(holds, guard, op)), op.kind)
 
     def attributes(self, op: Op) -> dict[str, Any]:
         """What the vendor's op is told besides its tensors. One that comes out as None is left out."""
         terms = self.accepted[op.kind]
-        if "attributes" not in terms:
+        if terms.attributes is None:
             return dict(op.options)
-        found = {
-            name: self.builder.values(self.ask(evaluate, value, op)) for name, value in terms["attributes"].items()
-        }
+        found = {name: self.builder.values(self.ask(evaluate, value, op)) for name, value in terms.attributes.items()}
         return {name: value for name, value in found.items() if value is not None}
 
     def bound(self, op: Op) -> list[Tensor]:
         """The tensors that the vendor's op reads, in its order."""
         spec = self.table[op.kind]
-        wanted = self.accepted[op.kind].get("operands", spec.operands)
+        own_order = self.accepted[op.kind].operands
+        wanted = spec.operands if own_order is None else own_order
         return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
     def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op, **names: Any) -> Any:

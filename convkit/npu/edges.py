@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from ..builder.splicing import spelled_on
 from ..errors import RuleError, UnsupportedError
-from ..graph import Graph, Op, Origin, Tensor, Undecided
-from ..language.bodies import as_list, evaluate, holds
-from ..language.scope import Lazy, Scope
-from ..language.values import Refusal
-from ..passes.splicing import spelled_on
+from ..ir import Graph, Op, Origin, Tensor, Undecided
+from ..language.evaluation.bodies import evaluate, holds
+from ..language.evaluation.scope import Lazy, Scope
+from ..language.evaluation.values import Refusal
+from ..language.specs.targets import EdgeRule
 from .device import Device, Traits
 
 _MOST_ROUNDS = 16
@@ -22,21 +23,21 @@ class _Edge(NamedTuple):
 
 
 def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
-    rules = {name: rule for name, rule in device.target.get("edges", {}).items() if rule}
+    rules = device.target.edges
     if not rules:
         return
-    repairs = {name: rule for name, rule in rules.items() if "insert" in rule}
-    checks = {name: rule for name, rule in rules.items() if is_final and name not in repairs}
+    repairs = [rule for rule in rules if rule.insert is not None]
+    checks = [rule for rule in rules if is_final and rule.insert is None]
     for _ in range(_MOST_ROUNDS):
         edges = _Edges(graph, device, is_final)
-        if not sum(edges.repair(name, rule) for name, rule in repairs.items()):
+        if not sum(map(edges.repair, repairs)):
             break
     else:
-        edges, checks = _Edges(graph, device, is_final), repairs | checks
+        edges, checks = _Edges(graph, device, is_final), repairs + checks
     left = {
-        f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {name}": None
-        for name, rule in checks.items()
-        for edge in (_Edges(graph, device, is_final, on_cpu=True) if rule.get("on_cpu") else edges).breaking(rule)
+        f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {rule.name}": None
+        for rule in checks
+        for edge in (_Edges(graph, device, is_final, on_cpu=True) if rule.on_cpu else edges).breaking(rule)
     }
     if left:
         raise UnsupportedError("\n".join([f"these edges break a rule of the target {device.name}:", *left]))
@@ -56,13 +57,13 @@ class _Edges:
         self._traits: dict[Op, Traits | None] = {}
         self._outside = cache(lambda role, x: device.traits(Op(role, [x], [Tensor(x.dtype, x.shape)], {})))
 
-    def repair(self, name: str, rule: dict[str, Any]) -> bool:
+    def repair(self, rule: EdgeRule) -> bool:
         """Readers of one tensor share what is inserted."""
         before, shared = dict[Op | None, list[Op]](), dict[Tensor, Tensor]()
         for edge in self.breaking(rule):
             consumer, position, x = edge
-            if x not in shared or not rule.get("shared", True):
-                shared[x], ops = self._inserted(name, rule, edge)
+            if x not in shared or not rule.shared:
+                shared[x], ops = self._inserted(rule, edge)
                 before.setdefault(consumer, []).extend(ops)
                 for new in self._into(ops):
                     self._connect(new)
@@ -74,29 +75,29 @@ class _Edges:
         self.graph.ops = [new for op in self.graph.ops for new in (*before.get(op, ()), op)] + before.get(None, [])
         return bool(before)
 
-    def breaking(self, rule: dict[str, Any]) -> Iterator[_Edge]:
+    def breaking(self, rule: EdgeRule) -> Iterator[_Edge]:
         """Each edge is judged in its turn, since mending one may settle the next."""
         builder = self.device.builder
         for edge in self._into([*self.graph.ops, None]):
             ends = edge.consumer, edge.tensor.producer
-            is_seen = not any(ends) or (not edge.consumer and rule.get("all_outputs"))
+            is_seen = not any(ends) or (not edge.consumer and rule.all_outputs)
             if not is_seen and not any(map(self._on_device, ends)):
                 continue
             scope = Scope(builder, self._names(edge))
             builder.budget.renew()
             try:
-                if all(holds(guard, scope) for guard in as_list(rule["when"])):
+                if all(holds(guard, scope) for guard in rule.when):
                     yield edge
             except Refusal as refusal:
                 raise RuleError(f"an edge rule of {self.device.name} fails on {edge.tensor}: {refusal}") from None
 
-    def _inserted(self, name: str, rule: dict[str, Any], edge: _Edge) -> tuple[Tensor, list[Op]]:
-        x, workspace, subject = edge.tensor, self.device.workspace, f"the edge rule `{name}` of {self.device.name}"
+    def _inserted(self, rule: EdgeRule, edge: _Edge) -> tuple[Tensor, list[Op]]:
+        x, workspace, subject = edge.tensor, self.device.workspace, f"the edge rule `{rule.name}` of {self.device.name}"
         neighbour, names = edge.consumer or x.producer, self._names(edge)
         workspace.origin = neighbour.origin if neighbour else Origin()
         try:
             result, ops = spelled_on(
-                x, workspace, lambda builder, blank: evaluate(rule["insert"], Scope(builder, names | {"x": blank}))
+                x, workspace, lambda builder, blank: evaluate(rule.insert, Scope(builder, names | {"x": blank}))
             )
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"{subject} fails on {x}: {refusal}") from None

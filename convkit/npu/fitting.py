@@ -3,16 +3,16 @@
 import contextlib
 import copy
 
+from ..builder.inference import op_scope
 from ..errors import UnsupportedError
-from ..graph import Graph, Op, Tensor, Undecided
+from ..ir import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
-from ..language.bodies import as_list, evaluate
-from ..language.functions import bounds_of
-from ..passes.expand import expand
-from ..passes.inference import op_scope
-from ..passes.legalize import Legalizer, legalize
-from ..passes.patterns import Match
-from ..passes.rewrite import Rewrite, Rewriter, rewrite
+from ..language.evaluation.bodies import as_list, evaluate
+from ..language.evaluation.functions import bounds_of
+from ..passes.legalize.decompose import expand
+from ..passes.legalize.legalizer import Legalizer, legalize
+from ..passes.rewrite.patterns import Match
+from ..passes.rewrite.rewriter import Rewrite, Rewriter, rewrite
 from .batch_axis import BatchAxis
 from .device import Device
 
@@ -24,12 +24,12 @@ def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
     def is_due(op: Op) -> bool:
         spec = device.table[op.kind]
         is_kept = workspace.integers and "marks_grid" in spec.traits
-        return "means" in spec.entry and not is_kept and device.refusal(op, is_final=False) is not None
+        return spec.is_decomposable and not is_kept and device.refusal(op, is_final=False) is not None
 
     _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
     expand(graph, workspace, is_due)
     legalize(graph, workspace, device.target)
-    if device.target.get("batch_first") and not workspace.batch:  # subgraphs go by the main graph
+    if device.target.batch_first and not workspace.batch:  # subgraphs go by the main graph
         workspace.batch = _batch(graph, device)
     _Fitter(graph, device, has_state).sweep()
     expand(graph, workspace, is_due)
@@ -65,7 +65,7 @@ class _Fitter(Legalizer):
         device, spec = self.device, self.device.table[op.kind]
         if self.batch and not device.missed_type(op) and (results := self.batch_axis.moved_first(op)):
             return results
-        if (self.only_meant and "means" not in spec.entry) or not device.refusal(op, is_final=False):
+        if (self.only_meant and not spec.is_decomposable) or not device.refusal(op, is_final=False):
             return None
         results = self._on_fewer_axes(spec, op) if self.batch else None
         results = results or Rewriter.replacement(self, op) or self._by_limits(spec, op) or self._narrowed(spec, op)
@@ -77,8 +77,8 @@ class _Fitter(Legalizer):
 
     def _by_limits(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
         device = self.device
-        if "one_by_one" in spec.entry and op.kind not in device.accepted:
-            return as_list(evaluate(spec.entry["one_by_one"], op_scope(self.builder, spec, op.inputs, op.options)))
+        if spec.one_by_one is not None and op.kind not in device.accepted:
+            return as_list(evaluate(spec.one_by_one, op_scope(self.builder, spec, op.inputs, op.options)))
         if device.exceeded_rank(op) is not None:
             return self._on_fewer_axes(spec, op)
         if op.kind in device.accepted and op.outputs[0].sizes is None:
@@ -98,12 +98,12 @@ class _Fitter(Legalizer):
 
     def _narrowed(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
         device, data = self.device, spec.data_inputs(op.inputs)
-        narrow = device.target.get("narrow", {}).get(data[0].dtype) if data else None
-        if not narrow or op.outputs[0].sizes is not None or "result" in spec.entry.get("fields", {}).values():
+        narrow = device.target.narrow.get(data[0].dtype) if data else None
+        if not narrow or op.outputs[0].sizes is not None or "result" in spec.fields.values():
             return None  # an op that sets its result's type would only be narrowed by another such
         if op.kind not in device.accepted:
             may_help = op.kind in self.index
-        elif self.batch and "regroups" in spec.layout:  # moving the batch of a cast would bring it back
+        elif self.batch and spec.layout.new_shape:  # moving the batch of a cast would bring it back
             may_help = device.missed_type(op) is not None
         else:
             may_help = device.refusal(op, is_final=False, any_batch=True) is not None
@@ -137,12 +137,12 @@ class _Fitter(Legalizer):
 
     def _padded(self, spec: OpSpec, op: Op, multiple: int) -> list[Tensor] | None:
         """Zero weights make the added inputs count for nothing."""
-        facts, named = spec.entry["facts"], dict(zip(spec.operands, op.inputs, strict=False))
+        in_axis, named = spec.weight_axis("in_axis"), dict(zip(spec.operands, op.inputs, strict=False))
         x, filter = named.get("x"), named.get("filter")
-        if "weighted" not in spec.traits or not x or not filter or facts["in_axis"] == facts["out_axis"]:
+        if "weighted" not in spec.traits or not x or not filter or in_axis == spec.weight_axis("out_axis"):
             return None
-        if x.shape[-1] != filter.shape[facts["in_axis"]]:
+        if x.shape[-1] != filter.shape[in_axis]:
             return None
-        for name, axis in (("x", -1), ("filter", facts["in_axis"])):
+        for name, axis in (("x", -1), ("filter", in_axis)):
             named[name] = self.builder.call("zeros_after", named[name], axis, -x.shape[-1] % multiple)
         return self.emitted(spec, list(named.values()), op.options)

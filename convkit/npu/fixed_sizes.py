@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..errors import ModelError, UnsupportedError
-from ..formats.onnx_graphs import Port
-from ..formats.samples import Sample
-from ..graph import Graph, Tensor
+from ..frontend.graphs import Port
+from ..ir import Graph, Tensor
+from ..samples.reading import Sample
 
 _BATCH, _LENGTH = re.compile("batch", re.I), re.compile("seq|time|len|frame|step|token|sample", re.I)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ..graph import Graph, Op
+from ..ir import Graph, Op
 
 
 class Part(NamedTuple):

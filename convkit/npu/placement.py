@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..graph import Graph, Op
+from ..ir import Graph, Op
 from .partition import partition
 
 if TYPE_CHECKING:
-    from .vela import Estimate
+    from ..backends.vela import Estimate
 
 
 class CpuOp(NamedTuple):

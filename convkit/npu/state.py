@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..builder import Workspace
+from ..builder.splicing import conversion
 from ..errors import ModelError, UsageError, nearest
-from ..formats.onnx_reader import Model
-from ..formats.samples import Sample
-from ..graph import NUMPY_TYPES, Graph, Tensor
-from ..passes import Workspace
-from ..passes.splicing import conversion
+from ..frontend.reader import Model
+from ..ir import NUMPY_TYPES, Graph, Tensor
+from ..samples.reading import Sample
 from ..validate import NoAnswer, Oracle
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from ..execute import run_op
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from ..language import OpTable
 from .memory import Block
 
@@ -38,11 +38,11 @@ def _containment(op: Op, table: OpTable) -> tuple[Tensor, list[tuple[Tensor, int
     """A tensor of the op, and where in its bytes the others lie. Running the op on numbered elements shows it."""
     spec = table[op.kind]
     data = spec.data_inputs(op.inputs)
-    if "moves_data" not in spec.traits or "repeats" in spec.traits or "means" in spec.entry:
+    if "moves_data" not in spec.traits or "repeats" in spec.traits or spec.is_decomposable:
         return None
     if len(set(data)) < len(data) or any(x and x.is_constant == (x in data) for x in op.inputs):
         return None
-    if not all(x.count for x in (*data, *op.outputs)) or spec.has_fixed_layout:
+    if not all(x.count for x in (*data, *op.outputs)) or spec.layout.is_fixed:
         return None
     starts = dict(zip(data, accumulate((int(x.count) for x in data), initial=0), strict=False))
     numbered = {x: np.arange(at, at + int(x.count), dtype=np.int32).reshape(x.shape) for x, at in starts.items()}

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from ..graph import Graph, Op, Tensor
+from ..ir import Graph, Op, Tensor
 from ..language import OpTable
+from ..language.specs.quantization import QuantizationSpec
 
 
 class Dataflow:
@@ -42,19 +42,19 @@ class Dataflow:
             if source:
                 self._handed_on.setdefault(source, []).append(destination)
 
-    def form(self, op: Op) -> dict[str, Any]:
+    def form(self, op: Op) -> QuantizationSpec:
         """What the op table says of the op on quantized tensors."""
-        return self.table[op.kind].entry.get("quantized", {})  # type: ignore[no-any-return]
+        return self.table[op.kind].quantized
 
     def has(self, op: Op, *traits: str) -> bool:
         return not self.table[op.kind].traits.isdisjoint(traits)
 
     def reads_sizes(self, op: Op) -> bool:
-        return "value" in self.table[op.kind].entry
+        return self.table[op.kind].reads_only_shape
 
     def is_bounded(self, op: Op) -> bool:
         """Whether its results have a range of their own, as probabilities do."""
-        return isinstance(self.form(op).get("scale"), dict)
+        return bool(self.form(op).fixed_scale)
 
     def activations(self, op: Op) -> list[Tensor]:
         """The op's float operands that are not constant."""
@@ -93,7 +93,7 @@ class Dataflow:
         if self.has(reader, "weighted") or tensor.packed:
             return True
         if len(tensor.shape) == 1 and (
-            self.has(reader, "moves_data") or "index_limit" in self.table[reader.kind].entry
+            self.has(reader, "moves_data") or self.table[reader.kind].index_limit is not None
         ):
             return False
         data = tensor.data
@@ -121,7 +121,7 @@ class Dataflow:
     def _sets_a_size(self, op: Op) -> bool:
         known = {size for x in op.inputs if x for size in x.shape}
         is_new = any(type(size) is not int and size not in known for x in op.outputs for size in x.shape)
-        return is_new and not op.subgraphs and "index_limit" not in self.table[op.kind].entry
+        return is_new and not op.subgraphs and self.table[op.kind].index_limit is None
 
     @cached_property
     def from_floats(self) -> set[Tensor]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ..graph import Graph
+from ..builder import Workspace
+from ..ir import Graph
 from ..language import OpTable
-from ..language.table import any_has
-from ..passes import Workspace
+from ..language.specs.ops import any_has
 from .given import keep_given_grids
 from .grids import real_values
 from .integer import quantize_all
@@ -43,7 +43,7 @@ def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterat
         f"{op.kind} of {op.origin.node}": None
         for op in outcome.graph.all_ops()
         if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
-        if not op.subgraphs and "moves_data" not in table[op.kind].traits and "value" not in table[op.kind].entry
+        if not op.subgraphs and "moves_data" not in table[op.kind].traits and not table[op.kind].reads_only_shape
         if settings.widens_to != "f32" or op.origin.node not in outcome.widened
         if op.origin.node not in islands
     }

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import ModelError
 from ..fidelity import Signal
 from ..fidelity.inputs import without_padding
-from ..graph import Array, Tensor
+from ..ir import Array, Tensor
 from .extremes import Extremes, Sources
 from .network import Network
 from .scoring import NewSignal, signals_for

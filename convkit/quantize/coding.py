@@ -1,11 +1,9 @@
 """Turns float constants into codes that an integer kernel can take."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from ..graph import NUMPY_TYPES, Array, Deferred, Quantization, Tensor
+from ..ir import NUMPY_TYPES, Array, Deferred, Quantization, Tensor
+from ..language.specs.quantization import QuantizationSpec
 from .grids import HUGE, Grid
 from .layers import Layer
 
@@ -29,9 +27,9 @@ def packed_filter(layer: Layer) -> Tensor:
     return Tensor("f32", shape, Deferred(lambda: layer.filter, 1), packed=tuple(map(Tensor.of, parts)))
 
 
-def coded_layer(layer: Layer, axis: int, x: Grid, form: Mapping[str, Any]) -> dict[str, Tensor]:
+def coded_layer(layer: Layer, axis: int, x: Grid, form: QuantizationSpec) -> dict[str, Tensor]:
     """The filter and the bias for an input on the grid `x`."""
-    dtype = form["bias"][x.dtype]
+    dtype = form.bias[x.dtype]
     bias = np.zeros(layer.scale.size, np.float32) if layer.bias is None else layer.bias  # none would sum in 32 bits
     layer = _no_finer_than(layer, np.abs(bias) / (x.scale * _LARGEST_BIAS[dtype]))
     layer = _with_room_for_sums(layer, axis, x, dtype)
@@ -39,7 +37,7 @@ def coded_layer(layer: Layer, axis: int, x: Grid, form: Mapping[str, Any]) -> di
     assert filter.quantization is not None
     steps = filter.quantization.scale.astype(np.float64) * x.scale
     codes = np.rint(bias / steps)
-    if "i32" in form.get("other_bias", {}).get(x.dtype, ()):  # several times faster, where no sum can wrap
+    if "i32" in form.other_bias.get(x.dtype, ()):  # several times faster, where no sum can wrap
         weights = np.abs(np.moveaxis(layer.codes, axis, 0).reshape(len(bias), -1)).sum(1, dtype=np.int64)
         dtype = "i32" if (weights * 2**15 + np.abs(codes)).max() < 2**31 else dtype
     stored = Tensor.of(codes.astype(NUMPY_TYPES[dtype]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..execute.integer.gna import MOST_SEGMENTS, SEGMENT
-from ..graph import Array
+from ..ir import Array
 
 _POINTS, _POINTS_NEAR_ZERO = 2**15, 2**10
 _GOOD_ENOUGH = 1.0  # steps of the result

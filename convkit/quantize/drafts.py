@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from .grids import Grid
 from .headroom import Headroom
 from .layers import Layer
@@ -72,7 +72,7 @@ def delicate(network: Network, ops: list[Op]) -> set[Tensor]:
     tensors: set[Tensor] = set()
     for op in reversed(ops):
         inputs = network.activations(op)
-        is_affine = network.form(op).get("adds") or (network.has(op, "broadcasts") and len(inputs) == 1)
+        is_affine = network.form(op).adds or (network.has(op, "broadcasts") and len(inputs) == 1)
         is_second_step = network.has(op, "reduces") and any(x.producer and x.producer.kind == op.kind for x in inputs)
         if network.says(op, "delicate") or ((is_affine or is_second_step) and op.outputs[0] in tensors):
             tensors.update(inputs, op.outputs)

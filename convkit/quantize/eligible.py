@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..graph import Graph, Op, Tensor
+from ..ir import Graph, Op, Tensor
 from .calibration import Calibration
 from .network import Network
 from .open_sizes import float_for_sizes

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..builder.splicing import macro_ops
 from ..errors import RuleError
 from ..fidelity import decibels
-from ..graph import Array, Op, Tensor
-from ..passes.splicing import macro_ops
+from ..ir import Array, Op, Tensor
 from .calibration import Calibration, Inputs
 from .extremes import Extremes, Sources
 from .network import Network
@@ -92,7 +92,7 @@ def _joined(network: Network, op: Op) -> list[Tensor]:
 class _Equaliser:
     def __init__(self, network: Network, extremes: Extremes) -> None:
         self.network, self.extremes = network, extremes
-        self.restores = network.workspace.rules.target.get("quantize", {}).get("restores", "restored")
+        self.restores = network.workspace.rules.target.quantize.restores
         self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32)).kind
         self.rescaled = Sources()
         self.added: dict[Op, list[Op]] = {}  # before each op

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import INTEGER_LIMITS, Array, Tensor
+from ..ir import INTEGER_LIMITS, Array, Tensor
 from .grids import HEADROOM, Span
 from .network import Network
 

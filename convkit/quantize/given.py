@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ..builder import Workspace
 from ..errors import ValidationError
 from ..execute import execute
-from ..graph import Array, Graph, Op, Tensor
-from ..passes import Workspace
+from ..ir import Array, Graph, Op, Tensor
 from . import layers
 from .calibration import Inputs, calibrate, kept_of
 from .grids import Grid, real_values
@@ -26,7 +26,7 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, dat
     """None if no op can run on integers, so that the exact float arithmetic is the better file."""
     network = Network(graph, workspace)
     plan, notes = _plan(network)
-    if all(network.form(op).get("scale") == "same" for op in plan.widths):
+    if all(network.form(op).shares_scale for op in plan.widths):
         return None
     realised = realise(network, plan, settings.io_type)
     if not (samples := kept_of(dataset.read())[:_JUDGED_SAMPLES]):
@@ -73,7 +73,7 @@ def _plan(network: Network) -> tuple[Plan, list[str]]:
         width, filter = sources[0].dtype, network.operand(op, "filter") if network.is_weighted(op) else None
         if not has_kernel(network.table, op, width) or (filter and len(filter.packed) != 3):
             continue
-        is_kept = network.form(op).get("scale") == "same" and len(sources) == 1
+        is_kept = network.form(op).shares_scale and len(sources) == 1
         if all(x in wanted for x in results):
             plan.grids.update({x: sources[0] if is_kept else wanted[x] for x in results})
             exact.update(results if is_kept else ())

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Quantization, Tensor
+from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Quantization, Tensor
 
 Span: TypeAlias = tuple[float, float]
 HEADROOM = {"i8": 1, "i16": 2}  # 16 bits can spare one for what the samples did not reach

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..builder import Workspace
 from ..errors import ValidationError
-from ..graph import Graph
-from ..passes import Workspace, rewrite, suit_oldest_runtime
+from ..ir import Graph
+from ..passes.legalize import suit_oldest_runtime
+from ..passes.rewrite import rewrite
 from . import ranges
 from .calibration import Calibration, calibrate, shuffled
 from .drafts import Draft

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ..fidelity import Error, Signal, worst
 from ..fidelity.inputs import without_padding
-from ..graph import Array, Tensor
+from ..ir import Array, Tensor
 from .calibration import Inputs
 from .network import Change, History, Network
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..execute import linear_view
-from ..graph import Array, Op, Tensor
-from ..graph.pages import release_pages
+from ..ir import Array, Op, Tensor
+from ..ir.pages import release_pages
 from . import rounding
 from .calibration import Inputs, shuffled
 from .network import Change, Network, Rounding, Values

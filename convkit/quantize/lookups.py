@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..builder import Builder
 from ..execute import run_op
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Op, Tensor
-from ..passes import Builder
+from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Op, Tensor
+from ..language.specs.legality import why_illegal
 from .grids import Grid
 from .network import Network
 
@@ -18,11 +19,11 @@ _MOST_STEPS_OFF, _MOST_SHARE_OFF = 3, 0.002
 def as_lookup(network: Network, op: Op) -> list[Op] | None:
     """Integer ops that give the op's own result, if it works on each code alone and the oldest runtime has them."""
     # A device computes on what codes stand for, and so cannot index by them.
-    if not network.has(op, "unary") or "accepts" in network.workspace.rules.target:
+    if not network.has(op, "unary") or network.workspace.rules.target.is_device:
         return None
     (x,), (result,) = op.inputs, op.outputs
     assert x is not None
-    is_unsigned = network.form(op).get("fails_below_zero", False)
+    is_unsigned = network.form(op).fails_below_zero
     table = _results_by_code(op, x, is_unsigned)
     by_byte = "looked_up_by_code", Tensor.of(np.roll(table, len(table) // 2))
     call = _interpolation(table, is_unsigned) if x.dtype == "i16" else by_byte
@@ -36,7 +37,7 @@ def as_lookup(network: Network, op: Op) -> list[Op] | None:
     ops[0].inputs = [x]
     for constant in (operand for operand in last.inputs if operand and operand.is_constant):
         constant.quantization = result.quantization
-    if any(network.table[step.kind].objection(step) or network.runtime.lack(step) for step in ops):
+    if any(why_illegal(network.table[step.kind], step) or network.runtime.lack(step) for step in ops):
         return None
     return [*ops, Op(last.kind, last.inputs, [result], last.options, op.origin)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..execute import Draws, execute
 from ..fidelity import decibels
 from ..fidelity.inputs import without_padding
-from ..graph import Array, Graph, Op, Tensor
+from ..ir import Array, Graph, Op, Tensor
 from .calibration import Inputs
 from .grids import Grid, real_values
 from .judge import Errors, Judge

@@ -9,10 +9,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..builder import Builder, Workspace, holds_for
 from ..execute import Draws, run_op
-from ..graph import Array, Graph, Op, Tensor
-from ..graph.pages import release_pages
-from ..passes import Builder, Dataflow, Runtime, Workspace, quantized_form_says
+from ..ir import Array, Graph, Op, Tensor
+from ..ir.pages import release_pages
+from ..passes.dataflow import Dataflow
+from ..passes.legalize import Runtime
 from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
@@ -48,7 +50,8 @@ class Network(Dataflow):
 
     def says(self, op: Op, condition: str) -> bool:
         """Whether a condition in the op's form holds."""
-        return condition in self.form(op) and quantized_form_says(Builder(self.workspace), op, condition)
+        guard = getattr(self.form(op), condition)
+        return guard is not None and holds_for(Builder(self.workspace), op, guard)
 
     def following(self, exact: History) -> Rounding:
         """Replaces each choice by that of the float run, since one close call would reorder all that follows."""
@@ -101,7 +104,7 @@ class Network(Dataflow):
 
     def axis(self, layer: Op, side: Literal["in", "out"]) -> int:
         """That of a layer's filter along which the channels of that side lie."""
-        return int(self.table[layer.kind].entry["facts"][f"{side}_axis"])
+        return self.table[layer.kind].weight_axis(f"{side}_axis")
 
     def mixes_channels(self, op: Op) -> bool:
         return self.is_weighted(op) and self.axis(op, "in") != self.axis(op, "out")
@@ -109,7 +112,7 @@ class Network(Dataflow):
     def is_clamp(self, op: Op) -> bool:
         """Whether `op` only limits one activation to a number."""
         sizes = [x.count for x in op.inputs if x and x.is_constant]
-        return self.has(op, "broadcasts") and self.form(op).get("scale") == "same" and sizes == [1]
+        return self.has(op, "broadcasts") and self.form(op).shares_scale and sizes == [1]
 
     def step(
         self, op: Op, values: Mapping[Tensor, Array], change: Change = _NO_CHANGE, inner: Values | None = None

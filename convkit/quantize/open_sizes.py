@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..graph import Dim, Graph, Op, Size, Tensor
-from ..graph.sizes import Atom, symbols_in
+from ..builder import Builder, Workspace
+from ..builder.inference import op_scope
+from ..ir import Dim, Graph, Op, Size, Tensor
+from ..ir.sizes import Atom, symbols_in
 from ..language import OpTable
-from ..language.bodies import evaluate, holds
-from ..language.scope import Scope
-from ..passes import Builder, Workspace
-from ..passes.inference import op_scope
+from ..language.evaluation.bodies import evaluate, holds
+from ..language.evaluation.scope import Scope
 from .extremes import Extremes
 from .grids import HUGE
 
@@ -30,7 +30,7 @@ _FAR_BEYOND = 2  # times what the samples picked from a table
 
 def is_too_large(workspace: Workspace, op: Op, width: str) -> bool:
     """Whether the op's kernel for these integers gives way at a size that the op may have."""
-    guard = workspace.rules.ops[op.kind].entry.get("quantized", {}).get("too_large_when")
+    guard = workspace.rules.ops[op.kind].quantized.too_large_when
     return guard is not None and holds(guard, _scope(Builder(workspace), op, T=width, result=op.outputs[0]))
 
 
@@ -41,7 +41,7 @@ def float_for_sizes(graph: Graph, workspace: Workspace, extremes: Extremes | Non
     open size, and those after a table that the samples saw too little of.
     """
     opened = [op for op in graph.all_ops() if any(x and x.has_open_size for x in (*op.inputs, *op.outputs))]
-    if not opened or not any("magnitude" in spec.entry for spec in workspace.rules.ops.values()):
+    if not opened or not any(spec.magnitude is not None for spec in workspace.rules.ops.values()):
         return set()
     powers = _Magnitudes(graph, workspace, extremes).powers
     unbounded = {x for x, own in powers.items() if own and x.dtype == "f32"}
@@ -85,9 +85,9 @@ class _Magnitudes:
     def __init__(self, graph: Graph, workspace: Workspace, extremes: Extremes | None) -> None:
         self.table, self.extremes, builder = workspace.rules.ops, extremes, Builder(workspace)
         self.factors = {
-            x: evaluate(self.table[op.kind].entry["magnitude"], _scope(builder, op, result=x))
+            x: evaluate(self.table[op.kind].magnitude, _scope(builder, op, result=x))
             for op in graph.all_ops()
-            if "magnitude" in self.table[op.kind].entry
+            if self.table[op.kind].magnitude is not None
             for x in op.outputs
         }
         self.powers = defaultdict[Tensor, Powers](dict)
@@ -134,7 +134,7 @@ class _Magnitudes:
         if op.subgraphs:
             bodies = [body for body in op.subgraphs if len(body.outputs) == len(op.outputs)]
             return self._of_largest([body.outputs[op.outputs.index(result)] for body in bodies], result)
-        if ("slices" in spec.traits or "index_limit" in spec.entry) and len(data) == 1 and data[0].is_constant:
+        if ("slices" in spec.traits or spec.index_limit is not None) and len(data) == 1 and data[0].is_constant:
             reaches_on = any(x and self.powers[x] for x in op.inputs)
             return {result: 1} if reaches_on and self._holds_more(data[0], result) else {}
         if not any(self.powers[x] for x in data):

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import ValidationError
 from ..fidelity import Fidelity, worst
-from ..graph import Graph
-from ..passes import Need
+from ..ir import Graph
+from ..language.specs.targets import Target
+from ..passes.legalize import Need
 from .calibration import Inputs
 from .grids import Grid
 from .scoring import NewSignal
@@ -80,12 +81,12 @@ def too_rough(outcome: Outcome, wanted: float, harm: Mapping[str, float], remedi
     return ValidationError("\n".join([heading, *lines, ", or ".join([*remedies, "lower --min-sqnr"])]))
 
 
-def remedies(settings: Settings, target: Mapping[str, Any], dataset: Dataset) -> list[str]:
+def remedies(settings: Settings, target: Target, dataset: Dataset) -> list[str]:
     """What could keep more, of the things that the target can run."""
     found = [] if dataset.are_real else ["the inputs were made up, so pass real ones with --data"]
     found += ["pass --io-type float, since an integer input or output has only one scale"] * (settings.io_type != "f32")
-    if not target.get("accepts") and settings.mode != "float16":
+    if not target.is_device and settings.mode != "float16":
         found.append("try --quantize float16")
-    elif "f32" in target.get("types", ["f32"]) and "implied" not in target.get("quantize", {}):
+    elif "f32" in (target.every_op.types or ["f32"]) and not target.quantize.implied:
         found.append("leave out --quantize")
     return found

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..fidelity.evaluator import joining_axis
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from .calibration import Inputs
 from .extremes import Extremes
 from .grids import HEADROOM, Grid
@@ -60,7 +60,7 @@ def split_outputs(network: Network, plan: Plan, assembled: set[Tensor]) -> Netwo
             return [tensor]
         if network.table[op.kind].variadic:
             return [part for x in op.inputs if x for part in parts(x)]
-        if "permutes" in network.table[op.kind].layout and len(inner := parts(network.activations(op)[0])) > 1:
+        if network.table[op.kind].layout.permutation and len(inner := parts(network.activations(op)[0])) > 1:
             return [transposed(op, part) for part in inner]
         return [tensor]
 

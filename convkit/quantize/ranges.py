@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph import Array, Op, Tensor
+from ..ir import Array, Op, Tensor
 from .calibration import Inputs, shuffled
 from .extremes import Extremes
 from .grids import HEADROOM, HUGE, Span
@@ -34,7 +34,7 @@ class _Cone:
         def passes(op: Op, depth: int) -> int | None:
             if network.mixes_channels(op) or op.subgraphs or any(x.dtype != "f32" for x in op.outputs):
                 return None
-            return depth if network.form(op).get("scale") == "same" else depth + 1 if depth < _DEEPEST_CONE else None
+            return depth if network.form(op).shares_scale else depth + 1 if depth < _DEEPEST_CONE else None
 
         self.network, self.entries = network, group.entries
         self.ops = [
@@ -180,7 +180,7 @@ def unsaturated(network: Network, group: Group) -> Span:
     readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
     if not readers or any(x in network.results for x in group.members):
         return -np.inf, np.inf
-    lows, highs = zip(*(network.form(op).get("saturates", [None, None]) for op in readers), strict=True)
+    lows, highs = zip(*(network.form(op).saturates for op in readers), strict=True)
     return -np.inf if None in lows else min(lows), np.inf if None in highs else max(highs)
 
 

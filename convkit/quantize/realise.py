@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Graph, Op, Tensor
-from ..passes import Builder, Need
-from ..passes.splicing import conversion, spelled_on
+from ..builder import Builder
+from ..builder.splicing import conversion, spelled_on
+from ..ir import Graph, Op, Tensor
+from ..passes.legalize import Need
 from .coding import coded_constant, coded_layer, constant_grid, packed_filter
 from .grids import Grid
 from .lookups import as_lookup
@@ -125,23 +126,21 @@ class _Realiser:
                 return coded.get(name)
             if not x.is_constant or x.dtype != "f32" or spec.operands[name] == "f32":
                 return self._as(x, grids.get(x))
-            if form.get("scale") == "same":
+            if form.shares_scale:
                 return coded_constant(x.data, result)
-            dtype = "i8" if name in form.get("narrow", ()) else width
+            dtype = "i8" if name in form.narrow else width
             given = self.plan.grids.get(x)
             if given is None and dtype == "i8" and x in self.network.runtime.centred(op):
                 given = Grid.centred(float(np.abs(x.data).max(initial=0)))
-            return coded_constant(
-                x.data, given or constant_grid(x.data, dtype, "adds" in form, result, [*grids.values()])
-            )
+            return coded_constant(x.data, given or constant_grid(x.data, dtype, form.adds, result, [*grids.values()]))
 
         inputs = list(map(operand, spec.operand_names(len(op.inputs)), op.inputs))
-        for x, grid in grids.items() if form.get("fails_below_zero") else ():
-            if grid.ends[0] < 0 and not (x.producer and self.network.form(x.producer).get("fails_below_zero")):
+        for x, grid in grids.items() if form.fails_below_zero else ():
+            if grid.ends[0] < 0 and not (x.producer and self.network.form(x.producer).fails_below_zero):
                 clamp = Builder(self.workspace).call("without_negatives", Tensor("f32", x.shape)).producer
                 self.ops.append(Op(clamp.kind, inputs, [clamped := _like(x, grid)], clamp.options, op.origin))
                 inputs = [clamped]
-        if limit := form.get("gain_below", {}).get(width):
+        if limit := form.gain_below.get(width):
             result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
         self._add(op, inputs, result)
         if not (lack := self.network.runtime.lack(self.ops[-1])):
@@ -161,7 +160,7 @@ class _Realiser:
 
         def operand(name: str, x: Tensor) -> Tensor:
             real, grid = self._as(x, None), next(iter(self.copies.get(x, ())), None)
-            if grid is None or name not in spec.entry.get("singular_in", ()):
+            if grid is None or name not in spec.singular_in:
                 return real
             # Rounding can give zero or less, and where an integer kernel saturates, infinity converts to any code.
             least = grid.scale * _ABOVE_ZERO
@@ -182,11 +181,11 @@ class _Realiser:
     def _grids(self, op: Op, width: str) -> tuple[dict[Tensor, Grid], Grid]:
         """Those on which the op takes its activations, and that of its results."""
         grids = {x: self._grid_in(x, width) for x in self.network.activations(op)}
-        rule = self.network.form(op).get("scale")
+        form = self.network.form(op)
         planned = self.plan.grids if width == "i16" else ChainMap(self.plan.narrow, self.plan.grids)
         results = [planned[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
-        result = Grid(width, *rule[width]) if isinstance(rule, dict) else [*results, *grids.values()][0]
-        return dict.fromkeys(grids, result) if rule == "same" else grids, result
+        result = Grid(width, *form.fixed_scale[width]) if form.fixed_scale else [*results, *grids.values()][0]
+        return dict.fromkeys(grids, result) if form.shares_scale else grids, result
 
 
 def _coarsest(*tensors: Tensor | None) -> float:

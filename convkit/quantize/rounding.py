@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..execute.registry import CACHED_ELEMENTS, blocks
-from ..graph import Array
+from ..ir import Array
 
 _BLOCK = 32
 _DAMPING = 0.01

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from ..fidelity import Signal
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from .extremes import Extremes
 from .network import Network
 

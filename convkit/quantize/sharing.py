@@ -1,9 +1,10 @@
 """Finds the activations that must, or had better, lie on one grid."""
 
 from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from .extremes import Extremes
 from .network import Network
 
@@ -14,7 +15,7 @@ _NEAR = 2  # a tensor gives up this factor of its resolution to save a requantiz
 @dataclass(eq=False)
 class Group:
     members: list[Tensor]
-    fixed: dict[str, list[float]] | None = None  # scale and zero point by type, where the runtime dictates them
+    fixed: Mapping[str, tuple[float, int]] | None = None  # scale and zero point by type, where the runtime dictates them
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
@@ -37,10 +38,10 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
         inputs, outputs = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
         for tensor in (*inputs, *outputs):
             group_of.setdefault(tensor, Group([tensor]))
-        scale = network.form(op).get("scale")
-        if isinstance(scale, dict):
-            group_of[outputs[0]].fixed = scale
-        if scale != "same" or not outputs:
+        form = network.form(op)
+        if form.fixed_scale:
+            group_of[outputs[0]].fixed = form.fixed_scale
+        if not form.shares_scale or not outputs:
             continue
         if not inputs:
             group_of[outputs[0]].constants += network.table[op.kind].data_inputs(op.inputs)

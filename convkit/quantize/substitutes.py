@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from ..graph import Graph, Op, Tensor
+from ..builder import Workspace
+from ..ir import Graph, Op, Tensor
 from ..language import OpTable
-from ..passes import Rewriter, Runtime, Workspace, suit_oldest_runtime
+from ..passes.legalize import Runtime, suit_oldest_runtime
+from ..passes.rewrite import Rewriter
 from .grids import Grid
 from .open_sizes import is_too_large
 
@@ -12,11 +14,11 @@ from .open_sizes import is_too_large
 def has_kernel(table: OpTable, op: Op, width: str) -> bool:
     """Whether `op` works on floats, and the runtime can do the same on integers of that width."""
     spec = table[op.kind]
-    form, data = spec.entry.get("quantized", {}), spec.data_inputs(op.inputs)
-    if width not in form.get("types", ()) or form.get("converts") or not data or data[0].dtype != "f32":
+    form, data = spec.quantized, spec.data_inputs(op.inputs)
+    if width not in form.types or form.converts or not data or data[0].dtype != "f32":
         return False
     named = spec.named(op.inputs)
-    return all(x is None or x.is_constant for name, x in named if name in (*form.get("narrow", ()), "bias"))
+    return all(x is None or x.is_constant for name, x in named if name in (*form.narrow, "bias"))
 
 
 def with_integer_kernels(
@@ -41,7 +43,7 @@ class _Substituter(Rewriter):
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         self.width = self.widths.get(op, self.width)  # what a rewrite emitted has the width of what it replaces
-        is_slow = op.kind in self.workspace.rules.target.get("quantize", {}).get("rebuilds", ())
+        is_slow = op.kind in self.workspace.rules.target.quantize.rebuilds
         if self.width is None or op.kind not in self.index:
             return None
         is_fine = has_kernel(self.workspace.rules.ops, op, self.width) and not self._is_too_new(op, self.width)

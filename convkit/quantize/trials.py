@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..fidelity import worst
 from ..fidelity.inputs import with_altered_copies
-from ..graph import Op, Tensor
+from ..ir import Op, Tensor
 from . import layers, ranges
 from .calibration import Calibration, Inputs, shuffled
 from .drafts import Draft, delicate
@@ -45,9 +45,7 @@ class Trials:
         unsafe = {x for op in self.ops if network.says(op, "wide_when") for x in op.outputs}
         fragile = delicate(network, list(self.ops))
         unsafe |= fragile if self.settings.min_sqnr is not None else set()
-        poles = (
-            network.operand(op, name) for op in self.ops for name in network.table[op.kind].entry.get("singular_in", ())
-        )
+        poles = (network.operand(op, name) for op in self.ops for name in network.table[op.kind].singular_in)
         fragile = fragile.union(filter(None, poles))
         for group in found:
             group.is_delicate = not fragile.isdisjoint(group.members)
@@ -109,7 +107,7 @@ class Trials:
         return next((x for x in rivals if self.keeps(x, self.score(draft) - _HEADROOM_COST)), draft)
 
     def _bits(self) -> dict[Op, int]:
-        return {op: self.network.form(op).get("filter_bits", 8) for op in self.ops if self.network.is_weighted(op)}
+        return {op: self.network.form(op).filter_bits for op in self.ops if self.network.is_weighted(op)}
 
     def keeps(self, draft: Draft, decibels: float | None) -> bool:
         return decibels is None or self.score(draft, decibels) >= decibels

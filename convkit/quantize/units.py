@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from ..builder import Builder
+from ..builder.splicing import spelled_on
 from ..fidelity import Signal
-from ..graph import Array, Op, Tensor
-from ..passes import Builder
-from ..passes.splicing import spelled_on
+from ..ir import Array, Op, Tensor
 from .calibration import Inputs
 from .network import Network
 

@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..builder import Builder, Workspace
 from ..fidelity import worst
 from ..fidelity.inputs import with_altered_copies
-from ..graph import Deferred, Graph, Op, Tensor
-from ..graph.pages import release_pages
-from ..passes import Builder, Need, Workspace
+from ..ir import Deferred, Graph, Op, Tensor
+from ..ir.pages import release_pages
+from ..passes.legalize import Need
 from . import layers, rounding
 from .calibration import Inputs, calibrate, kept_of, shuffled
 from .coding import coded_filter, packed_filter
@@ -116,7 +117,7 @@ def quantize_unreached(network: Network, parts: dict[Graph, Op]) -> list[str]:
 
 def quantize_filters(network: Network, ops: list[Op]) -> None:
     """Stores the weights of layers that stay in float in 8 bits, in place."""
-    own = [op for op in ops if network.is_weighted(op) and "bias" in network.form(op)]
+    own = [op for op in ops if network.is_weighted(op) and network.form(op).bias]
     for op, form in _all_forms(network, own, Settings("dynamic"), {}).items():
         op.inputs = form.wide
 
@@ -154,7 +155,7 @@ def _all_forms(network: Network, ops: list[Op], settings: Settings, fitted: dict
             forms[op] = _Forms([x and halved.get(x, x) for x in op.inputs], op.inputs)
         elif network.is_weighted(op) and network.operand(op, "filter") in large:
             forms[op] = _layer_forms(network, op, settings, fitted.get(op))
-        elif "rows_by" in network.form(op) and large and len(large[0].shape) > 1 and not any(op.options.values()):
+        elif network.form(op).rows_by and large and len(large[0].shape) > 1 and not any(op.options.values()):
             forms[op] = _table_forms(network, op, large[0], settings)
     return forms
 
@@ -171,7 +172,7 @@ def _halved(tensor: Tensor) -> Tensor:
 
 
 def _bits(network: Network, op: Op, settings: Settings) -> int:
-    filter, allowed = network.operand(op, "filter"), network.form(op).get("hybrid", {}).get("filter", [])
+    filter, allowed = network.operand(op, "filter"), network.form(op).hybrid.get("filter", [])
     return 4 if settings.mode == "int4" and 4 in allowed and filter and int(filter.shape[-1]) % 2 == 0 else 8
 
 
@@ -179,7 +180,7 @@ def _layer_forms(network: Network, op: Op, settings: Settings, fitted: Layer | N
     """Narrow is the hybrid kernel, which rounds its input on the fly. Wide is 8-bit weights in a float kernel."""
     form, bits, plain = network.form(op), _bits(network, op, settings), layers.rounded(network, op, 8)
     wide = network.with_operands(op, filter=packed_filter(plain))
-    if "hybrid" not in form or form.get("unpack_first"):
+    if not form.hybrid or form.unpack_first:
         return _Forms(wide, wide)
 
     def hybrid(layer: Layer) -> tuple[Operands, Need | None]:
@@ -216,7 +217,7 @@ def _lack_of_rows(network: Network, op: Op, operands: Operands) -> Need | None:
     builder = Builder(network.workspace)
     builder.keeps_idle_ops = builder.size_tensors.is_building = True
     builder.budget.renew()
-    builder.call(network.form(op)["rows_by"], table, *(x and Tensor(x.dtype, (1,)) for x in others))
+    builder.call(str(network.form(op).rows_by), table, *(x and Tensor(x.dtype, (1,)) for x in others))
     return next(filter(None, map(network.runtime.lack, builder.ops)), None)
 
 
@@ -232,7 +233,7 @@ def _apply(graph: Graph, workspace: Workspace, operands: dict[Op, Operands]) -> 
     builder = Builder(workspace, inputs=graph.inputs)
     for op in graph.ops:
         op.inputs, workspace.origin = operands.get(op, op.inputs), op.origin
-        macro = workspace.rules.ops[op.kind].entry.get("quantized", {}).get("rows_by")
+        macro = workspace.rules.ops[op.kind].quantized.rows_by
         if macro and op.inputs[0] and op.inputs[0].quantization:
             workspace.budget.renew()
             last = builder.call(macro, *op.inputs).producer

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from ..fidelity import worst
-from ..graph import Op
+from ..ir import Op
 from .calibration import Inputs
 from .judge import Errors, Judge
 from .network import Change, Network

@@ -1,6 +1,6 @@
 """Accounts of the rules and of a conversion: the support table, the explanation, and the report."""
 
-from ..passes import Journal
+from ..builder import Journal
 from .facts import Report, report_of
 from .files import write_report
 

@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import Any, TypeAlias
 
 from ..api import Conversion
-from ..graph import Graph, Op, Tensor
+from ..builder import Journal
+from ..ir import Graph, Op, Tensor
 from ..npu.memory import lifetimes
-from ..passes import Journal
 from .transposes import why_transposes_stay
 
 Report: TypeAlias = dict[str, Any]

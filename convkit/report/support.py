@@ -1,15 +1,15 @@
 """The support table, in Markdown, from the rules alone."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import onnx
 
 from ..errors import UsageError, nearest
 from ..language import OpSpec, Rules, signatures
-from ..language.bodies import as_list
 from ..language.converters import Converter
-from ..language.syntax import one_line
+from ..language.evaluation.bodies import as_list
+from ..language.evaluation.syntax import one_line
+from ..language.specs.targets import AcceptedOp
 
 WITHOUT_CONVERTER = "## Without a converter"
 
@@ -26,32 +26,34 @@ def support_table(rules: Rules, target: str | None = None) -> str:
         "A node is converted if the guards hold and one of the rule's cases takes it. Otherwise it is refused.",
         _table(["Op", "Opsets", "Guards", "Rules"], converters),
     ]
-    for name in [target] if target else [name for name, entry in rules.targets.items() if not entry.get("abstract")]:
+    for name in [target] if target else [name for name, entry in rules.targets.items() if not entry.abstract]:
         parts += [f"## The target `{name}`", *_target(rules, name)]
     return "\n\n".join([*parts, WITHOUT_CONVERTER, *_others(rules)])
 
 
 def _target(rules: Rules, name: str) -> list[str]:
     target = rules.targets[name]
-    if "accepts" not in target:
-        rows = [
-            [f"`{_call(spec)}`", _types(spec), spec.entry.get("max_rank", "")] for _, spec in sorted(rules.ops.items())
-        ]
+    if not target.is_device:
+        rows = [[f"`{_call(spec)}`", _types(spec), spec.max_rank or ""] for _, spec in sorted(rules.ops.items())]
         note = "A rule can emit any of these. Other types are widened, and axes are merged until the rank fits."
         return [note, _table(["Op", "Types", "Most axes"], rows)]
     rows = []
-    for op, terms in sorted(target["accepts"].items()):
-        if terms is not False:
-            names, limits = terms.get("as", op), target | terms
-            vendor = names if isinstance(names, str) else ", ".join(names)
-            rows.append([op, vendor, " ".join(limits.get("types", ["any"])), limits.get("max_rank", ""), _needs(terms)])
+    for op, terms in sorted(target.accepts.items()):
+        own_needs = _needs(terms, besides=target.every_op)
+        rows.append(
+            [op, ", ".join(terms.vendor_names), " ".join(terms.types) or "any", terms.max_rank or "", own_needs]
+        )
     note = "The device runs these. Any other op is rewritten into them where a rule allows, or else runs on the CPU."
-    note += f" Every op needs: {_needs(target)}." if _needs(target) else ""
+    if shared_needs := _needs(target.every_op, besides=AcceptedOp()):
+        note += f" Every op needs: {shared_needs}."
     return [note, _table(["Op", "As", "Types", "Most axes", "Needs"], rows)]
 
 
-def _needs(terms: dict[str, Any]) -> str:
-    guards = terms.get("needs", {}) | terms.get("needs_quantized", {})
+def _needs(terms: AcceptedOp, besides: AcceptedOp) -> str:
+    known = {**besides.needs, **besides.needs_quantized}
+    guards = {
+        words: guard for words, guard in {**terms.needs, **terms.needs_quantized}.items() if known.get(words) != guard
+    }
     return "; ".join(f"(waived: {words})" if guard is True else words for words, guard in guards.items())
 
 
@@ -71,9 +73,8 @@ def entry_of(rules: Rules, name: str) -> str:
     name, lines = name.removeprefix("onnx."), []
     if spec := rules.ops.get(name):
         lines += [_call(spec), f"  types: {_types(spec)}", f"  traits: {', '.join(sorted(spec.traits)) or 'none'}"]
-        lines += [
-            f"  {key}: {one_line(spec.entry[key])}" for key in ("requires", "shape", "means") if key in spec.entry
-        ]
+        fields = [*(("requires", guard) for guard in spec.requires), ("shape", spec.shape), ("means", spec.means)]
+        lines += [f"  {key}: {one_line(value)}" for key, value in fields if value is not None]
     elif name in rules.macros:
         heading, definition = rules.macros[name]
         lines += [heading, f"  {definition['at'] if isinstance(definition, dict) else one_line(definition)}"]
@@ -92,13 +93,15 @@ def entry_of(rules: Rules, name: str) -> str:
 
 
 def _call(spec: OpSpec) -> str:
-    operands = [f"*{x}" if x == spec.variadic else x + "=None" * (x in spec.entry["defaults"]) for x in spec.operands]
+    operands = [f"*{x}" if x == spec.variadic else x + "=None" * (x in spec.defaults) for x in spec.operands]
     options = [f"{name}={'...' if default is None else repr(default)}" for name, default in spec.options.items()]
     return f"{spec.name}({', '.join([*operands, *options])})"
 
 
 def _types(spec: OpSpec) -> str:
-    return "written as its meaning" if spec.is_virtual else " ".join(spec.entry.get("types", ["any"])) or "quantized"
+    if spec.is_virtual:
+        return "written as its meaning"
+    return "any" if spec.types is None else " ".join(spec.types) or "quantized"
 
 
 def _opsets(group: list[Converter]) -> str:

@@ -2,15 +2,15 @@
 
 from collections import deque
 
-from ..graph import Graph, Op
+from ..builder import Builder, Workspace
+from ..ir import Graph, Op
 from ..language import Rules
-from ..passes import Builder, Workspace
-from ..passes.layout_plan import Link, Plan, Value, moving_axes
-from ..passes.orders import Order
+from ..passes.layout.orders import Order
+from ..passes.layout.plan import Link, Plan, Value, moving_axes
 
 
 def why_transposes_stay(graph: Graph, rules: Rules) -> dict[Op, str]:
-    transposes = [op for op in graph.ops if "permutes" in rules.ops[op.kind].layout]
+    transposes = [op for op in graph.ops if rules.ops[op.kind].layout.permutation]
     if not transposes:
         return {}
     plan, reasons = Plan(graph, Builder(Workspace(rules))), {}
@@ -47,10 +47,10 @@ def _described(link: Link, graph: Graph, rules: Rules) -> str:
         is_input = link is link.value.links[0]
         mend = "; see --io-layout nhwc" * (len(link.view) == 4 and bool(graph.input_names))
         return f"an {'input' if is_input else 'output'} (whose axis order is set{mend})"
-    if rules.ops[op.kind].has_fixed_layout:
+    if rules.ops[op.kind].layout.is_fixed:
         why = "has a fixed layout"
-    elif "regroups" in rule:
+    elif rule and rule.new_shape:
         why = "merges or splits the axes that would move"
     else:
-        why = "keeps its last axes in place" if "keeps_last" in rule else "takes this operand only as written"
+        why = "keeps its last axes in place" if rule and rule.keeps_last else "takes this operand only as written"
     return f"{op.kind} of {op.origin.node} (which {why})"

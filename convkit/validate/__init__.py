@@ -1,10 +1,10 @@
 """Checks a converted file against its source model."""
 
-from .inputs import InputMaker
+from .inputs.maker import InputMaker
 from .large_sizes import check_large_sizes
-from .onnx_runtime import NoAnswer
-from .oracle import Oracle
-from .reference import Reference
+from .oracle.onnx_runtime import NoAnswer
+from .oracle.oracle import Oracle
+from .oracle.reference import Reference
 from .validator import RewriteFault, Validation, Validator, answered_samples
 
 __all__ = [

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from ..errors import ConvkitError
-from ..formats.onnx_graphs import cut, input_ports, label, needed_nodes, reads, subgraphs, with_graph
-from ..formats.onnx_reader import Model
-from ..graph import Array, Source, Tensor
+from ..frontend.graphs import cut, input_ports, label, needed_nodes, reads, subgraphs, with_graph
+from ..frontend.reader import Model
+from ..ir import Array, Source, Tensor
 from ..language import OpTable
-from ..passes import Lowered
+from ..lowering import Lowered
 from .compare import is_faint
-from .onnx_runtime import NoAnswer
-from .oracle import Oracle, described
+from .oracle.onnx_runtime import NoAnswer
+from .oracle.oracle import Oracle, described
 from .stepwise import Trace, divergences
 
 _MOST_FAINT_STEPS = 4

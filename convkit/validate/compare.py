@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Array
+from ..ir import Array
 
 _SMALLEST_SLICE = 8  # elements; fewer do not tell how large the values around them are
 _FLOOR = 2e-7  # what approximations of exp and tanh are off by, whatever the size of the result

@@ -8,18 +8,18 @@ from itertools import product
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..formats.onnx_doubles import double_constants, with_float32
-from ..formats.onnx_graphs import cut, reads
-from ..formats.onnx_reader import Model
-from ..formats.samples import Sample
-from ..graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Tensor, sizes
+from ..frontend.doubles import double_constants, with_float32
+from ..frontend.graphs import cut, reads
+from ..frontend.reader import Model
+from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Tensor, sizes
 from ..language import OpTable
-from ..language.table import any_has
-from ..passes import Lowered
+from ..language.specs.ops import any_has
+from ..lowering import Lowered
+from ..samples.reading import Sample
 from .compare import END_TO_END, compare
-from .onnx_runtime import NoAnswer
-from .oracle import Oracle, described
-from .size_search import SizeSearch
+from .inputs.size_search import SizeSearch
+from .oracle.onnx_runtime import NoAnswer
+from .oracle.oracle import Oracle, described
 
 _TIMESTAMP = 1_700_000_000  # seconds since 1970
 _READING = 60  # as an exponent, this still fits float32
@@ -122,7 +122,7 @@ def _may_be_large(start: Tensor, graph: Graph, table: OpTable) -> bool:
         if not copies.isdisjoint(op.inputs):
             if spec.traits & {"along_last_axis", "multiplies_matrices"}:
                 return False
-            is_cast = "unary" in spec.traits and "dtype" in spec.entry
+            is_cast = "unary" in spec.traits and spec.sets_result_type
             copies.update(op.outputs if is_cast or "moves_data" in spec.traits else ())
         reached.update(op.outputs)
     return True

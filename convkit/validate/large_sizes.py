@@ -6,10 +6,10 @@ import numpy as np
 
 from ..errors import ExecutionError, ValidationError
 from ..execute import run_op
-from ..graph import NUMPY_TYPES, Array, Graph, Tensor, Undecided, sizes
-from ..graph.sizes import Atom
+from ..ir import NUMPY_TYPES, Array, Graph, Tensor, Undecided, sizes
+from ..ir.sizes import Atom
 from ..language import OpTable
-from .size_search import SizeSearch
+from .inputs.size_search import SizeSearch
 
 _ELEMENTS = (2**18 + 5, 2**27 - 3)  # about as many in an input
 _FEW = 64
@@ -27,7 +27,7 @@ def _check(graph: Graph, given: dict[Atom, int], table: OpTable) -> None:
             shapes = [[sizes.evaluate(size, known) for size in x.shape] for x in op.outputs]
             if any(size < 0 or size > sizes.LARGEST_OPEN_SIZE for shape in shapes for size in shape):
                 return
-            if "value" in table[op.kind].entry and op.first_input not in arrays:  # it reads only the shape
+            if table[op.kind].reads_only_shape and op.first_input not in arrays:  # it reads only the shape
                 shape = [sizes.evaluate(size, known) for size in op.first_input.shape]
                 operands: list[Array | None] = [np.broadcast_to(np.zeros((), bool), shape)]
             elif all(x in arrays or (x and x.is_constant and int(x.count) <= _FEW) for x in op.inputs):

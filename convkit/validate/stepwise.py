@@ -13,11 +13,11 @@ import numpy as np
 
 from ..errors import ExecutionError
 from ..execute import execute
-from ..graph import Array, Graph, Op, Source, Tensor
+from ..ir import Array, Graph, Op, Source, Tensor
 from ..language import OpTable
 from .compare import ONE_STEP, Difference, compare
-from .onnx_runtime import NoAnswer
-from .oracle import Oracle
+from .oracle.onnx_runtime import NoAnswer
+from .oracle.oracle import Oracle
 
 _SHARE_THAT_MAY_JUMP = 0.01
 _NUDGE = 3e-7  # a few roundings' worth, relatively

@@ -8,17 +8,18 @@ import numpy as np
 
 from ..errors import ExecutionError, ValidationError
 from ..execute import execute
-from ..formats.samples import Sample
-from ..graph import Array, Graph, Op, Origin, Source
+from ..ir import Array, Graph, Op, Origin, Source
 from ..language import OpTable
 from ..language.loading import is_packaged
-from ..language.table import any_has
-from ..passes import CHANNELS_LAST, Lowered
+from ..language.specs.ops import any_has
+from ..lowering import Lowered
+from ..passes.layout import CHANNELS_LAST
+from ..samples.reading import Sample
 from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
-from .inputs import InputMaker
-from .onnx_runtime import NoAnswer
-from .oracle import Oracle
+from .inputs.maker import InputMaker
+from .oracle.onnx_runtime import NoAnswer
+from .oracle.oracle import Oracle
 from .stepwise import Divergence, Trace, divergences
 
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"

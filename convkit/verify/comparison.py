@@ -11,24 +11,29 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from .. import arguments, passes
+from .. import arguments
+from ..builder import Workspace
+from ..compiler.source import selected
 from ..errors import ConvkitError, ValidationError
 from ..fidelity import Decisions, Evaluator, decibels, worst
 from ..fidelity.evaluator import whole
-from ..formats.onnx_graphs import Port, label, needed_nodes
-from ..formats.onnx_reader import Model, read_model
-from ..formats.samples import Pixels, Sample
-from ..graph import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
+from ..frontend.graphs import Port, label, needed_nodes
+from ..frontend.reader import Model, read_model
+from ..ir import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
-from ..language.table import any_has
+from ..language.specs.ops import any_has
+from ..lowering import lower
 from ..options import Packs, PathLike, loaded
-from ..passes.orders import Order, identity, inverse, permuted
+from ..passes.dataflow import Dataflow
+from ..passes.layout import CHANNELS_LAST
+from ..passes.layout.orders import Order, identity, inverse, permuted
+from ..passes.legalize import expand_meanings
 from ..programs import Data, samples_of
 from ..quantize.grids import Grid
-from ..source import selected
+from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
-from ..validate.batches import split_batches
 from ..validate.compare import END_TO_END, Difference, compare
+from ..validate.inputs.batches import split_batches
 from ..validate.stepwise import Trace, divergences
 from .matching import orders, paired, parts_of, stem
 from .programs import Program, name_of, open_program
@@ -145,12 +150,12 @@ class _Comparison:
             shapes[name] = shape = shapes[name] or theirs
             pinned |= {a: b for a, b in zip(shape, theirs, strict=True) if type(b) is int}
         ports = [port._replace(shape=tuple(pinned.get(x, x) for x in shapes[port.name] or ())) for port in ports]
-        workspace = passes.Workspace(self.rules)
+        workspace = Workspace(self.rules)
         graph = Graph([Tensor(p.dtype or "f32", p.shape or ()) for p in ports], [], [], [port.name for port in ports])
         with contextlib.suppress(ConvkitError):  # lowering only tells more about the inputs and the outputs
-            graph = passes.lower(self.source, ports, workspace).graph
+            graph = lower(self.source, ports, workspace).graph
         maker = InputMaker(graph, workspace)
-        passes.expand_meanings(graph, workspace)
+        expand_meanings(graph, workspace)
         if not graph.outputs:
             graph.output_names = [*self.outputs, *dict.fromkeys(self.parts.values())]
             graph.outputs = [Tensor("f32" if x.quantization else x.dtype, x.shape) for x in self.outputs.values()]
@@ -196,7 +201,7 @@ class _Comparison:
                 outputs[name] = self._joined(name, results, wanted[name])
             return {name: self._in_source_order(name, array, wanted[name]) for name, array in outputs.items()}
 
-        fidelity = Evaluator(passes.Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)(run)
+        fidelity = Evaluator(Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)(run)
         result.samples, result.sqnr, result.decisions = len(samples), fidelity.sqnr, fidelity.decisions
         for name, found in result.outputs.items():
             own = {part: x for part, x in fidelity.sqnr.items() if part == name or part.startswith(f"{name} (part ")}
@@ -210,7 +215,7 @@ class _Comparison:
     def _joined(self, name: str, results: Mapping[Tensor, Array], want: Array) -> Array:
         named = self.program.graph.named_outputs
         parts = {part: _real(named[part], results[named[part]], want) for part in self.parts}
-        shapes = [want.shape, want.transpose(passes.CHANNELS_LAST).shape if want.ndim == 4 else want.shape]
+        shapes = [want.shape, want.transpose(CHANNELS_LAST).shape if want.ndim == 4 else want.shape]
         return max((whole(parts, name, shape) for shape in shapes), key=np.size)
 
     def _in_source_order(self, name: str, got: Array, want: Array) -> Array:

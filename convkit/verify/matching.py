@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 
 from ..errors import ValidationError
-from ..graph import Shape
-from ..passes.orders import Order, identity, permuted
+from ..ir import Shape
+from ..passes.layout.orders import Order, identity, permuted
 
 
 def stem(name: str) -> str:

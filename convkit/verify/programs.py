@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
 from ..execute import Draws, execute
-from ..graph import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
+from ..ir import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language import Rules
 from ..programs import runnable
 
@@ -69,8 +69,8 @@ def _on_numpy(path: Path, rules: Rules) -> Program:
 
 
 def _sequence(path: Path) -> Program:
-    from ..formats.npu_reader import read_sequence
-    from ..npu.arena import Machine
+    from ..backends.commands.machine import Machine
+    from ..backends.commands.reader import read_sequence
 
     sequence = read_sequence(path)
     inputs, outputs = sequence.inputs, sequence.outputs

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array, Graph, Op, Tensor
-from ...language.table import OpTable
+from ...ir import Array, Graph, Op, Tensor
+from ...language.specs.ops import OpTable
 from ..elementwise import gelu
 from ..registry import KERNELS, Kernel
 from ..run import Watch, _Run, runs_on_codes

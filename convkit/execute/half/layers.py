@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array, Op
+from ...ir import Array, Op
 from ..elementwise import activate
 from ..layers import linear_view
 from ..registry import KERNELS

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from ..registry import CACHED_ELEMENTS, blocks
 from ..threads import for_each
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from ..layers import batch_matmul
 from ..threads import for_each
 from .rounding import LARGEST, SMALLEST_STEP, pieces

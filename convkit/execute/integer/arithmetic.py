@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from .. import reductions
 from ..registry import require
 from .codes import INTEGER_KERNELS, Codes, Grid, integer_kernel

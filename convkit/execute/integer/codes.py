@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...graph import NUMPY_TYPES, Array, Op, Tensor
+from ...ir import NUMPY_TYPES, Array, Op, Tensor
 from ..elementwise import CLAMPS
 from ..registry import CACHED_ELEMENTS, Kernel, blocks, extremes, require
 from .fixed_point import rounded

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 
 ONE = 2**31 - 1  # as near as Q31 comes
 

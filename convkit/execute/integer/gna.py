@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...graph import Array
+from ...ir import Array
 from ..registry import extremes, require
 from .codes import Codes, Grid, integer_kernel
 

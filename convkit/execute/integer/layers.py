@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from .. import layers, movement
 from ..registry import KERNELS, Kernel, blocks, integers, require
 from .codes import Codes, Grid, integer_kernel

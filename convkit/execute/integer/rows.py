@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from ..registry import require
 from . import fixed_point
 from .codes import Codes, Grid, integer_kernel

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from .codes import Grid
 from .fixed_point import rounded, saturated, wrapped
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array
+from ...ir import Array
 from ..elementwise import CLAMPS
 from ..registry import Kernel, extremes, require
 from .codes import INTEGER_KERNELS, Codes, Grid, integer_kernel

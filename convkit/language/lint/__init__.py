@@ -1,6 +1,6 @@
 """Finds the mistakes in rules that their schema cannot."""
 
-from ..bodies import as_list
+from ..evaluation.bodies import as_list
 from ..problems import Problem
 from ..rules import Document, Rules
 from .graph_rules import lint_converter, lint_rewrite

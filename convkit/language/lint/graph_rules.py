@@ -4,9 +4,10 @@ import ast
 from typing import Any
 
 from ...errors import nearest
-from .. import signatures, syntax
-from ..bodies import as_list
+from .. import signatures
 from ..converters import Converter
+from ..evaluation import syntax
+from ..evaluation.bodies import as_list
 from .linter import Linter
 
 
@@ -40,7 +41,7 @@ def lint_rewrite(lint: Linter, entry: dict[str, Any]) -> None:
             for call in calls:
                 if (name := syntax.dotted_name(call.func)) in lint.rules.ops:
                     lint.arguments(call, name or "", pattern)
-            facts = {fact for op in lint.rules.ops.values() if op.traits & called for fact in op.entry["facts"]}
+            facts = {fact for op in lint.rules.ops.values() if op.traits & called for fact in op.facts}
             bound.append(names - set(lint.rules.ops) | facts)
     if bound:
         lint.body(entry, set.union(*bound) | {"result", "integers", "nan_free", "exact"})

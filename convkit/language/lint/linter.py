@@ -7,14 +7,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...errors import nearest
-from .. import syntax
-from ..bodies import as_list, bound_by, is_heading
 from ..converters import OUTPUT_COUNT, Converter
-from ..functions import FUNCTIONS
+from ..evaluation import syntax
+from ..evaluation.bodies import as_list, bound_by, is_heading
+from ..evaluation.functions import FUNCTIONS
+from ..evaluation.scope import CONSTANTS
 from ..problems import Problem
 from ..rules import Rules
-from ..scope import CONSTANTS
-from ..table import OpSpec
+from ..specs.ops import OpSpec
 
 _FUNCTIONS_OF_PASSES = {
     "is_declared": ["size", "usual", "axis"],
@@ -179,7 +179,7 @@ def _of_function(function: Any) -> Parameters:
 
 
 def _of_op(spec: OpSpec) -> Parameters:
-    required = [name for name in spec.operands if name not in spec.entry["defaults"] and name != spec.variadic]
+    required = [name for name in spec.operands if name not in spec.defaults and name != spec.variadic]
     required += [name for name, default in spec.options.items() if default is None]
     return Parameters(list(spec.operands), required, spec.options, spec.variadic is not None)
 

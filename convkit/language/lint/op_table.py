@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ...graph import NUMPY_TYPES
-from .. import syntax
-from ..bodies import as_list
-from ..releases import numbered
+from ...ir import NUMPY_TYPES
+from ..evaluation import syntax
+from ..evaluation.bodies import as_list
+from ..specs.releases import numbered
 from .linter import Linter
 
 _BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds", "one_by_one")
@@ -20,17 +20,17 @@ def lint_op(lint: Linter, name: Any, own: dict[str, Any]) -> None:
     names = {*spec.operands, *spec.options, "T", "integers"}
     lint.among(own.get("defaults", {}), spec.operands, "operand")
     lint.among(own.get("fields", {}), spec.options, "option")
-    for role in ("follows", "axis", "per_axis", "regroups", "permutes"):
-        lint.among(as_list(spec.layout.get(role)), names, "operand or option")
-    if not {"shape", "shapes", "means"} & set(spec.entry):
+    layout = spec.layout
+    roles = [*layout.follows, *layout.axis, *layout.per_axis, layout.new_shape, layout.permutation]
+    lint.among(filter(None, roles), names, "operand or option")
+    if spec.shape is None and spec.shapes is None and not spec.is_decomposable:
         lint.report(name, f"`{name}` needs a `shape`, or a trait or `means` that gives it one")
-    inherited = [key for key in spec.entry if key not in own]
     for key in (*_BEFORE_RESULT, *_WITH_RESULT):
-        for value in as_list(spec.entry.get(key)) if key == "requires" else [spec.entry.get(key)]:
+        for value in spec.requires if key == "requires" else [getattr(spec, key)]:
             # What a trait gives is reported at the op, which is in this file.
-            text = str(syntax.source_of(value)) if key in inherited else value
+            text = value if key in own or value is None else str(syntax.source_of(value))
             lint.expression(text, names | {"result"} if key in _WITH_RESULT else names)
-    for value in [*spec.entry["defaults"].values(), spec.layout.get("when")]:
+    for value in [*spec.defaults.values(), layout.when]:
         lint.expression(value, names)
 
 
@@ -38,14 +38,14 @@ def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
     lint.line = name.line
     lint.among([name], lint.rules.ops, "op")
     if spec := lint.rules.ops.get(name):
-        types = spec.entry["quantized"].get("types")
-        if types is None:
+        types = spec.quantized.types
+        if not types and "types" not in form:
             lint.report(name, f"the quantization of `{name}` needs `types`")
         lint.among(form.get("types", []), NUMPY_TYPES, "type")
         lint.among([*form.get("narrow", []), *form.get("hybrid", {})], spec.operands, "operand")
         lint.among(as_list(form.get("transposed_by")), spec.options, "option")
         for key in ("scale", "bias"):
-            if isinstance(form.get(key), dict) and set(form[key]) != set(types or ()):
+            if isinstance(form.get(key), dict) and set(form[key]) != set(types):
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
         for key in ("version", "too_large_when"):
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})

@@ -4,11 +4,11 @@ import ast
 from collections.abc import Collection
 from typing import Any
 
-from ...graph import NUMPY_TYPES
-from .. import syntax
-from ..bodies import as_list
-from ..table import OpSpec
-from ..targets import listed
+from ...ir import NUMPY_TYPES
+from ..evaluation import syntax
+from ..evaluation.bodies import as_list
+from ..specs.ops import OpSpec
+from ..specs.targets import listed
 from .linter import Linter
 
 _OF_ANY_OP = {"op", "operands", "outputs", "result", "batch"}
@@ -19,11 +19,11 @@ _ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
     target, lint.line = lint.rules.targets[name], name.line
     lint.among(as_list(own.get("extends")), lint.rules.targets, "target")
-    if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]]["lineage"]:
+    if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]].lineage:
         lint.report(name, f"`{name}` extends itself")
-    if "accepts" not in target and set(target.get("writes", ())) - {"tflite"}:
+    if not target.is_device and set(target.writes) - {"tflite"}:
         lint.report(name, f"`{name}` writes commands, and so needs `accepts`")
-    if "timvx-source" in target.get("writes", ()) and "commands" not in target["writes"]:
+    if "timvx-source" in target.writes and "commands" not in target.writes:
         lint.report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
     for narrow, wider in own.get("widen", {}).items():
         lint.among([narrow, *wider], NUMPY_TYPES, "type")
@@ -42,9 +42,9 @@ def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
         else:
             lint.expression(trait, _OF_ANY_OP)
     for key, terms in own.get("accepts", {}).items():
-        _accepted(lint, key, terms, target.get("traits", {}))
+        _accepted(lint, key, terms, target.traits)
     for rule in filter(None, own.get("edges", {}).values()):
-        _edge(lint, rule, target.get("traits", {}))
+        _edge(lint, rule, target.traits)
 
 
 def _accepted(lint: Linter, key: Any, terms: Any, traits: Collection[str]) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...builder import Workspace
+from ...builder.splicing import conversion
 from ...errors import ConvkitError, UnsupportedError, UsageError, ValidationError
 from ...execute import run_op
-from ...graph import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
-from ...passes import Workspace
-from ...passes.splicing import conversion
+from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
 from ...quantize import Dataset, Outcome, Settings
 from ...quantize.calibration import calibrate
 from ...quantize.curves import fitted_segments

@@ -1,0 +1,53 @@
+"""A command sequence in memory. docs/command-sequence.md describes the two files that hold it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...ir import Graph, Tensor
+
+FORMAT, VERSION = "convkit-npu", 1
+
+
+class Command(NamedTuple):
+    op: str  # the vendor's name on the device, and the builtin's on the CPU
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    attributes: dict[str, Any]
+    means: Graph | None  # from those inputs to those outputs, in builtins; None for a view, which does nothing
+    node: str
+    reason: str | None  # why it runs on the CPU
+
+
+class Partition(NamedTuple):
+    device: str  # npu or cpu
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    commands: list[Command]
+
+
+class Copy(NamedTuple):
+    tensor: Tensor
+    to: str  # device or host
+
+
+@dataclass
+class CommandSequence:
+    target: str
+    axis_order: str
+    alignment: int
+    arena_size: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    state: dict[str, str]  # for an input that is a variable, the output that is its next value
+    roles: dict[Tensor, str]  # of every tensor, in the order of their numbers
+    offsets: dict[Tensor, int]  # of those in the arena
+    partitions: list[Partition]
+    copies: list[list[Copy]]  # before each partition, and after the last
+
+    @property
+    def is_reversed(self) -> bool:
+        return lists_fastest_first(self.axis_order)
+
+
+def lists_fastest_first(axis_order: str) -> bool:
+    return axis_order.endswith("N")

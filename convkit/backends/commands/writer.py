@@ -1,0 +1,138 @@
+"""Writes a command sequence as JSON, with its constants in a file of their own."""
+
+import hashlib
+import json
+import math
+from typing import IO, Any
+
+import numpy as np
+
+from ...ir import Graph, Tensor
+from .sequence import FORMAT, VERSION, Command, CommandSequence
+
+Document = dict[str, Any]
+_SPREAD_LEVELS = {"tensors": 1, "copies": 1, "partitions": 3}  # so that each tensor and each command has a line
+
+
+def write_sequence(sequence: CommandSequence, text: IO[str], constants: IO[bytes]) -> Document:
+    document = _Writer(sequence, constants).document()
+    entries = (
+        f" {json.dumps(key)}: {_spread(value, _SPREAD_LEVELS.get(key, 0), 2)}" for key, value in document.items()
+    )
+    text.write("{\n" + ",\n".join(entries) + "\n}\n")
+    return document
+
+
+def _spread(value: Any, levels: int, indent: int) -> str:
+    if levels and isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)}: {_spread(v, levels - 1, indent)}" for k, v in value.items()) + "}"
+    if levels and isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[" + ",".join(f"\n{' ' * indent}{_spread(item, levels - 1, indent + 1)}" for item in value) + "]"
+    return json.dumps(value, allow_nan=False)
+
+
+class _Writer:
+    def __init__(self, sequence: CommandSequence, constants: IO[bytes]) -> None:
+        self.sequence, self.stream, self.digest = sequence, constants, hashlib.sha256()
+        self.numbers = {x: i for i, x in enumerate(sequence.roles)}
+        self.stored: dict[bytes, int] = {}  # equal bytes are written once
+
+    def document(self) -> Document:
+        sequence, numbers = self.sequence, self.numbers
+        tensors = [self._placed(x, role) for x, role in sequence.roles.items()]
+        partitions = [
+            {
+                "device": part.device,
+                "inputs": [numbers[x] for x in part.inputs],
+                "outputs": [numbers[x] for x in part.outputs],
+                "commands": [self._command(command) for command in part.commands],
+            }
+            for part in sequence.partitions
+        ]
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "target": sequence.target,
+            "axis_order": sequence.axis_order,
+            "arena": {"size": sequence.arena_size, "alignment": sequence.alignment},
+            "constants": {"size": self.stream.tell(), "sha256": self.digest.hexdigest()},
+            "inputs": [{"name": name, "tensor": numbers[x]} for name, x in sequence.inputs.items()],
+            "outputs": [{"name": name, "tensor": numbers[x]} for name, x in sequence.outputs.items()],
+            "state": [{"input": name, "output": update} for name, update in sequence.state.items()],
+            "tensors": tensors,
+            "copies": [
+                {"tensor": numbers[x], "to": to, "before": step}
+                for step, own in enumerate(sequence.copies)
+                for x, to in own
+            ],
+            "partitions": partitions,
+        }
+
+    def _placed(self, x: Tensor, role: str) -> Document:
+        entry = {"id": self.numbers[x], "role": role} | self._tensor(x, self.sequence.is_reversed)
+        if x in self.sequence.offsets:
+            entry |= {"memory": "arena", "offset": self.sequence.offsets[x], "size": x.nbytes}
+        return entry | ({"name": x.source.name} if x.source else {})
+
+    def _tensor(self, x: Tensor, is_reversed: bool = False) -> Document:
+        shape = [size if isinstance(size, int) else None for size in x.shape]
+        entry: Document = {"type": x.dtype, "shape": shape[::-1] if is_reversed else shape, "memory": "host"}
+        if x.is_constant:
+            entry |= {"memory": "constants", "offset": self._store(x), "size": x.nbytes}
+        if x.quantization:
+            scale, zero_point, axis, bits = x.quantization
+            grid: Document = {"scale": np.asarray(scale, np.float32).tolist(), "zero_point": zero_point.tolist()}
+            grid |= {"axis": len(shape) - 1 - axis % len(shape) if is_reversed else axis} if scale.size > 1 else {}
+            entry["quantization"] = grid | ({"bits": bits} if bits != 8 else {})
+        return entry
+
+    def _store(self, x: Tensor) -> int:
+        data = x.data.tobytes()
+        key = hashlib.sha256(data).digest()
+        if key not in self.stored:
+            gap = bytes(-self.stream.tell() % math.lcm(self.sequence.alignment, 8))
+            self.stored[key] = self.stream.tell() + len(gap)
+            for chunk in (gap, data):
+                self.stream.write(chunk)
+                self.digest.update(chunk)
+        return self.stored[key]
+
+    def _command(self, command: Command) -> Document:
+        return (
+            {
+                "op": command.op,
+                "inputs": [self.numbers[x] for x in command.inputs],
+                "outputs": [self.numbers[x] for x in command.outputs],
+                "attributes": self._value(command.attributes),
+                "node": command.node,
+            }
+            | ({"reason": command.reason} if command.reason else {})
+            | ({"means": self._graph(command.means)} if command.means else {"view": True})
+        )
+
+    def _graph(self, graph: Graph) -> Document:
+        used = [*graph.inputs, *(x for op in graph.ops for x in (*op.inputs, *op.outputs) if x), *graph.outputs]
+        numbers = {x: i for i, x in enumerate(dict.fromkeys(used))}
+        return {
+            "inputs": [numbers[x] for x in graph.inputs],
+            "outputs": [numbers[x] for x in graph.outputs],
+            "ops": [
+                {
+                    "op": op.kind,
+                    "inputs": [x and numbers[x] for x in op.inputs],
+                    "outputs": [numbers[x] for x in op.outputs],
+                    "options": self._value(op.options),
+                }
+                for op in graph.ops
+            ],
+            "tensors": [self._tensor(x) for x in numbers],
+        }
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, Graph):
+            return {"graph": self._graph(value)}
+        if isinstance(value, dict):
+            return {key: self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value

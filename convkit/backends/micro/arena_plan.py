@@ -1,0 +1,97 @@
+"""Plans the arena of TFLite Micro ahead of time, and bounds how large that arena must be."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ...ir import Graph, Op, Tensor
+from ...npu.device import Device
+from ...npu.memory import Lifetimes, Plan, first_fit, lifetimes, plan_memory
+from ...npu.ordering import by_peak_memory
+
+_ALIGNMENT = 16
+# What the interpreter keeps beside the tensors, and needs while it prepares. These hold for 64-bit pointers.
+_FIXED_BYTES, _TENSOR_BYTES, _OP_BYTES, _PORT_BYTES = 2048, 32, 320, 128
+_PLANNING_BYTES, _PREPARING_BYTES = 96, 16  # for each buffer, and for each scale of the op with the most
+
+
+class ArenaPlan(NamedTuple):
+    offsets: dict[Tensor, int]
+    size: int  # of all that the interpreter needs
+    peak: int  # of the tensors that are live at once
+
+
+class _Step(NamedTuple):
+    op: Op | None  # None where values are only copied
+    reads: Sequence[Tensor | None]
+    writes: Sequence[Tensor]
+
+
+def plan_arena(graph: Graph, device: Device) -> ArenaPlan:
+    """Also puts the graph's ops in the order that the plan is for."""
+    scratch = {op: [Tensor("u8", (size,)) for size in device.trait(op, "scratch") or ()] for op in graph.all_ops()}
+    tensors = {x for op in scratch for x in (*op.inputs, *op.outputs, *scratch[op]) if x}
+    tensors |= {x for part in graph.walk() for x in (*part.inputs, *part.outputs)}
+    in_place = {op for op in scratch if device.trait(op, "overwrites") or device.trait(op, "aliases")}
+    trials = [
+        {part: part.ops for part in graph.walk()},
+        {part: by_peak_memory(part, in_place) for part in graph.walk()},
+    ]
+    plans = [(order, _planned(graph, list(_steps(graph, order)), scratch, device)) for order in trials]
+    order, plan = min(plans, key=lambda pair: pair[1].size)
+    for part, ops in order.items():
+        part.ops = ops
+    scales = max((x.quantization.scale.size for x in tensors if x.quantization), default=0)
+    passing = _PLANNING_BYTES * len(tensors) + _PREPARING_BYTES * scales
+    kept = _TENSOR_BYTES * len(tensors) + sum(_OP_BYTES + (device.trait(op, "keeps") or 0) for op in scratch)
+    kept += _FIXED_BYTES + _PORT_BYTES * (len(graph.inputs) + len(graph.outputs))
+    return ArenaPlan(plan.offsets, _aligned(max(plan.size, passing) + kept), plan.peak)
+
+
+def _steps(graph: Graph, order: Mapping[Graph, list[Op]]) -> Iterator[_Step]:
+    """The runtime copies values into and out of a subgraph, and holds the op's own tensors all the while."""
+    for op in order[graph]:
+        yield _Step(op, op.inputs, op.outputs)
+        for part in op.subgraphs:
+            yield _Step(None, [], part.inputs)
+            *steps, last = [*_steps(part, order)] or [_Step(None, [], [])]
+            yield from (*steps, last._replace(reads=[*last.reads, *part.outputs]))
+        if op.subgraphs:
+            yield _Step(None, op.inputs, op.outputs)
+
+
+def _planned(graph: Graph, steps: list[_Step], scratch: dict[Op, list[Tensor]], device: Device) -> Plan:
+    """The runtime puts scratch buffers into the gaps of the plan, so the plan leaves room for them."""
+    lives = lifetimes([(step.reads, step.writes) for step in steps], graph.inputs, graph.outputs)
+    ops = [(i, step.op) for i, step in enumerate(steps) if step.op]
+    own = {x: (step, step) for step, op in ops for x in scratch[op]}
+    # As the runtime would plan: largest first, and among equals the one that it lists last.
+    order = sorted([*lives, *own], key=lambda x: _aligned(x.nbytes))[::-1]
+    usual = first_fit({x: own.get(x) or lives[x] for x in order}, _ALIGNMENT)
+
+    homes, joint = _shared_homes(graph, ops, lives, device)
+    rooms = {Tensor("u8", (sum(_aligned(x.nbytes) for x in scratch[op]),)): (i, i) for i, op in ops}
+    plan = plan_memory({**joint, **{x: life for x, life in rooms.items() if x.nbytes}}, lambda x: _ALIGNMENT)
+    plan = plan._replace(offsets={x: plan.offsets[home] for x, home in homes.items()})
+    return min(usual, plan, key=lambda trial: _aligned(trial.size))
+
+
+def _shared_homes(
+    graph: Graph, ops: list[tuple[int, Op]], lives: Lifetimes, device: Device
+) -> tuple[dict[Tensor, Tensor], Lifetimes]:
+    """For each tensor the first one that lies in its bytes, and how long each of those is needed."""
+    homes, joint = {x: x for x in lives}, dict(lives)
+    kept = [x for part in graph.walk() for x in part.outputs]
+    for step, op in ops:
+        result, aliases = op.outputs[0], device.trait(op, "aliases")
+        for x in op.inputs[:1] if aliases else op.inputs if device.trait(op, "overwrites") else ():
+            if not x or x.is_constant or (x.dtype, x.count) != (result.dtype, result.count):
+                continue
+            home = homes[x]
+            if aliases or (joint[home][1] == step and not any(homes.get(y) is home for y in kept)):
+                homes[result], joint[home] = home, (joint[home][0], max(joint[home][1], joint.pop(result)[1]))
+                break
+    return homes, joint
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT

@@ -1,0 +1,55 @@
+"""Writes a .tflite as a C++ header for TFLite Micro: the bytes, an op resolver and the size of the arena."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...errors import RuleError
+from ...ir import Graph
+from ..timvx.source import string_literal
+
+_ROW = 24  # bytes on a line
+_HEADER = """\
+// Written by convkit.
+#pragma once
+
+#include <cstddef>
+
+#include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
+
+namespace {space} {{
+
+// The interpreter needs at most this, with the reference kernels, in an arena that is aligned to 16 bytes.
+inline constexpr size_t kArenaSize = {arena};
+inline constexpr const char* kInputNames[] = {{{inputs}nullptr}};
+inline constexpr const char* kOutputNames[] = {{{outputs}nullptr}};
+
+using OpResolver = tflite::MicroMutableOpResolver<{count}>;
+
+inline TfLiteStatus RegisterOps(OpResolver& resolver) {{
+{calls}  return kTfLiteOk;
+}}
+
+alignas(16) inline constexpr unsigned char kModel[] = {{
+"""
+
+
+def write_micro_source(model: Path, header: Path, name: str, graph: Graph, ops: Iterable[str], arena: int) -> None:
+    """`ops` are spelled as in the resolver's methods, or else as in the schema."""
+    methods = sorted({op.title().replace("_", "") if op.isupper() else op for op in ops})
+    for method in (method for method in methods if not re.fullmatch(r"\w+", method, re.ASCII)):
+        raise RuleError(f"`{method}` is not a name in TFLite Micro's resolver")
+    with model.open("rb") as content, header.open("w", encoding="ascii", newline="\n") as text:
+        text.write(
+            _HEADER.format(
+                space="_".join(["model", *re.findall("[A-Za-z0-9]+", name)]),
+                arena=arena,
+                inputs="".join(f"{string_literal(port)}, " for port in graph.input_names),
+                outputs="".join(f"{string_literal(port)}, " for port in graph.output_names),
+                count=max(len(methods), 1),
+                calls="".join(f"  TF_LITE_ENSURE_STATUS(resolver.Add{method}());\n" for method in methods),
+            )
+        )
+        while row := content.read(_ROW):
+            text.write(f"0x{row.hex(',').replace(',', ',0x')},\n")
+        text.write("};\n\n}  // namespace\n")

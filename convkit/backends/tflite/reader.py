@@ -1,0 +1,238 @@
+"""Reads a .tflite file, from convkit or another tool, as a graph.
+
+Large constants are read from the file when they are needed. Nothing stays mapped or open, since Windows could then
+neither rename nor delete it.
+"""
+
+import mmap
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...errors import ModelError
+from ...ir import NUMPY_TYPES, Array, Deferred, Graph, Op, Quantization, Source, Tensor, sizes
+from ...language.specs.ops import OpSpec, OpTable
+from .options import OptionsReader
+from .schema import (
+    ABSENT,
+    DTYPES,
+    FREE,
+    IDENTIFIER,
+    INT4,
+    OPERATORS,
+    SCHEMA_VERSION,
+    SIGNATURE_KEY,
+    TENSOR_TYPES,
+    names_by_code,
+)
+from .tables import TableReader
+from .weights import unpack_nibbles
+
+_Item = TypeVar("_Item")
+_LARGEST_HELD = 2**16  # bytes
+_OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES) | {INT4: "i8"}
+
+
+def read_tflite(path: Path, table: OpTable) -> Graph:
+    try:
+        with path.open("rb") as file:
+            if file.read(8)[4:] != IDENTIFIER:
+                raise ModelError(f"not a TFLite file: it lacks the identifier {IDENTIFIER.decode()}")
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return _Reader(path, TableReader(content), table).read()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except struct.error as error:
+        raise ModelError(f"{path} is damaged or truncated: an offset points outside the file") from error
+    except (ValueError, OverflowError) as error:
+        raise ModelError(f"{path} is damaged or truncated: {error}") from error
+    except RecursionError as error:
+        raise ModelError(f"{path}: its subgraphs are nested too deeply") from error
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
+    if not 0 <= index < len(items):
+        raise ValueError(f"it refers to {what} {index}, but has {len(items)}")
+    return items[index]
+
+
+def _name(tensor: Tensor) -> str:
+    assert tensor.source is not None
+    return tensor.source.name
+
+
+class _Reader:
+    def __init__(self, path: Path, file: TableReader, table: OpTable) -> None:
+        self._path, self._file, self._table = path, file, table
+        self._model = file.root("Model")
+        if self._model["version"] != SCHEMA_VERSION:
+            raise ModelError(f"its schema version is {self._model['version']}, not {SCHEMA_VERSION}")
+        self._opcodes = [self._opcode(code) for code in file.tables("OperatorCode", self._model["operator_codes"])]
+        self._buffers = file.tables("Buffer", self._model["buffers"])
+        self._subgraphs = file.tables("SubGraph", self._model["subgraphs"])
+        self._options = OptionsReader(file, self._graph)
+        self._graphs: dict[int, Graph | None] = {}  # None while it is being read
+        self._shapes: dict[int, tuple[int, ...]] = {}
+
+    def read(self) -> Graph:
+        signatures = self._file.tables("SignatureDef", self._model["signature_defs"])
+        signatures.sort(key=lambda signature: self._file.string(signature["signature_key"]) != SIGNATURE_KEY)
+        signature = signatures[0] if signatures else {"subgraph_index": 0, "inputs": 0, "outputs": 0}
+        graph = self._graph(signature["subgraph_index"])
+        subgraph = self._subgraphs[signature["subgraph_index"]]
+        graph.input_names = self._boundary_names(graph.inputs, subgraph["inputs"], signature["inputs"])
+        graph.output_names = self._boundary_names(graph.outputs, subgraph["outputs"], signature["outputs"])
+        return graph
+
+    def _boundary_names(self, tensors: list[Tensor], indices: int, tensor_maps: int) -> list[str]:
+        # Other tools sort the signature by name, so the order comes from the subgraph.
+        names: dict[int, list[str]] = {}
+        for entry in reversed(self._file.tables("TensorMap", tensor_maps)):
+            names.setdefault(entry["tensor_index"], []).append(self._file.string(entry["name"]))
+        boundary = zip(self._file.numbers(indices), tensors, strict=True)
+        return [names[index].pop() if names.get(index) else _name(tensor) for index, tensor in boundary]
+
+    def _opcode(self, fields: dict[str, Any]) -> OpSpec | str:
+        """The op's entry in the table, or else its description: only an op that is used is refused."""
+        code = max(fields["builtin_code"], fields["deprecated_builtin_code"])
+        is_custom = code == OPERATORS["CUSTOM"]
+        kind = self._file.string(fields["custom_code"]) if is_custom else _OPERATOR_NAMES.get(code, f"number {code}")
+        spec = self._table.get(kind)
+        if spec is not None and bool(spec.custom) == is_custom:
+            return spec
+        return f"{'custom op' if is_custom else 'op'} {kind}"
+
+    def _graph(self, index: int) -> Graph:
+        if index not in self._graphs:
+            self._graphs[index] = None
+            self._graphs[index] = self._read_graph(_pick(self._subgraphs, index, "subgraph"))
+        graph = self._graphs[index]
+        if graph is None:
+            raise ModelError(f"its subgraphs form a cycle: subgraph {index} runs itself")
+        return graph
+
+    def _read_graph(self, fields: dict[str, Any]) -> Graph:
+        file = self._file
+        tensors = [self._tensor(tensor, i) for i, tensor in enumerate(file.tables("Tensor", fields["tensors"]))]
+        graph = Graph(
+            [_pick(tensors, index, "tensor") for index in file.numbers(fields["inputs"])],
+            [_pick(tensors, index, "tensor") for index in file.numbers(fields["outputs"])],
+            [self._op(operator, tensors) for operator in file.tables("Operator", fields["operators"])],
+        )
+        _check_order(graph)
+        return graph
+
+    def _op(self, fields: dict[str, Any], tensors: list[Tensor]) -> Op:
+        spec = _pick(self._opcodes, fields["opcode_index"], "operator code")
+        if isinstance(spec, str):
+            raise ModelError(f"the {spec} is not in the op table")
+        inputs = [None if i == ABSENT else _pick(tensors, i, "tensor") for i in self._file.numbers(fields["inputs"])]
+        outputs = [_pick(tensors, index, "tensor") for index in self._file.numbers(fields["outputs"])]
+        if not outputs:
+            raise ModelError(f"{spec.name} has no output")
+        if len(inputs) != len(spec.operands):
+            inputs += _omitted_operands(spec, len(inputs))
+        op = Op(spec.name, inputs, outputs, {})
+        op.options = self._options.read(fields, spec, op)
+        return op
+
+    def _tensor(self, fields: dict[str, Any], index: int) -> Tensor:
+        name = self._file.string(fields["name"]) or f"tensor{index}"
+        if fields["type"] not in _DTYPE_NAMES:
+            type_name = names_by_code(TENSOR_TYPES).get(fields["type"], fields["type"])
+            raise ModelError(f"the tensor {name} has the type {type_name}, which convkit does not read")
+        if fields["sparsity"]:
+            raise ModelError(f"the tensor {name} is sparse, which convkit does not read")
+        shape = self._shape(fields["shape"])
+        tensor = Tensor(_DTYPE_NAMES[fields["type"]], shape, source=Source(name), is_variable=fields["is_variable"])
+        bits = 4 if fields["type"] == INT4 else 8
+        if fields["quantization"]:
+            tensor.quantization = self._quantization(name, shape, fields["quantization"], bits)
+        if fields["buffer"]:
+            tensor.content = self._content(tensor, shape, _pick(self._buffers, fields["buffer"], "buffer"))
+        if tensor.content is None and (signature := self._file.numbers(fields["shape_signature"])):
+            if len(signature) != len(shape):
+                raise ValueError(f"the tensor {name} has a shape and a shape signature of different ranks")
+            pairs = zip(shape, signature, strict=True)
+            tensor.shape = tuple(sizes.symbol() if free == FREE else size for size, free in pairs)
+        if bits == 4 and not (tensor.quantization and tensor.is_constant):
+            raise ModelError(f"the tensor {name} has the type INT4, which convkit reads only as quantized weights")
+        return tensor
+
+    def _shape(self, position: int) -> tuple[int, ...]:
+        if position not in self._shapes:
+            shape = self._shapes[position] = self._file.numbers(position)
+            if min(shape, default=0) < 0:
+                raise ValueError(f"the shape {list(shape)} has a negative size")
+        return self._shapes[position]
+
+    def _content(self, tensor: Tensor, shape: tuple[int, ...], buffer: dict[str, Any]) -> Array | Deferred | None:
+        start, size = (buffer["offset"], buffer["size"]) if buffer["offset"] > 1 else self._file.extent(buffer["data"])
+        if not size:
+            return None
+        if start + size > len(self._file.content):
+            raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
+        if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
+            return unpack_nibbles(np.frombuffer(self._file.content[start : start + size], np.int8), shape)
+        if size != tensor.nbytes:
+            raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
+        dtype, path = NUMPY_TYPES[tensor.dtype], self._path
+        if size <= _LARGEST_HELD:
+            return np.ndarray(shape, dtype, self._file.content[start : start + size])
+        return Deferred(lambda: np.fromfile(path, dtype, size // dtype.itemsize, offset=start).reshape(shape), 1)
+
+    def _quantization(self, name: str, shape: tuple[int, ...], position: int, bits: int) -> Quantization | None:
+        fields = self._file.table("QuantizationParameters", position)
+        if fields["details_type"]:
+            raise ModelError(f"the tensor {name} has custom or blockwise quantization, which convkit does not read")
+        scale = np.array(self._file.numbers(fields["scale"], "f"), np.float32)
+        zero_point = np.array(self._file.numbers(fields["zero_point"], "q"), np.int64)
+        if not scale.size:
+            return None
+        axis = fields["quantized_dimension"] if scale.size > 1 and len(shape) > 1 else 0
+        fits_axis = scale.size == 1 or (0 <= axis < len(shape) and shape[axis] == scale.size)
+        if not fits_axis or zero_point.size not in (1, scale.size):
+            raise ValueError(f"the scales and zero points of {name} do not fit its shape")
+        return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis, bits)
+
+
+def _omitted_operands(spec: OpSpec, given: int) -> list[None]:
+    if given > len(spec.operands) and not spec.variadic:
+        raise ModelError(f"{spec.name} has {given} inputs, but the op table gives it {len(spec.operands)}")
+    omitted = [name for name in list(spec.operands)[given:] if name != spec.variadic]
+    if required := [name for name in omitted if name not in spec.defaults]:
+        raise ModelError(f"{spec.name} lacks its operand {required[0]}")
+    return [None] * len(omitted)
+
+
+def _check_order(graph: Graph) -> None:
+    """Every tensor must get its value once, before it is used."""
+    ready: set[Tensor | None] = {None, *graph.inputs}
+
+    def require(tensor: Tensor, user: str) -> None:
+        if tensor.is_constant or tensor.is_variable:
+            return
+        if tensor.producer is not None:
+            raise ModelError(f"its ops are not in running order: {user} reads {_name(tensor)} before it is computed")
+        if tensor.count != 0:
+            raise ModelError(f"{user} reads {_name(tensor)}, which has no data and which no op computes")
+        # The format cannot tell an empty constant from a tensor without data.
+        tensor.content = np.empty([sizes.evaluate(size, {}, 1) for size in tensor.shape], NUMPY_TYPES[tensor.dtype])
+        tensor.shape = tensor.content.shape
+
+    for op in graph.ops:
+        for operand in op.inputs:
+            if operand is not None and operand not in ready:
+                require(operand, op.kind)
+        for output in op.outputs:
+            if output in ready or output.is_constant:
+                raise ModelError(f"{op.kind} writes {_name(output)}, which already has a value")
+            ready.add(output)
+    for output in graph.outputs:
+        if output not in ready:
+            require(output, "an output")

@@ -1,0 +1,1 @@
+"""Writes C++ for the TIM-VX API."""

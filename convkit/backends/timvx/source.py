@@ -1,0 +1,38 @@
+"""Writes C++ for the TIM-VX API that builds the device partitions of a command sequence."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ...errors import RuleError
+
+_PLAIN = frozenset(b" `.,:/_-+=()[]0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+
+
+def timvx_source(document: dict[str, Any]) -> str:
+    """`document` is the command sequence as its JSON holds it."""
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"text": string_literal, "word": _word, "literal": _literal}
+    return environment.from_string(Path(__file__).with_name("timvx.cc.j2").read_text("ascii")).render(document)
+
+
+def string_literal(name: str) -> str:
+    """A string literal. Names come from the model, and must never become code."""
+    return (
+        '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in name.encode(errors="replace")) + '"'
+    )
+
+
+def _word(name: Any) -> str:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise RuleError(f"`{name}` is not a name in the TIM-VX API")
+    return name
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    if not isinstance(value, int | float):
+        raise RuleError(f"`{value}` cannot be an argument in the TIM-VX API")
+    return f"{value:.8e}f" if isinstance(value, float) else str(value).lower()

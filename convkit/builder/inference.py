@@ -1,0 +1,141 @@
+"""Evaluates the op table's expressions for one op: its types, shapes, bounds and version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from ..ir import INTEGER_LIMITS, Graph, Op, Shape, Size, Tensor, Undecided, sizes
+from ..language import OpSpec
+from ..language.evaluation.bodies import as_list, evaluate, holds, require
+from ..language.evaluation.functions import bounds_of
+from ..language.evaluation.scope import Scope
+from ..language.evaluation.values import Invalid, Refusal
+from ..language.specs.parsing import Expression
+from .workspace import SMALL
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+Answer = TypeVar("Answer")
+Inputs = Sequence[Tensor | None]
+
+
+class Inferred(NamedTuple):
+    types: list[tuple[str, Shape]]
+    bounds: tuple[int, int] | None
+    is_unchanged: bool
+
+
+def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Scope:
+    names: dict[str, Any] = dict(zip(spec.operands, inputs, strict=False))
+    if spec.variadic:
+        names[spec.variadic] = list(inputs[len(spec.operands) - 1 :])
+    data = spec.data_inputs(inputs)
+    return Scope(
+        builder, names | options | {"T": data[0].dtype if data else None, "integers": builder.workspace.integers}
+    )
+
+
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if type(value) is list else value
+
+
+def remembered(
+    builder: Builder, question: str, spec: OpSpec, inputs: Inputs, options: dict[str, Any], ask: Callable[[], Answer]
+) -> Answer:
+    """Networks repeat their layers, so most ops get the answer that an earlier one got."""
+    workspace = builder.workspace
+    key = (question, spec, *map(_likeness, inputs), *map(frozen, options.values()))
+    if key in workspace.memo:
+        answer: Answer = workspace.memo[key]
+        return answer
+    before = workspace.uncacheable_reads, sizes.newest_symbol
+    answer = ask()
+    if before == (workspace.uncacheable_reads, sizes.newest_symbol) and Graph not in map(type, options.values()):
+        workspace.memo[key] = answer
+    return answer
+
+
+def _likeness(tensor: Tensor | None) -> object:
+    if tensor is None:
+        return None
+    if tensor.dtype not in INTEGER_LIMITS:
+        return tensor.dtype, tensor.shape, tensor.content is None
+    if tensor.content is not None or tensor.quantization:
+        return tensor
+    return tensor.dtype, tensor.shape, tensor.bounds, tensor.sizes is not None and tuple(tensor.sizes.flat)
+
+
+def is_captured_by_likeness(tensor: Tensor) -> bool:
+    """Whether an answer that read this tensor's elements holds for every op that `remembered` takes as alike."""
+    return tensor.dtype in INTEGER_LIMITS and (tensor.is_constant or tensor.sizes is not None)
+
+
+def evaluated_for(builder: Builder, op: Op, expression: Expression) -> Any:
+    """The value of an expression in the op's entry, which may read the op's `result`."""
+    spec = builder.table[op.kind]
+
+    def ask() -> Any:
+        builder.budget.renew()
+        scope = op_scope(builder, spec, op.inputs, op.options)
+        scope.names["result"] = op.outputs[0]
+        return evaluate(expression, scope)
+
+    return remembered(builder, f"= {expression}", spec, op.inputs, op.options, ask)
+
+
+def holds_for(builder: Builder, op: Op, guard: Expression) -> bool:
+    """Whether a guard in the op's entry holds. It may look at the ops around this one, so nothing is cached."""
+    builder.budget.renew()
+    return holds(guard, op_scope(builder, builder.table[op.kind], op.inputs, op.options))
+
+
+def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Inferred:
+    def ask() -> Inferred:
+        scope = op_scope(builder, spec, inputs, options)
+        require(list(spec.requires), scope, lambda: f"{spec.name}({', '.join(map(repr, inputs))})")
+        if spec.shape is None and spec.shapes is None:
+            results = as_list(evaluate(spec.means, scope))
+            return Inferred([(result.dtype, result.shape) for result in results], None, False)
+        shapes = [evaluate(spec.shape, scope)] if spec.shapes is None else evaluate(spec.shapes, scope)
+        dtypes = evaluate(spec.dtype or "T", scope)
+        dtypes = dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)
+        types = [(dtype, _checked(spec, shape)) for dtype, shape in zip(dtypes, shapes, strict=True)]
+        is_unchanged = spec.unchanged_when is not None and holds(spec.unchanged_when, scope)
+        return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)
+
+    return remembered(builder, "types", spec, inputs, options, ask)
+
+
+def _checked(spec: OpSpec, shape: Any) -> Shape:
+    if not isinstance(shape, list) or not all(isinstance(size, int | Size) for size in shape):
+        raise Refusal(f"{spec.name} would have the shape {shape}")
+    if any(sizes.bounds(size)[1] < 0 for size in shape):
+        raise Invalid(f"{spec.name} would have the shape {shape}")
+    return tuple(size if isinstance(size, Size) else int(size) for size in shape)
+
+
+def _bounds(spec: OpSpec, inputs: Inputs, scope: Scope, dtype: str) -> tuple[int, int] | None:
+    if dtype not in INTEGER_LIMITS or dtype == "bool":
+        return None
+    data = spec.data_inputs(inputs)
+    if spec.bounds is not None:
+        low, high = evaluate(spec.bounds, scope)
+    elif not data or not all(
+        x.dtype in INTEGER_LIMITS and not (x.is_constant and int(x.count) > SMALL**3) for x in data
+    ):
+        return None
+    elif spec.traits & {"moves_data", "selects"}:
+        lows, highs = zip(*map(bounds_of, data), strict=True)
+        low, high = min(lows), max(highs)
+    elif spec.on_sizes is not None:
+        anything = {name: sizes.any_between(*bounds_of(x)) for name, x in zip(spec.operands, inputs, strict=True) if x}
+        try:
+            low, high = sizes.bounds(evaluate(spec.on_sizes, Scope(scope.context, anything, scope)))
+        except (Refusal, Undecided):
+            return None
+    else:
+        return None
+    least, most = INTEGER_LIMITS[dtype]
+    return (int(low), int(high)) if least <= low and high <= most else None

@@ -1,0 +1,1 @@
+"""Takes a source model through the passes to its files."""

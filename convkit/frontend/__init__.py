@@ -1,0 +1,1 @@
+"""Reads ONNX models, and changes them while they are still ONNX."""

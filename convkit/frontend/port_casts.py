@@ -1,0 +1,27 @@
+"""Puts casts between a graph and some of its inputs and outputs, which keep their names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from .graphs import all_nodes, subgraphs
+
+
+def cast_ports(
+    graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], inside: int, op: str, **attributes: Any
+) -> list[str]:
+    """Inputs are cast to the type `inside`, and outputs pass through `op`. Gives the names of those that changed."""
+    outputs = [name for name in dict.fromkeys(outputs) if any(name in node.output for node in graph.node)]
+    nodes, ending = list(all_nodes(graph.node)), f":{onnx.TensorProto.DataType.Name(inside).lower()}"
+    while any(name.endswith(ending) for node in nodes for name in (*node.input, *node.output)):
+        ending += "_"
+    inner = {name: name + ending for name in (*inputs, *outputs)}
+    for names in (names for node in nodes for names in (node.input, node.output)):
+        names[:] = [inner.get(name, name) for name in names]
+    for value in (x for node in nodes for part in subgraphs(node) for x in (*part.input, *part.output)):
+        value.name = inner.get(value.name, value.name)
+    for name in inputs:
+        graph.node.insert(0, onnx.helper.make_node("Cast", [name], [inner[name]], to=inside))
+    graph.node.extend(onnx.helper.make_node(op, [inner[name]], [name], **attributes) for name in outputs)
+    return list(inner)

@@ -1,0 +1,1 @@
+"""Parses and evaluates the expressions and bodies of rules."""

@@ -1,0 +1,1 @@
+"""The op table, the targets and the runtime's releases, as typed objects."""

@@ -1,0 +1,148 @@
+"""Targets, each on top of the one that it extends. docs/targets.md explains each field, under the same name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .parsing import Entry, Expression, one_or_many, parsed
+
+_WHOLE = ("as",)  # its keys are alternatives in order, which merging would mix up
+_FOR_EVERY_OP = ("types", "max_rank", "needs", "needs_quantized")
+
+
+@dataclass(frozen=True)
+class AcceptedOp:
+    """The terms on which a device takes an op, with those that the target sets for every op."""
+
+    vendor_names: Mapping[str, Expression] = field(default_factory=dict)  # each with its guard
+    operands: Sequence[str] | None = None
+    attributes: Mapping[str, Expression] | None = None
+    types: Sequence[str] = ()
+    max_rank: int | None = None
+    needs: Mapping[str, Expression] = field(default_factory=dict)
+    needs_quantized: Mapping[str, Expression] = field(default_factory=dict)
+    traits: Mapping[str, Expression] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EdgeRule:
+    name: str
+    when: Sequence[Expression]
+    insert: Expression | None = None
+    on_cpu: bool = False
+    shared: bool = True
+    all_outputs: bool = False
+
+
+@dataclass(frozen=True)
+class QuantizationPolicy:
+    """The target's `quantize` section."""
+
+    implied: str | None = None
+    io_type: str = "float"
+    per_channel: bool = True
+    variants: Mapping[str, str] = field(default_factory=dict)
+    outgrows_runtime: Sequence[str] = ()
+    widens_to: str = "i16"
+    rebuilds: Sequence[str] = ()
+    restores: str = "restored"
+    format: str | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str = ""
+    lineage: Sequence[str] = ()  # itself and the targets that it extends, nearest first
+    abstract: bool = False
+
+    # Passes
+    stages: Sequence[str] | None = None
+    skips: Sequence[str] = ()
+    growth: float = 0
+    finite_math: bool = False
+    largest_constant: int | None = None
+    widen: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    oldest_runtime: str | None = None
+    shapes_at_allocation: bool = False
+
+    # Numbers
+    computes_in: str = "f32"
+    quantize: QuantizationPolicy = field(default_factory=QuantizationPolicy)
+    quantization: Mapping[str, Entry] = field(default_factory=dict)  # laid over the op table's section
+
+    # The device
+    is_device: bool = False  # it takes only the ops in `accepts`
+    accepts: Mapping[str, AcceptedOp] = field(default_factory=dict)
+    every_op: AcceptedOp = field(default_factory=AcceptedOp)
+    traits: Mapping[str, Expression] = field(default_factory=dict)
+    edges: Sequence[EdgeRule] = ()
+    narrow: Mapping[str, str] = field(default_factory=dict)
+    fallback: bool = True
+    fixed_sizes: bool = False
+    batch_first: bool = False
+    enters_subgraphs: bool = False
+
+    # Files
+    writes: Sequence[str] = ("tflite",)
+    axis_order: str = "NHWC"
+    alignment: int = 16
+    plans_memory: bool = False
+    vela: str | None = None
+
+    @classmethod
+    def of(cls, name: str, entries: Sequence[tuple[str, Entry]], ops: Iterable[str]) -> "Target":
+        """`entries` has those of all targets, in the order of their packs."""
+        lineage = _lineage(name, entries)
+        entry = _inherited(lineage, entries, {op.lower(): op for op in ops})
+        shared = {key: entry[key] for key in _FOR_EVERY_OP if key in entry}
+        accepts = {op: terms for op, terms in entry.get("accepts", {}).items() if terms is not False}
+        edges = {words: rule for words, rule in entry.get("edges", {}).items() if rule}
+        return parsed(
+            cls,
+            entry,
+            name=name,
+            lineage=lineage,
+            quantize=parsed(QuantizationPolicy, entry.get("quantize", {})),
+            is_device="accepts" in entry,
+            accepts={op: _accepted(op, _overlaid(shared, terms)) for op, terms in accepts.items()},
+            every_op=parsed(AcceptedOp, shared),
+            edges=[parsed(EdgeRule, rule, name=words, when=one_or_many(rule["when"])) for words, rule in edges.items()],
+        )
+
+
+def listed(key: str) -> list[str]:
+    """The names in a key like `ADD, SUB`."""
+    return [name.strip() for name in key.split(",")]
+
+
+def _accepted(op: str, terms: Entry) -> AcceptedOp:
+    names = terms.get("as", op)
+    return parsed(AcceptedOp, terms, vendor_names={names: True} if isinstance(names, str) else names)
+
+
+def _lineage(name: str, entries: Sequence[tuple[str, Entry]]) -> list[str]:
+    parents = {own: entry["extends"] for own, entry in entries if "extends" in entry}
+    lineage = [name]
+    while lineage[-1] in parents and parents[lineage[-1]] not in lineage:
+        lineage.append(parents[lineage[-1]])
+    return lineage
+
+
+def _inherited(lineage: Sequence[str], entries: Sequence[tuple[str, Entry]], spelling: Mapping[str, str]) -> Entry:
+    """One entry for a target and its ancestors, in which `accepts` has a key for each op."""
+    merged: Entry = {}
+    for ancestor in reversed(lineage):
+        merged = {**merged, "abstract": False}
+        for entry in (entry for own, entry in entries if own == ancestor):
+            merged = _overlaid(merged, {**entry, "accepts": {}} if "accepts" in entry else entry)
+            for key, terms in entry.get("accepts", {}).items():
+                merged = _overlaid(merged, {"accepts": {spelling.get(op.lower(), op): terms for op in listed(key)}})
+    return merged
+
+
+def _overlaid(below: Entry, above: Entry) -> Entry:
+    """Mappings merge by key, at any depth. Anything else is replaced."""
+    merged = dict(below)
+    for key, value in above.items():
+        merges = isinstance(value, dict) and isinstance(below.get(key), dict) and key not in _WHOLE
+        merged[key] = _overlaid(below[key], value) if merges else value
+    return merged

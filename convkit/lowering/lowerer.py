@@ -1,0 +1,295 @@
+"""Lowering: runs each ONNX node's converter, and reports all the nodes that have none in one message."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import onnx
+
+from ..builder import control_flow, declared_sizes
+from ..builder.builder import Builder
+from ..builder.workspace import SMALL, Workspace
+from ..errors import ModelError, UnsupportedError, UsageError
+from ..frontend.graphs import Port, all_nodes, label, needed_nodes, port_of
+from ..frontend.reader import Model, working_type
+from ..ir import NUMPY_TYPES, Graph, Origin, Source, Tensor, Undecided
+from ..language import converters, signatures
+from ..language.evaluation.bodies import unmet
+from ..language.evaluation.scope import Lazy, Scope
+from ..language.evaluation.values import Invalid, Refusal
+from .function_bodies import Expansion, FunctionBodies
+from .refusals import NO_CONVERTER, Failure, describe
+
+
+class Step(NamedTuple):
+    """How one node of the main graph was lowered."""
+
+    node: onnx.NodeProto
+    rules: tuple[str, ...]
+    outputs: list[Any]
+
+
+class Lowered(NamedTuple):
+    graph: Graph
+    steps: list[Step]
+
+
+class _Blocked(Exception):
+    """A node reads the result of one that failed. That one's failure is reported."""
+
+    def __init__(self, failures: Sequence[Failure] = ()) -> None:
+        self.failures = list(failures)
+
+
+class _InvalidGraph(Invalid):
+    def __init__(self, failures: list[Failure]) -> None:
+        super().__init__(f"{label(failures[0].node)}: {failures[0].reason}")
+
+
+def _block(_: Scope) -> None:
+    raise _Blocked
+
+
+_FAILED = Lazy(_block)
+
+
+@dataclass
+class _Frame:
+    """What the nodes of one graph or function body are lowered with."""
+
+    values: ChainMap[str, Any]
+    opsets: dict[str, int]
+    attributes: dict[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function's caller
+    is_main: bool = False
+
+
+def lower(model: Model, inputs: list[Port], workspace: Workspace) -> Lowered:
+    events = len(workspace.journal.events) if workspace.journal else 0
+    lowered = _Lowering(model, workspace).main(inputs)
+    if not declared_sizes.settle(lowered.graph, model.proto.graph.output, workspace):
+        return lowered
+    if workspace.journal:
+        del workspace.journal.events[events:]
+    return _Lowering(model, workspace).main(inputs)
+
+
+class _Lowering:
+    def __init__(self, model: Model, workspace: Workspace) -> None:
+        self.model, self.workspace, self.bodies = model, workspace, FunctionBodies(model.proto)
+        self.steps: list[Step] = []
+
+    def main(self, ports: list[Port]) -> Lowered:
+        source = self.model.proto.graph
+        inputs = [_input_tensor(port) for port in ports]
+        outputs = [port_of(value, {}) for value in source.output]
+        builder = Builder(self.workspace, inputs=inputs)
+        builder.runs_always = True
+        frame = _Frame(ChainMap({}), {x.domain: x.version for x in self.model.proto.opset_import}, is_main=True)
+        try:
+            arguments = {}
+            for port, tensor in zip(ports, inputs, strict=True):
+                arguments[port.name] = builder.tensor(tensor, working_type(tensor.dtype))
+                arguments[port.name].declared = tensor.dtype
+            results = self._graph(builder, source, frame, arguments)
+            results = [_output_tensor(builder, port, value) for port, value in zip(outputs, results, strict=True)]
+            graph = builder.graph(inputs, results)
+        except _Blocked as blocked:
+            failures = [*blocked.failures, *self._without_converter(frame)]
+            raise UnsupportedError(describe(failures, frame.opsets)) from None
+        except (Refusal, Undecided) as refusal:
+            raise UnsupportedError(f"the model's inputs and outputs cannot be converted: {refusal}") from None
+        graph.input_names, graph.output_names = [port.name for port in ports], [port.name for port in outputs]
+        for op in graph.all_ops() if self.workspace.journal else ():
+            self.workspace.log([op.origin.node], "emitted", repr(op))
+        return Lowered(graph, self.steps)
+
+    def _without_converter(self, frame: _Frame) -> list[Failure]:
+        """Finds the unsupported ops in subgraphs that were never reached, too."""
+        graph = self.model.proto.graph
+        nodes, _ = needed_nodes(graph.node, (), [output.name for output in graph.output])
+        return [
+            Failure(node, NO_CONVERTER)
+            for node in all_nodes(nodes)
+            if not self.workspace.rules.converters_for(*signatures.op_of(node, frame.opsets))
+            and not self.bodies.has_body(node, frame.opsets)
+        ]
+
+    def _graph(self, builder: Builder, graph: onnx.GraphProto, outer: _Frame, arguments: dict[str, Any]) -> list[Any]:
+        outputs = [output.name for output in graph.output]
+        nodes, read = needed_nodes(graph.node, (), outputs)
+        values = {x.name: self._constant(x) for x in graph.initializer if x.name in read}
+        for name, readers in Counter(name for node in nodes for name in node.input if name in values).items():
+            values[name].is_tied = readers > 1 and int(values[name].count) > SMALL
+        values |= {x.values.name: self.model.sparse_tensor(x) for x in graph.sparse_initializer}
+        frame = replace(outer, values=outer.values.new_child(values | arguments))
+        return self._nodes(builder, nodes, frame, outputs, read)
+
+    def _nodes(
+        self, builder: Builder, nodes: list[onnx.NodeProto], frame: _Frame, outputs: Sequence[str], read: set[str]
+    ) -> list[Any]:
+        failures: list[Failure] = []
+        is_invalid = True
+        outer_origin = self.workspace.origin
+        for position, node in enumerate(nodes):
+            results = [_FAILED] * len(node.output)
+            self.workspace.origin = Origin(" in ".join(filter(None, [label(node), outer_origin.node])))
+            if frame.is_main:
+                self.workspace.rules_used = {}
+            try:
+                try:
+                    results = self._node(builder, node, frame, read)
+                except control_flow.Fork as fork:
+                    if failures or control_flow.condition_key(fork.condition) in builder.assumed:
+                        raise
+                    return self._fork(builder, fork.condition, nodes[position:], frame, outputs, read)
+            except control_flow.Fork as fork:
+                if (
+                    not failures
+                    and not frame.is_main
+                    and control_flow.condition_key(fork.condition) not in builder.assumed
+                ):
+                    raise
+                failures.append(Failure(node, str(fork)))
+                is_invalid = False
+            except _Blocked as blocked:
+                failures += blocked.failures
+                is_invalid &= not blocked.failures
+            except (Refusal, Undecided) as refusal:
+                failures.append(Failure(node, str(refusal), [frame.values.get(name) for name in node.input]))
+                is_invalid &= isinstance(refusal, Invalid)
+            except RecursionError:
+                failures.append(Failure(node, "its rules or its function call each other without end"))
+                is_invalid = False
+            finally:
+                self.workspace.origin = outer_origin
+            frame.values.maps[0].update(zip(node.output, results, strict=True))
+            if frame.is_main:
+                self._record(node, results)
+        results = [self._value(frame, name, "the graph's outputs") for name in outputs]
+        if failures and is_invalid and builder.parent:
+            raise _InvalidGraph(failures)
+        if failures or any(result is _FAILED for result in results):
+            raise _Blocked(failures)
+        return results
+
+    def _fork(
+        self, builder: Builder, condition: Any, rest: list[onnx.NodeProto], frame: _Frame, *ends: Any
+    ) -> list[Any]:
+        def continuation(arm: Builder) -> list[Any]:
+            return self._nodes(arm, rest, replace(frame, values=frame.values.new_child(), is_main=False), *ends)
+
+        return list(control_flow.branch(builder, condition, continuation, continuation))
+
+    def _record(self, node: onnx.NodeProto, results: list[Any]) -> None:
+        self.steps.append(Step(node, tuple(self.workspace.rules_used), results))
+        for name, result in zip(node.output, results, strict=True):
+            if type(result) is Tensor and result.producer and result.source is None:
+                result.source = Source(name)
+
+    def _value(self, frame: _Frame, name: str, reader: str) -> Any:
+        for values in frame.values.maps:
+            if name in values:
+                return values[name]
+        raise ModelError(f"nothing gives `{name}`, which is read by {reader}")
+
+    def _node(self, builder: Builder, node: onnx.NodeProto, frame: _Frame, read: set[str]) -> list[Any]:
+        self.workspace.budget.renew()
+        op, opset = signatures.op_of(node, frame.opsets)
+        inputs = [self._value(frame, name, self.workspace.origin.node) if name else None for name in node.input]
+        protos = {a.name: frame.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
+        given = {name: proto for name, proto in protos.items() if proto is not None}
+        if candidates := self.workspace.rules.converters_for(op, opset):
+            attributes = {name: self._attribute(proto, frame) for name, proto in given.items()}
+            if _FAILED in inputs and candidates[0].newest.inputs[-1].is_variadic:
+                raise _Blocked
+            choice = converters.choose(candidates, builder, opset, inputs, attributes, len(node.output))
+            if self.workspace.journal:
+                self._log(choice)
+            with self.workspace.applying(choice.case.at):
+                results = choice.outputs([name in read for name in node.output])
+            _pass_types_on(candidates[0].newest, inputs, results)
+            return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
+        if not self.bodies.has_body(node, frame.opsets):
+            raise Refusal(NO_CONVERTER)
+        if _FAILED in inputs:
+            raise _Blocked
+        self.workspace.log([self.workspace.origin.node], "converted", "through its function body")
+        return self._inline(builder, node, self.bodies.expand(node, given, inputs, frame.opsets), inputs, read)
+
+    def _log(self, choice: converters.Choice) -> None:
+        nodes, name = [self.workspace.origin.node], choice.case.entry.get("name")
+        for body, guard in choice.passed_over:
+            self.workspace.log(nodes, "passed over", unmet(guard), body.at)
+        self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)
+
+    def _inline(
+        self, builder: Builder, node: onnx.NodeProto, function: Expansion, inputs: list[Any], read: set[str]
+    ) -> list[Any]:
+        body = function.body
+        arguments = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
+        wanted = [inner for inner, outer in zip(body.output, node.output, strict=False) if outer in read]
+        nodes, inner_read = needed_nodes(body.node, (), wanted)
+        frame = _Frame(ChainMap(arguments), function.opsets, function.attributes)
+        results = dict(zip(wanted, self._nodes(builder, nodes, frame, wanted, inner_read), strict=True))
+        return [results.get(body.output[i]) if i < len(body.output) else None for i in range(len(node.output))]
+
+    def _attribute(self, proto: onnx.AttributeProto, frame: _Frame) -> Any:
+        value = signatures.plain_attribute(proto)
+        if isinstance(value, onnx.TensorProto):
+            return self._constant(value)
+        if isinstance(value, onnx.SparseTensorProto):
+            return self.model.sparse_tensor(value)
+        if not isinstance(value, onnx.GraphProto):
+            return value
+
+        def call(builder: Builder, /, *arguments: Any) -> list[Any]:
+            if len(arguments) != len(value.input):
+                raise Refusal(f"the graph `{proto.name}` takes {len(value.input)} inputs, not {len(arguments)}")
+            tensors = [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in arguments]
+            names = {formal.name: tensor for formal, tensor in zip(value.input, tensors, strict=True)}
+            steps_left = self.workspace.budget.left - 100 * len(value.node)
+            try:
+                return builder.budget.nested(partial(self._graph, builder, value, replace(frame, is_main=False)), names)
+            finally:
+                self.workspace.budget.left = steps_left
+
+        types = [formal.type.tensor_type for formal in value.input]
+        vars(call)["input_ranks"] = [len(kind.shape.dim) if kind.HasField("shape") else None for kind in types]
+        return call
+
+    def _constant(self, proto: onnx.TensorProto) -> Tensor:
+        tensor = self.model.tensor(proto)
+        return self.workspace.constant(tensor.data) if not tensor.declared and int(tensor.count) <= SMALL else tensor
+
+
+def _pass_types_on(signature: signatures.Signature, inputs: list[Any], results: list[Any]) -> None:
+    """A result stands in for the same narrow float as the input that the schema gives its type."""
+    pairs = zip(signature.inputs, inputs, strict=False)
+    types = {formal.type_variable: x.declared for formal, x in pairs if type(x) is Tensor and x.declared}
+    for formal, result in zip(signature.outputs, results, strict=False) if types else ():
+        if formal.type_variable and type(result) is Tensor and result.producer and result.dtype == "f32":
+            result.declared = result.declared or types.get(formal.type_variable)
+
+
+def _input_tensor(port: Port) -> Tensor:
+    if port.shape is None:
+        raise UsageError(f"the model does not give the rank of `{port.name}`; pass --shape {port.name}=...")
+    return Tensor(_boundary_type(port), port.shape, source=Source(port.name))
+
+
+def _output_tensor(builder: Builder, port: Port, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise Refusal(f"`{port.name}` is not a tensor")
+    if port.dtype and value.dtype != working_type(port.dtype):
+        raise Refusal(f"the rules give `{port.name}` the type {value.dtype}, and the model declares {port.dtype}")
+    return builder.tensor(value, _boundary_type(port) if port.dtype else None)
+
+
+def _boundary_type(port: Port) -> str:
+    if port.dtype not in NUMPY_TYPES or port.dtype == "c64":
+        raise UnsupportedError(f"`{port.name}` has the type {port.dtype}, which a TFLite file cannot take or give")
+    return port.dtype

@@ -1,0 +1,1 @@
+"""The last changes before a .tflite is written. No rewrite may run after them."""

@@ -1,0 +1,87 @@
+"""The last steps before writing: weights that were stored small are so again, and state gets its own tensor."""
+
+import math
+
+import numpy as np
+
+from ...builder.builder import Builder
+from ...builder.splicing import macro_ops
+from ...builder.workspace import Workspace
+from ...ir import Array, Deferred, Graph, Quantization, Tensor
+
+_SMALLEST_BLOCK = 4  # codes; with fewer, a scale and a zero point take what the codes save
+
+
+def prepare_storage(graph: Graph, workspace: Workspace) -> None:
+    table = workspace.rules.ops
+    if not any(
+        "state" in table[op.kind].operands.values() or any(x and x.packed for x in op.inputs) for op in graph.ops
+    ):
+        return
+    builder = Builder(workspace, inputs=graph.inputs)
+    unpacked: dict[Tensor, Tensor] = {}
+    for op in graph.ops:
+        workspace.origin = op.origin
+        workspace.budget.renew()
+        spec = table[op.kind]
+        for i, (name, tensor) in enumerate(spec.named(op.inputs)):
+            if tensor and spec.operands[name] == "state":
+                op.inputs[i] = _variable(builder, tensor)
+            elif tensor and tensor.packed:
+                if tensor not in unpacked:
+                    unpacked[tensor] = _unpacked(builder, tensor)
+                op.inputs[i] = unpacked[tensor]
+        builder.adopt(op)
+    graph.ops = builder.ops
+
+
+def _variable(builder: Builder, initial: Tensor) -> Tensor:
+    """The runtime keeps a variable between invokes, so an op writes the initial state into it each time."""
+    (copy,) = macro_ops("copied", initial, builder.workspace)
+    copy.outputs[0].is_variable = True
+    builder.adopt(copy)
+    return copy.outputs[0]
+
+
+def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
+    """The ops that give `tensor` from its codes, or `tensor` itself where that would not be smaller."""
+    codes, *parameters = tensor.packed
+    if not parameters:
+        return builder.tensor(builder.call("unpacked", Tensor(codes.dtype, codes.shape, codes.content)))
+    if codes.dtype not in ("i8", "u8") or not codes.count:
+        return tensor
+    scale, zero_point = _one_per_block([part.data for part in parameters])
+    axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
+    is_per_channel = len(axes) <= 1 and all(scale.shape[axis] == codes.shape[axis] for axis in axes)
+    if is_per_channel and (scale >= np.finfo(np.float32).tiny).all() and zero_point.dtype.kind != "f":
+        return _dequantized(builder, codes, scale, zero_point, axes[0] if axes else 0)
+    if scale.size * _SMALLEST_BLOCK > int(codes.count):
+        return tensor
+    common = np.zeros(1) if zero_point.dtype.kind == "f" else zero_point.ravel()[:1]  # this much comes off for free
+    plain = _dequantized(builder, codes, np.ones(1, np.float32), common, 0)
+    per_block = (Tensor.of(part.astype(np.float32)) for part in (scale, zero_point.astype(np.float32) - common))
+    return builder.tensor(builder.call("scaled_in_blocks", plain, *per_block))
+
+
+def _dequantized(builder: Builder, codes: Tensor, scale: Array, zero_point: Array, axis: int) -> Tensor:
+    stored, zero_point = Tensor(codes.dtype, codes.shape, codes.content), zero_point.astype(np.int64)
+    if codes.dtype == "u8":  # the runtime's delegate takes only signed weights
+        stored = Tensor("i8", codes.shape, Deferred(lambda: (codes.data ^ 128).view(np.int8), 1))
+        zero_point -= 128
+    stored.quantization = Quantization(scale.ravel(), zero_point.ravel(), axis)
+    return builder.tensor(builder.call("unpacked", stored))
+
+
+def _one_per_block(arrays: list[Array]) -> list[Array]:
+    """Of arrays of one shape, one element from each of the largest equal blocks in which none of them varies."""
+    for axis, size in enumerate(arrays[0].shape):
+        run = math.gcd(size, *(place for array in arrays for place in _changes(array, axis)))
+        arrays = [array[(slice(None),) * axis + (slice(None, None, run),)] for array in arrays]
+    return arrays
+
+
+def _changes(array: Array, axis: int) -> list[int]:
+    """The places along `axis` where the array differs from the place before. Broadcast axes are not read."""
+    rows = np.moveaxis(array[tuple(slice(None if stride else 1) for stride in array.strides)], axis, 0)
+    differs = (rows[1:] != rows[:-1]).any(tuple(range(1, rows.ndim)))
+    return [int(place) + 1 for place in np.flatnonzero(differs)]

@@ -1,0 +1,101 @@
+"""Works around how the runtime treats subgraphs, shared memory, and tensors that it sizes only while it runs."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ...builder.splicing import macro_ops
+from ...builder.workspace import Workspace
+from ...ir import Dim, Graph, Op, Origin, Tensor, sizes
+from ...language import OpTable
+
+
+def separate_outputs(graph: Graph, workspace: Workspace) -> None:
+    """The runtime binds one buffer to a tensor, so an output that is also an input or another output stays zero."""
+    taken = set(graph.inputs)
+    for i, output in enumerate(graph.outputs):
+        if output in taken and output.is_constant:
+            graph.outputs[i] = replace(output)
+        elif output in taken:
+            workspace.origin = output.producer.origin if output.producer else Origin()
+            _copy_output(graph, i, workspace, "duplicated")
+        taken.add(output)
+
+
+def keep_outputs_readable(graph: Graph, workspace: Workspace) -> None:
+    """An empty result that was sized while its op ran has no buffer, and cannot be read. A copy of it can."""
+    for i, output in enumerate(graph.outputs):
+        if output.producer and sizes.bounds(output.count)[0] <= 0 and _is_sized_late(output, workspace.rules.ops):
+            workspace.origin = output.producer.origin
+            _copy_output(graph, i, workspace)
+
+
+def _is_sized_late(result: Tensor, table: OpTable) -> bool:
+    op = result.producer
+    assert op is not None
+    spec, symbols = table[op.kind], set(sizes.symbols_in(result.shape))
+    operands = [(spec.operands[n], x) for n, x in spec.named(op.inputs) if x]
+    inherited = sizes.symbols_in(size for _, x in operands for size in x.shape)
+    takes_sizes = any(not x.is_constant and (kind == "i32" or x.sizes is not None) for kind, x in operands)
+    return bool(op.subgraphs) or takes_sizes or not symbols <= set(inherited)
+
+
+def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
+    """Gives a second reader to each operand that the runtime would overwrite although it is still needed.
+
+    Where several tensors share memory, the runtime counts the readers of only the first and the last.
+    """
+
+    def made_by(tensor: Tensor, *traits: str) -> bool:
+        return bool(tensor.producer and set(traits) & set(workspace.rules.ops[tensor.producer.kind].traits))
+
+    def hides_a_reader(tensor: Tensor, readers: Counter[Tensor | None]) -> bool:
+        while made_by(tensor, "aliases") and tensor.producer and (viewed := tensor.producer.inputs[0]):
+            if readers[viewed] > 1 and made_by(viewed, "aliases", "overwrites"):
+                return True
+            tensor = viewed
+        return False
+
+    for graph in model.walk():
+        readers = graph.count_uses()
+        ops: list[Op] = []
+        for op in graph.ops:
+            for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():
+                if x and readers[x] == 1 and _may_be_equal(x.count, op.outputs[0].count) and hides_a_reader(x, readers):
+                    workspace.origin = op.origin
+                    ops += macro_ops("idle_reader", x, workspace)
+            ops.append(op)
+        graph.ops = ops
+
+
+def _may_be_equal(a: Dim, b: Dim) -> bool:
+    return sizes.equal(a, b) != 0
+
+
+def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
+    for op in model.all_ops():
+        traits = workspace.rules.ops[op.kind].traits
+        for graph in op.subgraphs:
+            workspace.origin = op.origin
+            is_body = "loops" in traits and graph is op.subgraphs[-1]
+            if is_body:
+                _separate_results(graph, workspace)
+            # The runtime checks the shapes in an arm that is not taken, and which may not fit them. It also overlooks
+            # a loop's state that grows from 0 rows to 1. It does neither past an op that is sized late.
+            grows = is_body and any(a.shape != b.shape for a, b in zip(graph.inputs, graph.outputs, strict=True))
+            open_sized = [x for x in graph.inputs if x.has_open_size]
+            if open_sized and graph.ops and (grows or "branches" in traits):
+                graph.ops[:0] = macro_ops("sized_late", open_sized[0], workspace)
+
+
+def _separate_results(graph: Graph, workspace: Workspace) -> None:
+    """A body's inputs lie where its results are written, so one that changes place would be overwritten unread."""
+    for i, result in enumerate(graph.outputs):
+        if result in graph.inputs and result is not graph.inputs[i]:
+            _copy_output(graph, i, workspace)
+
+
+def _copy_output(graph: Graph, position: int, workspace: Workspace, macro: str = "readable") -> None:
+    original = graph.outputs[position]
+    graph.ops += macro_ops("duplicated" if original.quantization else macro, original, workspace)
+    graph.outputs[position] = graph.ops[-1].outputs[0]
+    graph.outputs[position].source = original.source

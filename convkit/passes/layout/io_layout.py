@@ -1,0 +1,69 @@
+"""Makes a graph's image-like inputs and outputs channels-last."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from ...builder.builder import Builder
+from ...builder.workspace import Workspace
+from ...ir import Array, Graph, Tensor
+from .orders import Order, compose, identity, inverse, permuted
+from .plan import Plan, moving_axes
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+
+
+def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
+    """Transposes the image-like inputs and outputs at the boundary, and gives their names."""
+    plan = Plan(graph, Builder(workspace))
+    images = {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
+    ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
+    names = [name for name, tensor in ports if tensor in images]
+    inputs = [Tensor(x.dtype, permuted(x.shape, CHANNELS_LAST)) if x in images else x for x in graph.inputs]
+    builder = Builder(workspace, inputs=inputs)
+    restored = {
+        old: builder.call("transposed", new, list(inverse(CHANNELS_LAST)))
+        for old, new in zip(graph.inputs, inputs, strict=True)
+        if old in images
+    }
+    for op in graph.ops:
+        op.inputs = [restored.get(x, x) if x else None for x in op.inputs]
+        builder.adopt(op)
+    graph.outputs = [
+        builder.call("transposed", restored.get(x, x), list(CHANNELS_LAST)) if x in images else x for x in graph.outputs
+    ]
+    graph.inputs, graph.ops = inputs, builder.ops
+    return names
+
+
+def _is_laid_out_already(plan: Plan, tensor: Tensor) -> bool:
+    """Whether the model's image ops take this tensor as it is: one that came from TensorFlow, or is no image."""
+    if tensor not in plan.views:
+        return False
+    value, view = plan.views[tensor]
+
+    def agreement(order: Order) -> int:
+        best, seen, queue = 0, {value}, deque([(value, compose(view, order))])
+        while queue:
+            reached, stored = queue.popleft()
+            for link in reached.links:
+                op, wanted = link.node.op, link.view
+                if op and plan.builder.table[op.kind].layout.is_fixed:
+                    if moving_axes(reached.tensor, wanted) == moving_axes(reached.tensor, stored):
+                        best = max(best, 1 + (reached.tensor.shape[wanted[-1]] == tensor.shape[order[-1]]))
+                elif (state := link.state_for(stored)) is not None:
+                    onward = [x for x in link.node.links if x.side is not None and x.value not in seen]
+                    seen.update(x.value for x in onward)
+                    queue.extend((x.value, x.order(state)) for x in onward)
+        return best
+
+    return agreement(identity(4)) > agreement(CHANNELS_LAST)
+
+
+def as_stored(graph: Graph, feeds: Mapping[str, Array], channels_last: Collection[str]) -> list[Array]:
+    """The source's inputs in the graph's order and layout."""
+    return [
+        np.ascontiguousarray(feeds[name].transpose(CHANNELS_LAST)) if name in channels_last else feeds[name]
+        for name in graph.input_names
+    ]

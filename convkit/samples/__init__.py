@@ -1,0 +1,1 @@
+"""Reads the samples that `--data` names."""

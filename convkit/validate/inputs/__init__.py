@@ -1,0 +1,1 @@
+"""Makes up inputs for a model, and checks those that the user gives."""

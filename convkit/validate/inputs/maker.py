@@ -1,0 +1,200 @@
+"""Makes up seeded, plausible inputs that the source model accepts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+
+import numpy as np
+
+from ...builder import Workspace
+from ...ir import INTEGER_LIMITS, Array, Graph, sizes
+from ...ir.sizes import Atom
+from ...language.specs.ops import any_has
+from ...samples.reading import Sample
+from ..oracle.onnx_runtime import NoAnswer, Unanswerable
+from ..oracle.oracle import Oracle
+from .size_search import SizeSearch
+from .values import FURTHER_STYLES, STYLES, ValueMaker
+
+# Pairs of a batch size and another size, most telling first.
+_WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_WISHES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
+_LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
+_MOST_TOTALS = 4
+_MOST_AXES_APART = 16  # the search is quadratic, and a language model's cache has hundreds
+_FEW_ELEMENTS = 2**11
+_FEW_OPS = 200
+_CHEAP_RUN = 2**20  # elements that the ops read
+
+_FEW_RESULTS, _CHEAP_SAMPLES, _COSTLY_SAMPLES = 256, 24, 7
+_FIRST_FURTHER_TURN = 8  # turns seed the values
+
+
+class InputMaker:
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        """`graph` is the freshly lowered one, whose inputs are still as the source has them."""
+        self.search = SizeSearch(graph, workspace.expectations)
+        self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
+        self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
+        self._is_tiny = _is_tiny(graph, workspace)
+        has_namesakes = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
+        self._apart = SizeSearch(graph, workspace.expectations, by_name=False) if has_namesakes else None
+        self._declared = list(graph.outputs) if workspace.declared_sizes else []
+        self._first: dict[Atom, int] = {}
+        # On large values the source's own rounding would look like a fault.
+        self._has_narrow_floats = any(
+            x.declared == "f16" or "float" in (x.declared or "") for op in graph.ops for x in op.outputs
+        )
+        self._reads = (
+            [x.count for op in graph.all_ops() for x in op.inputs if x] if _is_small(graph, workspace) else None
+        )
+        self._values = ValueMaker(graph, workspace, knows_thresholds=self._reads is not None)
+
+    def samples(self, oracle: Oracle) -> list[Sample]:
+        """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
+        try:
+            return self._accepted(oracle)
+        except NoAnswer as error:
+            if oracle.is_stepwise or isinstance(error, Unanswerable):
+                raise
+        oracle.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
+        return self._accepted(oracle)
+
+    def probes(self, oracle: Oracle) -> list[Sample]:
+        """After `samples`, some that are less plausible: at other sizes, and at the values where models break."""
+        trials = []
+        if self._apart:
+            wish = {s: size + i * (1 if size < 32 else 32) for i, (s, size) in enumerate(self._first.items())}
+            values = self._apart.near(wish) if self._apart.is_affordable(wish) else self._first
+            trials += [(values, "varied")] * (values != self.search.completed(values))
+        if self._is_cheap(self._first) and not self._has_narrow_floats:
+            trials += [(self._first, style) for style in self._values.probes]
+        samples = []
+        for turn, (values, style) in enumerate(trials):
+            with suppress(NoAnswer):
+                samples.append(self._best(oracle, values, turn, [style])._replace(is_probe=True))
+        return [sample for sample in samples if _finite_share(sample) == 1]
+
+    def further(self, oracle: Oracle, first: Sample) -> list[Sample]:
+        """After `samples`, more plausible ones, since a few values say little about an SQNR."""
+        has_few_results = sum(x.size for x in first.expected.values()) < _FEW_RESULTS
+        count = _CHEAP_SAMPLES if self._is_cheap(self._first) else _COSTLY_SAMPLES * has_few_results
+        samples = []
+        for turn in range(_FIRST_FURTHER_TURN, _FIRST_FURTHER_TURN + count * bool(self.ports)):
+            with suppress(NoAnswer):
+                samples.append(self._best(oracle, self._first, turn, STYLES))
+        return [sample for sample in samples if _finite_share(sample) == 1]
+
+    def _is_cheap(self, values: dict[Atom, int]) -> bool:
+        known = dict(values)
+        return self._reads is not None and sum(sizes.evaluate(count, known, 8) for count in self._reads) <= _CHEAP_RUN
+
+    def _accepted(self, oracle: Oracle) -> list[Sample]:
+        samples: list[Sample] = []
+        first_refusal = None
+        for values in self._sizes(samples):
+            try:
+                samples.append(self._best(oracle, values, len(samples), STYLES))
+                self._first = values if len(samples) == 1 else self._first
+            except NoAnswer as refusal:
+                first_refusal = first_refusal or refusal
+                if isinstance(refusal, Unanswerable):  # each try may take long, and other sizes would not help
+                    break
+            if len(samples) == self._wanted:
+                break
+        if not samples and first_refusal:
+            raise first_refusal
+        for turn, style in enumerate(FURTHER_STYLES if self._is_tiny and samples and self.ports else (), 2):
+            with suppress(NoAnswer):
+                if (cheap := self._cheap_sizes(self._first, 2**turn)) is not None:
+                    samples += [x for x in [self._best(oracle, cheap, turn, [style])] if _worth(x) == 1]
+        return samples
+
+    def _cheap_sizes(self, accepted: dict[Atom, int], size: int) -> dict[Atom, int] | None:
+        """The accepted sizes if they give few elements, or else small ones, at which the edges matter most."""
+        small = {s: 1 if self.search.is_batch(s) else size + i % 2 for i, s in enumerate(self.search.symbols)}
+        for values in (accepted, self.search.near(small)):
+            if sum(sizes.evaluate(x.count, dict(values)) for x in self.ports.values()) <= _FEW_ELEMENTS:
+                return values
+        return None
+
+    def _sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
+        seen: list[dict[Atom, int]] = []
+        symbols = self.search.symbols
+        for wish in self._wishes(accepted) if symbols else [{}] * self._wanted:
+            values = self.search.near(wish, seen[0] if seen else None)
+            if seen == [values]:  # the conditions come from the rules, which may be what is wrong
+                values = self.search.completed(wish)
+            if values not in seen or not symbols:
+                seen.append(values)
+                yield values
+
+    def _wishes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
+        symbols = self.search.symbols
+        others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
+        # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
+        plain = [
+            dict.fromkeys(symbols, batch) | {s: size + 32 * (i % 2) * (turn < 2) for i, s in enumerate(others)}
+            for turn, (batch, size) in enumerate(_WISHES)
+        ]
+        yield from plain[:2]
+        # One size may have to cover the others, as a mask covers the past and the new tokens.
+        for wish, total in product(plain[1::-1], others[:_MOST_TOTALS] if len(others) > 2 else ()):
+            yield wish | {total: sum(wish[symbol] for symbol in others if symbol is not total)}
+        yield from plain[2:]
+        # A size that is declared as 0 may have to be just that.
+        yield from () if accepted else (plain[-3] | dict.fromkeys(empty, 0) for empty in [symbols, *zip(symbols)][:4])
+        long = [dict.fromkeys(symbols, 1) | dict.fromkeys(others, size) for size in _LAST_RESORTS]
+        yield from filter(self.search.is_affordable, () if accepted else long)
+
+    def _check_declared(self, results: dict[str, Array]) -> None:
+        for tensor, (name, result) in zip(self._declared, results.items(), strict=False):
+            if any(type(size) is int and size != n for size, n in zip(tensor.shape, result.shape, strict=False)):
+                raise NoAnswer(f"`{name}` has the shape {list(result.shape)}, and not the one that the model declares")
+
+    def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int, styles: Sequence[str]) -> Sample:
+        """The first style of values that gives finite and lively results, or else the one that comes nearest."""
+        tried: list[tuple[float, Sample]] = []
+        refusal = None
+        has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
+        for style in styles:
+            random = np.random.default_rng(turn)
+            feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
+            try:
+                self._check_declared(results := oracle.run(feeds))
+            except NoAnswer as error:
+                refusal = refusal or error
+                if style == "positive" and (not has_integers or isinstance(error, Unanswerable)):
+                    break
+                continue
+            tried.append((_worth(sample := Sample(feeds, results)), sample))
+            if tried[-1][0] == 1 or style == "large":
+                break
+        if not tried:
+            raise refusal or NoAnswer()
+        return max(tried, key=lambda entry: entry[0])[1]
+
+
+def _worth(sample: Sample) -> float:
+    """The share of finite results; less if they are empty or all alike, where another try costs little."""
+    is_dull = all(x.size == 0 or (x.size > 1 and (x == x.flat[0]).all()) for x in sample.expected.values())
+    return _finite_share(sample) * (0.9 if is_dull and _has_few_elements(sample) else 1)
+
+
+def _finite_share(sample: Sample) -> float:
+    results = (x for x in sample.expected.values() if x.dtype.kind == "f" and x.size)
+    return min((float(np.isfinite(x).mean()) for x in results), default=1.0)
+
+
+def _has_few_elements(sample: Sample) -> bool:
+    return sum(x.size for x in sample.feeds.values()) <= _FEW_ELEMENTS
+
+
+def _is_small(graph: Graph, workspace: Workspace) -> bool:
+    """A quantized model never is: off its range, inputs tell nothing about it."""
+    return len(graph.ops) <= _FEW_OPS and not any_has("marks_grid", graph.ops, workspace.rules.ops)
+
+
+def _is_tiny(graph: Graph, workspace: Workspace) -> bool:
+    constants = (int(x.count) for op in graph.all_ops() for x in op.inputs if x and x.is_constant)
+    return _is_small(graph, workspace) and sum(constants) <= _FEW_ELEMENTS

@@ -1,0 +1,1 @@
+"""Runs the source model, whose results are the right ones."""

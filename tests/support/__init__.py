@@ -1,0 +1,1 @@
+"""What the tests share: small models, random graphs, and the runtimes that judge files."""
