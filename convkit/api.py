@@ -3,30 +3,30 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
 
-from . import arguments, options
+from . import arguments
+from .backends import chosen_backends
 from .builder import Journal
-from .compiler.pipeline import Pipeline
-from .compiler.source import selected
+from .compilation import Compilation
+from .compiler.driver import Driver
+from .compiler.source import SourceModel
 from .destinations import check_apart, folder_made, output_paths, staged_files
 from .frontend.graphs import Port, all_nodes
 from .frontend.reader import read_model
-from .ir import Graph
 from .ir.pages import unmapping
 from .language.signatures import op_name
-from .options import Packs, PathLike
+from .options import Options, Packs, PathLike, for_runtime, for_target, is_channels_last, loaded, quantization
 from .passes.legalize import Requirement
-from .programs import Data, files_of, samples_of
+from .programs import Data, files_of
 from .validate import Validation
 
 if TYPE_CHECKING:
     from .fidelity import Decisions
-    from .npu.placement import Placement
+    from .npu.summary import Placement
 
 
 @dataclass
@@ -91,57 +91,58 @@ def convert(
     on_ready: Callable[[Conversion], None] = lambda conversion: None,
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
-    rules, quantize = options.for_target(options.loaded(rules), target, quantize)
-    channels_last = options.is_channels_last(io_layout)
-    settings = options.quantization(rules.target, quantize, min_sqnr, io_type)
-    rules = options.for_runtime(rules, oldest_runtime, settings.mode if settings else None)
-    model, state = arguments.model(model), arguments.state(state)
-    samples = None if data is None else arguments.samples(data)
-    pixels = arguments.pixels(mean, std, samples)
-    read = None if samples is None else partial(samples_of, samples, pixels=pixels, mixed=not state)
-    vela_arguments = options.vela_arguments(rules.target, vela) if compile or vela else None
-    suffixes = options.suffixes_of(rules.target, bool(state), c_source, vela_arguments is not None)
+    rules, quantize = for_target(loaded(rules), target, quantize)
+    settings = quantization(rules.target, quantize, min_sqnr, io_type)
+    model, samples = arguments.model(model), None if data is None else arguments.samples(data)
+    options = Options(
+        rules=for_runtime(rules, oldest_runtime, settings.mode if settings else None),
+        inputs=arguments.names("inputs", inputs),
+        outputs=arguments.names("outputs", outputs),
+        shapes=arguments.shapes(shapes),
+        dims=arguments.dims(dims),
+        channels_last=is_channels_last(io_layout),
+        fixed_nms=fixed_nms,
+        int32=int32,
+        float32=float32,
+        quantization=settings,
+        min_sqnr=arguments.decibels(min_sqnr),
+        validate=validate,
+        data=samples,
+        pixels=arguments.pixels(mean, std, samples),
+        trust_data=trust_data,
+        state=arguments.state(state),
+        fallback=fallback,
+    )
+    backends = chosen_backends(options, {"compile": compile, "vela": vela, "c_source": c_source})
+    suffixes = [suffix for backend in backends for suffix in backend.suffixes]
     paths = output_paths(model if isinstance(model, Path) else None, output, suffixes)
     progress("reading")
     whole = read_model(model)
     files_read = [*whole.files, *files_of(samples), *arguments.backing_files(data), *rules.files]
     check_apart(paths, files_read)
     with folder_made(output), staged_files(paths, suffixes) as files:
-        ends = arguments.names("inputs", inputs), arguments.names("outputs", outputs)
-        source, ports = selected(whole, rules, arguments.shapes(shapes), arguments.dims(dims), *ends)
-        pipeline = Pipeline(source, ports, rules, channels_last, read, progress, journal)
-        pipeline.min_sqnr, pipeline.trusts_data = arguments.decibels(min_sqnr), trust_data
-        if rules.target.fixed_sizes:
-            pipeline.fix_sizes()
-        if fixed_nms:
-            pipeline.pad_selections()
-        if float32:
-            pipeline.narrow_doubles()
-        if int32:
-            pipeline.narrow_ports()
-        if rules.target.is_device:
-            from .npu.compiler import Compiler
-
-            pipeline.compiler = Compiler(files, state, fallback)
-        graph = pipeline.run(files[".tflite"], validate, settings)
-        if pipeline.compiler and pipeline.placement:
-            from .backends.products import write_products
-
-            path = paths[0] if paths else Path()
-            write_products(graph, pipeline.compiler, pipeline.placement, rules, path, vela_arguments)
-        conversion = _conversion(pipeline, graph, {suffix: files[suffix] for suffix in suffixes}, paths, files_read)
+        source, stem = SourceModel.prepared(whole, options), paths[0].stem if paths else ""
+        driver = Driver(source, options, backends, files, stem, progress, journal)
+        conversion = _conversion(
+            driver, driver.run(), {suffix: files[suffix] for suffix in suffixes}, paths, files_read
+        )
         on_ready(conversion)  # before the files get their names, so that its failure leaves none
         return conversion
 
 
 def _conversion(
-    pipeline: Pipeline, graph: Graph, files: dict[str, Path], paths: list[Path], files_read: list[Path]
+    driver: Driver, result: Compilation, files: dict[str, Path], paths: list[Path], files_read: list[Path]
 ) -> Conversion:
-    source_ops = [op_name(node.domain, node.op_type) for node in all_nodes(pipeline.source.proto.graph.node)]
-    if pipeline.journal:
-        pipeline.journal.rules, pipeline.journal.source_ops = pipeline.rules, source_ops
+    rules, fidelity, outcome = driver.options.rules, driver.fidelity, result.outcome
+    source_ops = [op_name(node.domain, node.op_type) for node in all_nodes(driver.source.model.proto.graph.node)]
+    if driver.journal:
+        driver.journal.rules, driver.journal.source_ops = rules, source_ops
     contents = {} if paths else {suffix: file.read_bytes() for suffix, file in files.items()}
-    main_suffix, kinds, outcome = next(iter(files)), Counter(op.kind for op in graph.all_ops()), pipeline.outcome
+    graph = result.finalized if result.writes_tflite else result.graph
+    main_suffix, kinds = next(iter(files)), Counter(op.kind for op in graph.all_ops())
+    notes = [*driver.notes, *result.workspace.notes, *(driver.validation.notes if driver.validation else ())]
+    if fidelity and rules.target.in_float16:
+        notes.append("the SQNR is that of a simulation of the device's float16")
     return Conversion(
         path=paths[0] if paths else None,
         content=contents.get(main_suffix),
@@ -150,15 +151,15 @@ def _conversion(
         outputs=list(map(Port.of, graph.output_names, graph.outputs)),
         source_ops=len(source_ops),
         ops=kinds,
-        transposes=sum(count for kind, count in kinds.items() if pipeline.rules.ops[kind].layout.permutation),
-        validation=pipeline.validation,
-        notes=list(dict.fromkeys(pipeline.notes)),
-        sqnr=pipeline.fidelity.sqnr if pipeline.fidelity else {},
-        decisions=pipeline.fidelity.decisions if pipeline.fidelity else {},
+        transposes=sum(count for kind, count in kinds.items() if rules.ops[kind].layout.permutation),
+        validation=driver.validation,
+        notes=list(dict.fromkeys(notes)),
+        sqnr=fidelity.sqnr if fidelity else {},
+        decisions=fidelity.decisions if fidelity else {},
         layer_sqnr=outcome.layers if outcome else {},
         widened=outcome.widened if outcome else [],
-        placement=pipeline.placement,
-        runtime=pipeline.requirement,
+        placement=result.placed.summary if result.placed else None,
+        runtime=result.requirement,
         files=paths,
         contents=contents,
         files_read=files_read,

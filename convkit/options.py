@@ -1,7 +1,8 @@
-"""Checks a conversion's options against each other and against the target."""
+"""The options of a conversion, checked against each other and against the target."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from . import arguments
@@ -10,6 +11,7 @@ from .language import Rules, load_rules
 from .language.specs.releases import Oldest
 from .language.specs.targets import Target
 from .runtime_names import release_named
+from .samples.reading import Pixels
 
 if TYPE_CHECKING:
     from .quantize import Settings
@@ -19,7 +21,37 @@ Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
 IO_LAYOUTS = ("onnx", "nhwc")
 QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
 IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
-_SUFFIXES = {"tflite": [".tflite"], "commands": [".npu.json", ".npu.bin"], "timvx-source": [".timvx.cc"]}
+
+
+@dataclass(frozen=True)
+class Options:
+    rules: Rules  # for the chosen target and runtime
+
+    # The part of the source that is converted, and its signature
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    channels_last: bool = False
+    fixed_nms: bool = False
+    int32: bool = False
+    float32: bool = False
+
+    # Precision, and the samples that it is measured on
+    quantization: "Settings | None" = None
+    min_sqnr: float | None = None
+    validate: bool = True
+    data: arguments.Samples | None = None
+    pixels: Pixels | None = None
+    trust_data: bool = False
+
+    # Devices
+    state: Mapping[str, str] = field(default_factory=dict)
+    fallback: bool = True
+
+    @property
+    def target(self) -> Target:
+        return self.rules.target
 
 
 def loaded(rules: Packs) -> Rules:
@@ -30,7 +62,7 @@ def loaded(rules: Packs) -> Rules:
 
 
 def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, str | None]:
-    """Also gives the quantization that is left, since one may stand for another target."""
+    """The rules for a target, and the quantization mode. A mode may stand for a variant of the target instead."""
     target, quantize = (
         arguments.text("target", target),
         None if quantize is None else arguments.text("quantize", quantize),
@@ -64,9 +96,9 @@ def is_channels_last(io_layout: str) -> bool:
 
 
 def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_type: str | None) -> "Settings | None":
-    wishes = target.quantize
-    mode = mode or wishes.implied
-    usual = wishes.io_type if mode in ("int8", "int16x8") else "float"
+    policy = target.quantize
+    mode = mode or policy.implied
+    usual = policy.io_type if mode in ("int8", "int16x8") else "float"
     io_type = io_type or ("int16" if (usual, mode) == ("int8", "int16x8") else usual)
     if mode not in (None, *QUANTIZATION_MODES):
         raise UsageError(f"there is no quantization `{mode}`; there are {', '.join(QUANTIZATION_MODES)}")
@@ -82,24 +114,6 @@ def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_ty
         mode,
         arguments.decibels(min_sqnr),
         IO_TYPES[io_type],
-        wishes.per_channel,
-        wishes.widens_to,
+        policy.per_channel,
+        policy.widens_to,
     )
-
-
-def vela_arguments(target: Target, given: str) -> list[str]:
-    from .backends.vela import vela_options
-
-    if target.vela is None:
-        raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{target.name}`")
-    return vela_options(target.vela, arguments.text("vela", given))
-
-
-def suffixes_of(target: Target, keeps_state: bool, c_source: bool, runs_vela: bool) -> list[str]:
-    """Of the files to write, the main one first."""
-    suffixes = [suffix for writer in target.writes for suffix in _SUFFIXES[writer]]
-    if keeps_state and ".npu.json" not in suffixes:
-        raise UsageError(f"--state is kept by a command sequence, and the target `{target.name}` writes none")
-    if c_source and not target.plans_memory:
-        raise UsageError(f"--c-source is for TFLite Micro, and the target is `{target.name}`; pass --target micro")
-    return suffixes + [".h"] * c_source + ["_vela.tflite"] * runs_vela

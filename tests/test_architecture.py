@@ -14,8 +14,9 @@ PACKAGE = Path(convkit.__file__).parent
 FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py"))
 # Each part may import only those before it.
 LAYERS = (
-    "graph errors language execute formats passes fidelity quantize source validate measurement npu "
-    "arguments runtime_names options programs destinations pipeline api examples verify report __init__ cli __main__"
+    "ir errors atomic language execute frontend samples builder lowering passes fidelity quantize validate npu "
+    "arguments runtime_names options compilation backends programs destinations compiler api examples verify report "
+    "__init__ cli __main__"
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema
@@ -25,7 +26,10 @@ def nodes(file):
     return list(ast.walk(ast.parse((PACKAGE / file).read_bytes())))
 
 
-@pytest.mark.parametrize("file", [file for file in FILES if not file.startswith(("execute/", "formats/"))])
+@pytest.mark.parametrize(
+    "file",
+    [file for file in FILES if not file.startswith(("execute/", "backends/tflite/", "frontend/", "validate/oracle/"))],
+)
 def test_no_op_is_named(file):
     tree = nodes(file)
     prose = {node.value for node in tree if isinstance(node, ast.Expr)}

@@ -1,4 +1,4 @@
-"""Runs Arm's compiler, Vela, on a written file."""
+"""`--compile`: runs Arm's compiler, Vela, on the written .tflite."""
 
 import csv
 import importlib.util
@@ -9,18 +9,38 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from ..errors import ConvkitError, UsageError
+from .. import arguments
+from ..compilation import Backend, Compilation
+from ..errors import ConvkitError, UnsupportedError, UsageError
+from ..npu.summary import VelaEstimate
+from ..options import Options
 from .tflite.tables import TableReader
 
 
-class Estimate(NamedTuple):
-    accelerator: str
-    cycles: int  # in which an op on the CPU counts for nothing
-    sram: int  # bytes
-    cpu_ops: int
+@dataclass
+class VelaBackend(Backend):
+    arguments: list[str]
+    suffixes = ("_vela.tflite",)
+
+    @classmethod
+    def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
+        if not flags["compile"] and not flags["vela"]:
+            return None
+        if options.target.vela is None:
+            name = options.target.name
+            raise UsageError(f"--compile runs Vela, which is for the ethos targets, and the target is `{name}`")
+        return cls(vela_options(options.target.vela, arguments.text("vela", flags["vela"])))
+
+    def write(self, compilation: Compilation) -> None:
+        assert compilation.placed is not None
+        estimate = compile_with_vela(compilation.files[".tflite"], compilation.files["_vela.tflite"], self.arguments)
+        compilation.placed.summary.vela = estimate
+        if estimate.cpu_ops and not compilation.options.fallback:
+            raise UnsupportedError(f"Vela leaves {estimate.cpu_ops} ops to the CPU, which --no-fallback forbids")
 
 
 def vela_options(own: str, given: str) -> list[str]:
@@ -34,7 +54,7 @@ def vela_options(own: str, given: str) -> list[str]:
         raise UsageError(f"--vela: {error}") from None
 
 
-def compile_with_vela(model: Path, output: Path, options: list[str]) -> Estimate:
+def compile_with_vela(model: Path, output: Path, options: list[str]) -> VelaEstimate:
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copyfile(model, Path(folder, "model.tflite"))
         command = [sys.executable, "-P", "-m", "ethosu.vela", str(copy), *options, "--output-dir", folder]
@@ -47,7 +67,7 @@ def compile_with_vela(model: Path, output: Path, options: list[str]) -> Estimate
         shutil.copyfile(compiled, output)
         row = next(csv.DictReader(tables[0].read_text().splitlines()))
     cycles, sram = round(float(row["cycles_total"])), round(float(row["sram_memory_used"]) * 1024)
-    return Estimate(row["accelerator_configuration"], cycles, sram, count_cpu_ops(output))
+    return VelaEstimate(row["accelerator_configuration"], cycles, sram, count_cpu_ops(output))
 
 
 def count_cpu_ops(compiled: Path) -> int:

@@ -13,6 +13,7 @@ from ..language.evaluation.bodies import evaluate
 from ..language.evaluation.scope import Context
 from ..language.evaluation.values import Refusal
 from .folding import fold
+from .functions import function_table
 from .inference import frozen, infer, is_captured_by_likeness, op_scope
 from .size_tensors import SizeTensors
 from .workspace import Workspace
@@ -23,7 +24,9 @@ _PLAIN_NUMBERS = set("0123456789.-[], ")
 class Builder(Context):
     def __init__(self, workspace: Workspace, parent: Builder | None = None, inputs: Sequence[Tensor] = ()) -> None:
         self.workspace, self.parent = workspace, parent
-        self.budget, self.functions = workspace.budget, workspace.functions
+        if not workspace.cache.functions:
+            workspace.cache.functions = function_table(workspace.rules)
+        self.budget, self.functions = workspace.budget, workspace.cache.functions
         self.table, self.uses = workspace.rules.ops, {}
         self.ops: list[Op] = []
         self.size_tensors = SizeTensors(self)
@@ -64,7 +67,7 @@ class Builder(Context):
                 for output in outputs:
                     output.bounds = inferred.bounds if output.dtype == outputs[0].dtype else None
                 local = [tensor and self.local(tensor) for tensor in inputs]
-                self.adopt(Op(spec.name, local, outputs, options, self.workspace.origin))
+                self.adopt(Op(spec.name, local, outputs, options, self.workspace.provenance.origin))
             if "random" not in spec.traits:
                 self._emitted[key] = outputs
         return list(outputs) if spec.shapes is not None or len(outputs) > 1 else outputs[0]
@@ -157,7 +160,7 @@ class Builder(Context):
     def values(self, value: Any) -> Any:
         if type(value) is not Tensor:
             return value
-        self.workspace.uncacheable_reads += not is_captured_by_likeness(value)
+        self.workspace.cache.uncacheable_reads += not is_captured_by_likeness(value)
         if value.is_constant:
             self.budget.spend(int(value.count))
             return value.data.tolist()
@@ -171,12 +174,12 @@ class Builder(Context):
         value = self._unpacked(value)
         # Rules spell the same few axes and shapes over and over.
         key = (repr(value), dtype, integers)
-        if key not in self.workspace.spelled:
+        if key not in self.workspace.cache.literals:
             tensor = self._tensor_of(np.array(value, object), dtype, integers)
             if not tensor.is_constant or not set(key[0]) <= _PLAIN_NUMBERS:
                 return tensor
-            self.workspace.spelled[key] = tensor
-        return self.workspace.spelled[key]
+            self.workspace.cache.literals[key] = tensor
+        return self.workspace.cache.literals[key]
 
     def _tensor_of(self, elements: Array, dtype: str | None, integers: str) -> Tensor:
         kinds = set(map(type, elements.flat))
@@ -202,7 +205,7 @@ class Builder(Context):
 
     def expect(self, condition: Dim) -> None:
         if isinstance(condition, Size):
-            self.workspace.expectations[condition] = None
+            self.workspace.sizes.expectations[condition] = None
 
     def require(self, condition: Dim) -> None:
         self.expect(condition)

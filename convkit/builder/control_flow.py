@@ -66,7 +66,7 @@ def branch(builder: Builder, condition: Any, then: Function, otherwise: Function
 
 def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, failure: Invalid) -> Any:
     """The source fails in the other arm. So must the converted model, which otherwise needs no branch."""
-    builder.workspace.notes[f"{builder.workspace.origin.node} has a branch that cannot run: {failure}"] = None
+    builder.workspace.note(f"{builder.workspace.provenance.origin.node} has a branch that cannot run: {failure}")
     key = condition_key(condition)
     if isinstance(key, Size):
         builder.expect(key if taken else 1 - key)

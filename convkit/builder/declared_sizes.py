@@ -18,23 +18,23 @@ if TYPE_CHECKING:
 
 def is_declared(builder: Builder, size: Dim, usual: int, axis: int) -> bool:
     """Whether the model declares that `size` is the usual one. A first lowering only collects these questions."""
-    workspace, place = builder.workspace, (builder.workspace.origin.node, axis)
+    workspace, place = builder.workspace, (builder.workspace.provenance.origin.node, axis)
     if builder.runs_always and isinstance(size, Size) and size.atom:
-        workspace.usual_sizes[place] = size.atom, usual
-    return place in workspace.declared_sizes
+        workspace.sizes.usual[place] = size.atom, usual
+    return place in workspace.sizes.declared
 
 
 def settle(graph: Graph, outputs: Sequence[onnx.ValueInfoProto], workspace: Workspace) -> bool:
     """Answers the questions, and tells whether the model has to be lowered again."""
     given = set(sizes.symbols_in(size for x in graph.inputs for size in x.shape))
-    usual = {place: pair for place, pair in workspace.usual_sizes.items() if _reads_data(pair[0], given)}
+    usual = {place: pair for place, pair in workspace.sizes.usual.items() if _reads_data(pair[0], given)}
     for output, tensor in zip(outputs, graph.outputs, strict=True) if usual else ():
         for dim, size in zip(output.type.tensor_type.shape.dim, tensor.shape, strict=False):
             for place, (atom, value) in usual.items() if isinstance(size, Size) and dim.dim_value > 0 else ():
                 with suppress(Undecided):
                     if sizes.evaluate(size, {atom: value}) == dim.dim_value:
-                        workspace.declared_sizes.add(place)
-    return bool(workspace.declared_sizes)
+                        workspace.sizes.declared.add(place)
+    return bool(workspace.sizes.declared)
 
 
 def _reads_data(atom: sizes.Atom, given: set[sizes.Atom]) -> bool:

@@ -89,13 +89,13 @@ def _is_trained(op: Op, workspace: Workspace) -> bool:
     filter = dict(spec.named(op.inputs)).get("filter")
     if filter is None or not filter.is_constant or not filter.count:
         return False
-    if filter not in workspace.trained:
+    if filter not in workspace.cache.is_trained:
         rows = np.moveaxis(filter.data, spec.weight_axis("out_axis"), 0)
         doubtful = rows[~_rounds(rows[..., :_FIRST_LOOK])]
         is_dead = ~doubtful.any(tuple(range(1, rows.ndim)))
-        workspace.trained[filter] = bool((_rounds(doubtful) | is_dead).all()) and is_dead.sum() < len(rows)
+        workspace.cache.is_trained[filter] = bool((_rounds(doubtful) | is_dead).all()) and is_dead.sum() < len(rows)
         release_pages(rows)
-    return workspace.trained[filter]
+    return workspace.cache.is_trained[filter]
 
 
 def _rounds(rows: Array) -> Array:

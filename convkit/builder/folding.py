@@ -57,8 +57,8 @@ def fold(
 def _fold_constants(
     builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
 ) -> list[Tensor] | None:
-    op = Op(spec.name, list(inputs), [], options, builder.workspace.origin)
-    recently_computed = builder.workspace.recently_computed
+    op = Op(spec.name, list(inputs), [], options, builder.workspace.provenance.origin)
+    recently_computed = builder.workspace.cache.recently_computed
 
     def compute() -> list[Array]:
         operands = [None if tensor is None else tensor.data for tensor in inputs]

@@ -37,6 +37,14 @@ def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, 
     )
 
 
+def scope_of(builder: Builder, op: Op, **names: object) -> Scope:
+    """For a question about an op of a graph. Each such question has its own budget of steps."""
+    builder.budget.renew()
+    scope = op_scope(builder, builder.table[op.kind], op.inputs, op.options)
+    scope.names.update(names)
+    return scope
+
+
 def frozen(value: Any) -> Any:
     return tuple(map(frozen, value)) if type(value) is list else value
 
@@ -47,13 +55,13 @@ def remembered(
     """Networks repeat their layers, so most ops get the answer that an earlier one got."""
     workspace = builder.workspace
     key = (question, spec, *map(_likeness, inputs), *map(frozen, options.values()))
-    if key in workspace.memo:
-        answer: Answer = workspace.memo[key]
+    if key in workspace.cache.answers:
+        answer: Answer = workspace.cache.answers[key]
         return answer
-    before = workspace.uncacheable_reads, sizes.newest_symbol
+    before = workspace.cache.uncacheable_reads, sizes.newest_symbol
     answer = ask()
-    if before == (workspace.uncacheable_reads, sizes.newest_symbol) and Graph not in map(type, options.values()):
-        workspace.memo[key] = answer
+    if before == (workspace.cache.uncacheable_reads, sizes.newest_symbol) and Graph not in map(type, options.values()):
+        workspace.cache.answers[key] = answer
     return answer
 
 
@@ -74,21 +82,16 @@ def is_captured_by_likeness(tensor: Tensor) -> bool:
 
 def evaluated_for(builder: Builder, op: Op, expression: Expression) -> Any:
     """The value of an expression in the op's entry, which may read the op's `result`."""
-    spec = builder.table[op.kind]
 
     def ask() -> Any:
-        builder.budget.renew()
-        scope = op_scope(builder, spec, op.inputs, op.options)
-        scope.names["result"] = op.outputs[0]
-        return evaluate(expression, scope)
+        return evaluate(expression, scope_of(builder, op, result=op.outputs[0]))
 
-    return remembered(builder, f"= {expression}", spec, op.inputs, op.options, ask)
+    return remembered(builder, f"= {expression}", builder.table[op.kind], op.inputs, op.options, ask)
 
 
 def holds_for(builder: Builder, op: Op, guard: Expression) -> bool:
     """Whether a guard in the op's entry holds. It may look at the ops around this one, so nothing is cached."""
-    builder.budget.renew()
-    return holds(guard, op_scope(builder, builder.table[op.kind], op.inputs, op.options))
+    return holds(guard, scope_of(builder, op))
 
 
 def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Inferred:

@@ -1,21 +1,26 @@
 """Measures the files of a conversion that loses precision, against the source."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from ..backends import TFLiteBackend
+from ..compilation import Compilation, Purpose
 from ..errors import ValidationError
 from ..execute import Draws, execute
 from ..execute.half import execute_in_half
 from ..fidelity import Evaluator, Fidelity
 from ..ir import Array, Graph, Op
+from ..npu.device import Device
 from ..passes.dataflow import Dataflow
 from ..passes.layout import CHANNELS_LAST, as_stored
-from ..quantize import as_fed, real_values
+from ..programs import runnable
+from ..quantize import Dataset, as_fed, real_values
 from ..samples.reading import Sample
 from ..validate import Reference
+from .schedule import AFTER_QUANTIZATION, compile
 
 
 @dataclass
@@ -23,19 +28,44 @@ class Measurement:
     reference: Reference
     samples: Callable[[], Iterable[Sample]]
     are_real: bool
-    in_half: Callable[[Op], bool] | None = None  # for a device that computes in float16, whether it takes an op
 
     def __post_init__(self) -> None:
         source = Dataflow(self.reference.lowered, self.reference.table)
         self.evaluator = Evaluator(source, self.reference, self.samples, self.are_real)
 
-    def inputs(self, graph: Graph, channels_last: Collection[str]) -> Iterator[list[Array]]:
-        return (as_stored(graph, sample.feeds, channels_last) for sample in self.samples())
+    def dataset(self, compilation: Compilation) -> Dataset:
+        """What the quantizer calibrates on, and how it has its candidates measured."""
+        graph, channels_last = compilation.graph, compilation.channels_last
 
-    def of(self, program: Graph, channels_last: Collection[str], is_tflite: bool = True) -> Fidelity:
-        draws, table = Draws(program, self.reference.table), self.reference.table if is_tflite else None
-        on_cpu = {op for op in program.all_ops() if self.in_half and not self.in_half(op)}
-        compute = partial(execute_in_half, on_cpu=on_cpu) if self.in_half else execute
+        def inputs() -> Iterator[list[Array]]:
+            return (as_stored(graph, sample.feeds, channels_last) for sample in self.samples())
+
+        return Dataset(inputs, self.are_real, self.evaluator.signal, partial(self._of_candidate, compilation))
+
+    def _of_candidate(self, compilation: Compilation, graph: Graph) -> Fidelity:
+        """Takes a copy of the graph through the passes that the chosen one will take, and measures its file."""
+        file = compilation.files[".tflite"].with_name(f"{compilation.files['.tflite'].name}.candidate")
+        candidate = replace(
+            compilation,
+            graph=graph.copy()[0],
+            purpose=Purpose.CANDIDATE,
+            workspace=replace(compilation.workspace, journal=None, notes={}),
+            backends=[TFLiteBackend()] if compilation.writes_tflite else [],
+            files={".tflite": file},
+        )
+        try:
+            compile(candidate, AFTER_QUANTIZATION)
+            return self.of(candidate)
+        finally:
+            file.unlink(missing_ok=True)
+
+    def of(self, compilation: Compilation) -> Fidelity:
+        """Measures the written .tflite. A command sequence is held to its graph bit for bit, so that stands for it."""
+        compilation.progress("measuring")
+        rules, channels_last = compilation.options.rules, compilation.channels_last
+        program = runnable(compilation.files[".tflite"], rules) if compilation.writes_tflite else compilation.graph
+        draws, table = Draws(program, rules.ops), rules.ops if compilation.writes_tflite else None
+        compute = partial(execute_in_half, on_cpu=_on_cpu(program, compilation)) if rules.target.in_float16 else execute
 
         def in_source_order(name: str, array: Array) -> Array:
             is_moved = name in channels_last or name.rpartition(":")[0] in channels_last  # a part, like its whole
@@ -61,3 +91,8 @@ class Measurement:
                 f"in the device's float16, {shortfall}\n"
                 f"{advice}make the app compute in float32, and pass --min-sqnr off"
             )
+
+
+def _on_cpu(program: Graph, compilation: Compilation) -> set[Op]:
+    device = Device(compilation.workspace)
+    return {op for op in program.all_ops() if device.refusal(op)}

@@ -1,21 +1,67 @@
-"""Gives the source model as the user asked for it: cut, and with sizes pinned."""
+"""The source model as the user asked for it: cut, with sizes pinned, and with the signature that the flags choose."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import onnx
 
 from ..builder import Workspace
 from ..errors import UnsupportedError
 from ..frontend.checks import check_model
+from ..frontend.doubles import has_doubles, with_float32
 from ..frontend.graphs import Port, cut, input_ports, with_zeros_open
 from ..frontend.reader import Model
-from ..ir import NUMPY_TYPES, Tensor
+from ..ir import NUMPY_TYPES, Graph, Tensor
 from ..language import Rules
 from ..lowering import lower
+from ..options import Options
+from ..programs import samples_of
+from ..samples.reading import Sample
 
-Shapes = Mapping[str, Sequence[int | str]]
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
+SampleReader: TypeAlias = Callable[[Graph], Iterator[Sample]]  # reads the user's samples afresh, for a signature
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    model: Model
+    ports: list[Port]
+    read_samples: SampleReader | None
+    notes: list[str]
+
+    @classmethod
+    def prepared(cls, whole: Model, options: Options) -> "SourceModel":
+        model, ports = selected(whole, options.rules, options.shapes, options.dims, options.inputs, options.outputs)
+        notes: list[str] = []
+        read: SampleReader | None = None
+        if options.data is not None:
+            read = partial(samples_of, options.data, pixels=options.pixels, mixed=not options.state)
+        if options.target.fixed_sizes:
+            from ..npu.fixed_sizes import with_batch_explained, with_fixed_sizes
+
+            open_ports, (ports, notes) = ports, with_fixed_sizes(ports, options.target.name)
+            if read and notes:
+                read = partial(with_batch_explained, read, open_ports, notes[0])
+        if options.fixed_nms:
+            from ..frontend.selections import with_padded_selections
+
+            model, counts = with_padded_selections(model)
+            notes += [f"`{name}` counts the selected boxes, and the rows after those only pad" for name in counts]
+        if options.float32 and has_doubles(model):
+            model = with_float32(model)
+        if options.int32:
+            from ..frontend.int32_ports import with_int32_ports
+
+            model, ports, names = with_int32_ports(model, ports)
+            notes += [f"`{name}` is int32, where the source has int64" for name in names]
+        if read and options.state:
+            from ..npu.state import with_state
+
+            read = partial(with_state, read, model, options.state)
+        return cls(model, ports, read, notes)
 
 
 def selected(

@@ -1,12 +1,15 @@
 """Runs a rewrite on an example: it must fire, come to rest, and keep the result."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..builder import Builder, Journal, Workspace
+from ..compilation import Compilation
+from ..compiler.schedule import BEFORE_QUANTIZATION, compile
 from ..errors import ExecutionError, RuleError, UnsupportedError, ValidationError
 from ..execute import execute
 from ..ir import TYPE_NAMES, Array, Graph, Origin, Tensor, Undecided, sizes
@@ -16,11 +19,12 @@ from ..language.evaluation.bodies import Body, as_list, evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from ..language.rules import is_optional_rewrite
-from ..npu.compiler import Compiler
+from ..language.specs.stages import STAGES
+from ..options import Options
+from ..passes.finalize import finalize
 from ..passes.legalize import expand_meanings
-from ..passes.rewrite import LATE_STAGES, rewrite
-from ..passes.schedule import optimise
-from ..quantize.substitutes import with_integer_kernels
+from ..passes.rewrite import rewrite
+from ..quantize import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, operand_of
 from .stress import Change, Claim, Pair, float_constants, stress
@@ -65,7 +69,7 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
 
     def build(workspace: Workspace) -> Graph:
-        workspace.origin = Origin("the example")
+        workspace.begin(Origin("the example"))
         builder = Builder(workspace, inputs=list(inputs.values()))
         try:
             syntax.check(syntax.parse(syntax.source_of(text)))
@@ -86,9 +90,9 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     except ExecutionError as error:
         raise Untried(f"the example does not run: {error}") from None
-    workspace.integers = entry.get("integers")
+    workspace = replace(workspace, integers=entry.get("integers"))
     _optimise(graph, workspace)
-    if body.at not in workspace.rules_used:
+    if body.at not in workspace.provenance.rules_used:
         raise Untried(_why_idle(body, journal, graph))
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
         if (difference := compare(got, want, END_TO_END)).share_outside:
@@ -114,10 +118,10 @@ def _check_under_stress(rules: Rules, body: Body, build: Callable[[Workspace], G
 
 
 def _optimise(graph: Graph, workspace: Workspace) -> None:
-    if workspace.rules.target.is_device:
-        Compiler({}).simplify(graph, workspace)
-    else:
-        optimise(graph, workspace, workspace.rules.target)
+    compilation = Compilation(Options(workspace.rules), workspace, graph, gets_integers=bool(workspace.integers))
+    compile(compilation, BEFORE_QUANTIZATION)
+    if not workspace.rules.target.is_device:
+        finalize(graph, workspace)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)
     expand_meanings(graph, workspace)
@@ -138,7 +142,7 @@ def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], ch
         _optimise(pair.after, workspace)
     except UnsupportedError:
         return None
-    return pair if body.at in workspace.rules_used else None
+    return pair if body.at in workspace.provenance.rules_used else None
 
 
 def _why_idle(body: Body, journal: Journal, graph: Graph) -> str:
@@ -150,9 +154,11 @@ def _why_idle(body: Body, journal: Journal, graph: Graph) -> str:
 
 def _check_rest(body: Body, graph: Graph, workspace: Workspace) -> None:
     """Rewrites that undo each other may stop for the while, and start again on every later sweep."""
-    for stage in set(as_list(body.entry.get("stage", "simplify"))) & {"simplify", *LATE_STAGES}:
+    for stage in (STAGES[name] for name in as_list(body.entry.get("stage", "simplify")) if STAGES[name].is_optional):
         for _ in range(_TURNS_TO_SETTLE):
-            workspace.rules_used = {}
+            workspace.provenance.rules_used.clear()
             rewrite(graph, workspace, stage)
-        if body.at in workspace.rules_used:
-            raise ValidationError(f"the rewrite loops: it never comes to rest, with {', '.join(workspace.rules_used)}")
+        if body.at in workspace.provenance.rules_used:
+            raise ValidationError(
+                f"the rewrite loops: it never comes to rest, with {', '.join(workspace.provenance.rules_used)}"
+            )

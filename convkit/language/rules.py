@@ -16,15 +16,15 @@ from .signatures import NEWEST
 from .specs.ops import OpSpec
 from .specs.quantization import QuantizationSpec
 from .specs.releases import Oldest, Release, in_order
+from .specs.stages import STAGES
 from .specs.targets import Target
 
 Document = dict[str, Any]
-_STAGES_OF_NEED = ("legalize", "refused", "integer")
 
 
 def is_optional_rewrite(body: Body) -> bool:
     """Whether it only makes the model better, and does not stand in for an op that the target lacks."""
-    return not any(stage in _STAGES_OF_NEED for stage in as_list(body.entry.get("stage")))
+    return all(STAGES[stage].is_optional for stage in as_list(body.entry.get("stage")))
 
 
 class Rules:

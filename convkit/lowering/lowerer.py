@@ -133,12 +133,13 @@ class _Lowering:
     ) -> list[Any]:
         failures: list[Failure] = []
         is_invalid = True
-        outer_origin = self.workspace.origin
+        provenance = self.workspace.provenance
+        outer_origin = provenance.origin
         for position, node in enumerate(nodes):
             results = [_FAILED] * len(node.output)
-            self.workspace.origin = Origin(" in ".join(filter(None, [label(node), outer_origin.node])))
+            self.workspace.begin(Origin(" in ".join(filter(None, [label(node), outer_origin.node]))))
             if frame.is_main:
-                self.workspace.rules_used = {}
+                provenance.rules_used.clear()
             try:
                 try:
                     results = self._node(builder, node, frame, read)
@@ -165,7 +166,7 @@ class _Lowering:
                 failures.append(Failure(node, "its rules or its function call each other without end"))
                 is_invalid = False
             finally:
-                self.workspace.origin = outer_origin
+                provenance.origin = outer_origin
             frame.values.maps[0].update(zip(node.output, results, strict=True))
             if frame.is_main:
                 self._record(node, results)
@@ -185,7 +186,7 @@ class _Lowering:
         return list(control_flow.branch(builder, condition, continuation, continuation))
 
     def _record(self, node: onnx.NodeProto, results: list[Any]) -> None:
-        self.steps.append(Step(node, tuple(self.workspace.rules_used), results))
+        self.steps.append(Step(node, tuple(self.workspace.provenance.rules_used), results))
         for name, result in zip(node.output, results, strict=True):
             if type(result) is Tensor and result.producer and result.source is None:
                 result.source = Source(name)
@@ -197,9 +198,10 @@ class _Lowering:
         raise ModelError(f"nothing gives `{name}`, which is read by {reader}")
 
     def _node(self, builder: Builder, node: onnx.NodeProto, frame: _Frame, read: set[str]) -> list[Any]:
-        self.workspace.budget.renew()
         op, opset = signatures.op_of(node, frame.opsets)
-        inputs = [self._value(frame, name, self.workspace.origin.node) if name else None for name in node.input]
+        inputs = [
+            self._value(frame, name, self.workspace.provenance.origin.node) if name else None for name in node.input
+        ]
         protos = {a.name: frame.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         given = {name: proto for name, proto in protos.items() if proto is not None}
         if candidates := self.workspace.rules.converters_for(op, opset):
@@ -209,7 +211,7 @@ class _Lowering:
             choice = converters.choose(candidates, builder, opset, inputs, attributes, len(node.output))
             if self.workspace.journal:
                 self._log(choice)
-            with self.workspace.applying(choice.case.at):
+            with self.workspace.provenance.applying(choice.case.at):
                 results = choice.outputs([name in read for name in node.output])
             _pass_types_on(candidates[0].newest, inputs, results)
             return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
@@ -217,11 +219,11 @@ class _Lowering:
             raise Refusal(NO_CONVERTER)
         if _FAILED in inputs:
             raise _Blocked
-        self.workspace.log([self.workspace.origin.node], "converted", "through its function body")
+        self.workspace.log([self.workspace.provenance.origin.node], "converted", "through its function body")
         return self._inline(builder, node, self.bodies.expand(node, given, inputs, frame.opsets), inputs, read)
 
     def _log(self, choice: converters.Choice) -> None:
-        nodes, name = [self.workspace.origin.node], choice.case.entry.get("name")
+        nodes, name = [self.workspace.provenance.origin.node], choice.case.entry.get("name")
         for body, guard in choice.passed_over:
             self.workspace.log(nodes, "passed over", unmet(guard), body.at)
         self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..builder import Workspace
-from ..builder.splicing import macro_ops
-from ..ir import Graph, Op, Quantization, Shape, Tensor
+from ..builder.editor import macro_ops
+from ..ir import Graph, Op, Origin, Quantization, Shape, Tensor
 from ..language.evaluation.bodies import holds
 from ..passes.layout.axis_rules import on_new_axes
 from ..passes.layout.orders import Order, compose, identity, inverse, permuted
@@ -25,9 +25,9 @@ def channels_first(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
     return stored, sweep.images
 
 
-def transposed(x: Tensor, order: Order, workspace: Workspace, ops: list[Op]) -> Tensor:
+def transposed(x: Tensor, order: Order, workspace: Workspace, origin: Origin, ops: list[Op]) -> Tensor:
     """Appends the op that gives it to `ops`."""
-    ops += macro_ops("transposed", x, workspace, list(order))
+    ops += macro_ops(workspace, origin, "transposed", x, list(order))
     ops[-1].outputs[0].quantization = _moved_grid(x, order)
     return ops[-1].outputs[0]
 
@@ -37,6 +37,7 @@ class _Sweep:
         self.device, self.workspace = device, device.workspace
         self.ops: list[Op] = []
         self.images: dict[Op, Op] = {}
+        self._origin = Origin()
         self._copies: dict[Tensor, dict[Order, Tensor]] = {}  # as it was produced first
 
     def _own(self, x: Tensor) -> tuple[Order, Tensor]:
@@ -55,17 +56,18 @@ class _Sweep:
             elif _keeps_bytes(padded, step):
                 copies[order] = self._reshaped(made, permuted(padded, step))
             else:
-                copies[order] = transposed(self._reshaped(made, padded), step, self.workspace, self.ops)
+                copies[order] = transposed(self._reshaped(made, padded), step, self.workspace, self._origin, self.ops)
         return copies[order]
 
     def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         if shape == x.shape:
             return x
-        self.ops += macro_ops("with_shape", x, self.workspace, list(shape))
+        self.ops += macro_ops(self.workspace, self._origin, "with_shape", x, list(shape))
         return self.ops[-1].outputs[0]
 
     def visit(self, op: Op) -> None:
-        spec, self.workspace.origin = self.device.table[op.kind], op.origin
+        spec, self._origin = self.device.table[op.kind], op.origin
+        self.workspace.begin(op.origin)
         rule, data = spec.layout, spec.data_inputs(op.inputs)
         constants = {name: x for name, x in spec.named(op.inputs) if x and x.is_constant}
         is_sized = not any(x and x.has_open_size for x in (*op.inputs, *op.outputs))
@@ -109,7 +111,6 @@ class _Sweep:
         def in_order(x: Tensor) -> Tensor:
             return x if x.is_constant and not x.shape else self.stored(x, order)
 
-        self.workspace.budget.renew()
         return on_new_axes(self.device.builder, op, [[axis] for axis in order], in_order, self._as_written)
 
     def _append(self, op: Op, inputs: list[Tensor | None], options: dict[str, Any], order: Order | None) -> Op:

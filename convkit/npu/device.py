@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..builder import Builder, Workspace
-from ..builder.inference import op_scope
+from ..builder.inference import scope_of
 from ..errors import RuleError
 from ..ir import Op, Tensor, Undecided
 from ..language.evaluation.bodies import evaluate, holds
@@ -102,9 +102,8 @@ class Device:
         return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
     def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op, **names: Any) -> Any:
-        builder, spec = self.builder, self.table.get(op.kind)
-        builder.budget.renew()
-        own = op_scope(builder, spec, op.inputs, op.options) if spec else None
+        builder = self.builder
+        own = scope_of(builder, op) if op.kind in self.table else None
         try:
             return question(
                 expression, Scope(builder, _common_names(op) | {"batch": self.workspace.batch} | names, own)

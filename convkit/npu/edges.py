@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..builder.splicing import spelled_on
+from ..builder import Workspace
+from ..builder.editor import detached_ops
 from ..errors import RuleError, UnsupportedError
 from ..ir import Graph, Op, Origin, Tensor, Undecided
 from ..language.evaluation.bodies import evaluate, holds
@@ -22,7 +23,8 @@ class _Edge(NamedTuple):
     tensor: Tensor
 
 
-def repair_edges(graph: Graph, device: Device, is_final: bool) -> None:
+def repair_edges(graph: Graph, workspace: Workspace, is_final: bool) -> None:
+    device = Device(workspace)
     rules = device.target.edges
     if not rules:
         return
@@ -94,10 +96,10 @@ class _Edges:
     def _inserted(self, rule: EdgeRule, edge: _Edge) -> tuple[Tensor, list[Op]]:
         x, workspace, subject = edge.tensor, self.device.workspace, f"the edge rule `{rule.name}` of {self.device.name}"
         neighbour, names = edge.consumer or x.producer, self._names(edge)
-        workspace.origin = neighbour.origin if neighbour else Origin()
+        origin = neighbour.origin if neighbour else Origin()
         try:
-            result, ops = spelled_on(
-                x, workspace, lambda builder, blank: evaluate(rule.insert, Scope(builder, names | {"x": blank}))
+            result, ops = detached_ops(
+                workspace, origin, x, lambda builder, blank: evaluate(rule.insert, Scope(builder, names | {"x": blank}))
             )
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"{subject} fails on {x}: {refusal}") from None

@@ -1,62 +1,81 @@
 """Brings the ops that a target refuses into its set: by a rewrite, or by merging axes, splitting or padding."""
 
 import contextlib
-import copy
+from dataclasses import replace
 
+from ..builder import Workspace
 from ..builder.inference import op_scope
 from ..errors import UnsupportedError
 from ..ir import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
 from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.functions import bounds_of
+from ..language.specs.stages import FINISH, REFUSED
 from ..passes.legalize.decompose import expand
 from ..passes.legalize.legalizer import Legalizer, legalize
+from ..passes.rewrite import rewrite
 from ..passes.rewrite.patterns import Match
-from ..passes.rewrite.rewriter import Rewrite, Rewriter, rewrite
+from ..passes.rewrite.rewriter import Rewrite, Rewriter
 from .batch_axis import BatchAxis
 from .device import Device
+from .edges import repair_edges
 
 
-def fit(graph: Graph, device: Device, has_state: bool = False) -> None:
-    """Takes a simplified graph to one in which every op is taken by the target, or else by the runtime."""
-    workspace = device.workspace
+def fit(graph: Graph, workspace: Workspace, has_state: bool = False) -> Workspace:
+    """Takes a simplified graph to one in which every op is taken by the device, or else by the runtime.
 
+    Returns the workspace with the `batch` that was chosen, for a target that wants it first.
+    """
+    device = Device(workspace)
+    _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not decomposed
+    _decompose_refused(graph, device)
+    if device.target.batch_first and not workspace.batch:  # subgraphs go by the main graph
+        device = Device(replace(workspace, batch=_batch(graph, workspace)))
+    _Fitter(graph, device, has_state).sweep()
+    _decompose_refused(graph, device)
+    return device.workspace
+
+
+def fit_subgraphs(graph: Graph, workspace: Workspace) -> None:
+    """Fits the branches and loop bodies that the device runs."""
+    device = Device(workspace)
+    entered = [op for op in graph.all_ops() if op.kind in device.accepted or device.target.enters_subgraphs]
+    for subgraph in (subgraph for op in entered for subgraph in op.subgraphs):
+        fit(subgraph, workspace)
+        rewrite(subgraph, workspace, FINISH)
+        repair_edges(subgraph, workspace, is_final=False)
+
+
+def _decompose_refused(graph: Graph, device: Device) -> None:
     def is_due(op: Op) -> bool:
         spec = device.table[op.kind]
-        is_kept = workspace.integers and "marks_grid" in spec.traits
+        is_kept = device.workspace.integers and "marks_grid" in spec.traits
         return spec.is_decomposable and not is_kept and device.refusal(op, is_final=False) is not None
 
-    _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not spelled out
-    expand(graph, workspace, is_due)
-    legalize(graph, workspace, device.target)
-    if device.target.batch_first and not workspace.batch:  # subgraphs go by the main graph
-        workspace.batch = _batch(graph, device)
-    _Fitter(graph, device, has_state).sweep()
-    expand(graph, workspace, is_due)
-    legalize(graph, workspace, device.target)
+    expand(graph, device.workspace, is_due)
+    legalize(graph, device.workspace)
 
 
-def _batch(graph: Graph, device: Device) -> int:
+def _batch(graph: Graph, workspace: Workspace) -> int:
     """The first input's first axis. That may be no batch, so 1 is taken if it leaves fewer ops to the CPU."""
 
     def refused_with(batch: int) -> int:
-        trial, workspace = graph.copy()[0], copy.copy(device.workspace)
-        workspace.batch, workspace.journal = batch, None
-        _Fitter(trial, judge := Device(workspace), has_state=False).sweep()
-        rewrite(trial, workspace, "finish")
-        return sum(judge.refusal(op, is_final=False) is not None for op in trial.ops)
+        trial, device = graph.copy()[0], Device(replace(workspace, batch=batch, journal=None))
+        _Fitter(trial, device, has_state=False).sweep()
+        rewrite(trial, device.workspace, FINISH)
+        return sum(device.refusal(op, is_final=False) is not None for op in trial.ops)
 
     first = next((int(x.shape[0]) for x in graph.inputs if len(x.shape) > 1), 1)
     if first > 1 and (refused := refused_with(first)) and refused_with(1) < refused:
-        note = f"the first axis, of {first}, is no batch to some ops, so {device.name} runs the model as one sample"
-        device.workspace.notes[note] = None
+        name = workspace.rules.target.name
+        workspace.note(f"the first axis, of {first}, is no batch to some ops, so {name} runs the model as one sample")
         return 1
     return max(first, 1)
 
 
 class _Fitter(Legalizer):
     def __init__(self, graph: Graph, device: Device, has_state: bool, only_meant: bool = False) -> None:
-        super().__init__(graph, device.workspace, device.target, "refused")
+        super().__init__(graph, device.workspace, REFUSED)
         self.device, self.has_state, self.only_meant = device, has_state, only_meant
         self.batch = None if only_meant else device.workspace.batch
         self.batch_axis = BatchAxis(self.builder, self.batch or 1)

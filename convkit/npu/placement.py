@@ -1,42 +1,55 @@
-"""Where each op runs, as the user is told it."""
+"""Decides for each op of a finished graph whether the device or the CPU runs it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+from ..builder import Workspace
+from ..errors import UnsupportedError
 from ..ir import Graph, Op
+from ..passes.finalize import prepare_storage, separate_outputs
+from ..passes.legalize import without_virtual_ops
+from .axis_order import channels_first
+from .device import Device
 from .partition import partition
-
-if TYPE_CHECKING:
-    from ..backends.vela import Estimate
-
-
-class CpuOp(NamedTuple):
-    op: str
-    node: str
-    reason: str
+from .state import with_state_on_its_grid
+from .summary import CpuOp, Placement
 
 
-@dataclass
-class Placement:
-    device_ops: int
-    partitions: int  # on the device
-    cpu_ops: list[CpuOp]
-    arena: int | None = None  # bytes, if the target plans its memory
-    live_peak: int | None = None  # the most bytes that are live at once, which no arena can go below
-    vela: "Estimate | None" = None
+class PlacedGraph(NamedTuple):
+    graph: Graph  # as the device stores it
+    on_cpu: Mapping[Op, str]  # with the reason
+    channels_last_ops: Mapping[Op, Op]  # for each op that is stored channels-first, the one that it stands for
+    summary: Placement
 
-    @classmethod
-    def of(cls, graph: Graph, reasons: Mapping[Op, str]) -> "Placement":
-        cpu_ops = [CpuOp(op.kind, op.origin.node, reason) for op, reason in reasons.items()]
-        return cls(len(graph.ops) - len(reasons), sum(part.is_npu for part in partition(graph, reasons)), cpu_ops)
 
-    def reasons(self) -> list[str]:
-        """A line for each op and reason."""
-        grouped: dict[tuple[str, str], list[str]] = {}
-        for op, node, reason in self.cpu_ops:
-            grouped.setdefault((op, reason), []).append(node or "the boundary")
-        return [
-            f"{op} of {nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}: {reason}"
-            for (op, reason), nodes in grouped.items()
-        ]
+def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGraph:
+    device = Device(workspace)
+    stored, originals = _as_device_gets_it(graph, device)
+    on_cpu = {op: reason for op in stored.ops if (reason := device.refusal(originals.get(op, op)))}
+    cpu_ops = [CpuOp(op.kind, op.origin.node, reason) for op, reason in on_cpu.items()]
+    summary = Placement(len(stored.ops) - len(on_cpu), sum(part.is_npu for part in partition(stored, on_cpu)), cpu_ops)
+    if workspace.journal:
+        workspace.journal.graph, workspace.journal.on_cpu = stored, on_cpu
+    if on_cpu and not (device.target.fallback and allows_fallback):
+        fault = "leaves these to the CPU, which --no-fallback forbids" if device.target.fallback else "cannot run these"
+        hints = _why_not_narrowed(stored, on_cpu) if "i64" in device.target.narrow else []
+        raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *summary.reasons(), *hints]))
+    return PlacedGraph(stored, on_cpu, originals, summary)
+
+
+def _as_device_gets_it(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
+    """From the command sequence if the target writes one, and otherwise from the .tflite."""
+    if "commands" in device.target.writes:
+        stored = with_state_on_its_grid(graph, device.workspace)
+        return channels_first(stored, device) if device.target.axis_order in ("NCHW", "WHCN") else (stored, {})
+    stored = without_virtual_ops(graph, device.workspace)
+    prepare_storage(stored, device.workspace)
+    separate_outputs(stored, device.workspace)
+    return stored, {}
+
+
+def _why_not_narrowed(graph: Graph, refused: Iterable[Op]) -> list[str]:
+    wide = {x for op in refused for x in (*op.inputs, *op.outputs) if x and x.dtype == "i64" and not x.is_constant}
+    if wide.intersection([*graph.inputs, *graph.outputs]):
+        return ["pass --int32 to make the model's int64 inputs and outputs int32"]
+    return ["int64 is narrowed only where nothing can take a value beyond 32 bits"] if wide else []

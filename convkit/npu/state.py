@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..builder import Workspace
-from ..builder.splicing import conversion
+from ..builder.editor import conversion
 from ..errors import ModelError, UsageError, nearest
 from ..frontend.reader import Model
-from ..ir import NUMPY_TYPES, Graph, Tensor
+from ..ir import NUMPY_TYPES, Graph, Origin, Tensor
 from ..samples.reading import Sample
 from ..validate import NoAnswer, Oracle
 
@@ -25,14 +25,14 @@ def check_state(graph: Graph, state: Mapping[str, str]) -> None:
             raise UsageError(f"--state: `{name}` is {inputs[name]}, and `{update}` is {outputs[update]}")
 
 
-def with_state_on_its_grid(graph: Graph, workspace: Workspace, state: Mapping[str, str]) -> Graph:
+def with_state_on_its_grid(graph: Graph, workspace: Workspace) -> Graph:
     """Codes can be carried from an output to an input only if they stand for the same values in both."""
     outputs, ops = graph.named_outputs, list(graph.ops)
-    for name, update in state.items():
+    for name, update in workspace.state.items():
         variable, x = graph.named_inputs[name], outputs[update]
         if (grid := variable.quantization) and x.quantization and grid[:2] != x.quantization[:2]:
             outputs[update] = Tensor(variable.dtype, x.shape, quantization=grid)
-            ops.append(conversion(x, outputs[update], workspace, workspace.origin))
+            ops.append(conversion(workspace, x.producer.origin if x.producer else Origin(), x, outputs[update]))
     return replace(graph, outputs=[outputs[name] for name in graph.output_names], ops=ops)
 
 

@@ -10,9 +10,10 @@ from .given import keep_given_grids
 from .grids import real_values
 from .integer import quantize_all
 from .outcome import Dataset, Outcome, Settings, as_fed, concessions
+from .substitutes import with_integer_kernels
 from .weights_only import quantize_weights
 
-__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "real_values"]
+__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "real_values", "with_integer_kernels"]
 _NAMES_SHOWN = 5
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.splicing import macro_ops
+from ..builder.editor import macro_ops
 from ..errors import RuleError
 from ..fidelity import decibels
-from ..ir import Array, Op, Tensor
+from ..ir import Array, Op, Origin, Tensor
 from .calibration import Calibration, Inputs
 from .extremes import Extremes, Sources
 from .network import Network
@@ -93,7 +93,7 @@ class _Equaliser:
     def __init__(self, network: Network, extremes: Extremes) -> None:
         self.network, self.extremes = network, extremes
         self.restores = network.workspace.rules.target.quantize.restores
-        self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32)).kind
+        self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32), Origin()).kind
         self.rescaled = Sources()
         self.added: dict[Op, list[Op]] = {}  # before each op
 
@@ -166,8 +166,8 @@ class _Equaliser:
             scaled = np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis)
             op.inputs = self.network.with_operands(op, **{name: Tensor.of(scaled)})
 
-    def _product(self, x: Tensor, factors: Array) -> Op:
-        ops = macro_ops(self.restores, x, self.network.workspace, Tensor.of(factors))
+    def _product(self, x: Tensor, factors: Array, origin: Origin) -> Op:
+        ops = macro_ops(self.network.workspace, origin, self.restores, x, Tensor.of(factors))
         if len(ops) != 1:
             raise RuleError(f"the macro `{self.restores}` must emit one op, and emits {len(ops)}")
         return ops[0]
@@ -179,8 +179,7 @@ class _Equaliser:
         if self._is_scaling(reader):
             reader.inputs = [y if y is None or y is x else Tensor.of(y.data * factors) for y in reader.inputs]
             return
-        self.network.workspace.origin = reader.origin
-        product = self._product(x, factors)
+        product = self._product(x, factors, reader.origin)
         [true] = product.outputs
         self.added.setdefault(reader, []).append(product)
         self.rescaled[true] = x, 1

@@ -8,6 +8,7 @@ import numpy as np
 from ..builder import Workspace
 from ..errors import ValidationError
 from ..ir import Graph
+from ..language.specs.stages import FINISH, SIMPLIFY
 from ..passes.legalize import suit_oldest_runtime
 from ..passes.rewrite import rewrite
 from . import ranges
@@ -71,8 +72,8 @@ def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[st
     nodes = [op.origin.node for op in graph.all_ops() if op in floats][:1]
     with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
     for part in list(graph.walk()):
-        rewrite(part, workspace, "simplify")
-        rewrite(part, workspace, "finish")
+        rewrite(part, workspace, SIMPLIFY)
+        rewrite(part, workspace, FINISH)
         suit_oldest_runtime(part, workspace)
     return [f"from {x} on, some ranges follow an open size, and so stay in float; --shape avoids that" for x in nodes]
 

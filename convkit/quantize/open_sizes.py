@@ -7,17 +7,16 @@ power of its length, and a quotient by that length one less. No calibrated range
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ..builder import Builder, Workspace
-from ..builder.inference import op_scope
+from ..builder.inference import scope_of
 from ..ir import Dim, Graph, Op, Size, Tensor
 from ..ir.sizes import Atom, symbols_in
 from ..language import OpTable
 from ..language.evaluation.bodies import evaluate, holds
-from ..language.evaluation.scope import Scope
 from .extremes import Extremes
 from .grids import HUGE
 
@@ -31,7 +30,7 @@ _FAR_BEYOND = 2  # times what the samples picked from a table
 def is_too_large(workspace: Workspace, op: Op, width: str) -> bool:
     """Whether the op's kernel for these integers gives way at a size that the op may have."""
     guard = workspace.rules.ops[op.kind].quantized.too_large_when
-    return guard is not None and holds(guard, _scope(Builder(workspace), op, T=width, result=op.outputs[0]))
+    return guard is not None and holds(guard, scope_of(Builder(workspace), op, T=width, result=op.outputs[0]))
 
 
 def float_for_sizes(graph: Graph, workspace: Workspace, extremes: Extremes | None = None) -> set[Op]:
@@ -74,18 +73,11 @@ def _scores(graph: Graph, table: OpTable) -> set[Op]:
     return ops
 
 
-def _scope(builder: Builder, op: Op, **names: Any) -> Scope:
-    builder.budget.renew()
-    scope = op_scope(builder, builder.table[op.kind], op.inputs, op.options)
-    scope.names.update(names)
-    return scope
-
-
 class _Magnitudes:
     def __init__(self, graph: Graph, workspace: Workspace, extremes: Extremes | None) -> None:
         self.table, self.extremes, builder = workspace.rules.ops, extremes, Builder(workspace)
         self.factors = {
-            x: evaluate(self.table[op.kind].magnitude, _scope(builder, op, result=x))
+            x: evaluate(self.table[op.kind].magnitude, scope_of(builder, op, result=x))
             for op in graph.all_ops()
             if self.table[op.kind].magnitude is not None
             for x in op.outputs

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..builder import Builder
-from ..builder.splicing import conversion, spelled_on
+from ..builder.editor import conversion, detached_ops
 from ..ir import Graph, Op, Tensor
 from ..passes.legalize import Need
 from .coding import coded_constant, coded_layer, constant_grid, packed_filter
@@ -54,7 +54,7 @@ class _Realiser:
         inputs = [self._produced(x, self._boundary_grid(x, io_type)) for x in source.inputs]
         for op in source.ops:
             options = {name: self._graph(x) if isinstance(x, Graph) else x for name, x in op.options.items()}
-            self.workspace.origin = op.origin
+            self.workspace.begin(op.origin)
             if self.network.marked_grid(op) and op.inputs[0]:
                 grid = self.plan.grids[op.outputs[0]]
                 self.copies[op.outputs[0]] = {grid: self._as(op.inputs[0], grid)}
@@ -96,11 +96,11 @@ class _Realiser:
             own, made = next(iter(copies.items()))
             if own and grid and {own.dtype, grid.dtype} == {"u8", "i16"}:  # no kernel goes straight there
                 made = self._as(tensor, (grid if grid.dtype == "u8" else own).in_type("i8"))
-            op = conversion(made, _like(tensor, grid), self.workspace, self.workspace.origin)
+            op = conversion(self.workspace, self.workspace.provenance.origin, made, _like(tensor, grid))
             copies[grid], lack = op.outputs[0], self.network.runtime.lack(op) if own and grid else None
             ops = as_lookup(self.network, op) if lack else [op]
             if lack and not ops:
-                ops = [conversion(self._as(tensor, None), copies[grid], self.workspace, op.origin)]
+                ops = [conversion(self.workspace, op.origin, self._as(tensor, None), copies[grid])]
                 self.lacks[ops[0]] = lack
             self.ops += ops or []
         return copies[grid]
@@ -164,7 +164,7 @@ class _Realiser:
                 return real
             # Rounding can give zero or less, and where an integer kernel saturates, infinity converts to any code.
             least = grid.scale * _ABOVE_ZERO
-            real, ops = spelled_on(real, self.workspace, lambda builder, x: builder.call("kept_above", x, least))
+            real, ops = detached_ops(self.workspace, op.origin, real, lambda new, x: new.call("kept_above", x, least))
             self.ops += ops
             return real
 

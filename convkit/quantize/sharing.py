@@ -1,7 +1,6 @@
 """Finds the activations that must, or had better, lie on one grid."""
 
-from collections.abc import Collection
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ..ir import Op, Tensor
@@ -15,7 +14,9 @@ _NEAR = 2  # a tensor gives up this factor of its resolution to save a requantiz
 @dataclass(eq=False)
 class Group:
     members: list[Tensor]
-    fixed: Mapping[str, tuple[float, int]] | None = None  # scale and zero point by type, where the runtime dictates them
+    fixed: Mapping[str, tuple[float, int]] | None = (
+        None  # scale and zero point by type, where the runtime dictates them
+    )
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..builder import Workspace
 from ..ir import Graph, Op, Tensor
 from ..language import OpTable
+from ..language.specs.stages import INTEGER
 from ..passes.legalize import Runtime, suit_oldest_runtime
 from ..passes.rewrite import Rewriter
 from .grids import Grid
@@ -36,7 +37,7 @@ def with_integer_kernels(
 
 class _Substituter(Rewriter):
     def __init__(self, graph: Graph, workspace: Workspace, width_of: Callable[[Op], str | None]) -> None:
-        super().__init__(graph, workspace, "integer")
+        super().__init__(graph, workspace, INTEGER)
         self.widths = {op: width_of(op) for op in graph.ops}
         self.width: str | None = None
         self.runtime = Runtime(workspace)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..builder import Builder
-from ..builder.splicing import spelled_on
+from ..builder.editor import detached_ops
 from ..fidelity import Signal
 from ..ir import Array, Op, Tensor
 from .calibration import Inputs
@@ -82,8 +82,7 @@ def _standardise_operand(network: Network, layer: Op, x: Tensor, survey: _Survey
         layer.inputs = network.with_operands(layer, bias=Tensor.of(response))
     factors = (norms / np.median(norms[norms > 0])).astype(np.float32)
     evened = np.moveaxis(weights / np.where(factors > 0, factors, 1), -1, axis)
-    network.workspace.origin = layer.origin
-    scaled, ops = _affine(network, x, ("-", means), ("*", factors))
+    scaled, ops = _affine(network, layer, x, ("-", means), ("*", factors))
     layer.inputs = network.with_operands(layer, x=scaled, filter=Tensor.of(evened))
     place = network.graph.ops.index(layer)
     network.graph.ops[place:place] = ops
@@ -142,20 +141,19 @@ def _standardise_result(network: Network, layer: Op, signal: Signal) -> set[Tens
     evened = np.moveaxis(np.moveaxis(filter.data, axis, -1) / spreads, -1, axis)
     layer.inputs = network.with_operands(layer, filter=Tensor.of(evened), bias=Tensor.of(shifted / spreads))
     layer.outputs = [Tensor("f32", result.shape, producer=layer)]
-    network.workspace.origin = layer.origin
-    *ops, last = _affine(network, layer.outputs[0], ("*", spreads), ("+", means))[1]
+    *ops, last = _affine(network, layer, layer.outputs[0], ("*", spreads), ("+", means))[1]
     ops.append(Op(last.kind, last.inputs, [result], last.options, last.origin))
     place = network.graph.ops.index(layer) + 1
     network.graph.ops[place:place] = ops
     return {x for op in ops for x in op.outputs}
 
 
-def _affine(network: Network, x: Tensor, *steps: tuple[str, Array]) -> tuple[Tensor, list[Op]]:
+def _affine(network: Network, layer: Op, x: Tensor, *steps: tuple[str, Array]) -> tuple[Tensor, list[Op]]:
     ops = []
     for symbol, vector in steps:
         if symbol == "*" or vector.any():
             constant = Tensor.of(vector.astype(np.float32))
-            x, made = spelled_on(x, network.workspace, partial(_operation, symbol, constant))
+            x, made = detached_ops(network.workspace, layer.origin, x, partial(_operation, symbol, constant))
             ops += made
     return x, ops
 

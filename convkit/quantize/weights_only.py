@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..builder import Builder, Workspace
+from ..builder.editor import GraphEditor
 from ..fidelity import worst
 from ..fidelity.inputs import with_altered_copies
 from ..ir import Deferred, Graph, Op, Tensor
@@ -230,14 +231,12 @@ def _stand_in(op: Op, inputs: Operands) -> Op:
 
 
 def _apply(graph: Graph, workspace: Workspace, operands: dict[Op, Operands]) -> None:
-    builder = Builder(workspace, inputs=graph.inputs)
-    for op in graph.ops:
-        op.inputs, workspace.origin = operands.get(op, op.inputs), op.origin
+    editor = GraphEditor(graph, workspace)
+    for op in editor.visit():
+        op.inputs = operands.get(op, op.inputs)
         macro = workspace.rules.ops[op.kind].quantized.rows_by
         if macro and op.inputs[0] and op.inputs[0].quantization:
-            workspace.budget.renew()
-            last = builder.call(macro, *op.inputs).producer
+            last = editor.builder.call(macro, *op.inputs).producer
             op = Op(last.kind, last.inputs, op.outputs, last.options, last.origin)
-        builder.adopt(op)
-    graph.ops = builder.ops
-    graph.prune()
+        editor.keep(op)
+    editor.commit()

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ..api import Conversion
 from ..builder import Journal
 from ..ir import Graph, Op, Tensor
-from ..npu.memory import lifetimes
+from ..npu.memory.arena import lifetimes
 from .transposes import why_transposes_stay
 
 Report: TypeAlias = dict[str, Any]

@@ -1,6 +1,7 @@
 """Checks a converted file against its source model."""
 
 from .inputs.maker import InputMaker
+from .inputs.size_search import SizeSearch
 from .large_sizes import check_large_sizes
 from .oracle.onnx_runtime import NoAnswer
 from .oracle.oracle import Oracle
@@ -13,6 +14,7 @@ __all__ = [
     "Oracle",
     "Reference",
     "RewriteFault",
+    "SizeSearch",
     "Validation",
     "Validator",
     "answered_samples",

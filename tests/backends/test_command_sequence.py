@@ -14,7 +14,7 @@ from convkit import ConvkitError, ModelError, UsageError, ValidationError, conve
 from convkit.backends.commands import generation
 from convkit.cli import main
 from convkit.ir import Tensor
-from convkit.npu.memory import plan_memory
+from convkit.npu.memory.arena import plan_memory
 
 RESIDUAL = model(
     """(float[1, 4, 6, 8] x) => (y) {

@@ -21,7 +21,7 @@ from convkit.language.specs.ops import OpSpec
 
 TABLE = {
     **load_rules().ops,
-    "Warp": OpSpec.build("Warp", {"custom": True, "operands": {"x": "T"}, "options": {"by": None, "mode": "a"}}, {}),
+    "Warp": OpSpec.of("Warp", {"custom": True, "operands": {"x": "T"}, "options": {"by": None, "mode": "a"}}, {}, None),
 }
 WEIGHTS = np.arange(12 * 20, dtype="f4").reshape(12, 20)
 

@@ -240,9 +240,9 @@ def old_outputs():
 def test_a_signal_while_writing(number):
     before = old_outputs()
     prelude = f"""
-import signal, convkit.backends.commands.files
+import signal, convkit.backends.commands.writer
 signal.signal(signal.SIGINT, signal.default_int_handler)
-convkit.backends.commands.files.write_sequence = lambda *_: os.kill(os.getpid(), {number})"""
+convkit.backends.commands.writer.write_sequence = lambda *_: os.kill(os.getpid(), {number})"""
     process = in_process("run m.onnx --target timvx", prelude)
     after = contents()
     if number == signal.SIGKILL:

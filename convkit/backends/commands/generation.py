@@ -1,24 +1,25 @@
 """Turns a placed graph into a command sequence: roles, copies, the memory plan, and what each command means."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
+from ...builder import Workspace
 from ...ir import Graph, Op, Tensor
 from ...npu.axis_order import CHANNELS_FIRST, transposed
 from ...npu.device import Device
-from ...npu.memory import Step, lifetimes, plan_memory
+from ...npu.memory.arena import Step, lifetimes, plan_memory
+from ...npu.memory.views import find_views
 from ...npu.partition import Part, partition
-from ...npu.views import find_views
+from ...npu.placement import PlacedGraph
 from ...passes.layout import CHANNELS_LAST
 from ...passes.legalize import expand_meanings
 from .sequence import Command, CommandSequence, Copy, Partition
 
 
-def command_sequence(
-    graph: Graph, device: Device, reasons: Mapping[Op, str], images: Mapping[Op, Op], state: Mapping[str, str]
-) -> tuple[CommandSequence, int]:
-    """Also gives the peak of live bytes. `images` has the channels-last op for each that is stored channels-first."""
+def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[CommandSequence, int]:
+    """The command sequence of a graph, and the most bytes that are live in it at once."""
+    graph, reasons, images, _ = placed_graph
+    device, state = Device(workspace), workspace.state
     inputs, outputs = graph.named_inputs, graph.named_outputs
     variables, parts = [inputs[name] for name in state], partition(graph, reasons)
     ends = _ends(parts, graph.outputs)
@@ -99,10 +100,12 @@ def _meaning(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> G
         operands = [x if x and x.is_constant else stand_in for x, stand_in in zip(op.inputs, operands, strict=True)]
     for i, (x, channels_last) in enumerate(zip(operands, image.inputs, strict=True)) if image else ():
         if x and len(x.shape) == 4:
-            operands[i] = channels_last if x.is_constant else transposed(x, CHANNELS_LAST, workspace, graph.ops)
+            operands[i] = (
+                channels_last if x.is_constant else transposed(x, CHANNELS_LAST, workspace, op.origin, graph.ops)
+            )
     graph.outputs = [replace(x, source=None) for x in (image or op).outputs]
     graph.ops.append(Op(op.kind, operands, graph.outputs, op.options, op.origin))
     if image:
-        graph.outputs = [transposed(x, CHANNELS_FIRST, workspace, graph.ops) for x in graph.outputs]
+        graph.outputs = [transposed(x, CHANNELS_FIRST, workspace, op.origin, graph.ops) for x in graph.outputs]
     expand_meanings(graph, workspace)
     return graph

@@ -1,1 +1,28 @@
 """Writes and reads .tflite files."""
+
+from collections.abc import Mapping
+
+from ...compilation import Backend, Compilation
+from ...options import Options
+from ...passes.legalize import Runtime
+from .writer import RuntimeStamp, write_tflite
+
+
+class TFLiteBackend(Backend):
+    suffixes = (".tflite",)
+
+    @classmethod
+    def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
+        return cls() if "tflite" in options.target.writes else None
+
+    def write(self, compilation: Compilation) -> None:
+        graph, workspace, file = compilation.finalized, compilation.workspace, compilation.files[".tflite"]
+        runtime = Runtime(workspace)
+        compilation.requirement = needed = runtime.requirement(graph)
+        stamp = needed and RuntimeStamp(needed.release.number, needed.marker)
+        offsets, sizes = compilation.arena.offsets if compilation.arena else None, compilation.placeholder_sizes()
+        file.unlink(missing_ok=True)  # an earlier try may still be mapped
+        with file.open("x+b") as stream:
+            compilation.sources = write_tflite(
+                graph, stream, workspace.rules.ops, runtime.version, sizes, offsets, stamp
+            )

@@ -88,6 +88,10 @@ class Target:
     plans_memory: bool = False
     vela: str | None = None
 
+    @property
+    def in_float16(self) -> bool:
+        return self.computes_in == "f16"
+
     @classmethod
     def of(cls, name: str, entries: Sequence[tuple[str, Entry]], ops: Iterable[str]) -> "Target":
         """`entries` has those of all targets, in the order of their packs."""

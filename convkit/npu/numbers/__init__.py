@@ -2,14 +2,23 @@
 
 import importlib
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
+from ...builder import Workspace
 from ...errors import RuleError
+from ...ir import Graph
+from ...quantize import Dataset, Outcome, Settings, quantize
+
+Quantizer: TypeAlias = Callable[[Graph, Workspace, Settings, Dataset, Callable[[str], None]], Outcome | None]
 
 
-def quantizer(name: str) -> Any:
-    """It has the parameters and the result of `convkit.quantize.quantize`."""
+def quantizer(number_format: str | None) -> Quantizer:
+    """Without a format, TFLite's own quantization."""
+    if number_format is None:
+        return quantize
     formats = [module.name for module in pkgutil.iter_modules(__path__)]
-    if name not in formats:
-        raise RuleError(f"there is no number format `{name}`; there are: {', '.join(formats) or 'none'}")
-    return importlib.import_module(f"{__name__}.{name}").quantize
+    if number_format not in formats:
+        raise RuleError(f"there is no number format `{number_format}`; there are: {', '.join(formats) or 'none'}")
+    found: Quantizer = importlib.import_module(f"{__name__}.{number_format}").quantize
+    return found

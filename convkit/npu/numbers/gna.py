@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...builder import Workspace
-from ...builder.splicing import conversion
+from ...builder.editor import conversion
 from ...errors import ConvkitError, UnsupportedError, UsageError, ValidationError
 from ...execute import run_op
 from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
@@ -140,7 +140,7 @@ class _Coder:
         is_coded = is_coded and x in self.grids
         if not x.is_constant and (x, is_coded) not in self._forms:
             other = self._forms[x, not is_coded]
-            self.ops.append(conversion(other, self._new(x, is_coded), self.workspace, neighbour.origin))
+            self.ops.append(conversion(self.workspace, neighbour.origin, other, self._new(x, is_coded)))
         return self._forms.get((x, is_coded), x)
 
     def _with_parameters(self, op: Op, operands: list[Tensor | None]) -> list[Tensor | None]:

@@ -20,8 +20,7 @@ def compute_shapes_at_allocation(graph: Graph, workspace: Workspace) -> None:
     for op in graph.ops:
         for position, x in enumerate(op.inputs if any(y.has_open_size for y in op.outputs) else ()):
             if x and x.sizes is not None and x.dtype == "i32" and all(map(early.can_compute, x.sizes.flat)):
-                builder.budget.renew()
-                workspace.origin = op.origin
+                workspace.begin(op.origin)
                 try:
                     op.inputs[position] = early.build(x.dtype, x.sizes)
                 except Undecided:

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ...builder.builder import Builder
+from ...builder.editor import GraphEditor
 from ...builder.workspace import Workspace
 from ...ir import Dim, Graph, Op, Size, Tensor, sizes
 from ...language import OpSpec
@@ -41,7 +41,8 @@ class _Guard:
 
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         self.graph, self.workspace = graph, workspace
-        self.builder = Builder(workspace, inputs=graph.inputs)
+        self.editor = GraphEditor(graph, workspace)
+        self.builder = self.editor.builder
         self.padded: dict[Tensor, Tensor] = {}
         self.missing: set[Tensor] = set()  # those of which only the padded form has been computed
 
@@ -49,9 +50,7 @@ class _Guard:
         table = self.workspace.rules.ops
         readers = (op for op in self.graph.ops if not _sets_shape(op, table[op.kind]))
         read_by_shape = {*self.graph.outputs, *(x for op in readers for x in op.inputs)}
-        for op in self.graph.ops:
-            self.workspace.origin = op.origin
-            self.builder.budget.renew()
+        for op in self.editor.visit():
             is_at_risk, result = op in images, op.outputs[0]
             is_reshaped = is_at_risk and result not in read_by_shape and type(result.shape[-1]) is int
             has_open_image = is_at_risk and Size in map(type, result.shape[1:])
@@ -62,14 +61,14 @@ class _Guard:
             self._restore(op.inputs)
             if is_reshaped or (is_at_risk and not has_open_image):
                 inner = replace(result, source=None)
-                self.builder.adopt(op.rewired({result: inner}))
+                self.editor.keep(op.rewired({result: inner}))
                 if has_open_image:  # its readers take any shape
                     result.shape, result.source = (math.prod(result.shape[:-1]), result.shape[-1]), None
                 self._give(result, "with_image_shape", inner, list(result.shape[1:]))
             else:
-                self.builder.adopt(op)
+                self.editor.keep(op)
         self._restore(self.graph.outputs)
-        self.graph.ops = self.builder.ops
+        self.editor.commit()
 
     def _run_padded(self, op: Op) -> None:
         batch = op.outputs[0].shape[0]
@@ -78,7 +77,7 @@ class _Guard:
             self._give(self.padded[x], "with_blank_image", x)
         self.padded |= {x: self._padded_like(x) for x in op.outputs}
         self.missing.update(op.outputs)
-        self.builder.adopt(op.rewired(self.padded))
+        self.editor.keep(op.rewired(self.padded))
 
     def _padded_like(self, x: Tensor) -> Tensor:
         return replace(x, shape=(sizes.maximum(x.shape[0], 1), *x.shape[1:]), source=None)
@@ -97,7 +96,7 @@ class _Guard:
         for tensor in (y for op in others for y in op.outputs if y.dtype == x.dtype and y.sizes is None):
             tensor.quantization = x.quantization
         self.builder.ops.pop()
-        self.builder.adopt(last.rewired({last.outputs[0]: result}))
+        self.editor.keep(last.rewired({last.outputs[0]: result}))
 
 
 def _sets_shape(op: Op, spec: OpSpec) -> bool:

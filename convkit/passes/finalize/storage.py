@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ...builder.builder import Builder
-from ...builder.splicing import macro_ops
+from ...builder.editor import GraphEditor, macro_ops
 from ...builder.workspace import Workspace
-from ...ir import Array, Deferred, Graph, Quantization, Tensor
+from ...ir import Array, Deferred, Graph, Op, Quantization, Tensor
 
 _SMALLEST_BLOCK = 4  # codes; with fewer, a scale and a zero point take what the codes save
 
@@ -18,28 +18,26 @@ def prepare_storage(graph: Graph, workspace: Workspace) -> None:
         "state" in table[op.kind].operands.values() or any(x and x.packed for x in op.inputs) for op in graph.ops
     ):
         return
-    builder = Builder(workspace, inputs=graph.inputs)
+    editor = GraphEditor(graph, workspace)
     unpacked: dict[Tensor, Tensor] = {}
-    for op in graph.ops:
-        workspace.origin = op.origin
-        workspace.budget.renew()
+    for op in editor.visit():
         spec = table[op.kind]
         for i, (name, tensor) in enumerate(spec.named(op.inputs)):
             if tensor and spec.operands[name] == "state":
-                op.inputs[i] = _variable(builder, tensor)
+                op.inputs[i] = _variable(editor, op, tensor)
             elif tensor and tensor.packed:
                 if tensor not in unpacked:
-                    unpacked[tensor] = _unpacked(builder, tensor)
+                    unpacked[tensor] = _unpacked(editor.builder, tensor)
                 op.inputs[i] = unpacked[tensor]
-        builder.adopt(op)
-    graph.ops = builder.ops
+        editor.keep(op)
+    editor.commit()
 
 
-def _variable(builder: Builder, initial: Tensor) -> Tensor:
+def _variable(editor: GraphEditor, reader: Op, initial: Tensor) -> Tensor:
     """The runtime keeps a variable between invokes, so an op writes the initial state into it each time."""
-    (copy,) = macro_ops("copied", initial, builder.workspace)
+    (copy,) = macro_ops(editor.workspace, reader.origin, "copied", initial)
     copy.outputs[0].is_variable = True
-    builder.adopt(copy)
+    editor.keep(copy)
     return copy.outputs[0]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from ...builder.splicing import macro_ops
+from ...builder.editor import macro_ops
 from ...builder.workspace import Workspace
 from ...ir import Dim, Graph, Op, Origin, Tensor, sizes
 from ...language import OpTable
@@ -16,8 +16,7 @@ def separate_outputs(graph: Graph, workspace: Workspace) -> None:
         if output in taken and output.is_constant:
             graph.outputs[i] = replace(output)
         elif output in taken:
-            workspace.origin = output.producer.origin if output.producer else Origin()
-            _copy_output(graph, i, workspace, "duplicated")
+            _copy_output(graph, i, workspace, output.producer.origin if output.producer else Origin(), "duplicated")
         taken.add(output)
 
 
@@ -25,8 +24,7 @@ def keep_outputs_readable(graph: Graph, workspace: Workspace) -> None:
     """An empty result that was sized while its op ran has no buffer, and cannot be read. A copy of it can."""
     for i, output in enumerate(graph.outputs):
         if output.producer and sizes.bounds(output.count)[0] <= 0 and _is_sized_late(output, workspace.rules.ops):
-            workspace.origin = output.producer.origin
-            _copy_output(graph, i, workspace)
+            _copy_output(graph, i, workspace, output.producer.origin)
 
 
 def _is_sized_late(result: Tensor, table: OpTable) -> bool:
@@ -61,8 +59,7 @@ def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
         for op in graph.ops:
             for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():
                 if x and readers[x] == 1 and _may_be_equal(x.count, op.outputs[0].count) and hides_a_reader(x, readers):
-                    workspace.origin = op.origin
-                    ops += macro_ops("idle_reader", x, workspace)
+                    ops += macro_ops(workspace, op.origin, "idle_reader", x)
             ops.append(op)
         graph.ops = ops
 
@@ -75,27 +72,26 @@ def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
     for op in model.all_ops():
         traits = workspace.rules.ops[op.kind].traits
         for graph in op.subgraphs:
-            workspace.origin = op.origin
             is_body = "loops" in traits and graph is op.subgraphs[-1]
             if is_body:
-                _separate_results(graph, workspace)
+                _separate_results(graph, workspace, op.origin)
             # The runtime checks the shapes in an arm that is not taken, and which may not fit them. It also overlooks
             # a loop's state that grows from 0 rows to 1. It does neither past an op that is sized late.
             grows = is_body and any(a.shape != b.shape for a, b in zip(graph.inputs, graph.outputs, strict=True))
             open_sized = [x for x in graph.inputs if x.has_open_size]
             if open_sized and graph.ops and (grows or "branches" in traits):
-                graph.ops[:0] = macro_ops("sized_late", open_sized[0], workspace)
+                graph.ops[:0] = macro_ops(workspace, op.origin, "sized_late", open_sized[0])
 
 
-def _separate_results(graph: Graph, workspace: Workspace) -> None:
+def _separate_results(graph: Graph, workspace: Workspace, origin: Origin) -> None:
     """A body's inputs lie where its results are written, so one that changes place would be overwritten unread."""
     for i, result in enumerate(graph.outputs):
         if result in graph.inputs and result is not graph.inputs[i]:
-            _copy_output(graph, i, workspace)
+            _copy_output(graph, i, workspace, origin)
 
 
-def _copy_output(graph: Graph, position: int, workspace: Workspace, macro: str = "readable") -> None:
+def _copy_output(graph: Graph, position: int, workspace: Workspace, origin: Origin, macro: str = "readable") -> None:
     original = graph.outputs[position]
-    graph.ops += macro_ops("duplicated" if original.quantization else macro, original, workspace)
+    graph.ops += macro_ops(workspace, origin, "duplicated" if original.quantization else macro, original)
     graph.outputs[position] = graph.ops[-1].outputs[0]
     graph.outputs[position].source = original.source

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ...builder.builder import Builder
-from ...builder.inference import op_scope, remembered
+from ...builder.inference import remembered, scope_of
 from ...ir import Graph, Op, Tensor
 from ...language.evaluation.bodies import holds
 from ...language.specs.layout import LayoutRule
@@ -120,8 +120,7 @@ class Plan:
                 return False
 
         def applies() -> bool:
-            self.builder.budget.renew()
-            return holds(rule.when, op_scope(self.builder, spec, op.inputs, op.options))
+            return holds(rule.when, scope_of(self.builder, op))
 
         return rule.when is None or remembered(self.builder, "layout", spec, op.inputs, op.options, applies)
 

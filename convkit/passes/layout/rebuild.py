@@ -44,8 +44,7 @@ class _Rebuilder:
     def _place(self, node: Node) -> None:
         op = node.op
         assert op is not None
-        self.builder.workspace.origin = op.origin
-        self.builder.budget.renew()
+        self.builder.workspace.begin(op.origin)
         result = op.outputs[0] if op.outputs else None
         if result and result.sizes is not None and any(x and self.plan.measures(x.producer) for x in op.inputs):
             self.stored[self.plan.views[result][0]] = {identity(len(result.shape)): self.builder.local(result)}

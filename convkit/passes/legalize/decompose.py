@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ...builder.builder import Builder
-from ...builder.inference import op_scope
+from ...builder.editor import GraphEditor
+from ...builder.inference import scope_of
 from ...builder.workspace import Workspace
 from ...errors import RuleError
 from ...execute.run import runs_on_codes
-from ...ir import Graph, Op, Undecided
+from ...ir import Graph, Op, Tensor, Undecided
 from ...language.evaluation.bodies import as_list, evaluate
 from ...language.evaluation.values import Refusal
 from .decompose_quantized import spelled_out
@@ -26,33 +26,43 @@ def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> 
         due = set(filter(is_due, graph.ops))
         if not due:
             return
-        builder, meant = Builder(workspace, inputs=graph.inputs), dict[Any, Any]()
-        for op in graph.ops:
-            op.inputs, workspace.origin = [meant.get(x, x) for x in op.inputs], op.origin
-            if op not in due:
-                builder.adopt(op)
-                continue
-            builder.budget.renew()
-            start = len(builder.ops)
-            try:
-                meaning = evaluate(table[op.kind].means, op_scope(builder, table[op.kind], op.inputs, op.options))
-                meaning = [builder.tensor(result) for result in as_list(meaning)]
-            except (Refusal, Undecided) as refusal:
-                raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
-            for old, new in zip(op.outputs, map(builder.local, as_list(meaning)), strict=True):
-                if new.producer and new.producer in builder.ops[start:] and new not in meant and new.sizes is None:
-                    # The result stays the tensor that it was, so whatever refers to it still can.
-                    old.producer, meant[new] = new.producer, old
-                    old.producer.outputs = [old if x is new else x for x in old.producer.outputs]
-                else:
-                    meant[old] = meant.get(new, new)
-        for op in builder.ops:
-            op.inputs = [meant.get(x, x) for x in op.inputs]
-        graph.ops, graph.outputs = builder.ops, [meant.get(x, x) for x in graph.outputs]
+        editor = GraphEditor(graph, workspace)
+        for op in editor.visit():
+            if op in due:
+                for old, new in zip(op.outputs, _decomposition(editor.builder, op), strict=True):
+                    editor.replace(old, new)
+            else:
+                editor.keep(op)
+        editor.commit()
     raise RuleError(f"what {', '.join(sorted({op.kind for op in due}))} `means` never ends in other ops")
+
+
+def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
+    try:
+        results = as_list(evaluate(builder.table[op.kind].means, scope_of(builder, op)))
+        return [builder.local(builder.tensor(result)) for result in results]
+    except (Refusal, Undecided) as refusal:
+        raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
 
 
 def expand_meanings(model: Graph, workspace: Workspace) -> None:
     """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
         expand(graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not runs_on_codes(op))
+
+
+def decompose_virtual_ops(graph: Graph, workspace: Workspace) -> None:
+    """If integers follow, the source's fake-quant ops stay, since the quantizer reads their parameters."""
+
+    def is_due(op: Op) -> bool:
+        spec = workspace.rules.ops[op.kind]
+        return spec.is_virtual and not (workspace.integers and "marks_grid" in spec.traits)
+
+    expand(graph, workspace, is_due)
+
+
+def without_virtual_ops(graph: Graph, workspace: Workspace) -> Graph:
+    """A copy in which a device's own ops are decomposed, unless they are custom ops."""
+    copy, _ = graph.copy()
+    expand(copy, workspace, lambda op: workspace.rules.ops[op.kind].is_virtual)
+    return copy

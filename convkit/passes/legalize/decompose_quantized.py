@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...builder.splicing import conversion
+from ...builder.editor import conversion
 from ...builder.workspace import Workspace
 from ...ir import Graph, Op, Tensor
 from ...language import OpTable
@@ -29,11 +29,11 @@ def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -
     coded = {new: old for old, new in reals.items()}
     if ops := _on_codes(inner, coded, dict(zip(inner.outputs, op.outputs, strict=True)), workspace.rules.ops):
         return ops
-    before = [conversion(coded[x], x, workspace, op.origin) for x in inner.inputs if coded[x].quantization]
+    before = [conversion(workspace, op.origin, coded[x], x) for x in inner.inputs if coded[x].quantization]
     pairs = list(zip(inner.outputs, op.outputs, strict=True))
     same = {x: old for x, old in [*coded.items(), *pairs] if not old.quantization}  # these need no converting
     steps = [step.rewired(same) for step in inner.ops]
-    return before + steps + [conversion(x, old, workspace, op.origin) for x, old in pairs if old.quantization]
+    return before + steps + [conversion(workspace, op.origin, x, old) for x, old in pairs if old.quantization]
 
 
 def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, Tensor], table: OpTable) -> list[Op]:

@@ -34,7 +34,7 @@ def running_meanings(workspace: Workspace) -> Iterator[None]:
             graph.ops = [Op(op.kind, operands, graph.outputs, op.options, op.origin)]
         else:
             builder = Builder(workspace)
-            builder.budget.renew()
+            workspace.begin(op.origin)
             results = builder.emit(workspace.rules.ops[op.kind], operands, op.options)
             graph = builder.graph(graph.inputs, results if isinstance(results, list) else [results])
         expand_meanings(graph, workspace)

@@ -12,7 +12,7 @@ from ...language import OpSpec
 from ...language.evaluation.bodies import as_list, holds
 from ...language.evaluation.functions import bounds_of
 from ...language.specs.legality import unsupported_type, why_illegal
-from ...language.specs.targets import Target
+from ...language.specs.stages import LEGALIZE, Stage
 from ..layout.axis_rules import on_new_axes
 from ..rewrite.rewriter import Rewriter
 from .runtime import Runtime
@@ -20,10 +20,10 @@ from .runtime import Runtime
 _EXACT_IN_FLOAT = (-(2**24), 2**24)
 
 
-def legalize(graph: Graph, workspace: Workspace, target: Target) -> None:
+def legalize(graph: Graph, workspace: Workspace) -> None:
     table = workspace.rules.ops
     if any(why_illegal(table[op.kind], op) for op in graph.ops):
-        Legalizer(graph, workspace, target).sweep()
+        Legalizer(graph, workspace).sweep()
     refused = {f"  {op.origin.node}: {reason}": None for op in graph.ops if (reason := why_illegal(table[op.kind], op))}
     if refused:
         raise UnsupportedError("\n".join(["the runtime cannot compute these nodes exactly:", *refused]))
@@ -42,9 +42,9 @@ def suit_oldest_runtime(graph: Graph, workspace: Workspace) -> dict[Tensor, Tens
 
 
 class Legalizer(Rewriter):
-    def __init__(self, graph: Graph, workspace: Workspace, target: Target, stage: str = "legalize") -> None:
+    def __init__(self, graph: Graph, workspace: Workspace, stage: Stage = LEGALIZE) -> None:
         super().__init__(graph, workspace, stage)
-        self.wider = target.widen
+        self.wider = workspace.rules.target.widen
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         spec = self.workspace.rules.ops[op.kind]
@@ -117,7 +117,7 @@ class Legalizer(Rewriter):
 
 class _Backdater(Legalizer):
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
-        super().__init__(graph, workspace, workspace.rules.target)
+        super().__init__(graph, workspace)
         self.runtime = Runtime(workspace)
 
     def replacement(self, op: Op) -> list[Tensor] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...builder.builder import Builder
-from ...builder.inference import evaluated_for, op_scope, remembered
+from ...builder.inference import evaluated_for, remembered, scope_of
 from ...builder.workspace import Workspace
 from ...errors import RuleError, UnsupportedError
 from ...ir import Graph, Op, Tensor, Undecided
@@ -94,9 +94,7 @@ class Runtime:
         builder, spec = self._builder, self._rules.ops[op.kind]
 
         def ask() -> bool:
-            builder.budget.renew()
-            scope = op_scope(builder, spec, op.inputs, op.options)
-            scope.names["integers"] = integers
+            scope = scope_of(builder, op, integers=integers)
             try:
                 return all(holds(guard, scope) for guard in gain.when)
             except Refusal as refusal:

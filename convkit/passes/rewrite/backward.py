@@ -4,13 +4,15 @@ from collections import defaultdict
 
 from ...builder.workspace import Workspace
 from ...ir import Graph, Op, Tensor
+from ...language.specs.stages import Stage
 from .rewriter import Rewriter
 
-BACKWARD_STAGE = "narrow"
 
-
-def rewrite_backward(graph: Graph, workspace: Workspace) -> None:
-    _Walk(graph, workspace).run()
+def rewrite_backward(graph: Graph, workspace: Workspace, stage: Stage) -> bool:
+    """Applies a stage's rewrites in one walk from the outputs. Returns whether any fitted."""
+    walk = _Walk(graph, workspace, stage)
+    walk.run()
+    return walk.has_changed
 
 
 class _Walk(Rewriter):
@@ -19,8 +21,8 @@ class _Walk(Rewriter):
     So an op passes a fork as soon as it has come along both of its arms, and any number of forks take one walk.
     """
 
-    def __init__(self, graph: Graph, workspace: Workspace) -> None:
-        super().__init__(graph, workspace, BACKWARD_STAGE)
+    def __init__(self, graph: Graph, workspace: Workspace, stage: Stage) -> None:
+        super().__init__(graph, workspace, stage)
         self._places: dict[Op, int] = {}  # a new op follows the old op that has the same place
         self._due: defaultdict[int, list[Op]] = defaultdict(list)
 
@@ -46,8 +48,7 @@ class _Walk(Rewriter):
             self._due[self._place_of(op.inputs[0])].append(op)
 
     def _try(self, op: Op) -> None:
-        self.builder.budget.renew()
-        self.workspace.origin = op.origin
+        self.workspace.begin(op.origin)
         op.inputs = [self._current(x) for x in op.inputs]
         results = self.replacement(op)
         for new_op in self._commit(op, results):

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from ...builder.builder import Builder
 from ...builder.exactness import needed_exactly
-from ...builder.workspace import Applied, Workspace
+from ...builder.provenance import Applied
+from ...builder.workspace import Workspace
 from ...errors import RuleError
 from ...ir import Graph, Op, Origin, Size, Tensor, Undecided
 from ...language.evaluation.bodies import Body, as_list, evaluate, unmet
@@ -13,9 +14,9 @@ from ...language.evaluation.values import Refusal
 from ...language.loading import is_packaged
 from ...language.rules import is_optional_rewrite
 from ...language.specs.legality import why_illegal
+from ...language.specs.stages import SIMPLIFY, Stage
 from .patterns import Match, Pattern, Patterns
 
-LATE_STAGES = ("finish", "restructure", "narrow", "tune")  # these follow legalizing, and must keep the graph legal
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
 _MOST_SWEEPS = 8
 _MOST_RULES_IN_ORIGIN = 8
@@ -28,23 +29,24 @@ class Rewrite(NamedTuple):
     unbound: dict[str, None]  # a name that only another alternative has reads as None
 
 
-def rewrites_by_root(workspace: Workspace, stage: str) -> dict[str, list[Rewrite]]:
-    if stage not in workspace.rewrites:
-        patterns, index = Patterns(workspace.rules, Builder(workspace)), dict[str, list[Rewrite]]()
+def _rewrites_by_root(workspace: Workspace, stage: Stage) -> dict[str, list[Rewrite]]:
+    index: dict[str, list[Rewrite]] | None = workspace.cache.answers.get(stage)
+    if index is None:
+        patterns, index = Patterns(workspace.rules, Builder(workspace)), {}
         for body in workspace.rules.active_rewrites:
-            if stage not in as_list(body.entry.get("stage", "simplify")):
+            if stage.name not in as_list(body.entry.get("stage", SIMPLIFY.name)):
                 continue
             alternatives = [patterns.compile(text) for text in as_list(body.entry["match"])]
             unbound = dict.fromkeys(name for pattern in alternatives for name in pattern.names)
             for pattern in alternatives:
                 for kind in pattern.kinds:
                     index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body, unbound))
-        workspace.rewrites[stage] = index
-    return workspace.rewrites[stage]
+        workspace.cache.answers[stage] = index
+    return index
 
 
-def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
-    """Whether anything changed."""
+def rewrite_forward(graph: Graph, workspace: Workspace, stage: Stage) -> bool:
+    """Applies a stage's rewrites from the inputs on, until none fits. Returns whether any did."""
     revisit = None
     for sweep in range(_MOST_SWEEPS):
         rewriter = Rewriter(graph, workspace, stage)
@@ -58,7 +60,7 @@ def rewrite(graph: Graph, workspace: Workspace, stage: str) -> bool:
 def suspect(origin: Origin, workspace: Workspace) -> Applied | None:
     """Of the optional rewrites that led to a wrong op, the one that is most likely at fault."""
     nodes, found = {origin.node}, []
-    for applied in reversed(workspace.applied):
+    for applied in reversed(workspace.provenance.rewrites_applied):
         if applied.node in nodes:
             nodes.update(applied.matched)
             found += [applied] if applied.rule.at in origin.rules and is_optional_rewrite(applied.rule) else []
@@ -82,10 +84,10 @@ def _endless(*ops: Op) -> RuleError:
 class Rewriter:
     """One sweep from the inputs on. What a rewrite emits is matched in turn, before the sweep goes on."""
 
-    def __init__(self, graph: Graph, workspace: Workspace, stage: str) -> None:
+    def __init__(self, graph: Graph, workspace: Workspace, stage: Stage) -> None:
         self.graph, self.workspace, self.stage = graph, workspace, stage
         self.builder = Builder(workspace, inputs=graph.inputs)
-        self.index = rewrites_by_root(workspace, stage)
+        self.index = _rewrites_by_root(workspace, stage)
         self.uses = graph.count_uses()
         self.builder.uses, self.has_changed = self.uses, False
         self._replaced: dict[Tensor | None, Tensor] = {}
@@ -103,7 +105,6 @@ class Rewriter:
 
     def sweep(self, only: set[Op] | None = None) -> None:
         for op in self.graph.ops:
-            self.builder.budget.renew()
             self._visit(op, 0, only is None or op in only)
         self.graph.outputs = [self._current(tensor) for tensor in self.graph.outputs]
         self.graph.ops = self._kept
@@ -148,7 +149,7 @@ class Rewriter:
             op.inputs, is_due = [self._current(x) for x in op.inputs], True
         if depth > _DEEPEST_CASCADE:
             raise _endless(op)
-        self.workspace.origin = op.origin
+        self.workspace.begin(op.origin)
         results = self.replacement(op) if is_due and op.outputs else None
         emitted = self._commit(op, results)
         self._waiting |= dict.fromkeys(emitted, (depth + 1, results is not None))
@@ -209,17 +210,17 @@ class Rewriter:
 
     def _apply(self, rule: Rewrite, op: Op, match: Match) -> list[Tensor] | None:
         old, builder = op.outputs[0], self.builder
-        if old.sizes is not None and self.stage != "legalize":
+        if old.sizes is not None and not self.stage.rewrites_sizes:
             return None
-        if (rule.body.at, op.origin.node) in self.workspace.faulty:
+        if (rule.body.at, op.origin.node) in self.workspace.disabled_rewrites:
             self._decline(rule, match, "validation found that it changes the result here")
             return None
         if old in self._exact and rule.body.entry.get("regroups"):
             self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
-        origin = self.workspace.origin
-        self.workspace.origin = Origin(
+        origin = self.workspace.provenance.origin
+        self.workspace.provenance.origin = Origin(
             origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at)
         )
         start, failed = len(builder.ops), list[tuple[Body, Any]]()
@@ -235,7 +236,7 @@ class Rewriter:
                     self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
             growth = evaluate(rule.body.entry.get("grows", 0), chosen[1])
-            if growth > self.workspace.spare_bytes:
+            if growth > self.workspace.growth.bytes_left:
                 self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
                 return None
             if growth and op in self._grown:
@@ -252,9 +253,9 @@ class Rewriter:
             cause = error if isinstance(error, Refusal) else "its steps call each other without end"
             raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {cause}") from None
         finally:
-            self.workspace.origin = origin
+            self.workspace.provenance.origin = origin
         table = self.workspace.rules.ops
-        if self.stage in LATE_STAGES and any(why_illegal(table[x.kind], x) for x in builder.ops[start:]):
+        if self.stage.follows_legalization and any(why_illegal(table[x.kind], x) for x in builder.ops[start:]):
             self._decline(rule, match, "the runtime would refuse what it emits")
             return None
         for old, new in zip(op.outputs, results, strict=True):
@@ -271,8 +272,10 @@ class Rewriter:
             text = f"`{rule.name}`: {before} -> {after or 'nothing new'}"
             text += f", now under {origin.node}" * any(x.origin.node != origin.node for x in match.ops)
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
-        self.workspace.rules_used[rule.body.at] = None
-        self.workspace.applied.append(Applied(rule.body, origin.node, [x.origin.node for x in match.ops]))
-        self.workspace.spare_bytes -= growth
+        self.workspace.provenance.rules_used[rule.body.at] = None
+        self.workspace.provenance.rewrites_applied.append(
+            Applied(rule.body, origin.node, [x.origin.node for x in match.ops])
+        )
+        self.workspace.growth.bytes_left -= growth
         self._grown.update(builder.ops[start:] if growth else ())
         return results

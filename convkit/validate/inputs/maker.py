@@ -33,14 +33,15 @@ _FIRST_FURTHER_TURN = 8  # turns seed the values
 class InputMaker:
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         """`graph` is the freshly lowered one, whose inputs are still as the source has them."""
-        self.search = SizeSearch(graph, workspace.expectations)
+        self.search = SizeSearch(graph, workspace.sizes.expectations)
         self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
         self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
         self._is_tiny = _is_tiny(graph, workspace)
         has_namesakes = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
-        self._apart = SizeSearch(graph, workspace.expectations, by_name=False) if has_namesakes else None
-        self._declared = list(graph.outputs) if workspace.declared_sizes else []
+        self._apart = SizeSearch(graph, workspace.sizes.expectations, by_name=False) if has_namesakes else None
+        self._declared = list(graph.outputs) if workspace.sizes.declared else []
         self._first: dict[Atom, int] = {}
+        self._latest: tuple[object, dict[str, Array]] = None, {}
         # On large values the source's own rounding would look like a fault.
         self._has_narrow_floats = any(
             x.declared == "f16" or "float" in (x.declared or "") for op in graph.ops for x in op.outputs
@@ -49,6 +50,10 @@ class InputMaker:
             [x.count for op in graph.all_ops() for x in op.inputs if x] if _is_small(graph, workspace) else None
         )
         self._values = ValueMaker(graph, workspace, knows_thresholds=self._reads is not None)
+
+    def first_feeds(self) -> dict[str, Array]:
+        """The inputs that `samples` will try first."""
+        return self._feeds(next(self._sizes([])), STYLES[0], 0)
 
     def samples(self, oracle: Oracle) -> list[Sample]:
         """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
@@ -152,14 +157,21 @@ class InputMaker:
             if any(type(size) is int and size != n for size, n in zip(tensor.shape, result.shape, strict=False)):
                 raise NoAnswer(f"`{name}` has the shape {list(result.shape)}, and not the one that the model declares")
 
+    def _feeds(self, values: dict[Atom, int], style: str, turn: int) -> dict[str, Array]:
+        """The same arguments give the very same arrays twice in a row, which the oracle may have run ahead on."""
+        if self._latest[0] != (values, style, turn):
+            random = np.random.default_rng(turn)
+            feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
+            self._latest = (dict(values), style, turn), feeds
+        return self._latest[1]
+
     def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int, styles: Sequence[str]) -> Sample:
         """The first style of values that gives finite and lively results, or else the one that comes nearest."""
         tried: list[tuple[float, Sample]] = []
         refusal = None
         has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
         for style in styles:
-            random = np.random.default_rng(turn)
-            feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
+            feeds = self._feeds(values, style, turn)
             try:
                 self._check_declared(results := oracle.run(feeds))
             except NoAnswer as error:

@@ -1,6 +1,6 @@
 """Opens and runs a model in ONNX Runtime, just as it is written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -46,24 +46,32 @@ def open_session(model: Model, recycles: bool = False) -> Any:
     return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
-def ask(
-    session: Any, names: list[str], feeds: Mapping[str, Any], meanwhile: Callable[[], None] = lambda: None
-) -> dict[str, Any]:
-    """Runs on a thread of its own, so that Ctrl-C can end a long run, and so that the caller can work meanwhile."""
-    from onnxruntime import RunOptions
+class Run:
+    """One run of a session, on a thread of its own, so that Ctrl-C can end it and the caller can work meanwhile."""
 
-    options = RunOptions()
-    options.log_severity_level = _FATAL
-    with ThreadPoolExecutor(1) as pool:
+    def __init__(self, session: Any, names: list[str], feeds: Mapping[str, object]) -> None:
+        from onnxruntime import RunOptions
+
+        self.names, self.feeds, self._options, self._thread = names, feeds, RunOptions(), ThreadPoolExecutor(1)
+        self._options.log_severity_level = _FATAL
+        self._answer = self._thread.submit(session.run, names, dict(feeds), self._options)
+
+    def stop(self) -> None:
+        self._options.terminate = True
+        self._thread.shutdown()
+
+    def results(self) -> dict[str, Any]:
         try:
-            answer = pool.submit(session.run, names, dict(feeds), options)
-            meanwhile()
-            error = answer.exception()
+            error = self._answer.exception()
         finally:
-            options.terminate = True
-    if error is None:
-        return dict(zip(names, answer.result(), strict=True))
-    if cause := tripped_guard(str(error)):
-        raise Unanswerable(cause)
-    is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
-    raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split()))
+            self.stop()
+        if error is None:
+            return dict(zip(self.names, self._answer.result(), strict=True))
+        if cause := tripped_guard(str(error)):
+            raise Unanswerable(cause)
+        is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
+        raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split()))
+
+
+def ask(session: Any, names: list[str], feeds: Mapping[str, object]) -> dict[str, Any]:
+    return Run(session, names, feeds).results()

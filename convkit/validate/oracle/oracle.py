@@ -17,7 +17,7 @@ from ...ir import Array
 from ...ir.pages import release_heap
 from ...language import signatures
 from ...samples.reading import Sample
-from .onnx_runtime import NoAnswer, Unanswerable, ask, open_session
+from .onnx_runtime import NoAnswer, Run, Unanswerable, ask, open_session
 
 _OLDEST_OPSET_WITH_ALL_KERNELS = 11
 _SAFE_IR_VERSION = 10
@@ -28,11 +28,12 @@ class Oracle:
     def __init__(self, model: Model) -> None:
         self.model, self.names = model, [output.name for output in model.proto.graph.output]
         self.is_stepwise = False  # node by node, which also works where ONNX Runtime lacks some kernel
-        self.chores: list[Callable[[], None]] = []  # other work, which need not wait for an answer
+        self._ahead: Run | None = None
 
-    def do_chores(self) -> None:
-        while self.chores:
-            self.chores.pop(0)()
+    def run_ahead(self, sample: Sample) -> None:
+        """Starts on a sample and returns at once. A later `run` on the same feeds takes the results."""
+        if not sample.expected.keys() >= set(self.names) and self._session is not None:
+            self._ahead = Run(self._session, self.names, sample.feeds)
 
     @cached_property
     def _session(self) -> Any:
@@ -43,6 +44,9 @@ class Oracle:
             return None
 
     def release(self) -> None:
+        if self._ahead:
+            self._ahead.stop()
+        self._ahead = None
         self.__dict__.pop("_session", None)
         release_heap()
 
@@ -50,8 +54,11 @@ class Oracle:
         if self._session is None or self.is_stepwise:
             values = self._step_through(feeds)
             return {name: np.asarray(values[name]) for name in self.names}
-        results = ask(self._session, self.names, feeds, self.do_chores)
-        return deepcopy(results)  # the originals would keep the whole arena alive
+        if self._ahead and self._ahead.feeds is feeds:
+            run, self._ahead = self._ahead, None
+        else:
+            run = Run(self._session, self.names, feeds)
+        return deepcopy(run.results())  # the originals would keep the whole arena alive
 
     def completed(self, sample: Sample) -> Sample:
         """A user's sample, with the source's results for the outputs that it does not state."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..ir import Array, Tensor
+from ...ir import Array, Tensor
 
 Step: TypeAlias = tuple[Iterable[Tensor | None], Iterable[Tensor]]  # what it reads, and what it writes
 Lifetimes: TypeAlias = Mapping[Tensor, tuple[int, int]]  # the first and the last step that need a tensor

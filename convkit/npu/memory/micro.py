@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...builder import Workspace
 from ...ir import Graph, Op, Tensor
-from ...npu.device import Device
-from ...npu.memory import Lifetimes, Plan, first_fit, lifetimes, plan_memory
-from ...npu.ordering import by_peak_memory
+from ..device import Device
+from .arena import Lifetimes, Plan, first_fit, lifetimes, plan_memory
+from .ordering import by_peak_memory
 
 _ALIGNMENT = 16
 # What the interpreter keeps beside the tensors, and needs while it prepares. These hold for 64-bit pointers.
@@ -26,8 +27,11 @@ class _Step(NamedTuple):
     writes: Sequence[Tensor]
 
 
-def plan_arena(graph: Graph, device: Device) -> ArenaPlan:
-    """Also puts the graph's ops in the order that the plan is for."""
+def plan_arena(graph: Graph, workspace: Workspace) -> ArenaPlan | None:
+    """Orders a finalized graph's ops for little memory, and plans for that order. None if the target refuses an op."""
+    device = Device(workspace)
+    if any(map(device.refusal, graph.ops)):
+        return None
     scratch = {op: [Tensor("u8", (size,)) for size in device.trait(op, "scratch") or ()] for op in graph.all_ops()}
     tensors = {x for op in scratch for x in (*op.inputs, *op.outputs, *scratch[op]) if x}
     tensors |= {x for part in graph.walk() for x in (*part.inputs, *part.outputs)}

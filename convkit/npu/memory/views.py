@@ -5,10 +5,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..execute import run_op
-from ..ir import Op, Tensor
-from ..language import OpTable
-from .memory import Block
+from ...execute import run_op
+from ...ir import Op, Tensor
+from ...language import OpTable
+from .arena import Block
 
 
 def find_views(

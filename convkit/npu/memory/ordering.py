@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ..ir import Graph, Op, Tensor
+from ...ir import Graph, Op, Tensor
 
 _BEAM, _CHOICES = 24, 8  # orders that are kept at each step, and the waiting ops that each may go on with
 

@@ -1,0 +1,58 @@
+"""Everything that a rule can call: the engine's functions, the op table's ops, the converters and the macros."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..language import OpSpec, Rules, converters
+from ..language.evaluation.bodies import function_of
+from ..language.evaluation.functions import FUNCTIONS
+from ..language.evaluation.scope import Function
+from ..language.evaluation.values import Refusal
+from ..language.signatures import NEWEST
+from . import control_flow, declared_sizes, exactness
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+
+def function_table(rules: Rules) -> dict[str, Function]:
+    functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
+    functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
+    functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
+    return functions | {name: _macro(name, *macro) for name, macro in rules.macros.items()}
+
+
+def _macro(name: str, heading: str, definition: Any) -> Function:
+    """Compiles a macro when it is first called, and then takes its place."""
+
+    def first_call(builder: Builder, /, *arguments: Any, **keywords: Any) -> Any:
+        functions = builder.workspace.cache.functions
+        if functions[name] is first_call:
+            functions[name] = function_of(heading, definition)(None)
+        return functions[name](builder, *arguments, **keywords)
+
+    return first_call
+
+
+def _emit(spec: OpSpec, builder: Builder, /, *operands: Any, **options: Any) -> Any:
+    return builder.emit(spec, operands, options)
+
+
+def _convert(op: str, builder: Builder, /, *operands: Any, **keywords: Any) -> Any:
+    """`onnx.X(...)`: gives the op's required outputs, or the first `output_count`."""
+    candidates = builder.workspace.rules.converters_for(op)
+    signature = candidates[0].newest
+    count = keywords.pop(converters.OUTPUT_COUNT, signature.usual_output_count)
+    builder.budget.spend(10 + count)
+    inputs = [*operands, *(keywords.pop(formal.name, None) for formal in signature.inputs[len(operands) :])]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        choice = converters.choose(candidates, builder, NEWEST, inputs, keywords, count)
+    except Refusal as refusal:
+        raise type(refusal)(f"through {op}: {refusal}") from None
+    with builder.workspace.provenance.applying(choice.case.at):
+        outputs = choice.outputs([True] * count)
+    return outputs[0] if count == 1 and not signature.outputs[-1].is_variadic else outputs

@@ -1,0 +1,74 @@
+"""The state of one graph on its way to files. Each pass of the schedule reads it and fills in its own part."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from .builder import Workspace
+from .ir import Graph, Source
+from .ir.sizes import Atom
+from .options import Options
+from .passes.legalize import Requirement
+from .samples.reading import Sample
+
+if TYPE_CHECKING:
+    from .npu.memory.micro import ArenaPlan
+    from .npu.placement import PlacedGraph
+    from .quantize import Dataset, Outcome, Settings
+
+
+class Purpose(Enum):
+    RESULT = auto()  # its files go to the user
+    FLOAT_REFERENCE = auto()  # it shows that the rules are right, before the model is compiled again with quantization
+    CANDIDATE = auto()  # one of the quantizer's tries, which is measured
+
+
+@dataclass
+class Compilation:
+    options: Options
+    workspace: Workspace
+    graph: Graph
+    purpose: Purpose = Purpose.RESULT
+    is_subgraph: bool = False
+    gets_integers: bool = False  # the model's activations do, although this subgraph's may not
+    backends: Sequence[Backend] = ()
+    files: Mapping[str, Path] = field(default_factory=dict)  # by suffix
+    stem: str = "model"  # of the files' final names
+    progress: Callable[[str], None] = lambda stage: None
+    placeholder_sizes: Callable[[], Mapping[Atom, int]] = dict  # what the file declares for open sizes
+    samples: Callable[[], Sequence[Sample]] = list  # for a back end to check its files on
+    quantization: Settings | None = None
+    dataset: Callable[[Compilation], Dataset] | None = None  # for the quantizer
+
+    # What the passes and the back ends find
+    channels_last: Sequence[str] = ()  # the inputs and outputs that have become so
+    outcome: Outcome | None = None  # of quantization
+    placed: PlacedGraph | None = None
+    finalized: Graph = field(default_factory=Graph)  # as the .tflite holds it
+    arena: ArenaPlan | None = None  # of TFLite Micro
+    requirement: Requirement | None = None
+    sources: Mapping[str, Source] = field(default_factory=dict)  # by the name that a tensor has in the .tflite
+
+    @property
+    def writes_tflite(self) -> bool:
+        return any(".tflite" in backend.suffixes for backend in self.backends)
+
+
+class Backend(ABC):
+    """Writes one kind of file. `convkit.backends` lists them all."""
+
+    suffixes: ClassVar[Sequence[str]]
+
+    @classmethod
+    @abstractmethod
+    def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
+        """The back end, if the target or the user's `flags` ask for it. Raises a UsageError if it cannot serve."""
+
+    @abstractmethod
+    def write(self, compilation: Compilation) -> None:
+        """Writes `compilation.files[suffix]` for each of its suffixes."""

@@ -1,0 +1,161 @@
+"""Decides which compilations a conversion needs, and checks each.
+
+Only a float graph can be held to the source exactly. So a model that is to be quantized is first compiled and validated
+in float, and then compiled again, since integers call for other rewrites than floats do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..backends import TFLiteBackend
+from ..builder import Journal, Workspace
+from ..compilation import Backend, Compilation, Purpose
+from ..execute import check_sizes
+from ..language.specs.ops import any_has
+from ..lowering import lower
+from ..options import Options
+from ..passes.rewrite import suspect
+from ..validate import RewriteFault, SizeSearch, Validation
+from .checker import Checker
+from .schedule import compile
+from .source import SourceModel
+from .steps import NothingToQuantize
+
+if TYPE_CHECKING:
+    from ..fidelity import Fidelity
+    from ..quantize import Dataset
+
+_MOST_FAULTY_REWRITES = 16  # each costs a whole compilation
+_CHECKED_BY_BACK_ENDS = 4  # samples
+
+
+@dataclass
+class Driver:
+    source: SourceModel
+    options: Options
+    backends: Sequence[Backend]
+    files: Mapping[str, Path]  # by suffix; there is always a .tflite, since validation reads one
+    stem: str
+    progress: Callable[[str], None]
+    journal: Journal | None = None  # it follows the latest compilation
+
+    # What it finds
+    notes: list[str] = field(default_factory=list)
+    validation: Validation | None = None
+    fidelity: Fidelity | None = None  # of a file that loses precision
+    _disabled_rewrites: frozenset[tuple[str, str]] = frozenset()
+
+    def run(self) -> Compilation:
+        """Writes the files, and returns the compilation that they come from."""
+        options, floats = self.options, self._lowered()
+        checker = Checker(self.source, floats)
+        came_quantized = any_has("encodes", floats.graph.ops, options.rules.ops)
+        self._check_samples(floats, checker, came_quantized)
+        quantizes = options.quantization is not None or came_quantized
+        if options.validate:
+            floats = self._validated(floats, checker, Purpose.FLOAT_REFERENCE if quantizes else Purpose.RESULT)
+        if quantizes:
+            if result := self._quantized(checker, came_quantized):
+                return result
+            floats = self._validated(self._lowered(), checker, Purpose.RESULT) if options.validate else self._lowered()
+        if not options.validate:
+            compile(floats)
+        elif options.target.in_float16:
+            self.fidelity = checker.measurement.of(floats)
+            checker.measurement.check_half(self.fidelity, options.min_sqnr)
+        return floats
+
+    def _lowered(self) -> Compilation:
+        self.progress("lowering")
+        options, source = self.options, self.source
+        if self.journal:
+            self.journal.events.clear()
+        workspace = Workspace(
+            options.rules, self.journal, state=options.state, disabled_rewrites=self._disabled_rewrites
+        )
+        graph = lower(source.model, source.ports, workspace).graph
+        check_sizes(graph)
+        if self.journal:
+            self.journal.graph = graph
+        sizes = SizeSearch(graph, workspace.sizes.expectations)
+        return Compilation(
+            options,
+            workspace,
+            graph,
+            backends=self.backends,
+            files=self.files,
+            stem=self.stem,
+            progress=self.progress,
+            placeholder_sizes=sizes.smallest,
+        )
+
+    def _check_samples(self, lowered: Compilation, checker: Checker, came_quantized: bool) -> None:
+        checker.require_calibration_samples(has_ranges=came_quantized)
+        if self.options.state:
+            from ..npu.state import check_state
+
+            check_state(checker.signature, self.options.state)
+        if not came_quantized:
+            checker.check_calibration_samples(lowered.graph)
+        self.notes += self.source.notes
+        if checker.has_doubles:
+            self.notes.append("float64 is computed as float32")
+
+    def _validated(self, compilation: Compilation, checker: Checker, purpose: Purpose) -> Compilation:
+        """Compiles in float. Where an optional rewrite makes the file wrong, starts again without it."""
+        first_fault = None
+        while True:
+            compilation.purpose, compilation.samples = purpose, lambda: checker.samples()[:_CHECKED_BY_BACK_ENDS]
+            if purpose is Purpose.FLOAT_REFERENCE:
+                compilation.backends = [TFLiteBackend()]
+            elif not compilation.writes_tflite:
+                compilation.backends = [TFLiteBackend(), *self.backends]
+            with checker.source_running():
+                compile(compilation)
+            try:
+                self.validation = checker.validate(compilation)
+            except RewriteFault as fault:
+                first_fault = first_fault or fault
+                if not self._disable_rewrite(fault, compilation):
+                    raise first_fault from None
+                compilation = self._lowered()
+            else:
+                return compilation
+
+    def _disable_rewrite(self, fault: RewriteFault, compilation: Compilation) -> bool:
+        """Returns whether there was one to blame."""
+        applied = suspect(fault.origin, compilation.workspace)
+        if applied is None or len(self._disabled_rewrites) == _MOST_FAULTY_REWRITES:
+            return False
+        self._disabled_rewrites |= {(applied.rule.at, applied.node)}
+        rewrite = f"the rewrite `{applied.rule.entry['name']}` ({applied.rule.at})"
+        self.notes.append(f"{applied.node} is converted without {rewrite}, which gave a wrong result there")
+        return True
+
+    def _quantized(self, checker: Checker, came_quantized: bool) -> Compilation | None:
+        """None if the model came quantized, and none of its ops can run on integers."""
+        from ..quantize import Settings
+
+        def dataset(optimised: Compilation) -> Dataset:
+            checker.require_calibration_samples(any_has("marks_grid", optimised.graph.ops, self.options.rules.ops))
+            return checker.measurement.dataset(optimised)
+
+        compilation, settings = self._lowered(), self.options.quantization or Settings(None)
+        compilation.workspace = replace(compilation.workspace, integers="i8" if came_quantized else settings.integers)
+        compilation.gets_integers = compilation.workspace.integers is not None
+        compilation.quantization, compilation.dataset = settings, dataset
+        compilation.samples = lambda: checker.samples()[:1]
+        try:
+            compile(compilation)
+        except NothingToQuantize:
+            if settings.mode:
+                self.notes.append("the model came quantized, and none of its ops can run on integers")
+            return None
+        assert compilation.outcome is not None
+        self.fidelity = compilation.outcome.fidelity
+        self.notes += [*compilation.outcome.notes, *checker.reference.notes]
+        return compilation

@@ -1,0 +1,1 @@
+"""Plans where each tensor lies in a device's memory."""

@@ -1,0 +1,37 @@
+"""Where each op runs and what that costs, as the user is told it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class VelaEstimate(NamedTuple):
+    accelerator: str
+    cycles: int  # in which an op on the CPU counts for nothing
+    sram: int  # bytes
+    cpu_ops: int
+
+
+class CpuOp(NamedTuple):
+    op: str
+    node: str
+    reason: str
+
+
+@dataclass
+class Placement:
+    device_ops: int
+    partitions: int  # on the device
+    cpu_ops: list[CpuOp]
+    arena: int | None = None  # bytes, if the target plans its memory
+    live_peak: int | None = None  # the most bytes that are live at once, which no arena can go below
+    vela: VelaEstimate | None = None
+
+    def reasons(self) -> list[str]:
+        """A line for each op and reason."""
+        grouped: dict[tuple[str, str], list[str]] = {}
+        for op, node, reason in self.cpu_ops:
+            grouped.setdefault((op, reason), []).append(node or "the boundary")
+        return [
+            f"{op} of {nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}: {reason}"
+            for (op, reason), nodes in grouped.items()
+        ]
