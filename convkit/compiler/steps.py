@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..compilation import Compilation
+from ..ir import QParams
 from ..language.specs.ops import any_has
 from ..language.specs.stages import SIMPLIFY, Stage
 from ..passes.finalize import finalize
@@ -54,7 +55,8 @@ def prepare_optimisation(compilation: Compilation) -> None:
     for op in graph.ops:
         is_dequantize = "decodes" in workspace.rules.ops[op.kind].traits
         if is_dequantize and op.inputs[0] and op.inputs[0].source and not op.outputs[0].source:
-            op.outputs[0].source = op.inputs[0].source._replace(grid=(op.options["scale"], op.options["zero_point"]))
+            qparams = QParams(op.inputs[0].dtype, op.options["scale"], op.options["zero_point"])
+            op.outputs[0].source = op.inputs[0].source._replace(qparams=qparams)
 
 
 def simplify(compilation: Compilation) -> None:

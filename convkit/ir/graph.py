@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
+from .quantization import QParams, Quantization
 from .sizes import Dim, Shape, Size
 
 
@@ -24,16 +25,7 @@ class Source(NamedTuple):
 
     name: str
     order: tuple[int, ...] | None = None
-    grid: tuple[float, int] | None = None  # a scale and a zero point, if the ONNX tensor holds its codes
-
-
-class Quantization(NamedTuple):
-    """real = scale * (stored - zero_point), with one pair in all or one per index of `axis`."""
-
-    scale: Array
-    zero_point: Array
-    axis: int = 0
-    bits: int = 8  # 4 for an i8 constant whose codes the file packs two to a byte
+    qparams: QParams | None = None  # if the ONNX tensor is quantized, and this one holds its real values
 
 
 class Deferred(NamedTuple):
@@ -53,7 +45,7 @@ class Tensor:
     bounds: tuple[int, int] | None = None  # of an integer tensor's elements, if tighter than its type's
     source: Source | None = None
     quantization: Quantization | None = None
-    packed: tuple[Tensor, ...] = ()  # of a constant that was stored small: codes, then scale and zero point
+    packed: tuple[Tensor, ...] = ()  # of a constant that was stored small: its values, then scale and zero point
     declared: str | None = None  # its type in the ONNX model, where `dtype` stands in for that
     is_tied: bool = False  # a weight that several nodes read, or a view of one
     is_variable: bool = False
@@ -75,6 +67,16 @@ class Tensor:
         """The elements of a constant; possibly a read-only, strided view of a mapped file."""
         assert self.content is not None
         return self.content.compute() if isinstance(self.content, Deferred) else self.content
+
+    @property
+    def qparams(self) -> QParams:
+        """The parameters of a tensor that is quantized per tensor."""
+        assert self.quantization is not None
+        return QParams(self.dtype, self.quantization.scale.item(), self.quantization.zero_point.item())
+
+    def dequantize(self, array: Array) -> Array:
+        """The real values of an array that this tensor holds. One that is not quantized is returned as it is."""
+        return self.quantization.dequantize(array) if self.quantization else array
 
     @property
     def count(self) -> Dim:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from ..builder import Workspace
-from ..ir import Graph
+from ..ir import Array, Graph, Tensor
 from ..language import OpTable
 from ..language.specs.ops import any_has
 from .given import keep_given_grids
-from .grids import real_values
 from .integer import quantize_all
 from .outcome import Dataset, Outcome, Settings, as_fed, concessions
 from .substitutes import with_integer_kernels
@@ -35,6 +34,10 @@ def quantize(
         outcome.notes += concessions([need for _, need in outcome.islands], "those steps go through float")
         outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)
     return outcome
+
+
+def real_values(tensor: Tensor, array: Array) -> Array:
+    return tensor.dequantize(array)
 
 
 def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..ir import NUMPY_TYPES, Array, Deferred, Quantization, Tensor
+from ..ir import NUMPY_TYPES, Array, Deferred, QParams, Quantization, Tensor
 from ..language.specs.quantization import QuantizationSpec
-from .grids import HUGE, Grid
+from .grids import HUGE
 from .layers import Layer
 
 _MOST_OVERSHOOT = 64  # times its range; further out, a product overflows before it is clamped
@@ -27,7 +27,7 @@ def packed_filter(layer: Layer) -> Tensor:
     return Tensor("f32", shape, Deferred(lambda: layer.filter, 1), packed=tuple(map(Tensor.of, parts)))
 
 
-def coded_layer(layer: Layer, axis: int, x: Grid, form: QuantizationSpec) -> dict[str, Tensor]:
+def coded_layer(layer: Layer, axis: int, x: QParams, form: QuantizationSpec) -> dict[str, Tensor]:
     """The filter and the bias for an input on the grid `x`."""
     dtype = form.bias[x.dtype]
     bias = np.zeros(layer.scale.size, np.float32) if layer.bias is None else layer.bias  # none would sum in 32 bits
@@ -45,9 +45,9 @@ def coded_layer(layer: Layer, axis: int, x: Grid, form: QuantizationSpec) -> dic
     return {"filter": filter, "bias": stored}
 
 
-def _with_room_for_sums(layer: Layer, axis: int, x: Grid, dtype: str) -> Layer:
+def _with_room_for_sums(layer: Layer, axis: int, x: QParams, dtype: str) -> Layer:
     """Over some 30,000 products, an accumulator can wrap. Coarser weights keep it from that on any input."""
-    low, high = (abs(end) / x.scale for end in x.ends)
+    low, high = (abs(end) / x.scale for end in x.range)
     if layer.codes.size // layer.scale.size * 2 ** (layer.bits - 1) * max(low, high) <= _LARGEST_SUM[dtype]:
         return layer
     rows = np.moveaxis(layer.codes, axis, 0).reshape(layer.scale.size, -1)
@@ -65,17 +65,17 @@ def _no_finer_than(layer: Layer, floor: Array) -> Layer:
     return layer._replace(codes=np.rint(layer.codes * layer.scale / scale), scale=scale)
 
 
-def constant_grid(data: Array, dtype: str, adds: bool, result: Grid, operands: list[Grid]) -> Grid:
+def constant_grid(data: Array, dtype: str, adds: bool, result: QParams, operands: list[QParams]) -> QParams:
     """A mask's huge values are cut to what can still make a difference to the result."""
     low, high = float(np.min(data, initial=0)), float(np.max(data, initial=0))
     if max(-low, high) > HUGE:
-        spans = [grid.ends[1] - grid.ends[0] for grid in (result, *operands)]
+        spans = [grid.range[1] - grid.range[0] for grid in (result, *operands)]
         reach = sum(spans) if adds else _MOST_OVERSHOOT * spans[0] / spans[-1]
         low, high = max(low, -reach), min(high, reach)
-    return Grid.spanning(low, high, dtype)
+    return QParams.from_range(low, high, dtype)
 
 
-def coded_constant(data: Array, grid: Grid) -> Tensor:
-    tensor = Tensor.of(grid.codes(data))
+def coded_constant(data: Array, grid: QParams) -> Tensor:
+    tensor = Tensor.of(grid.quantize(data))
     tensor.quantization = grid.quantization
     return tensor

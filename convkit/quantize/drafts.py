@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from ..ir import Op, Tensor
-from .grids import Grid
+from ..ir import Op, QParams, Tensor
 from .headroom import Headroom
 from .layers import Layer
 from .network import Change, Network, Rounding
@@ -32,31 +31,31 @@ class Draft:
     def groups(self) -> list[Group]:
         return list(self.seen["i8"])
 
-    def grid(self, group: Group) -> Grid:
+    def grid(self, group: Group) -> QParams:
         return self._grid(group, self.seen)
 
-    def narrow_grid(self, group: Group) -> Grid:
+    def narrow_grid(self, group: Group) -> QParams:
         """For an 8-bit kernel or port beside a 16-bit tensor, whose range has more room than 8 bits can spare."""
-        return Grid.spanning(*self.seen["i8"][group], "i8")
+        return QParams.from_range(*self.seen["i8"][group], "i8")
 
-    def _grid(self, group: Group, ranges: dict[str, Spans]) -> Grid:
+    def _grid(self, group: Group, ranges: dict[str, Spans]) -> QParams:
         dtype = "i16" if group in self.wide else "i8"
         low, high = ranges[dtype][group]
         if group.fixed and dtype in group.fixed:
-            return Grid(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
+            return QParams(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
         if group in self.cut and group not in self.wide:
             low, high = max(low, self.cut[group][0]), min(high, self.cut[group][1])
         if self.headroom and group in self._stretch:
             low, high = self.headroom.stretched(group, (low, high), self._stretch[group])
         if group in self.centred and dtype == "i8":
-            return Grid.centred(max(-low, high))
+            return QParams.symmetric_int8(max(-low, high))
         if group.is_whole:
-            return Grid.holding_whole_numbers(low, high, dtype)
-        return Grid.spanning(low, high, dtype)
+            return QParams.power_of_two(low, high, dtype)
+        return QParams.from_range(low, high, dtype)
 
     def change(self, group: Group) -> Change:
         """Also clips where the grid would end without the held-out samples, so that they stand for unseen ones."""
-        rounded = partial(self.grid(group).rounded, within=self._grid(group, self.expected).ends)
+        rounded = partial(self.grid(group).fake_quantize, clip=self._grid(group, self.expected).range)
         return Change(dict.fromkeys(group.entries, rounded), {})
 
     @property

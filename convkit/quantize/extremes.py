@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import ModelError
-from ..ir import INTEGER_LIMITS, Array, Tensor
-from .grids import HEADROOM, Span
+from ..ir import INTEGER_LIMITS, Array, Range, Tensor
+from .grids import HEADROOM
 from .network import Network
 
 Sources: TypeAlias = dict[Tensor, tuple[Tensor, Array | int]]  # each is that tensor, divided channel by channel
@@ -99,17 +99,17 @@ class Extremes:
         fractional = {new for new, old, by in known if old in self.fractional or np.ndim(by)}
         return Extremes(lows, highs, fractional, {new: self.tails[old] for new, old, _ in known})
 
-    def span(self, *tensors: Tensor) -> Span:
+    def span(self, *tensors: Tensor) -> Range:
         low, high = min(self.lows[x].min() for x in tensors), max(self.highs[x].max() for x in tensors)
         return max(float(low), -_LARGEST), min(float(high), _LARGEST)
 
-    def limits(self, tensor: Tensor) -> Span:
+    def limits(self, tensor: Tensor) -> Range:
         """The ends that several samples stopped at. The others are infinite."""
         low, high = self.span(tensor)
         is_low, is_high = (len(peaks) > 1 and peaks[0] == peaks[1] for peaks in self.tails[tensor][:2])
         return low if is_low else -math.inf, high if is_high else math.inf
 
-    def range(self, tensors: Iterable[Tensor], dtype: str) -> Span:
+    def range(self, tensors: Iterable[Tensor], dtype: str) -> Range:
         """The span, with the room that a grid of that type had best leave for unseen inputs."""
         lows, highs = zip(*(np.multiply(self.span(x), self.tails[x].factors(dtype)) for x in tensors), strict=True)
         return max(float(min(lows)), -_LARGEST), min(float(max(highs)), _LARGEST)

@@ -5,10 +5,9 @@ import numpy as np
 from ..builder import Workspace
 from ..errors import ValidationError
 from ..execute import execute
-from ..ir import Array, Graph, Op, Tensor
+from ..ir import Array, Graph, Op, QParams, Tensor
 from . import layers
 from .calibration import Inputs, calibrate, kept_of
-from .grids import Grid, real_values
 from .judge import Judge
 from .layers import Layer
 from .measuring import measure
@@ -39,14 +38,14 @@ def keep_given_grids(graph: Graph, workspace: Workspace, settings: Settings, dat
     return outcome
 
 
-def _marked(network: Network, op: Op) -> Grid | None:
+def _marked(network: Network, op: Op) -> QParams | None:
     grid = network.marked_grid(op)
     return grid.in_type("i8") if grid and grid.dtype == "u8" else grid
 
 
-def _wanted_grids(network: Network) -> dict[Tensor, Grid]:
+def _wanted_grids(network: Network) -> dict[Tensor, QParams]:
     """The one grid that a tensor is rounded to before anything but a copy or a clamp reads it."""
-    wanted: dict[Tensor, Grid] = {}
+    wanted: dict[Tensor, QParams] = {}
     for op in reversed(network.graph.ops):
         commutes = (network.has(op, "moves_data") and len(op.outputs) == 1) or network.is_clamp(op)
         grid = _marked(network, op) or (wanted.get(op.outputs[0]) if commutes else None)
@@ -90,34 +89,34 @@ def _plan(network: Network) -> tuple[Plan, list[str]]:
     return plan, list(notes)
 
 
-def _scaled(network: Network, op: Op, plan: Plan) -> Grid | None:
+def _scaled(network: Network, op: Op, plan: Plan) -> QParams | None:
     """A grid that holds every result of an op with a number exactly, as there is for a product."""
     if not network.has(op, "broadcasts") or [x.count for x in op.inputs if x and x.is_constant] != [1]:
         return None
     [x] = network.activations(op)
     source = plan.grids[x]
-    values = network.step(op, {x: source.rounded(np.linspace(*source.ends, 256, dtype=np.float32))})[0]
+    values = network.step(op, {x: source.fake_quantize(np.linspace(*source.range, 256, dtype=np.float32))})[0]
     if not np.isfinite(values).all():
         return None
-    grid = Grid.spanning(float(values.min()), float(values.max()), source.dtype)
-    return grid if np.abs(grid.rounded(values) - values).max() < 0.01 * grid.scale else None
+    grid = QParams.from_range(float(values.min()), float(values.max()), source.dtype)
+    return grid if np.abs(grid.fake_quantize(values) - values).max() < 0.01 * grid.scale else None
 
 
-def _keeps_values(network: Network, op: Op, grid: Grid) -> bool:
+def _keeps_values(network: Network, op: Op, grid: QParams) -> bool:
     """Whether an op that keeps its operands' scale also gives only values of that grid."""
     spec = network.table[op.kind]
     constants = [x.data for x in spec.data_inputs(op.inputs) if x.is_constant]
     is_picking = bool(spec.traits & {"moves_data", "selects"})
-    return is_picking and all(np.isneginf(c).all() or np.allclose(grid.rounded(c), c) for c in constants)
+    return is_picking and all(np.isneginf(c).all() or np.allclose(grid.fake_quantize(c), c) for c in constants)
 
 
-def _stored_grid(constant: Tensor) -> Grid | None:
+def _stored_grid(constant: Tensor) -> QParams | None:
     if len(constant.packed) != 3 or constant.packed[0].dtype not in ("i8", "u8"):
         return None
     codes, scale, zero_point = constant.packed
     if np.ptp(scale.data) or np.ptp(zero_point.data) or not scale.data.min() > 0:
         return None
-    return Grid(codes.dtype, float(scale.data.flat[0]), int(zero_point.data.flat[0]))
+    return QParams(codes.dtype, float(scale.data.flat[0]), int(zero_point.data.flat[0]))
 
 
 def _layer(network: Network, op: Op, filter: Tensor) -> tuple[Layer, bool]:
@@ -145,9 +144,9 @@ def _check_each_op(network: Network, plan: Plan, realised: Realised, sample: Inp
         values.update(zip(op.outputs, results, strict=True))
         if (source := realised.sources.get(op)) and op.outputs[0].quantization:
             pairs = zip(source.inputs, op.inputs, strict=True)
-            given = {old: real_values(new, values[new]) for old, new in pairs if old and new in values}
+            given = {old: new.dequantize(values[new]) for old, new in pairs if old and new in values}
             change = plan.layers[source].change(network, source) if source in plan.layers else Change({}, {})
-            wanted = Grid.of(op.outputs[0]).codes(network.step(source, given, change)[0])
+            wanted = op.outputs[0].qparams.quantize(network.step(source, given, change)[0])
             allowed = _MOST_STEPS_OFF * (1 if op.outputs[0].dtype == "i8" else 2**8)
             if (steps := np.abs(results[0].astype(np.int64) - wanted).max(initial=0)) > allowed:
                 raise ValidationError(f"on integers, {op.origin.node} is {steps} steps away from the source")

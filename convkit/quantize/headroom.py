@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ir import Range
 from .extremes import Extremes
-from .grids import Span
 from .network import Network
 from .ranges import unclamped, unsaturated
 from .sharing import Group
@@ -25,7 +25,7 @@ class Headroom(NamedTuple):
     noises: Mapping[Group, float]  # that each group alone causes in the outputs, as a share of their signal
     wide: Collection[Group]  # those that had 16 bits when that was measured
     of_weights: float
-    limits: Mapping[Group, Span]  # that a range need never pass
+    limits: Mapping[Group, Range]  # that a range need never pass
     tabled: Collection[Group]  # in 16 bits, these index a kernel's table, whose steps widen with the range
     share: float = 1  # of the budget
 
@@ -42,12 +42,12 @@ class Headroom(NamedTuple):
         share = np.max((budget - np.cumsum(ordered) + ordered) / np.arange(len(most), 0, -1), initial=0)
         return dict(zip(self.noises, np.sqrt(1 + np.minimum(most, share) / noises).tolist(), strict=True))
 
-    def stretched(self, group: Group, span: Span, factor: float) -> Span:
+    def stretched(self, group: Group, span: Range, factor: float) -> Range:
         (low, high), (least, most) = span, self.limits[group]
         return min(low, max(low * factor, least)), max(high, min(high * factor, most))
 
 
-def limits(network: Network, group: Group, extremes: Extremes) -> Span:
+def limits(network: Network, group: Group, extremes: Extremes) -> Range:
     """An end stays where several samples stopped at it, or where no reader tells larger values apart."""
     lows, highs = zip(*map(extremes.limits, unclamped(network, group)), strict=True)
     least, most = unsaturated(network, group)

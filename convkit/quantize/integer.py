@@ -7,7 +7,7 @@ import numpy as np
 
 from ..builder import Workspace
 from ..errors import ValidationError
-from ..ir import Graph
+from ..ir import Graph, Range
 from ..language.specs.stages import FINISH, SIMPLIFY
 from ..passes.legalize import suit_oldest_runtime
 from ..passes.rewrite import rewrite
@@ -16,7 +16,6 @@ from .calibration import Calibration, calibrate, shuffled
 from .drafts import Draft
 from .eligible import integer_ops, only_for_decisions, unreached
 from .equalising import equalised
-from .grids import Span
 from .network import Network
 from .open_sizes import float_for_sizes
 from .outcome import Dataset, Outcome, Settings, remedies, too_rough
@@ -135,7 +134,7 @@ def _best_ranges(trials: Trials) -> tuple[Trials, Draft]:
     return trials, draft
 
 
-def _with_cuts(trials: Trials, draft: Draft, cuts: list[tuple[Group, Span]], halvings: int) -> Draft:
+def _with_cuts(trials: Trials, draft: Draft, cuts: list[tuple[Group, Range]], halvings: int) -> Draft:
     """Takes the cuts if they help. One bad cut can outweigh all others, so otherwise each half gets a chance."""
     if trials.beats(trial := replace(draft, cut=draft.cut | dict(cuts)), trials.score(draft)):
         return trial

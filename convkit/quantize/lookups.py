@@ -8,7 +8,6 @@ from ..builder import Builder
 from ..execute import run_op
 from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Op, Tensor
 from ..language.specs.legality import why_illegal
-from .grids import Grid
 from .network import Network
 
 _SEGMENT_BITS = 7  # a line serves 2 ** 7 codes
@@ -47,7 +46,7 @@ def _results_by_code(op: Op, x: Tensor, is_unsigned: bool) -> Array:
     low, high = INTEGER_LIMITS[x.dtype]
     codes = np.arange(low, high + 1, dtype=NUMPY_TYPES[x.dtype])
     if is_unsigned:
-        codes = codes.clip(Grid.of(x).zero_point)
+        codes = codes.clip(x.qparams.zero_point)
     operand, result = (Tensor(y.dtype, codes.shape, quantization=y.quantization) for y in (x, *op.outputs))
     return run_op(Op(op.kind, [operand], [result], op.options, op.origin), [codes])[0]
 

@@ -10,7 +10,6 @@ from ..fidelity import decibels
 from ..fidelity.inputs import without_padding
 from ..ir import Array, Graph, Op, Tensor
 from .calibration import Inputs
-from .grids import Grid, real_values
 from .judge import Errors, Judge
 from .network import Change, History, Network
 from .outcome import Dataset, Outcome, as_fed
@@ -36,7 +35,7 @@ def _run(graph: Graph, twins: Twins, network: Network, sample: Inputs, exact: Hi
         if (twin := twins.get(tensor)) is None:
             return array
         if twin in kept:
-            found[twin] = [*found.get(twin, [])[:_MOST_TURNS], np.asarray(real_values(tensor, array))]
+            found[twin] = [*found.get(twin, [])[:_MOST_TURNS], np.asarray(tensor.dequantize(array))]
         return following[twin](array) if twin in following else array
 
     def watch(op: Op, results: list[Array]) -> list[Array]:
@@ -62,7 +61,7 @@ def _layers(graph: Graph, twins: Twins, judge: Judge) -> dict[str, float]:
     """Each node's result against that of its float op on the same operands, on the first sample that reaches it."""
     network, figures = judge.network, dict[Tensor, float]()
     wanted = {x for x in twins.values() if x.dtype == "f32"}
-    ends = {old: Grid.of(new).ends for new, old in twins.items() if new.quantization}
+    ends = {old: new.qparams.range for new, old in twins.items() if new.quantization}
 
     def compared(tensor: Tensor, values: Iterator[Array], own: Array) -> Array:
         if (got := next(values, None)) is None or got.shape != own.shape:

@@ -11,11 +11,10 @@ import numpy as np
 
 from ..builder import Builder, Workspace, holds_for
 from ..execute import Draws, run_op
-from ..ir import Array, Graph, Op, Tensor
+from ..ir import Array, Graph, Op, QParams, Tensor
 from ..ir.pages import release_pages
 from ..passes.dataflow import Dataflow
 from ..passes.legalize import Runtime
-from .grids import Grid
 
 Values: TypeAlias = dict[Tensor, Array]
 History: TypeAlias = dict[Tensor, list[Array]]  # a loop gives a tensor once at each turn
@@ -86,11 +85,11 @@ class Network(Dataflow):
         self.observe(sample, note)
         return found
 
-    def marked_grid(self, op: Op) -> Grid | None:
+    def marked_grid(self, op: Op) -> QParams | None:
         """The grid that `op` rounds to, if it stands for a quantization in the source model."""
         if not self.has(op, "marks_grid"):
             return None
-        return Grid(op.options["to"], op.options["scale"], op.options["zero_point"])
+        return QParams(op.options["to"], op.options["scale"], op.options["zero_point"])
 
     def operand(self, op: Op, name: str) -> Tensor | None:
         return dict(zip(self.table[op.kind].operands, op.inputs, strict=False)).get(name)
@@ -120,7 +119,7 @@ class Network(Dataflow):
         """The results of `op`, not yet rounded. The tensors of its subgraphs are left in `inner`."""
         run = change.stand_ins.get(op, op)
         if (grid := self.marked_grid(run)) and run.inputs[0]:
-            return [grid.rounded(values[run.inputs[0]])]
+            return [grid.fake_quantize(values[run.inputs[0]])]
         if run.subgraphs:
             call = partial(self._call, values[SEED], change, {} if inner is None else inner)
             parts = {name: partial(call, x) for name, x in run.options.items() if isinstance(x, Graph)}

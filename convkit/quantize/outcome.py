@@ -10,7 +10,6 @@ from ..ir import Graph
 from ..language.specs.targets import Target
 from ..passes.legalize import Need
 from .calibration import Inputs
-from .grids import Grid
 from .scoring import NewSignal
 
 _MOST_BLAMED = 5
@@ -67,7 +66,9 @@ def concessions(lacks: list[Need], instead: str) -> Iterator[str]:
 
 def as_fed(graph: Graph, sample: Inputs) -> Inputs:
     """Float samples in the types that a graph takes."""
-    return [Grid.of(x).codes(array) if x.quantization else array for x, array in zip(graph.inputs, sample, strict=True)]
+    return [
+        x.qparams.quantize(array) if x.quantization else array for x, array in zip(graph.inputs, sample, strict=True)
+    ]
 
 
 def too_rough(outcome: Outcome, wanted: float, harm: Mapping[str, float], remedies: list[str]) -> ValidationError:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from ..fidelity.evaluator import joining_axis
-from ..ir import Op, Tensor
+from ..ir import Op, QParams, Tensor
 from .calibration import Inputs
 from .extremes import Extremes
-from .grids import HEADROOM, Grid
+from .grids import HEADROOM
 from .layers import Layer
 from .network import Network
 from .substitutes import has_kernel, with_integer_kernels
@@ -14,9 +14,9 @@ from .substitutes import has_kernel, with_integer_kernels
 
 class Plan(NamedTuple):
     widths: dict[Op, str]
-    grids: dict[Tensor, Grid]
+    grids: dict[Tensor, QParams]
     layers: dict[Op, Layer]
-    narrow: dict[Tensor, Grid]  # where a 16-bit tensor has to be taken in 8
+    narrow: dict[Tensor, QParams]  # where a 16-bit tensor has to be taken in 8
 
 
 def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Network, Plan, dict[Tensor, Tensor]]:
@@ -36,7 +36,7 @@ def runnable(network: Network, plan: Plan, samples: list[Inputs]) -> tuple[Netwo
     extremes = Extremes.of(copy, samples if fresh else ())
     for tensor in (x for op in fresh for x in op.outputs if x not in grids and x.dtype == "f32"):
         low, high = (HEADROOM["i16"] * end for end in extremes.span(tensor))
-        grids[tensor] = Grid.spanning(low, high, "i16")
+        grids[tensor] = QParams.from_range(low, high, "i16")
 
     widths = {}
     for op, width in (wanted | dict.fromkeys(fresh, "i16")).items():

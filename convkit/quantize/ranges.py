@@ -10,14 +10,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..ir import Array, Op, Tensor
+from ..ir import Array, Op, Range, Tensor
 from .calibration import Inputs, shuffled
 from .extremes import Extremes
-from .grids import HEADROOM, HUGE, Span
+from .grids import HEADROOM, HUGE
 from .network import Change, Network, Values
 from .sharing import Group
 
-Spans: TypeAlias = dict[Group, Span]
+Spans: TypeAlias = dict[Group, Range]
 
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
@@ -175,7 +175,7 @@ class _Search:
                 self._trials[side, i] += 1
 
 
-def unsaturated(network: Network, group: Group) -> Span:
+def unsaturated(network: Network, group: Group) -> Range:
     """The range in which the op table says that some reader still tells values apart."""
     readers = [op for x in group.members for op in network.readers.get(x, ()) if op.outputs[0] not in group.members]
     if not readers or any(x in network.results for x in group.members):

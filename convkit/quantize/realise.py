@@ -7,10 +7,9 @@ import numpy as np
 
 from ..builder import Builder
 from ..builder.editor import conversion, detached_ops
-from ..ir import Graph, Op, Tensor
+from ..ir import Graph, Op, QParams, Tensor
 from ..passes.legalize import Need
 from .coding import coded_constant, coded_layer, constant_grid, packed_filter
-from .grids import Grid
 from .lookups import as_lookup
 from .network import Network
 from .plans import Plan
@@ -36,7 +35,7 @@ class _Realiser:
         self.ops: list[Op] = []
         self.sources: dict[Op, Op] = {}
         self.lacks: dict[Op, Need] = {}  # by the op that stands in
-        self.copies: dict[Tensor, dict[Grid | None, Tensor]] = {}  # as it was produced first; None is float
+        self.copies: dict[Tensor, dict[QParams | None, Tensor]] = {}  # as it was produced first; None is float
 
     def run(self, io_type: str) -> Realised:
         graph = self._graph(self.network.graph, io_type)
@@ -69,12 +68,12 @@ class _Realiser:
         self.ops = outer
         return graph
 
-    def _boundary_grid(self, tensor: Tensor, io_type: str) -> Grid | None:
+    def _boundary_grid(self, tensor: Tensor, io_type: str) -> QParams | None:
         if io_type == "f32" or tensor not in self.plan.grids:
             return None
         return self._grid_in(tensor, io_type)
 
-    def _grid_in(self, tensor: Tensor, dtype: str) -> Grid:
+    def _grid_in(self, tensor: Tensor, dtype: str) -> QParams:
         """The plan's 8-bit grid is cut to fit, which one derived from 16 bits is not."""
         if dtype != "i16" and tensor in self.plan.narrow:
             return self.plan.narrow[tensor].in_type(dtype)
@@ -82,12 +81,12 @@ class _Realiser:
         own = next(iter(self.copies.get(tensor, [])), None) or self.plan.grids[tensor]
         return planned if planned and own.dtype != dtype == planned.dtype else own.in_type(dtype)
 
-    def _produced(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+    def _produced(self, tensor: Tensor, grid: QParams | None) -> Tensor:
         twin = _like(tensor, grid)
         self.copies[tensor] = {grid: twin}
         return twin
 
-    def _as(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+    def _as(self, tensor: Tensor, grid: QParams | None) -> Tensor:
         """The tensor on that grid, by a conversion if there is none yet."""
         if tensor.is_constant:
             return tensor
@@ -105,7 +104,7 @@ class _Realiser:
             self.ops += ops or []
         return copies[grid]
 
-    def _add(self, op: Op, inputs: list[Tensor | None], result: Grid | None) -> None:
+    def _add(self, op: Op, inputs: list[Tensor | None], result: QParams | None) -> None:
         outputs = [self._produced(x, result if x.dtype == "f32" else None) for x in op.outputs]
         self.ops.append(Op(op.kind, inputs, outputs, op.options, op.origin))
 
@@ -119,7 +118,7 @@ class _Realiser:
         if op in self.plan.layers:
             source = next(iter(grids.values()))
             coded = coded_layer(self.plan.layers[op], self.network.axis(op, "out"), source, form)
-            result = result.no_finer_than(source.scale * _coarsest(coded["filter"]) / _MOST_LAYER_GAIN)
+            result = result.with_min_scale(source.scale * _coarsest(coded["filter"]) / _MOST_LAYER_GAIN)
 
         def operand(name: str, x: Tensor | None) -> Tensor | None:
             if name in coded or x is None:
@@ -131,17 +130,17 @@ class _Realiser:
             dtype = "i8" if name in form.narrow else width
             given = self.plan.grids.get(x)
             if given is None and dtype == "i8" and x in self.network.runtime.centred(op):
-                given = Grid.centred(float(np.abs(x.data).max(initial=0)))
+                given = QParams.symmetric_int8(float(np.abs(x.data).max(initial=0)))
             return coded_constant(x.data, given or constant_grid(x.data, dtype, form.adds, result, [*grids.values()]))
 
         inputs = list(map(operand, spec.operand_names(len(op.inputs)), op.inputs))
         for x, grid in grids.items() if form.fails_below_zero else ():
-            if grid.ends[0] < 0 and not (x.producer and self.network.form(x.producer).fails_below_zero):
+            if grid.range[0] < 0 and not (x.producer and self.network.form(x.producer).fails_below_zero):
                 clamp = Builder(self.workspace).call("without_negatives", Tensor("f32", x.shape)).producer
                 self.ops.append(Op(clamp.kind, inputs, [clamped := _like(x, grid)], clamp.options, op.origin))
                 inputs = [clamped]
         if limit := form.gain_below.get(width):
-            result = result.no_finer_than(1.01 * _coarsest(*inputs) / limit)
+            result = result.with_min_scale(1.01 * _coarsest(*inputs) / limit)
         self._add(op, inputs, result)
         if not (lack := self.network.runtime.lack(self.ops[-1])):
             self.sources[self.ops[-1]] = op
@@ -170,21 +169,21 @@ class _Realiser:
 
         self._add(op, [x and operand(name, x) for name, x in spec.named(operands)], None)
 
-    def _is_idle(self, op: Op, grid: Grid) -> bool:
+    def _is_idle(self, op: Op, grid: QParams) -> bool:
         """Whether `op` is a clamp that the grid's own ends make needless."""
         if not self.network.is_clamp(op) or op.outputs[0] in self.network.results:
             return False
-        [x], ends = self.network.activations(op), np.array(grid.ends, np.float32)
+        [x], ends = self.network.activations(op), np.array(grid.range, np.float32)
         clamped = self.network.step(op, {x: ends})[0].ravel()
-        return x.shape == op.outputs[0].shape and np.array_equal(grid.codes(clamped), grid.codes(ends))
+        return x.shape == op.outputs[0].shape and np.array_equal(grid.quantize(clamped), grid.quantize(ends))
 
-    def _grids(self, op: Op, width: str) -> tuple[dict[Tensor, Grid], Grid]:
+    def _grids(self, op: Op, width: str) -> tuple[dict[Tensor, QParams], QParams]:
         """Those on which the op takes its activations, and that of its results."""
         grids = {x: self._grid_in(x, width) for x in self.network.activations(op)}
         form = self.network.form(op)
         planned = self.plan.grids if width == "i16" else ChainMap(self.plan.narrow, self.plan.grids)
         results = [planned[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
-        result = Grid(width, *form.fixed_scale[width]) if form.fixed_scale else [*results, *grids.values()][0]
+        result = QParams(width, *form.fixed_scale[width]) if form.fixed_scale else [*results, *grids.values()][0]
         return dict.fromkeys(grids, result) if form.shares_scale else grids, result
 
 
@@ -192,7 +191,7 @@ def _coarsest(*tensors: Tensor | None) -> float:
     return max(float(x.quantization.scale.max()) for x in tensors if x and x.quantization)
 
 
-def _like(tensor: Tensor, grid: Grid | None) -> Tensor:
+def _like(tensor: Tensor, grid: QParams | None) -> Tensor:
     dtype, quantization = (grid.dtype, grid.quantization) if grid else (tensor.dtype, None)
     return Tensor(
         dtype,

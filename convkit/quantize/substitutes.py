@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from ..builder import Workspace
-from ..ir import Graph, Op, Tensor
+from ..ir import Graph, Op, QParams, Tensor
 from ..language import OpTable
 from ..language.specs.stages import INTEGER
 from ..passes.legalize import Runtime, suit_oldest_runtime
 from ..passes.rewrite import Rewriter
-from .grids import Grid
 from .open_sizes import is_too_large
 
 
@@ -53,7 +52,7 @@ class _Substituter(Rewriter):
 
     def _is_too_new(self, op: Op, width: str) -> bool:
         """Whether the oldest runtime lacks the kernel, on any grid."""
-        grid = Grid(width, 1.0, 0).quantization
+        grid = QParams(width, 1.0, 0).quantization
 
         def coded(x: Tensor) -> Tensor:
             return Tensor(width, x.shape, quantization=grid) if x.dtype == "f32" else x

@@ -18,7 +18,6 @@ from . import layers, rounding
 from .calibration import Inputs, calibrate, kept_of, shuffled
 from .coding import coded_filter, packed_filter
 from .eligible import unreached
-from .grids import real_values
 from .judge import Judge
 from .layers import Layer
 from .measuring import measure
@@ -224,7 +223,7 @@ def _lack_of_rows(network: Network, op: Op, operands: Operands) -> Need | None:
 
 def _stand_in(op: Op, inputs: Operands) -> Op:
     if (table := inputs[0]) and table.quantization:
-        inputs = [Tensor("f32", table.shape, Deferred(lambda: real_values(table, table.data), 1)), *inputs[1:]]
+        inputs = [Tensor("f32", table.shape, Deferred(lambda: table.dequantize(table.data), 1)), *inputs[1:]]
     stand_in = Op(op.kind, inputs, [], op.options, op.origin)
     stand_in.outputs = op.outputs  # which it only looks at: as their producer, it would outlive its use
     return stand_in

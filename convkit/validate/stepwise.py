@@ -131,8 +131,8 @@ def divergences(
 def _as_stored(value: Any, source: Source) -> Array | None:
     if not isinstance(value, np.ndarray | np.generic):
         return None
-    if source.grid:
-        value = (value.astype(np.float32) - source.grid[1]) * np.float32(source.grid[0])
+    if source.qparams:
+        value = source.qparams.dequantize(np.asarray(value))
     fits = source.order is not None and len(source.order) == value.ndim
     return np.asarray(value).transpose(source.order if fits else range(value.ndim))
 

@@ -29,7 +29,6 @@ from ..passes.layout import CHANNELS_LAST
 from ..passes.layout.orders import Order, identity, inverse, permuted
 from ..passes.legalize import expand_meanings
 from ..programs import Data, samples_of
-from ..quantize.grids import Grid
 from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
@@ -287,7 +286,7 @@ class _Comparison:
 
 def _stored(array: Array, tensor: Tensor) -> Array:
     if tensor.quantization and array.dtype.kind == "f":
-        return Grid.of(tensor).codes(array).copy()
+        return tensor.qparams.quantize(array).copy()
     return array.astype(NUMPY_TYPES[tensor.dtype], order="C")
 
 

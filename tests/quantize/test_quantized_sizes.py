@@ -17,8 +17,8 @@ from support.quantized import (
     weights,
 )
 
+from convkit.ir import QParams
 from convkit.quantize.coding import coded_layer
-from convkit.quantize.grids import Grid
 from convkit.quantize.layers import Layer
 
 RISING = np.linspace(0.5, 20, 512, dtype=np.float32)[:, None]
@@ -106,7 +106,7 @@ def test_large_fixed_sizes_stay_on_integers(shape, nodes, mode):
 
 def test_a_layer_with_very_many_inputs_cannot_wrap():  # fitting such a layer in a model would take seconds
     layer = Layer(codes=np.full((1, 90000), 127, np.int8), scale=np.float32([[0.01]]), bias=None, bits=8)
-    filter = coded_layer(layer, 0, Grid.spanning(0, 1, "i8"), {"bias": {"i8": "i32"}})["filter"]
+    filter = coded_layer(layer, 0, QParams.from_range(0, 1, "i8"), {"bias": {"i8": "i32"}})["filter"]
     assert filter.data.sum(dtype=np.int64) * 255 < 2**31
     np.testing.assert_allclose(filter.data * filter.quantization.scale, 1.27, rtol=0.02)
 

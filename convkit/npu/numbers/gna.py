@@ -11,12 +11,11 @@ from ...builder import Workspace
 from ...builder.editor import conversion
 from ...errors import ConvkitError, UnsupportedError, UsageError, ValidationError
 from ...execute import run_op
-from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, Tensor
+from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Op, QParams, Tensor
 from ...quantize import Dataset, Outcome, Settings
 from ...quantize.calibration import calibrate
 from ...quantize.curves import fitted_segments
 from ...quantize.extremes import Extremes
-from ...quantize.grids import Grid
 from ...quantize.judge import Judge
 from ...quantize.measuring import measure
 from ...quantize.network import Network
@@ -67,7 +66,7 @@ def quantize(
     return outcome
 
 
-def _grids(network: Network, placed: list[Op], extremes: Extremes, workspace: Workspace) -> dict[Tensor, Grid]:
+def _grids(network: Network, placed: list[Op], extremes: Extremes, workspace: Workspace) -> dict[Tensor, QParams]:
     """Of every computed tensor that the device reads or writes."""
     graph, traits = network.graph, {op: network.table[op.kind].traits for op in placed}
     layers = {op: [x for x in op.inputs if x] for op in placed if "sums_products" in traits[op]}
@@ -102,14 +101,16 @@ def _grids(network: Network, placed: list[Op], extremes: Extremes, workspace: Wo
                     step |= {group[y]: step[group[y]] * 1.05 * shortfall**0.5 for y in (x, filter)}
                 step[group[op.outputs[0]]] = step[group[x]] * step[group[filter]]
         if is_settled:
-            return {x: Grid("i32" if own in sums else "i16", step[own], 0) for x, own in group.items()}
+            return {x: QParams("i32" if own in sums else "i16", step[own], 0) for x, own in group.items()}
     raise ValidationError("no scales were found on which the model's sums and products agree")
 
 
 class _Coder:
     """Builds the integer graph. What runs on the CPU stays in float, with conversions where data crosses."""
 
-    def __init__(self, network: Network, workspace: Workspace, extremes: Extremes, grids: dict[Tensor, Grid]) -> None:
+    def __init__(
+        self, network: Network, workspace: Workspace, extremes: Extremes, grids: dict[Tensor, QParams]
+    ) -> None:
         self.network, self.workspace, self.extremes, self.grids = network, workspace, extremes, grids
         self.ops: list[Op] = []
         self.twins: dict[Tensor, Tensor] = {}
@@ -147,7 +148,7 @@ class _Coder:
         traits, x = self.network.table[op.kind].traits, self.network.activations(op)[0]
         given, made = self.grids[x].scale, self.grids[op.outputs[0]].scale
         if "sums_products" in traits:
-            grids = [self.grids[x], Grid("i16", made / given, 0), Grid("i32", made, 0)]
+            grids = [self.grids[x], QParams("i16", made / given, 0), QParams("i32", made, 0)]
             return [_stored(y, grid) if y and y.is_constant else y for y, grid in zip(operands, grids, strict=True)]
         if "follows_curve" in traits:
 
@@ -163,6 +164,6 @@ class _Coder:
         return operands
 
 
-def _stored(x: Tensor, grid: Grid) -> Tensor:
+def _stored(x: Tensor, grid: QParams) -> Tensor:
     codes = np.rint(x.data.astype(np.float64) / grid.scale).clip(*INTEGER_LIMITS[grid.dtype])
     return Tensor(grid.dtype, x.shape, codes.astype(NUMPY_TYPES[grid.dtype]), quantization=grid.quantization)
