@@ -14,7 +14,7 @@ from .execute import prepared
 from .ir import NUMPY_TYPES, Array, Graph
 from .language import Rules
 from .options import Packs, PathLike, loaded
-from .passes.legalize import expand_meanings
+from .passes.legalize import decompose_all
 from .samples.reading import Pixels, Sample, checked_samples, read_samples, sample_files
 
 Data: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Array | Mapping[str, Any]]
@@ -61,7 +61,7 @@ def list_program(program: PathLike) -> str:
 
 def runnable(file: Path, rules: Rules) -> Graph:
     graph = read_tflite(file, rules.ops)
-    expand_meanings(graph, Workspace(rules))
+    decompose_all(graph, Workspace(rules))
     return graph
 
 

@@ -16,7 +16,7 @@ from ..frontend.graphs import Port
 from ..frontend.reader import Model
 from ..ir import Graph
 from ..lowering import Lowered, lower
-from ..passes.legalize import expand_meanings
+from ..passes.legalize import decompose_all
 from ..programs import runnable
 from ..samples.reading import Sample
 from ..validate import InputMaker, Oracle, Reference, Validation, Validator, answered_samples, check_large_sizes
@@ -121,5 +121,5 @@ class Checker:
         """The source, or a part of it, as the converters alone leave it."""
         workspace = Workspace(self.options.rules)
         lowered = lower(part or self.source.model, self.source.ports if ports is None else ports, workspace)
-        expand_meanings(lowered.graph, workspace)
+        decompose_all(lowered.graph, workspace)
         return lowered

@@ -15,8 +15,8 @@ from ..passes.layout import make_images_channels_last, optimise_layout
 from ..passes.legalize import (
     decompose_virtual_ops,
     legalize,
+    legalize_for_oldest_runtime,
     running_meanings,
-    suit_oldest_runtime,
     without_virtual_ops,
 )
 from ..passes.rewrite import rewrite
@@ -89,7 +89,7 @@ def late_rewrites(stage: Stage, with_integers: bool = False) -> Callable[[Compil
 
 
 def legalize_for_oldest_runtime(compilation: Compilation) -> None:
-    suit_oldest_runtime(compilation.graph, compilation.workspace)
+    legalize_for_oldest_runtime(compilation.graph, compilation.workspace)
 
 
 def fit_subgraphs_and_edges(compilation: Compilation) -> None:

@@ -22,7 +22,7 @@ from ..language.rules import is_optional_rewrite
 from ..language.specs.stages import STAGES
 from ..options import Options
 from ..passes.finalize import finalize
-from ..passes.legalize import expand_meanings
+from ..passes.legalize import decompose_all
 from ..passes.rewrite import rewrite
 from ..quantize import with_integer_kernels
 from ..validate.compare import END_TO_END, compare
@@ -85,7 +85,7 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
 
     feeds = [operands[name].array for name in inputs]
     original, graph, again = (build(workspace) for _ in range(3))
-    expand_meanings(original, workspace)
+    decompose_all(original, workspace)
     try:
         before = execute(original, feeds, {name: spec.without_limits() for name, spec in rules.ops.items()})
     except ExecutionError as error:
@@ -124,7 +124,7 @@ def _optimise(graph: Graph, workspace: Workspace) -> None:
         finalize(graph, workspace)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)
-    expand_meanings(graph, workspace)
+    decompose_all(graph, workspace)
 
 
 def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], change: Change) -> Pair | None:
@@ -137,7 +137,7 @@ def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], ch
         }
         for op in graph.ops:
             op.inputs = [x and changed.get(x, x) for x in op.inputs]
-    expand_meanings(pair.before, workspace)
+    decompose_all(pair.before, workspace)
     try:
         _optimise(pair.after, workspace)
     except UnsupportedError:

@@ -6,14 +6,14 @@ from ..builder import Builder, Workspace
 from ..ir import Graph, Op
 from ..language import Rules
 from ..passes.layout.orders import Order
-from ..passes.layout.plan import Link, Plan, Value, moving_axes
+from ..passes.layout.plan import LayoutPlan, Link, Value, moving_axes
 
 
 def why_transposes_stay(graph: Graph, rules: Rules) -> dict[Op, str]:
     transposes = [op for op in graph.ops if rules.ops[op.kind].layout.permutation]
     if not transposes:
         return {}
-    plan, reasons = Plan(graph, Builder(Workspace(rules))), {}
+    plan, reasons = LayoutPlan(graph, Builder(Workspace(rules))), {}
     for op in transposes:
         if op.inputs[0] not in plan.views:
             reasons[op] = "it reorders a constant that is stored small"

@@ -27,7 +27,7 @@ from ..options import Packs, PathLike, loaded
 from ..passes.dataflow import Dataflow
 from ..passes.layout import CHANNELS_LAST
 from ..passes.layout.orders import Order, identity, inverse, permuted
-from ..passes.legalize import expand_meanings
+from ..passes.legalize import decompose_all
 from ..programs import Data, samples_of
 from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
@@ -154,7 +154,7 @@ class _Comparison:
         with contextlib.suppress(ConvkitError):  # lowering only tells more about the inputs and the outputs
             graph = lower(self.source, ports, workspace).graph
         maker = InputMaker(graph, workspace)
-        expand_meanings(graph, workspace)
+        decompose_all(graph, workspace)
         if not graph.outputs:
             graph.output_names = [*self.outputs, *dict.fromkeys(self.parts.values())]
             graph.outputs = [Tensor("f32" if x.quantization else x.dtype, x.shape) for x in self.outputs.values()]

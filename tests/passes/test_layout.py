@@ -14,7 +14,7 @@ from convkit.builder import Builder, Workspace
 from convkit.execute import execute
 from convkit.ir import Tensor
 from convkit.passes.layout.rebuild import optimise_layout
-from convkit.passes.legalize import expand_meanings
+from convkit.passes.legalize import decompose_all
 
 RULES = load_rules()
 WEIGHTS = {"w": (4, 4, 1, 1), "c": (4, 1, 1), "pads": [0, 0, 1, 2, 0, 0, 0, 1], "one": [1], "three": [3], "two": [2]}
@@ -134,7 +134,7 @@ def test_small_graphs_get_the_optimum_of_all_orders(tmp_path):
         found = sum(op.kind == "TRANSPOSE" for op in graph.ops)
         missed += [seed] * (found > fewest_transposes(ops))
         for each in (graph, original):
-            expand_meanings(each, workspace)
+            decompose_all(each, workspace)
         got, want = (execute(each, [noise(2, 2, 2)], rules.ops) for each in (graph, original))
         np.testing.assert_allclose(got, want, atol=1e-6)
     assert not missed

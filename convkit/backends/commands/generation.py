@@ -12,7 +12,7 @@ from ...npu.memory.views import find_views
 from ...npu.partition import Part, partition
 from ...npu.placement import PlacedGraph
 from ...passes.layout import CHANNELS_LAST
-from ...passes.legalize import expand_meanings
+from ...passes.legalize import decompose_all
 from .sequence import Command, CommandSequence, Copy, Partition
 
 
@@ -107,5 +107,5 @@ def _meaning(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> G
     graph.ops.append(Op(op.kind, operands, graph.outputs, op.options, op.origin))
     if image:
         graph.outputs = [transposed(x, CHANNELS_FIRST, workspace, op.origin, graph.ops) for x in graph.outputs]
-    expand_meanings(graph, workspace)
+    decompose_all(graph, workspace)
     return graph

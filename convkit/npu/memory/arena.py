@@ -14,7 +14,7 @@ Block: TypeAlias = dict[Tensor, int]  # tensors that are views of one another, w
 _MOST_RETRIES = 24
 
 
-class Plan(NamedTuple):
+class MemoryPlan(NamedTuple):
     offsets: dict[Tensor, int]
     size: int
     peak: int  # of the bytes that are live at one step, which no plan can go below
@@ -30,12 +30,12 @@ def lifetimes(steps: Sequence[Step], early: Iterable[Tensor] = (), late: Iterabl
     return spans
 
 
-def plan_memory(lives: Lifetimes, alignment: Callable[[Tensor], int], views: Collection[Block] = ()) -> Plan:
+def plan_memory(lives: Lifetimes, alignment: Callable[[Tensor], int], views: Collection[Block] = ()) -> MemoryPlan:
     """Places each block at the lowest offset that is free, largest first, and retries with the topmost one first."""
     viewed = {x for block in views for x in block}
     blocks = [*views, *({x: 0} for x in lives if x not in viewed)]
     if not blocks:
-        return Plan({}, 0, 0)
+        return MemoryPlan({}, 0, 0)
     boxes = [np.array([(at, at + x.nbytes, *lives[x]) for x, at in block.items()], np.int64) for block in blocks]
     steps = [int(np.lcm.reduce([alignment(x) for x in block])) for block in blocks]
     extents, peak = np.array([box[:, 1].max() for box in boxes]), _peak(boxes)
@@ -49,14 +49,16 @@ def plan_memory(lives: Lifetimes, alignment: Callable[[Tensor], int], views: Col
         bases = _placed(boxes, steps, order)
         best = min(best, bases, key=lambda trial: (trial + extents).max())
     offsets = {x: int(base) + at for block, base in zip(blocks, best, strict=True) for x, at in block.items()}
-    return Plan(offsets, int((best + extents).max()), peak)
+    return MemoryPlan(offsets, int((best + extents).max()), peak)
 
 
-def first_fit(lives: Lifetimes, alignment: int) -> Plan:
+def first_fit(lives: Lifetimes, alignment: int) -> MemoryPlan:
     """Places each tensor at the lowest offset that is free, in the order given."""
     boxes = [np.array([(0, x.nbytes, *life)], np.int64) for x, life in lives.items()]
     offsets = dict(zip(lives, _placed(boxes, [alignment] * len(boxes), list(range(len(boxes)))).tolist(), strict=True))
-    return Plan(offsets, max((at + x.nbytes for x, at in offsets.items()), default=0), _peak(boxes) if boxes else 0)
+    return MemoryPlan(
+        offsets, max((at + x.nbytes for x, at in offsets.items()), default=0), _peak(boxes) if boxes else 0
+    )
 
 
 def _placed(boxes: list[Array], steps: list[int], order: list[int]) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...builder import Workspace
 from ...ir import Graph, Op, Tensor
 from ..device import Device
-from .arena import Lifetimes, Plan, first_fit, lifetimes, plan_memory
+from .arena import Lifetimes, MemoryPlan, first_fit, lifetimes, plan_memory
 from .ordering import by_peak_memory
 
 _ALIGNMENT = 16
@@ -63,7 +63,7 @@ def _steps(graph: Graph, order: Mapping[Graph, list[Op]]) -> Iterator[_Step]:
             yield _Step(None, op.inputs, op.outputs)
 
 
-def _planned(graph: Graph, steps: list[_Step], scratch: dict[Op, list[Tensor]], device: Device) -> Plan:
+def _planned(graph: Graph, steps: list[_Step], scratch: dict[Op, list[Tensor]], device: Device) -> MemoryPlan:
     """The runtime puts scratch buffers into the gaps of the plan, so the plan leaves room for them."""
     lives = lifetimes([(step.reads, step.writes) for step in steps], graph.inputs, graph.outputs)
     ops = [(i, step.op) for i, step in enumerate(steps) if step.op]

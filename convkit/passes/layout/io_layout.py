@@ -9,14 +9,14 @@ from ...builder.builder import Builder
 from ...builder.workspace import Workspace
 from ...ir import Array, Graph, Tensor
 from .orders import Order, compose, identity, inverse, permuted
-from .plan import Plan, moving_axes
+from .plan import LayoutPlan, moving_axes
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 
 
 def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
     """Transposes the image-like inputs and outputs at the boundary, and gives their names."""
-    plan = Plan(graph, Builder(workspace))
+    plan = LayoutPlan(graph, Builder(workspace))
     images = {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
     ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
     names = [name for name, tensor in ports if tensor in images]
@@ -37,7 +37,7 @@ def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
     return names
 
 
-def _is_laid_out_already(plan: Plan, tensor: Tensor) -> bool:
+def _is_laid_out_already(plan: LayoutPlan, tensor: Tensor) -> bool:
     """Whether the model's image ops take this tensor as it is: one that came from TensorFlow, or is no image."""
     if tensor not in plan.views:
         return False

@@ -67,7 +67,7 @@ class Link(NamedTuple):
         return (order, order) if order[kept:] == identity(len(order))[kept:] else None
 
 
-class Plan:
+class LayoutPlan:
     def __init__(self, graph: Graph, builder: Builder) -> None:
         self.builder, self.nodes = builder, list[Node]()
         self.views: dict[Tensor, tuple[Value, Order]] = {}

@@ -7,7 +7,7 @@ from ...builder.workspace import Workspace
 from ...ir import Graph, Op, Tensor
 from .axis_rules import on_new_axes
 from .orders import Order, compose, identity, inverse, permuted, trailing
-from .plan import Node, Plan, Value, moving_axes
+from .plan import LayoutPlan, Node, Value, moving_axes
 from .search import search_small_regions
 
 
@@ -17,7 +17,7 @@ def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
     if not transposes:
         return False
     builder = Builder(workspace, inputs=graph.inputs)
-    plan = Plan(graph, builder)
+    plan = LayoutPlan(graph, builder)
     has_moved = plan.optimise() | search_small_regions(plan)
     if not has_moved and not any(x and x.producer in transposes for op in transposes for x in op.inputs):
         return False
@@ -28,7 +28,7 @@ def optimise_layout(graph: Graph, workspace: Workspace) -> bool:
 
 
 class _Rebuilder:
-    def __init__(self, plan: Plan, builder: Builder) -> None:
+    def __init__(self, plan: LayoutPlan, builder: Builder) -> None:
         self.plan, self.builder = plan, builder
         self.stored: dict[Value, dict[Order, Tensor]] = {}  # the producer's own order first
 

@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
 
-from .plan import Node, Plan, State, Value, costs
+from .plan import LayoutPlan, Node, State, Value, costs
 
 _MOST_OPS = 8
 _MOST_AXES = 5
 _MOST_STEPS = 5000  # for one region; the best found by then is kept
 
 
-def search_small_regions(plan: Plan) -> bool:
+def search_small_regions(plan: LayoutPlan) -> bool:
     """Whether any op changed its order."""
     return sum(_Search(region, plan.scale).run() for region in _regions(plan) if 0 < len(region) <= _MOST_OPS) > 0
 
 
-def _regions(plan: Plan) -> Iterator[list[Node]]:
+def _regions(plan: LayoutPlan) -> Iterator[list[Node]]:
     """The groups of ops that can change their order and share values, where a transpose is still needed."""
     seen: set[Node | Value] = set()
     for start in plan.values:

@@ -45,7 +45,7 @@ def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
         raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
 
 
-def expand_meanings(model: Graph, workspace: Workspace) -> None:
+def decompose_all(model: Graph, workspace: Workspace) -> None:
     """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
         expand(graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not runs_on_codes(op))

@@ -9,7 +9,7 @@ from ...builder.workspace import Workspace
 from ...execute import execute
 from ...execute.run import FALLBACK
 from ...ir import Array, Graph, Op, Tensor
-from .decompose import expand_meanings
+from .decompose import decompose_all
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def running_meanings(workspace: Workspace) -> Iterator[None]:
             workspace.begin(op.origin)
             results = builder.emit(workspace.rules.ops[op.kind], operands, op.options)
             graph = builder.graph(graph.inputs, results if isinstance(results, list) else [results])
-        expand_meanings(graph, workspace)
+        decompose_all(graph, workspace)
         return graph
 
     token = FALLBACK.set({kind: run for kind, spec in workspace.rules.ops.items() if spec.is_decomposable})
