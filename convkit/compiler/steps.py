@@ -15,7 +15,7 @@ from ..passes.layout import make_images_channels_last, optimise_layout
 from ..passes.legalize import (
     decompose_virtual_ops,
     legalize,
-    legalize_for_oldest_runtime,
+    replace_too_new_ops,
     running_meanings,
     without_virtual_ops,
 )
@@ -89,7 +89,7 @@ def late_rewrites(stage: Stage, with_integers: bool = False) -> Callable[[Compil
 
 
 def legalize_for_oldest_runtime(compilation: Compilation) -> None:
-    legalize_for_oldest_runtime(compilation.graph, compilation.workspace)
+    replace_too_new_ops(compilation.graph, compilation.workspace)
 
 
 def fit_subgraphs_and_edges(compilation: Compilation) -> None:

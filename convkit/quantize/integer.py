@@ -9,7 +9,7 @@ from ..builder import Workspace
 from ..errors import ValidationError
 from ..ir import Graph, Range
 from ..language.specs.stages import FINISH, SIMPLIFY
-from ..passes.legalize import legalize_for_oldest_runtime
+from ..passes.legalize import replace_too_new_ops
 from ..passes.rewrite import rewrite
 from . import ranges
 from .calibration import Calibration, calibrate, shuffled
@@ -73,7 +73,7 @@ def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[st
     for part in list(graph.walk()):
         rewrite(part, workspace, SIMPLIFY)
         rewrite(part, workspace, FINISH)
-        legalize_for_oldest_runtime(part, workspace)
+        replace_too_new_ops(part, workspace)
     return [f"from {x} on, some ranges follow an open size, and so stay in float; --shape avoids that" for x in nodes]
 
 

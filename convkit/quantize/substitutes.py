@@ -6,7 +6,7 @@ from ..builder import Workspace
 from ..ir import Graph, Op, QParams, Tensor
 from ..language import OpTable
 from ..language.specs.stages import INTEGER
-from ..passes.legalize import Runtime, legalize_for_oldest_runtime
+from ..passes.legalize import Runtime, replace_too_new_ops
 from ..passes.rewrite import Rewriter
 from .open_sizes import is_too_large
 
@@ -29,7 +29,7 @@ def with_integer_kernels(
     for part in list(graph.walk()):
         rewriter = _Substituter(part, workspace, width_of)
         rewriter.sweep()
-        later = legalize_for_oldest_runtime(part, workspace)
+        later = replace_too_new_ops(part, workspace)
         successors |= later | {old: later.get(new, new) for old, new in rewriter.successors().items()}
     return successors
 

@@ -2,7 +2,7 @@
 
 from .decompose import decompose_all, decompose_virtual_ops, without_virtual_ops
 from .fallback_kernels import running_meanings
-from .legalizer import legalize, legalize_for_oldest_runtime
+from .legalizer import legalize, replace_too_new_ops
 from .runtime import Need, Requirement, Runtime
 
 __all__ = [
@@ -12,7 +12,7 @@ __all__ = [
     "decompose_all",
     "decompose_virtual_ops",
     "legalize",
-    "legalize_for_oldest_runtime",
+    "replace_too_new_ops",
     "running_meanings",
     "without_virtual_ops",
 ]

@@ -29,7 +29,7 @@ def legalize(graph: Graph, workspace: Workspace) -> None:
         raise UnsupportedError("\n".join(["the runtime cannot compute these nodes exactly:", *refused]))
 
 
-def legalize_for_oldest_runtime(graph: Graph, workspace: Workspace) -> dict[Tensor, Tensor]:
+def replace_too_new_ops(graph: Graph, workspace: Workspace) -> dict[Tensor, Tensor]:
     """Gives other forms to the ops that the oldest runtime lacks, and returns each replaced tensor's successor.
 
     This follows all rewriting, so that it neither hides a pattern nor keeps a faster form from being used.
