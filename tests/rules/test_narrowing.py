@@ -3,8 +3,8 @@
 from random import Random
 
 import pytest
-import random_graphs as steps
 from ai_edge_litert.interpreter import Interpreter
+from support import random_graphs as steps
 from support.litert import KERNEL_SETS
 from support.models import converted, model, noise
 from support.verdicts import outcome
