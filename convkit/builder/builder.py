@@ -27,7 +27,7 @@ class Builder(Context):
         if not workspace.cache.functions:
             workspace.cache.functions = function_table(workspace.rules)
         self.budget, self.functions = workspace.budget, workspace.cache.functions
-        self.table, self.uses = workspace.rules.ops, {}
+        self.table, self.operators, self.uses = workspace.rules.ops, workspace.rules.operators, {}
         self.ops: list[Op] = []
         self.size_tensors = SizeTensors(self)
         self.captures: dict[Tensor, Tensor] = {}  # a tensor of the parent, and the input that stands for it here

@@ -76,7 +76,7 @@ def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, fail
     return _rebuilt(result, (builder.call("asserted", leaf, flag, taken) for leaf in _leaves(result)))
 
 
-def loop(builder: Builder, condition: Function, body: Function, state: list[Any]) -> list[Any]:
+def loop(builder: Builder, condition: Function, body: Function, state: Any) -> Any:
     """Lowers the body again and again, until the form and the shapes of the state hold for every iteration."""
     state = _as_tensors(builder, state)
     varying: set[tuple[int, int]] = set()
@@ -88,7 +88,7 @@ def loop(builder: Builder, condition: Function, body: Function, state: list[Any]
         ]
         inside = builder.nested(parameters)
         try:
-            after = _as_tensors(inside, body(inside, *_rebuilt(state, iter(parameters))))
+            after = _as_tensors(inside, body(inside, *_arguments(state, parameters)))
         except Fork as fork:
             if at_hand(builder, condition_key(fork.condition)):
                 raise
@@ -109,14 +109,20 @@ def loop(builder: Builder, condition: Function, body: Function, state: list[Any]
         varying |= changed
     tested = [Tensor(parameter.dtype, parameter.shape) for parameter in parameters]
     test = builder.nested(tested)
-    verdict = test.tensor(condition(test, *_rebuilt(state, iter(tested))), "bool")
+    verdict = test.tensor(condition(test, *_arguments(state, tested)), "bool")
     graphs, captured = _close([(test, tested, [verdict], False), (inside, parameters, results, True)])
     final = builder.call("run_loop", [*initial, *captured], *graphs)
     kept = (
         first if result is parameter or _is_same(builder, first, result) else last
         for first, parameter, result, last in zip(initial, parameters, results, final, strict=False)
     )
-    return list(_rebuilt(state, kept))
+    return _rebuilt(state, kept)
+
+
+def _arguments(state: object, parameters: list[Tensor]) -> list[object]:
+    """What a loop's functions take: the items of a list, or a record as a whole."""
+    inside = _rebuilt(state, iter(parameters))
+    return inside if isinstance(inside, list) else [inside]
 
 
 def at_hand(builder: Builder, size: Any) -> bool:
@@ -147,26 +153,36 @@ def _is_same(builder: Builder, a: Tensor, b: Tensor) -> bool:
 
 
 def _as_tensors(builder: Builder, values: Any) -> Any:
-    """Numbers among the results or the state become tensors. In lists further in they stay as they are."""
+    """Numbers among the results or the state become tensors. In lists and records further in they stay as they are."""
+    if isinstance(values, dict):
+        return type(values)(zip(values, _as_tensors(builder, list(values.values())), strict=True))
     if not isinstance(values, list):
         return _as_tensors(builder, [values])[0]
-    return [x if x is None or isinstance(x, list) else builder.tensor(x) for x in values]
+    return [x if x is None or isinstance(x, list | dict | str) else builder.tensor(x) for x in values]
 
 
 def _alike(builder: Builder, values: Any, others: Any) -> Any:
     """Lets the rules bring each list among `values` into a form that can hold its counterpart too."""
+    if isinstance(values, dict) and isinstance(others, dict) and values.keys() == others.keys():
+        fields = _alike(builder, list(values.values()), [others[key] for key in values])
+        return type(values)(zip(values, fields, strict=True))
     if not (isinstance(values, list) and isinstance(others, list) and len(values) == len(others)):
         return values
-    return [builder.call("alike", x, y) if isinstance(x, list) else x for x, y in zip(values, others, strict=True)]
+    pairs = zip(values, others, strict=True)
+    return [builder.call("alike", x, y) if isinstance(x, list) else _alike(builder, x, y) for x, y in pairs]
 
 
 def _leaves(value: Any) -> list[Tensor]:
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key=str)]  # both sides may list their fields in another order
     if isinstance(value, list):
         return [leaf for item in value for leaf in _leaves(item)]
     return [value] if isinstance(value, Tensor) else []
 
 
 def _rebuilt(model: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(model, dict):
+        return type(model)(model | {key: _rebuilt(model[key], leaves) for key in sorted(model, key=str)})
     if isinstance(model, list):
         return [_rebuilt(item, leaves) for item in model]
     return next(leaves) if isinstance(model, Tensor) else model

@@ -6,9 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..language import OpSpec, Rules, converters
-from ..language.evaluation.bodies import function_of
+from ..language.definitions import Macro
+from ..language.evaluation.bodies import definition_of, evaluate, function_of
 from ..language.evaluation.functions import FUNCTIONS
-from ..language.evaluation.scope import Function
+from ..language.evaluation.scope import Constant, Function
 from ..language.evaluation.values import Refusal
 from ..language.signatures import NEWEST
 from . import control_flow, declared_sizes, exactness
@@ -21,16 +22,17 @@ def function_table(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
     functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
     functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
-    return functions | {name: _macro(name, *macro) for name, macro in rules.macros.items()}
+    functions |= {name: Constant(partial(evaluate, value)) for name, value in rules.constants.items()}
+    return functions | {name: _macro(name, macro) for name, macro in rules.macros.items()}
 
 
-def _macro(name: str, heading: str, definition: Any) -> Function:
+def _macro(name: str, macro: Macro) -> Function:
     """Compiles a macro when it is first called, and then takes its place."""
 
     def first_call(builder: Builder, /, *arguments: Any, **keywords: Any) -> Any:
         functions = builder.workspace.cache.functions
         if functions[name] is first_call:
-            functions[name] = function_of(heading, definition)(None)
+            functions[name] = function_of(macro.heading, definition_of(macro.definition))(None)
         return functions[name](builder, *arguments, **keywords)
 
     return first_call

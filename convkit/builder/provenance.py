@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..ir import Origin
-from ..language.evaluation.bodies import Body
+from ..language.definitions import Rewrite
 
 
 class Applied(NamedTuple):
     """One use of a rewrite: the node that its ops now count under, and the nodes of those that it matched."""
 
-    rule: Body
+    rule: Rewrite
     node: str
     matched: list[str]
 

@@ -132,7 +132,7 @@ class Driver:
         if applied is None or len(self._disabled_rewrites) == _MOST_FAULTY_REWRITES:
             return False
         self._disabled_rewrites |= {(applied.rule.at, applied.node)}
-        rewrite = f"the rewrite `{applied.rule.entry['name']}` ({applied.rule.at})"
+        rewrite = f"the rewrite `{applied.rule.name}` ({applied.rule.at})"
         self.notes.append(f"{applied.node} is converted without {rewrite}, which gave a wrong result there")
         return True
 

@@ -11,6 +11,7 @@ from ..errors import RuleError, nearest
 from ..ir import NUMPY_TYPES, Array
 from ..language import signatures
 from ..language.converters import OUTPUT_COUNT, Converter
+from ..language.specs.parsing import Entry
 
 # Like `f32[2, n=3]`, `const i64[4] in 0..9` or `f32[2] = [1, inf]`.
 ARRAY = re.compile(r"(const )?(\w+)\[([^\]]*)\](?: in (\S+?)\.\.(\S+)| = (.+))?", re.DOTALL)
@@ -35,15 +36,15 @@ class Example(NamedTuple):
         return {name: shape for name, shape in shapes.items() if 0 in shape}
 
 
-def build_example(converter: Converter, entry: dict[str, Any]) -> Example:
+def build_example(converter: Converter, entry: Entry) -> Example:
     try:
         return _built(converter, entry)
     except (ValueError, TypeError, onnx.shape_inference.InferenceError) as error:
         raise RuleError(f"it is not a valid node: {error}") from None
 
 
-def _built(converter: Converter, entry: dict[str, Any]) -> Example:
-    entry, op = dict(entry), converter.entry["op"]
+def _built(converter: Converter, entry: Entry) -> Example:
+    entry, op = dict(entry), converter.op
     domain, _, op_type = op.rpartition(".")
     newest = 1 if domain else max(_NEWEST_OPSET, converter.versions[-1].since)
     opset = entry.pop("opset", min(converter.until, max(newest, converter.since)))
@@ -69,8 +70,8 @@ def _built(converter: Converter, entry: dict[str, Any]) -> Example:
             add(name, operand_of(value, None, random))
     else:
         signature = converter.version_at(opset)
-        if "signatures" in converter.entry:  # from the cache, which leaves out the schema
-            signature = signatures.signature(converter.entry["op"], signature.since) or signature
+        if signature.schema is None and not converter.is_private:  # the cache leaves out the schema
+            signature = signatures.signature(converter.op, signature.since) or signature
         inputs = _inputs(signature, entry, add, random)
         formals = signature.first_outputs(entry.pop(OUTPUT_COUNT, signature.usual_output_count))
         outputs = [f"{p.name}_{i}" if p.is_variadic or p.name in inputs else p.name for i, p in enumerate(formals)]
@@ -91,7 +92,10 @@ def _built(converter: Converter, entry: dict[str, Any]) -> Example:
 
 
 def _inputs(
-    signature: signatures.Signature, entry: dict[str, Any], add: Callable[[str, Operand], str], random: Any
+    signature: signatures.Signature,
+    entry: dict[str, Any],
+    add: Callable[[str, Operand], str],
+    random: np.random.Generator,
 ) -> list[str]:
     """Adds the node's inputs to the graph, and takes them out of `entry`."""
     names, types = [], dict[str, str]()
@@ -110,7 +114,9 @@ def _inputs(
     return names
 
 
-def _attribute(signature: signatures.Signature, name: str, value: Any, random: Any) -> onnx.AttributeProto:
+def _attribute(
+    signature: signatures.Signature, name: str, value: Any, random: np.random.Generator
+) -> onnx.AttributeProto:
     if name not in signature.attributes:
         allowed = [*signature.attributes, *(formal.name for formal in signature.inputs)]
         hint = nearest(name, allowed) or f"; it has {', '.join(allowed)}"
@@ -134,7 +140,7 @@ def _parsed(text: str) -> onnx.GraphProto:
         raise RuleError(f"this is not a graph in ONNX's text syntax: {cause}") from None
 
 
-def operand_of(value: Any, dtype: str | None, random: Any) -> Operand:
+def operand_of(value: object, dtype: str | None, random: np.random.Generator) -> Operand:
     try:
         if not isinstance(value, str):
             array = np.array(value)

@@ -9,8 +9,10 @@ from ..api import Conversion, convert
 from ..errors import ConvkitError, UsageError, ValidationError, nearest
 from ..language import Rules, signatures
 from ..language.converters import Converter
+from ..language.definitions import Rewrite
 from ..language.evaluation.bodies import Body
 from ..language.problems import Problem
+from ..language.specs.parsing import Entry
 from ..lowering.skeleton import flow
 from .building import Example, build_example
 from .rewrites import Untried, check_rewrite, plain_example
@@ -24,23 +26,19 @@ class Subject(NamedTuple):
     body: Body
     converter: Converter | None  # None for a rewrite
 
-    @property
-    def examples(self) -> list[dict[str, Any]]:
-        return list(self.body.entry.get("examples", []))
-
 
 def schema_of(converter: Converter) -> Any:
     """None for a private op."""
-    signature = signatures.signature(converter.entry["op"], converter.until)
+    signature = signatures.signature(converter.op, converter.until)
     return signature and signature.schema
 
 
 def subjects(rules: Rules, only: Collection[str] = ()) -> list[Subject]:
     """The last pack's converters and rewrites. One that `only` names may also come from an earlier pack."""
-    own = {id(entry) for x in rules.packs[-1] for key in ("converters", "rewrites") for entry in x.get(key, [])}
+    own = {entry["at"] for x in rules.packs[-1] for key in ("converters", "rewrites") for entry in x.get(key, [])}
     every = [Subject(op, c.body, c) for op, group in rules.converters.items() for c in group]
-    every += [Subject(body.entry["name"], body, None) for body in rules.rewrites]
-    chosen = [subject for subject in every if id(subject.body.entry) in own and (not only or subject.name in only)]
+    every += [Subject(body.name, body, None) for body in rules.rewrites]
+    chosen = [subject for subject in every if subject.body.at in own and (not only or subject.name in only)]
     for name in only:
         namesakes = [subject for subject in every if subject.name == name]
         if not namesakes:
@@ -59,7 +57,7 @@ def check_rules(
         problems += _tried(rules, subject, also, warnings)
     for warning in warnings:
         warn(str(warning))
-    return [str(problem) for problem in problems], sum(len(subject.examples) for subject in chosen)
+    return [str(problem) for problem in problems], sum(len(subject.body.examples) for subject in chosen)
 
 
 def _may_grow(subject: Subject) -> bool:
@@ -83,9 +81,9 @@ def _tried(rules: Rules, subject: Subject, also: Also | None, warnings: list[Pro
     name, body, converter = subject
     for case in body.leaves():
         case.was_taken = False
-    examples = list(zip(body.entry.get("examples_at", []), subject.examples, strict=True))
+    examples = list(zip(body.examples_at, subject.body.examples, strict=True))
     if not examples:
-        entry = plain_example(rules, body) if converter is None else None
+        entry = plain_example(rules, body) if isinstance(body, Rewrite) else None
         yield Problem.at(body.at, f"`{name}` has no example; add one under `examples`, so that it is tested")
         if entry and (fault := _fault(rules, subject, entry)) and not isinstance(fault, Untried | Rounds):
             yield Problem.at(body.at, f"`{name}` fails on {flow(entry)}\n{fault}")
@@ -107,14 +105,15 @@ def _tried(rules: Rules, subject: Subject, also: Also | None, warnings: list[Pro
         yield Problem.at(body.at, f"{gap}; give one fixed inputs, and an output like `{wanted}`")
 
 
-def _is_compared(converter: Converter, entry: dict[str, Any]) -> bool:
+def _is_compared(converter: Converter, entry: Entry) -> bool:
     signature = converter.newest
     return bool(schema_of(converter)) or "graph" in entry or any(output.name in entry for output in signature.outputs)
 
 
-def _fault(rules: Rules, subject: Subject, entry: dict[str, Any], also: Also | None = None) -> ConvkitError | None:
+def _fault(rules: Rules, subject: Subject, entry: Entry, also: Also | None = None) -> ConvkitError | None:
     try:
         if subject.converter is None:
+            assert isinstance(subject.body, Rewrite)
             check_rewrite(rules, subject.body, entry)
             return None
         example = build_example(subject.converter, entry)

@@ -15,15 +15,17 @@ from ..errors import ConvkitError, UnsupportedError
 from ..frontend.reader import Model
 from ..language import Rules, signatures
 from ..language.converters import Converter
+from ..language.definitions import Rewrite
 from ..language.problems import Problem
 from ..language.rules import Document
+from ..language.specs.parsing import Entry
 from ..lowering.skeleton import flow
 from ..validate import Oracle
 from .building import Example, build_example
 from .checking import Subject, subjects
 from .rewrites import Untried, check_rewrite, plain_example
 from .stress import Rounds
-from .variants import Entry, simpler, varied
+from .variants import simpler, varied
 
 _DRAWS_PER_VALID = 10
 _MOST_SHRINKS = 200
@@ -68,12 +70,13 @@ def fuzz_rules(
 
 
 def _seeds(rules: Rules, subject: Subject) -> list[Entry]:
-    if subject.converter is None:
-        return subject.examples or [plain_example(rules, subject.body)]
+    if isinstance(subject.body, Rewrite):
+        return list(subject.body.examples) or [plain_example(rules, subject.body)]
+    assert subject.converter is not None
     signature = subject.converter.newest
     stated = {output.name for output in signature.outputs} - {formal.name for formal in signature.inputs}
     plain = {p.name: ["f32[2, 3]"] * 2 if p.is_variadic else "f32[2, 3]" for p in signature.inputs if not p.is_optional}
-    return [{name: x for name, x in entry.items() if name not in stated} for entry in subject.examples] or [plain]
+    return [{name: x for name, x in entry.items() if name not in stated} for entry in subject.body.examples] or [plain]
 
 
 def _shrunk(judge: "_Judge", position: int, subject: Subject, entry: Entry) -> Problem:
@@ -118,9 +121,9 @@ def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
     faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)  # a random loop may never end
     _, body, converter = subjects(rules, only)[position]
     try:
-        if converter is None:
+        if isinstance(body, Rewrite):
             check_rewrite(rules, body, entry)
-        else:
+        elif converter:
             example = _valid_example(converter, entry)
             convert(example.model, rules=rules, shapes=example.empty_shapes, data=example.data)
     except Rounds:

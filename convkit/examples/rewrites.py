@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from ..compilation import Compilation
 from ..compiler.schedule import BEFORE_QUANTIZATION, compile
 from ..errors import ExecutionError, RuleError, UnsupportedError, ValidationError
 from ..execute import execute
-from ..ir import TYPE_NAMES, Array, Graph, Origin, Tensor, Undecided, sizes
+from ..ir import TYPE_NAMES, Array, Dim, Graph, Origin, Tensor, Undecided, sizes
 from ..language import Rules
+from ..language.definitions import Rewrite
 from ..language.evaluation import syntax
-from ..language.evaluation.bodies import Body, as_list, evaluate
+from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
-from ..language.rules import is_optional_rewrite
-from ..language.specs.stages import STAGES
+from ..language.specs.parsing import Entry
 from ..options import Options
 from ..passes.finalize import finalize
 from ..passes.legalize import decompose_all
@@ -36,18 +35,18 @@ class Untried(RuleError):
     """The example does not put the rewrite to the test."""
 
 
-def plain_example(rules: Rules, body: Body) -> dict[str, Any]:
+def plain_example(rules: Rules, body: Rewrite) -> Entry:
     """A guess for a rewrite that has no example: every name in its pattern is a small tensor."""
-    names = syntax.names_in(syntax.parse(as_list(body.entry["match"])[0].strip()))
+    names = syntax.names_in(syntax.parse(body.patterns[0].strip()))
     return {name: "f32[2, 7]" for name in names if name not in rules.ops}
 
 
-def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
+def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
     """Raises a ConvkitError unless the example shows that the rewrite is right."""
     named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
-    rules = rules.for_target([*named, *body.entry.get("targets", ["tflite"])][0])
+    rules = rules.for_target([*named, *(body.targets or ["tflite"])][0])
     entry, random = dict(entry), np.random.default_rng(0)
-    text = entry.pop("graph", as_list(body.entry["match"])[0])
+    text = entry.pop("graph", body.patterns[0])
     arrays = {name: value for name, value in entry.items() if isinstance(value, str) and ARRAY.fullmatch(value)}
     try:
         operands = {name: operand_of(value, None, random) for name, value in arrays.items()}
@@ -55,7 +54,7 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         raise Untried(str(error)) from None
     if odd := [name for name, operand in operands.items() if operand.array.dtype not in TYPE_NAMES]:
         raise Untried(f"`{odd[0]}` has a type that TFLite lacks")
-    symbols: dict[str, Any] = {}
+    symbols: dict[str, Dim] = {}
     inputs = {
         name: Tensor(
             Tensor.of(x.array).dtype,
@@ -105,12 +104,12 @@ def check_rewrite(rules: Rules, body: Body, entry: dict[str, Any]) -> None:
         _check_under_stress(rules, body, build, feeds)
 
 
-def _check_under_stress(rules: Rules, body: Body, build: Callable[[Workspace], Graph], feeds: list[Array]) -> None:
+def _check_under_stress(rules: Rules, body: Rewrite, build: Callable[[Workspace], Graph], feeds: list[Array]) -> None:
     """With as few other rewrites as it takes to fire, so that a fault is its own."""
-    claim = Claim.REGROUPS if body.entry.get("regroups") else Claim.EXACT
-    claim = claim if is_optional_rewrite(body) else Claim.APPROXIMATES
-    alone = rules.with_rewrites(lambda other: other is body or not is_optional_rewrite(other))
-    among_exact = rules.with_rewrites(lambda other: other is body or not other.entry.get("regroups"))
+    claim = Claim.REGROUPS if body.regroups else Claim.EXACT
+    claim = claim if body.is_optional else Claim.APPROXIMATES
+    alone = rules.with_rewrites(lambda other: other is body or not other.is_optional)
+    among_exact = rules.with_rewrites(lambda other: other is body or not other.regroups)
     for chosen in (alone, among_exact, rules):
         if _rewritten(chosen, body, build, lambda _, values: values):
             claim = Claim.REGROUPS if chosen is rules and claim is Claim.EXACT else claim
@@ -127,7 +126,7 @@ def _optimise(graph: Graph, workspace: Workspace) -> None:
     decompose_all(graph, workspace)
 
 
-def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], change: Change) -> Pair | None:
+def _rewritten(rules: Rules, body: Rewrite, build: Callable[[Workspace], Graph], change: Change) -> Pair | None:
     """The example with other constants, before and after. None if the rewrite does not fire then."""
     workspace = Workspace(rules)
     pair = Pair(build(workspace), build(workspace))
@@ -145,16 +144,16 @@ def _rewritten(rules: Rules, body: Body, build: Callable[[Workspace], Graph], ch
     return pair if body.at in workspace.provenance.rules_used else None
 
 
-def _why_idle(body: Body, journal: Journal, graph: Graph) -> str:
+def _why_idle(body: Rewrite, journal: Journal, graph: Graph) -> str:
     reasons = [event.text for event in journal.events if event.at == body.at]
     earlier = [f"{event.text} ({event.at})" for event in journal.events if event.kind == "rewritten"]
     ending = f"the rewrite does not fire, and the graph ends up as {' '.join(op.kind for op in graph.ops) or 'no op'}"
     return "\n".join([ending, *dict.fromkeys(reasons or earlier)])
 
 
-def _check_rest(body: Body, graph: Graph, workspace: Workspace) -> None:
+def _check_rest(body: Rewrite, graph: Graph, workspace: Workspace) -> None:
     """Rewrites that undo each other may stop for the while, and start again on every later sweep."""
-    for stage in (STAGES[name] for name in as_list(body.entry.get("stage", "simplify")) if STAGES[name].is_optional):
+    for stage in (stage for stage in body.stages if stage.is_optional):
         for _ in range(_TURNS_TO_SETTLE):
             workspace.provenance.rules_used.clear()
             rewrite(graph, workspace, stage)

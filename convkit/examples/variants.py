@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from random import Random
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import onnx
 
 from ..ir import NUMPY_TYPES
 from ..language.signatures import Signature
+from ..language.specs.parsing import Entry
 from .building import ARRAY
 
-Entry: TypeAlias = dict[str, Any]
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 13)
 _RANGES = ("", " in -100..100", " in -8..8", " in 0..1", " in 1..3")
 _FLOATS = (0.0, 0.01, 0.5, 1.0, 2.5, -0.5, -3.0)
@@ -43,7 +43,7 @@ def _size(axis: str) -> int:
 def _changed(entry: Entry, change: Callable[[_Spelled], _Spelled], only: list[str] | None = None) -> Entry:
     """Changes each tensor that does not list its values."""
 
-    def changed(value: Any) -> Any:
+    def changed(value: object) -> object:
         if isinstance(value, list):
             return [changed(item) for item in value]
         if not isinstance(value, str) or not (parts := ARRAY.fullmatch(value)) or parts[6]:
@@ -53,7 +53,7 @@ def _changed(entry: Entry, change: Callable[[_Spelled], _Spelled], only: list[st
             return value
         return str(change(_Spelled(parts[1] or "", parts[2], axes, value[parts.end(3) + 1 :])))
 
-    return entry | {name: changed(entry[name]) for name in only or entry if name in entry and name != "graph"}
+    return dict(entry) | {name: changed(entry[name]) for name in only or entry if name in entry and name != "graph"}
 
 
 def _tensors(entry: Entry) -> list[_Spelled]:
@@ -84,17 +84,17 @@ def varied(entry: Entry, signature: Signature | None, random: Random) -> Entry:
     if signature is None:
         return random.choice(changes)
     changes.append({name: value for name, value in entry.items() if name not in one})
-    changes.append(entry | {"opset": random.randint(max(1, signature.since - 8), max(signature.since, 21))})
+    changes.append(dict(entry) | {"opset": random.randint(max(1, signature.since - 8), max(signature.since, 21))})
     if signature.inputs:
         formal = random.choice(signature.inputs)
         dtype = random.choice([_TYPES[name] for name in formal.types if name in _TYPES] or ["f32"])
         tied = [other.name for other in signature.inputs if other.type_variable == formal.type_variable]
         changes.append(_changed(entry, lambda x: x._replace(dtype=dtype), tied))
         added = str(_Spelled("", some.dtype, random.choice([some.axes, some.axes[-1:], some.axes[:1], []]), ""))
-        changes.append({formal.name: [added] if formal.is_variadic else added} | entry)
+        changes.append({formal.name: [added] if formal.is_variadic else added} | dict(entry))
     for name in random.choices(sorted(signature.attributes), k=5) if signature.attributes else ():
         value = _attribute(signature.schema.attributes[name], entry.get(name), len(some.axes), random)
-        changes += [] if value is None else [entry | {name: value}]
+        changes += [] if value is None else [dict(entry) | {name: value}]
     return random.choice(changes)
 
 

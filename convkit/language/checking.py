@@ -19,7 +19,18 @@ from .loading import BUILTIN, DATA
 from .problems import Problem
 from .rules import Document, Rules
 
-_SECTIONS = ("converters", "rewrites", "macros", "ops", "quantization", "traits", "operators", "targets", "releases")
+_SECTIONS = (
+    "converters",
+    "rewrites",
+    "macros",
+    "constants",
+    "ops",
+    "quantization",
+    "traits",
+    "operators",
+    "targets",
+    "releases",
+)
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # only where the schema wants a flag; elsewhere text
 _UNKNOWN = re.compile(r"unknown [^`]*`(?:onnx\.)?([^`]+)`")
 
@@ -56,10 +67,11 @@ def checked_packs(
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
         advice = ["to build on the packaged rules, add `extends: builtin`"] * (not unreadable and not rules.ops)
         raise RuleError("\n\n".join([heading, *map(str, problems), *advice]))
-    for converter in (converter for group in rules.converters.values() for converter in group):
+    for entry in (entry for pack in loaded for document in pack for entry in document.get("converters", [])):
+        versions = rules.converter_of(entry).versions
         # The cache is renewed when onnx changes, but not when ONNX Runtime does.
-        if all(isinstance(version.schema, onnx.defs.OpSchema) for version in converter.versions):
-            converter.entry["signatures"] = signatures.spelled_out(converter.versions)
+        if all(isinstance(version.schema, onnx.defs.OpSchema) for version in versions):
+            entry["signatures"] = signatures.spelled_out(versions)
     return rules.packs
 
 

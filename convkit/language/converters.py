@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..ir import Size, Tensor
 from . import signatures
-from .evaluation.bodies import Body, describe_failures, evaluate
+from .evaluation.bodies import Body, Failures, describe_failures, evaluate
 from .evaluation.scope import Context, Scope
 from .evaluation.values import Refusal
 from .signatures import Signature
+from .specs.parsing import Entry
 
 OUTPUT_COUNT = "output_count"
 SCALARS = (int, float, Size)
@@ -25,14 +25,14 @@ class _Dropped(Refusal):
 class _NoCase(Refusal):
     """No case's guards hold."""
 
-    failed: Sequence[tuple[Body, Any]] = ()
+    failed: Failures
 
 
 class Choice(NamedTuple):
     converter: Converter
     case: Body
     scope: Scope
-    passed_over: list[tuple[Body, Any]]  # the earlier cases, each with its guard that failed
+    passed_over: Failures
 
     def outputs(self, wanted: Sequence[bool]) -> list[Any]:
         """The value of each wanted output. The others are None, and cost nothing if `emit` names them."""
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
             raise
 
     def _emitted(self, wanted: Sequence[bool]) -> list[Any]:
-        emit, formals = self.case.entry["emit"], self.converter.newest.outputs
+        emit, formals = self.case.emit, self.converter.newest.outputs
         names = [formal.name for formal in self.converter.newest.first_outputs(len(wanted))]
         if isinstance(emit, dict):
             given = [evaluate(emit.get(n), self.scope) if w else None for n, w in zip(names, wanted, strict=True)]
@@ -57,26 +57,25 @@ class Choice(NamedTuple):
         return given
 
 
-@dataclass(eq=False)
 class Converter:
-    entry: dict[str, Any]
-    until: int  # the last opset before its pack's next converter for this op
-
-    @property
-    def since(self) -> int:
-        return int(self.entry.get("since", 1))
+    def __init__(self, entry: Entry, until: int) -> None:
+        self._entry = entry  # the rest is parsed on first use, which most converters never get
+        self.op: str = entry["op"]
+        self.since: int = entry.get("since", 1)
+        self.is_private = "inputs" in entry  # it declares its own signature
+        self.until = until  # the last opset before its pack's next converter for this op
 
     @cached_property
     def body(self) -> Body:
-        return Body(self.entry)
+        return Body(self._entry)
 
     @cached_property
     def versions(self) -> list[Signature]:
-        if "inputs" in self.entry:
-            return [signatures.declared(self.entry)]
-        if "signatures" in self.entry:
-            return signatures.read_back(self.entry["signatures"])
-        return signatures.versions(self.entry["op"], self.since, self.until)
+        if self.is_private:
+            return [signatures.declared(self._entry)]
+        if "signatures" in self._entry:
+            return signatures.read_back(self._entry["signatures"])
+        return signatures.versions(self.op, self.since, self.until)
 
     @property
     def newest(self) -> Signature:
@@ -114,7 +113,7 @@ class Converter:
         names |= given
         self._make_tensors(context, names)
 
-        failed: list[tuple[Body, Any]] = []
+        failed: Failures = []
         chosen = self.body.choose(Scope(context, names), failed)
         if chosen is None:
             refusal = _NoCase(describe_failures(failed))
@@ -161,7 +160,7 @@ def choose(
     output_count: int,
 ) -> Choice:
     """The first converter, latest pack first, that takes the node."""
-    reasons, failed = [], list[tuple[Body, Any]]()
+    reasons, failed = [], Failures()
     for converter in converters:
         try:
             choice = converter.choose(context, opset, inputs, attributes, output_count)

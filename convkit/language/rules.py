@@ -10,21 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from .converters import Converter
-from .evaluation.bodies import Body, as_list
+from .definitions import Macro, Rewrite
 from .evaluation.syntax import heading_name
 from .signatures import NEWEST
 from .specs.ops import OpSpec
+from .specs.parsing import Entry, Expression
 from .specs.quantization import QuantizationSpec
 from .specs.releases import Oldest, Release, in_order
-from .specs.stages import STAGES
 from .specs.targets import Target
 
 Document = dict[str, Any]
-
-
-def is_optional_rewrite(body: Body) -> bool:
-    """Whether it only makes the model better, and does not stand in for an op that the target lacks."""
-    return all(STAGES[stage].is_optional for stage in as_list(body.entry.get("stage")))
 
 
 class Rules:
@@ -46,7 +41,7 @@ class Rules:
         return merged
 
     @cached_property
-    def traits(self) -> dict[str, dict[str, Any]]:
+    def traits(self) -> dict[str, Entry]:
         return self._merged("traits")
 
     @cached_property
@@ -85,8 +80,8 @@ class Rules:
         rewrites = [
             body
             for body in self.rewrites
-            if not set(body.entry.get("targets", [name])).isdisjoint(target.lineage)
-            and body.entry["name"] not in target.skips
+            if (body.targets is None or not set(body.targets).isdisjoint(target.lineage))
+            and body.name not in target.skips
         ]
         view = copy.copy(self)
         view.converters = self.converters  # shared, since a check reads from them which cases were taken
@@ -106,29 +101,32 @@ class Rules:
         view.oldest = oldest
         return view
 
-    def with_rewrites(self, is_kept: Callable[[Body], bool]) -> Rules:
+    def with_rewrites(self, is_kept: Callable[[Rewrite], bool]) -> Rules:
         view = copy.copy(self)
         view.active_rewrites = list(filter(is_kept, self.active_rewrites))
         return view
 
     @cached_property
-    def active_rewrites(self) -> list[Body]:
-        return [body for body in self.rewrites if "targets" not in body.entry]
+    def active_rewrites(self) -> list[Rewrite]:
+        return [body for body in self.rewrites if body.targets is None]
 
     @cached_property
-    def macros(self) -> dict[str, tuple[str, Any]]:
-        """Name to heading and definition."""
+    def macros(self) -> dict[str, Macro]:
         entries = (entry for document in self._documents() for entry in document.get("macros", {}).items())
-        return {heading_name(heading): (heading, definition) for heading, definition in entries}
+        return {heading_name(heading): Macro(heading, definition) for heading, definition in entries}
 
     @cached_property
-    def rewrites(self) -> list[Body]:
+    def constants(self) -> dict[str, Expression]:
+        return {name: value for document in self._documents() for name, value in document.get("constants", {}).items()}
+
+    @cached_property
+    def rewrites(self) -> list[Rewrite]:
         """In the order in which they are tried: latest pack first, then as written."""
-        named: dict[str, dict[str, Any]] = {}
+        named: dict[str, Entry] = {}
         for pack in reversed(self.packs):
             for entry in (entry for document in pack for entry in document.get("rewrites", [])):
                 named.setdefault(entry["name"], entry)
-        return [Body(entry) for entry in named.values()]
+        return [Rewrite(entry) for entry in named.values()]
 
     @cached_property
     def converters(self) -> dict[str, list[Converter]]:
@@ -143,6 +141,10 @@ class Rules:
                 converters.setdefault(entry["op"], []).append(Converter(entry, until))
                 later.append(since)
         return converters
+
+    def converter_of(self, entry: Entry) -> Converter:
+        place = entry["at"], entry.get("since", 1)
+        return next(x for x in self.converters[entry["op"]] if (x.body.at, x.since) == place)
 
     def converters_for(self, op: str, opset: int = NEWEST) -> list[Converter]:
         if (op, opset) not in self._by_opset:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from .specs.parsing import Entry
+
 NEWEST = 2**31 - 1
 _SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
 
@@ -99,7 +101,7 @@ def read_back(text: str) -> list[Signature]:
     ]
 
 
-def declared(entry: dict[str, Any]) -> Signature:
+def declared(entry: Entry) -> Signature:
     def parameters(names: list[str]) -> list[Parameter]:
         return [Parameter(name.removesuffix("..."), is_variadic=name.endswith("...")) for name in names]
 

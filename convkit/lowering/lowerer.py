@@ -223,7 +223,7 @@ class _Lowering:
         return self._inline(builder, node, self.bodies.expand(node, given, inputs, frame.opsets), inputs, read)
 
     def _log(self, choice: converters.Choice) -> None:
-        nodes, name = [self.workspace.provenance.origin.node], choice.case.entry.get("name")
+        nodes, name = [self.workspace.provenance.origin.node], choice.case.name
         for body, guard in choice.passed_over:
             self.workspace.log(nodes, "passed over", unmet(guard), body.at)
         self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)

@@ -10,12 +10,12 @@ from ..ir import Graph, Op, Tensor, Undecided
 from ..language import OpSpec
 from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.functions import bounds_of
+from ..language.evaluation.patterns import Match
 from ..language.specs.stages import FINISH, REFUSED
 from ..passes.legalize.decompose import expand
 from ..passes.legalize.legalizer import Legalizer, legalize
 from ..passes.rewrite import rewrite
-from ..passes.rewrite.patterns import Match
-from ..passes.rewrite.rewriter import Rewrite, Rewriter
+from ..passes.rewrite.rewriter import Alternative, Rewriter
 from .batch_axis import BatchAxis
 from .device import Device
 from .edges import repair_edges
@@ -128,7 +128,7 @@ class _Fitter(Legalizer):
             may_help = device.refusal(op, is_final=False, any_batch=True) is not None
         return self.retyped(spec, op, [narrow]) if may_help else None
 
-    def _apply(self, rule: Rewrite, op: Op, match: Match) -> list[Tensor] | None:
+    def _apply(self, rule: Alternative, op: Op, match: Match) -> list[Tensor] | None:
         """A rewrite that leaves an op which nothing can bring into the set would only give the CPU more to do."""
         start = len(self.builder.ops)
         results = super()._apply(rule, op, match)

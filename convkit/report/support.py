@@ -7,7 +7,6 @@ import onnx
 from ..errors import UsageError, nearest
 from ..language import OpSpec, Rules, signatures
 from ..language.converters import Converter
-from ..language.evaluation.bodies import as_list
 from ..language.evaluation.syntax import one_line
 from ..language.specs.targets import AcceptedOp
 
@@ -83,7 +82,8 @@ def entry_of(rules: Rules, name: str) -> str:
         for converter in rules.converters.get(name, ()):
             lines.append(f"  rule: {converter.body.at}, opsets {_opsets([converter])}")
             for case in converter.body.leaves():
-                guards = ", ".join(f"`{one_line(guard)}`" for guard in case.guards)
+                matches = [f"{subject} matches {' or '.join(patterns)}" for subject, patterns in case.matches.items()]
+                guards = ", ".join(f"`{one_line(guard)}`" for guard in [*matches, *case.guards])
                 lines += [f"    {case.at}: {f'when {guards}' if guards else 'otherwise'}"] * bool(guards or case.parent)
         lines += ["  no converter"] * (name not in rules.converters)
     else:
@@ -110,7 +110,7 @@ def _opsets(group: list[Converter]) -> str:
 
 
 def _guards(group: list[Converter]) -> str:
-    return ", ".join(f"`{one_line(guard)}`" for guard in as_list(group[0].entry.get("when")))
+    return ", ".join(f"`{one_line(guard)}`" for guard in group[0].body.guards)
 
 
 def _files(group: list[Converter]) -> str:

@@ -94,9 +94,11 @@ macros:
   scan(step, state, rows, *extra):
     let:
       length: shape(rows)[0]
-      shown(now): now[0] if is_list(now) else now
-      as_list(now): now if is_list(now) else [now]
-      as_state(items): items if is_list(state) else items[0]
+      as_list(now): "now if is_list(now) else [now[field] for field in state] if is_record(now) else [now]"
+      shown(now): as_list(now)[0]
+      as_state(items): |
+        record(state, **{field: item for field, item in zip(state, items)}) if is_record(state) else
+        items if is_list(state) else items[0]
       advance(states, i): "[*states, step(states[-1], rows[i], *extra)]"
       states: fold(advance, [state], range(length))
       one(i, *now):

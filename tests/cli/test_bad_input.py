@@ -394,7 +394,11 @@ ops:
     np.savez("my data.npz", x=np.zeros(3, np.float64), y=np.ones(3))
     assert main(["run", "my rules", "my model.onnx", "--data", "my data.npz"]) == 0
     loaded = load_rules(["my rules"])
-    rewrite = loaded.rewrites[0].entry
+    rewrite = loaded.packs[-1][0]["rewrites"][0]
     assert (rewrite["name"], rewrite["shared"], rewrite["regroups"]) == ("no", True, False)
-    assert loaded.rewrites[1].entry == rewrite | {"name": "merged", "shared": False, "at": "my rules/a b.yml:6"}
+    assert loaded.packs[-1][0]["rewrites"][1] == rewrite | {
+        "name": "merged",
+        "shared": False,
+        "at": "my rules/a b.yml:6",
+    }
     assert loaded.ops["Twice"].custom is True

@@ -97,12 +97,12 @@ def test_the_examples_of_the_rewrites_run(old, monkeypatch):
     monkeypatch.setattr(rewrites, "execute", lambda *call: graphs.append(call[:2]) or execute(*call))
     monkeypatch.setattr(rewrites, "_check_under_stress", lambda *_: None)  # slow, and other tests see to it
     for body in RULES.for_target("xnnpack").active_rewrites:
-        for number, entry in enumerate(body.entry["examples"], 1):
+        for number, entry in enumerate(body.examples, 1):
             if "target" not in entry:
                 rewrites.check_rewrite(RULES, body, entry)
                 graph, feeds = graphs[-1]  # as it was rewritten
                 if all(x.dtype != "u16" for x in graph.inputs):
-                    cases.append((f"example {number} of {body.entry['name']}", written(graph), feeds))
+                    cases.append((f"example {number} of {body.name}", written(graph), feeds))
     assert len(cases) > 100
     assert list(differences(old, cases)) == []
 

@@ -34,7 +34,7 @@ def in_litert(example, conversion):
     assert_litert_agrees(conversion.content, example.model, example.data)
 
 
-@pytest.mark.parametrize("name", [*RULES.converters, *(body.entry["name"] for body in RULES.rewrites)])
+@pytest.mark.parametrize("name", [*RULES.converters, *(body.name for body in RULES.rewrites)])
 def test_examples_pass_and_reach_every_case(name):
     warnings = []
     findings, examples = check_rules(RULES, [name], also=in_litert, warn=warnings.append)

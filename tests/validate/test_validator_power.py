@@ -128,7 +128,7 @@ def in_converters(file):
     formulas = formulas_under("onnx")
     for op, converters in sorted(RULES.converters.items()):
         for converter in converters if not op.startswith(DRAWS) else ():
-            random, entries = Random(op + SEED), converter.entry["examples"]
+            random, entries = Random(op + SEED), converter.body.examples
             for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
                 example = build_example(converter, entry)
                 yield from ((op, *x) for x in trials(example, formulas, converter.newest.attributes, file, random))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ...ir import Size, Tensor
 from . import syntax
 from .scope import Context, Function, Lazy, Scope
-from .values import OPERATORS, Refusal, negation, select, truth
+from .values import OPERATORS, Key, Record, Refusal, Value, as_key, look_up, negation, select, truth
 
 Code: TypeAlias = Callable[[Scope], Any]
 _UNREAD = Lazy(lambda _: None)
@@ -86,7 +86,12 @@ def _compile(node: ast.expr) -> Code:
         case ast.Call():
             return _call(node)
         case ast.Attribute(value=owner, attr=field):
-            return _subscript(ast.Subscript(owner, ast.Constant(field)))
+            return _field(_compile(owner), field)
+        case ast.Dict():
+            return _mapping(node)
+        case ast.DictComp(key=key, value=item, generators=loops):
+            pairs = _comprehension(ast.ListComp(ast.List([key, item]), loops))
+            return lambda scope: {as_key(k): x for k, x in pairs(scope)}
         case ast.Subscript():
             return _subscript(node)
         case ast.ListComp() | ast.GeneratorExp():
@@ -120,6 +125,29 @@ def _list(elements: list[ast.expr]) -> Code:
             else:
                 items.append(code(scope))
         return items
+
+    return run
+
+
+def _mapping(node: ast.Dict) -> Code:
+    entries = [(key and _compile(key), _compile(value)) for key, value in zip(node.keys, node.values, strict=True)]
+
+    def run(scope: Scope) -> Value:
+        mapping: dict[Key, Value] = {}
+        for key, value in entries:
+            mapping |= {as_key(key(scope)): value(scope)} if key else {**value(scope)}
+        scope.context.budget.spend(len(mapping))
+        return mapping
+
+    return run
+
+
+def _field(owner: Code, name: str) -> Code:
+    def run(scope: Scope) -> object:
+        value = owner(scope)
+        if isinstance(value, Tensor | Size | list | str | int | float | None):
+            raise TypeError(f"only a record has fields, such as `{name}`")
+        return value.field(name) if type(value) is Record else value[name]  # or an end of an edge, with its traits
 
     return run
 
@@ -185,14 +213,14 @@ def _choice(test: Code, yes: Code, no: Code) -> Code:
 
 def _call(node: ast.Call) -> Code:
     name = syntax.dotted_name(node.func) or ""
-    arguments = _list(node.args)
+    callee, arguments = _compile(node.func), _list(node.args)
     keywords = [(keyword.arg, _compile(keyword.value)) for keyword in node.keywords]
 
     def run(scope: Scope) -> Any:
         # Called names and value names are separate: only a callable value hides a function.
         function = scope.names.get(name)
         if not callable(function):
-            function = scope.context.functions.get(name) or scope.value(name)
+            function = scope.context.functions.get(name) or callee(scope)
         if not keywords:
             return function(scope.context, *arguments(scope))
         positional, named = arguments(scope), dict[str, Any]()
@@ -221,7 +249,7 @@ def _subscript(node: ast.Subscript) -> Code:
         if is_slice:
             scope.context.budget.spend(len(value))
             return value[slice(*keys[0](scope))]
-        return value[keys[0](scope)]
+        return look_up(value, keys[0](scope)) if isinstance(value, dict) else value[keys[0](scope)]
 
     return run
 

@@ -13,7 +13,7 @@ from ...ir.pages import release_pages
 from . import values as operators
 from .expressions import items_of
 from .scope import Context, Function
-from .values import Invalid, Refusal
+from .values import Invalid, Key, Record, Refusal, Value
 
 FUNCTIONS: dict[str, Function] = {}
 _SMALL_WEIGHT = 2**14  # bytes
@@ -103,9 +103,9 @@ def known(_: Context, x: Any) -> bool:
 
 @function
 def fixed(context: Context, x: Any) -> bool:
-    if isinstance(x, list):
+    if isinstance(x, list | dict):
         context.budget.spend(len(x))
-        return all(fixed(context, item) for item in x)
+        return all(fixed(context, item) for item in (x if isinstance(x, list) else x.values()))
     return x.is_constant if isinstance(x, Tensor) else not isinstance(x, Size)
 
 
@@ -231,6 +231,27 @@ def broadcast(context: Context, *shapes: list[Dim]) -> list[Dim]:
     return [reduce(combine, column) for column in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
 
 
+# Records and mappings
+
+
+@function
+def record(_: Context, original: Record | None = None, /, **fields: Value) -> Record:
+    """A new record, or a copy of `original` with some of its fields changed."""
+    if original is None:
+        return Record(fields.items())
+    if type(original) is not Record:
+        raise TypeError("only a record can be copied")
+    for name in fields:
+        original.field(name)
+    return Record([*original.items(), *fields.items()])
+
+
+@function
+def items_(context: Context, mapping: dict[Key, Value]) -> list[list[Value]]:
+    context.budget.spend(len(mapping))
+    return [[key, value] for key, value in mapping.items()]
+
+
 # Lists, text and numbers
 
 
@@ -317,6 +338,7 @@ FUNCTIONS |= {
     "enumerate": _on_items(lambda items: [list(pair) for pair in enumerate(items)]),
     "is_tensor": _on_value(lambda x: isinstance(x, Tensor)),
     "is_list": _on_value(lambda x: isinstance(x, list)),
+    "is_record": _on_value(lambda x: isinstance(x, Record)),
     "lower": _on_value(str.lower),
     "int": _on_value(lambda x: x if isinstance(x, Size) else int(x)),
     **{plain.__name__: _on_value(plain) for plain in (abs, float, round, math.floor, math.ceil)},

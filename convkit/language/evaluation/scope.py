@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...ir import Dim, Tensor
 from ..specs.ops import OpTable
-from .values import Budget, Refusal
+from .values import Budget, Function, Refusal, Value
+
+__all__ = ["CONSTANTS", "Constant", "Context", "Function", "Lazy", "Scope"]
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-
-Function: TypeAlias = Callable[..., Any]  # takes the caller's Context, then the arguments as written
 
 
 class Context(ABC):
@@ -22,6 +22,7 @@ class Context(ABC):
     budget: Budget
     functions: Mapping[str, Function]
     table: OpTable
+    operators: Mapping[str, Mapping[str, str]]
     uses: Mapping[Tensor | None, int]  # how many ops read each tensor; known only while rewriting
 
     @abstractmethod
@@ -50,6 +51,23 @@ class Context(ABC):
         return self.functions[name](self, *arguments, **keywords)
 
 
+class Constant:
+    """A named constant among a context's functions. It is worked out when it is first read."""
+
+    def __init__(self, code: Callable[[Scope], Value]) -> None:
+        self._code, self._found = code, list[Value]()
+
+    def value(self, context: Context) -> Value:
+        if not self._found:
+            self._found.append(context.budget.nested(self._code, Scope(context, {})))
+        return self._found[0]
+
+    def __call__(self, context: Context, /, *arguments: Value, **keywords: Value) -> object:
+        if not callable(function := self.value(context)):
+            raise TypeError("this constant is not a function")
+        return function(context, *arguments, **keywords)
+
+
 class Lazy:
     """A name that is worked out when it is first read. `force` stores its value in the scope that defines it."""
 
@@ -72,7 +90,8 @@ class Scope:
 
     def value(self, name: str) -> Any:
         if name not in self.names:
-            return CONSTANTS[name] if name in CONSTANTS else self.context.functions[name]
+            found = CONSTANTS[name] if name in CONSTANTS else self.context.functions[name]
+            return found.value(self.context) if isinstance(found, Constant) else found
         value = self.names[name]
         if type(value) is Lazy:
             # It is worked out where it was defined, so that its ops do not land in a branch that reads it.

@@ -1,8 +1,8 @@
 """Parses expressions, and refuses all of Python's syntax that the rule language does not have."""
 
 import ast
+import re
 from functools import cache
-from typing import Any
 
 SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -12,24 +12,27 @@ SYMBOLS: dict[type, str] = {
 _ALWAYS_ALLOWED = {
     *SYMBOLS, ast.Name, ast.List, ast.Tuple, ast.Starred, ast.BinOp, ast.UnaryOp, ast.USub, ast.Not, ast.Invert,
     ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.IfExp, ast.keyword, ast.Subscript, ast.Slice, ast.ListComp,
-    ast.GeneratorExp, ast.comprehension, ast.Lambda, ast.arg,
+    ast.GeneratorExp, ast.comprehension, ast.Lambda, ast.arg, ast.Dict, ast.DictComp, ast.Attribute, ast.Call,
 }  # fmt: skip
 LONGEST_EXPRESSION = 10_000
 DEEPEST_NESTING = 100
 
 
 class BadSyntax(Exception):
-    pass
+    """The text is not an expression of the rule language."""
 
 
-def source_of(value: Any) -> str:
-    """The expression that a YAML value spells: YAML may have taken it for a number or a list."""
+def source_of(value: object) -> str:
+    """The expression that a YAML value spells: YAML may have taken it for a number, a list or a mapping."""
     if isinstance(value, list):
         return f"[{', '.join(map(source_of, value))}]"
+    if isinstance(value, dict):
+        keys = [key if re.fullmatch(r"0|-?[1-9]\d*", key) else repr(key) for key in value]
+        return "{" + ", ".join(f"{key}: {source_of(x)}" for key, x in zip(keys, value.values(), strict=True)) + "}"
     return value.strip() if isinstance(value, str) else repr(value)
 
 
-def one_line(value: Any) -> str:
+def one_line(value: object) -> str:
     return " ".join(source_of(value).split())
 
 
@@ -104,15 +107,9 @@ def check(node: ast.AST, depth: int = 0) -> None:
             pass
         case ast.Constant(value=value) if not isinstance(value, int | float | str | None):
             raise BadSyntax(f"`{ast.unparse(node)}` is not a value of the rule language")
-        case ast.Attribute(value=ast.Name(id="producer" | "consumer")):  # the ends of an edge, and their traits
-            pass
-        case ast.Attribute():
-            raise BadSyntax(f"`{ast.unparse(node)}` is not allowed: a dot only names an op, as in `onnx.Add(a, b)`")
-        case ast.Call(func=function) if dotted_name(function) is None:
-            raise BadSyntax(f"`{ast.unparse(function)}` cannot be called: only functions, macros and ops can")
         case ast.arguments() if node.kwonlyargs or node.kwarg or node.posonlyargs:
             raise BadSyntax("parameters are plain names, names with defaults, and one `*rest`")
-        case _ if type(node) not in (ast.Constant, ast.Call, ast.arguments):
+        case _ if type(node) not in (ast.Constant, ast.arguments):
             raise BadSyntax(f"Python's {type(node).__name__} syntax is not part of the rule language")
-    for child in children(node)[1:] if type(node) is ast.Call else children(node):
+    for child in children(node):
         check(child, depth + 1)

@@ -4,11 +4,15 @@ import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from ...ir import Size, Tensor, Undecided, sizes
+from ...ir import Graph, Size, Tensor, Undecided, sizes
 
+Function: TypeAlias = Callable[..., Any]  # takes the caller's Context, then the arguments as written
+Key: TypeAlias = str | int | float | Tensor | None
+Value: TypeAlias = "Key | Size | Graph | Function | list[Value] | dict[Key, Value]"
 Result = TypeVar("Result")
+Argument = TypeVar("Argument")
 DEEPEST_CALL = 1000
 _CALLS_PER_THREAD = 20  # each takes up to a few dozen Python frames
 MOST_STEPS = 5_000_000
@@ -21,6 +25,15 @@ class Refusal(Exception):
 
 class Invalid(Refusal):
     """The source model itself cannot run here, whatever the rules."""
+
+
+class Record(dict[Key, Value]):
+    """A mapping whose keys are field names, read as `axis.size`."""
+
+    def field(self, name: str) -> Value:
+        if name not in self:
+            raise Refusal(f"the record has no field `{name}`; its fields are {', '.join(map(str, self))}")
+        return self[name]
 
 
 class Budget:
@@ -37,7 +50,7 @@ class Budget:
         if self.left < 0:
             raise Refusal(f"the rule needs more than {MOST_STEPS:,} steps")
 
-    def nested(self, call: Callable[[Any], Result], argument: Any) -> Result:
+    def nested(self, call: Callable[[Argument], Result], argument: Argument) -> Result:
         """Makes a call inside another. Python's recursion limit is the host's, but each thread has its own depth."""
         self.depth += 1
         try:
@@ -74,6 +87,8 @@ def select(flag: Size, yes: Any, no: Any) -> Any:
     """`yes if flag else no`, for a flag that only the run can tell."""
     if isinstance(yes, list) and isinstance(no, list) and len(yes) == len(no):
         return [select(flag, a, b) for a, b in zip(yes, no, strict=True)]
+    if isinstance(yes, dict) and isinstance(no, dict) and yes.keys() == no.keys():
+        return type(yes)({key: x if x == no[key] else select(flag, x, no[key]) for key, x in yes.items()})
     if not (isinstance(yes, int | Size) and isinstance(no, int | Size)):
         raise Undecided(f"the choice depends on {', '.join(map(str, sizes.symbols_in([flag])))}")
     chosen = no + flag * (yes - no)
@@ -96,12 +111,29 @@ def some(flags: Any) -> bool | Size:
     return negation(every(negation(truth(flag)) for flag in flags))
 
 
+def as_key(value: Value) -> Key:
+    if isinstance(value, Size):
+        raise Undecided(f"a key cannot be {value}, which is known only at run time")
+    if not isinstance(value, Key):
+        raise Refusal("a key must be text, a number or a tensor")
+    return value
+
+
+def look_up(mapping: dict[Key, Value], key: Value) -> Value:
+    if (key := as_key(key)) not in mapping:
+        raise Refusal(f"there is no key {key!r}; the keys are {', '.join(map(repr, mapping)) or 'none'}")
+    return mapping[key]
+
+
 def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
     if type(a) is type(b) is int:
         return a == b
     if isinstance(a, list) and isinstance(b, list):
         budget.spend(len(a))
         return len(a) == len(b) and every(equal(budget, x, y) for x, y in zip(a, b, strict=True))
+    if isinstance(a, dict) and isinstance(b, dict):
+        budget.spend(len(a))
+        return a.keys() == b.keys() and every(equal(budget, a[key], b[key]) for key in a)
     if (isinstance(a, Size) or isinstance(b, Size)) and isinstance(a, int | Size) and isinstance(b, int | Size):
         return decided(sizes.equal(a, b))
     return bool(a == b)
@@ -109,10 +141,11 @@ def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
 
 def walked(budget: Budget, value: Any) -> Any:
     """`value`, paid for in full: a list that holds one list twice is far larger to compare than it was to build."""
-    if isinstance(value, list | str):
+    if isinstance(value, list | str | dict):
         budget.spend(len(value))
-        for item in value if isinstance(value, list) else ():
-            walked(budget, item)
+        if not isinstance(value, str):
+            for item in value.values() if isinstance(value, dict) else value:
+                walked(budget, item)
     return value
 
 
@@ -126,7 +159,9 @@ def at_most(a: Any, b: Any) -> bool | Size:
 
 def contains(budget: Budget, item: Any, items: Any) -> bool | Size:
     budget.spend(len(items))
-    return item in items if isinstance(items, str | dict) else some(equal(budget, item, x) for x in items)
+    if isinstance(items, dict) and not isinstance(item, Size):
+        return as_key(item) in items
+    return item in items if isinstance(items, str) else some(equal(budget, item, x) for x in items)
 
 
 def add(budget: Budget, a: Any, b: Any) -> Any:

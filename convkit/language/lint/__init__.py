@@ -12,13 +12,14 @@ from .targets import lint_target
 def mistakes(rules: Rules, documents: list[Document]) -> list[Problem]:
     """Those in `documents`, which are among the rules' own."""
     lint = Linter(rules)
-    converters = {id(converter.entry): converter for group in rules.converters.values() for converter in group}
     for document in documents:
         lint.file = document["file"]
         for heading, definition in document.get("macros", {}).items():
             lint.function(heading, definition, set())
+        for name, value in document.get("constants", {}).items():
+            lint.constant(name, value)
         for entry in document.get("converters", []):
-            lint_converter(lint, converters[id(entry)])
+            lint_converter(lint, rules.converter_of(entry), entry)
         for entry in document.get("rewrites", []):
             lint_rewrite(lint, entry)
         for section, check in (("ops", lint_op), ("quantization", lint_quantization), ("targets", lint_target)):

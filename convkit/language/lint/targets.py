@@ -31,7 +31,7 @@ def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
     lint.among(own.get("quantize", {}).get("variants", {}).values(), lint.rules.targets, "target")
     if own.get("oldest_runtime"):
         lint.among([own["oldest_runtime"]], [release.name for release in lint.rules.releases], "release")
-    lint.among(own.get("skips", []), [body.entry["name"] for body in lint.rules.rewrites], "rewrite")
+    lint.among(own.get("skips", []), [body.name for body in lint.rules.rewrites], "rewrite")
     for kind, form in own.get("quantization", {}).items():
         lint.among([kind], lint.rules.ops, "op")
         lint.among(form.get("types", []), NUMPY_TYPES, "type")

@@ -8,39 +8,40 @@ from ...builder.provenance import Applied
 from ...builder.workspace import Workspace
 from ...errors import RuleError
 from ...ir import Graph, Op, Origin, Size, Tensor, Undecided
-from ...language.evaluation.bodies import Body, as_list, evaluate, unmet
+from ...language.definitions import Rewrite
+from ...language.evaluation.bodies import Failures, as_list, evaluate, unmet
+from ...language.evaluation.patterns import Match, Pattern, Patterns
 from ...language.evaluation.scope import Scope
 from ...language.evaluation.values import Refusal
 from ...language.loading import is_packaged
-from ...language.rules import is_optional_rewrite
 from ...language.specs.legality import why_illegal
-from ...language.specs.stages import SIMPLIFY, Stage
-from .patterns import Match, Pattern, Patterns
+from ...language.specs.stages import Stage
 
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
 _MOST_SWEEPS = 8
 _MOST_RULES_IN_ORIGIN = 8
 
 
-class Rewrite(NamedTuple):
-    name: str
+class Alternative(NamedTuple):
+    """One of a rewrite's patterns."""
+
     pattern: Pattern
-    body: Body
+    body: Rewrite
     unbound: dict[str, None]  # a name that only another alternative has reads as None
 
 
-def _rewrites_by_root(workspace: Workspace, stage: Stage) -> dict[str, list[Rewrite]]:
-    index: dict[str, list[Rewrite]] | None = workspace.cache.answers.get(stage)
+def _rewrites_by_root(workspace: Workspace, stage: Stage) -> dict[str, list[Alternative]]:
+    index: dict[str, list[Alternative]] | None = workspace.cache.answers.get(stage)
     if index is None:
-        patterns, index = Patterns(workspace.rules, Builder(workspace)), {}
+        patterns, index = Patterns(Builder(workspace)), {}
         for body in workspace.rules.active_rewrites:
-            if stage.name not in as_list(body.entry.get("stage", SIMPLIFY.name)):
+            if stage not in body.stages:
                 continue
-            alternatives = [patterns.compile(text) for text in as_list(body.entry["match"])]
+            alternatives = [patterns.compile(text) for text in body.patterns]
             unbound = dict.fromkeys(name for pattern in alternatives for name in pattern.names)
             for pattern in alternatives:
                 for kind in pattern.kinds:
-                    index.setdefault(kind, []).append(Rewrite(body.entry["name"], pattern, body, unbound))
+                    index.setdefault(kind, []).append(Alternative(pattern, body, unbound))
         workspace.cache.answers[stage] = index
     return index
 
@@ -63,8 +64,8 @@ def suspect(origin: Origin, workspace: Workspace) -> Applied | None:
     for applied in reversed(workspace.provenance.rewrites_applied):
         if applied.node in nodes:
             nodes.update(applied.matched)
-            found += [applied] if applied.rule.at in origin.rules and is_optional_rewrite(applied.rule) else []
-    return min(found, key=lambda x: (is_packaged(x.rule.at), not x.rule.entry.get("regroups")), default=None)
+            found += [applied] if applied.rule.at in origin.rules and applied.rule.is_optional else []
+    return min(found, key=lambda x: (is_packaged(x.rule.at), not x.rule.regroups), default=None)
 
 
 def _check_order(needed: list[Op], later: set[Op]) -> None:
@@ -127,7 +128,7 @@ class Rewriter:
         for rule in self.index[op.kind]:
             if any(map(producers.isdisjoint, rule.pattern.needs)):
                 continue
-            for match in rule.pattern.matcher()(op.outputs[0], Match({}, ())):
+            for match in rule.pattern.matcher()(op.outputs[0], Match({}, (), self.builder)):
                 if self._frees_inner_ops(rule, op, match) and (results := self._apply(rule, op, match)):
                     return results
         return None
@@ -190,9 +191,9 @@ class Rewriter:
                 if tensor and tensor.producer and not any(self.uses[x] > 0 for x in tensor.producer.outputs):
                     pending += [tensor.producer] if self.uses[tensor] == 0 else []
 
-    def _frees_inner_ops(self, rule: Rewrite, root: Op, match: Match) -> bool:
+    def _frees_inner_ops(self, rule: Alternative, root: Op, match: Match) -> bool:
         """Whether nothing outside the match needs its inner results, which would then be computed twice."""
-        if rule.body.entry.get("shared"):
+        if rule.body.shared:
             return True
         ops = set(match.ops)
         for op in ops - {root}:
@@ -204,18 +205,18 @@ class Rewriter:
                 return False
         return True
 
-    def _decline(self, rule: Rewrite, match: Match, reason: str) -> None:
+    def _decline(self, rule: Alternative, match: Match, reason: str) -> None:
         nodes = (op.origin.node for op in match.ops)
-        self.workspace.log(nodes, "not rewritten", f"`{rule.name}` matches, but {reason}", rule.body.at)
+        self.workspace.log(nodes, "not rewritten", f"`{rule.body.name}` matches, but {reason}", rule.body.at)
 
-    def _apply(self, rule: Rewrite, op: Op, match: Match) -> list[Tensor] | None:
+    def _apply(self, rule: Alternative, op: Op, match: Match) -> list[Tensor] | None:
         old, builder = op.outputs[0], self.builder
         if old.sizes is not None and not self.stage.rewrites_sizes:
             return None
         if (rule.body.at, op.origin.node) in self.workspace.disabled_rewrites:
             self._decline(rule, match, "validation found that it changes the result here")
             return None
-        if old in self._exact and rule.body.entry.get("regroups"):
+        if old in self._exact and rule.body.regroups:
             self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
@@ -223,7 +224,7 @@ class Rewriter:
         self.workspace.provenance.origin = Origin(
             origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at)
         )
-        start, failed = len(builder.ops), list[tuple[Body, Any]]()
+        start, failed = len(builder.ops), Failures()
         try:
             chosen = rule.body.choose(
                 Scope(
@@ -235,14 +236,14 @@ class Rewriter:
                 if self.workspace.journal:
                     self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
-            growth = evaluate(rule.body.entry.get("grows", 0), chosen[1])
+            growth = evaluate(rule.body.grows, chosen[1])
             if growth > self.workspace.growth.bytes_left:
                 self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
                 return None
             if growth and op in self._grown:
                 self._postponed.add(op)
                 return None
-            value = evaluate(chosen[0].entry["emit"], chosen[1])
+            value = evaluate(chosen[0].emit, chosen[1])
             results = [builder.local(builder.tensor(x)) for x in (as_list(value) if op.outputs[1:] else [value])]
             if len(results) != len(op.outputs):
                 raise Refusal(f"{op.kind} has {len(op.outputs)} results, and it gives {len(results)}")
@@ -251,7 +252,9 @@ class Rewriter:
             return None
         except (Refusal, RecursionError) as error:
             cause = error if isinstance(error, Refusal) else "its steps call each other without end"
-            raise RuleError(f"the rewrite `{rule.name}` ({rule.body.at}) fails on {origin.node}: {cause}") from None
+            raise RuleError(
+                f"the rewrite `{rule.body.name}` ({rule.body.at}) fails on {origin.node}: {cause}"
+            ) from None
         finally:
             self.workspace.provenance.origin = origin
         table = self.workspace.rules.ops
@@ -269,7 +272,7 @@ class Rewriter:
                 return None
         if self.workspace.journal:
             before, after = (" ".join(x.kind for x in ops) for ops in (match.ops[::-1], builder.ops[start:]))
-            text = f"`{rule.name}`: {before} -> {after or 'nothing new'}"
+            text = f"`{rule.body.name}`: {before} -> {after or 'nothing new'}"
             text += f", now under {origin.node}" * any(x.origin.node != origin.node for x in match.ops)
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.provenance.rules_used[rule.body.at] = None

@@ -1,4 +1,4 @@
-"""Compiles a rewrite's `match` into a matcher over the lowered graph."""
+"""Compiles the pattern of a `match` into a matcher over the lowered graph."""
 
 import ast
 import math
@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ...ir import Op, Tensor
-from ...language import OpSpec, Rules
-from ...language.evaluation import syntax
-from ...language.evaluation.bodies import evaluate
-from ...language.evaluation.scope import Context, Scope
+from ..specs.ops import OpSpec
+from . import syntax
+from .expressions import compiled
+from .scope import Context, Scope
+from .values import Value
 
 _ROUNDING = 2e-6  # how far, relatively, a constant may be from the number in a pattern
 _HALF_ROUNDING = 2**-11
@@ -19,6 +20,7 @@ _HALF_ROUNDING = 2**-11
 class Match(NamedTuple):
     names: dict[str, Any]
     ops: tuple[Op, ...]
+    context: Context
 
 
 Matcher: TypeAlias = Callable[[Tensor | None, Match], Iterator[Match]]
@@ -32,10 +34,12 @@ class Pattern(NamedTuple):
 
 
 class Patterns:
-    def __init__(self, rules: Rules, context: Context) -> None:
-        self.rules, self.context = rules, context
+    """Compiles patterns. A matcher keeps no context, so it serves any graph under the same rules."""
+
+    def __init__(self, context: Context) -> None:
+        self.table, self.operators, self.context = context.table, context.operators, context
         self._by_trait: dict[str, list[str]] = {}
-        for name, op in rules.ops.items():
+        for name, op in self.table.items():
             for trait in op.traits:
                 self._by_trait.setdefault(trait, []).append(name)
 
@@ -43,7 +47,7 @@ class Patterns:
         tree = syntax.parse(text.strip())
         _, operands, keywords = self._parts(tree)
         needs = [self._roots(operand) for operand in (*operands, *(keyword.value for keyword in keywords))]
-        names = [name for name in syntax.names_in(tree) if name not in self.rules.ops]
+        names = [name for name in syntax.names_in(tree) if name not in self.table]
         matcher = cache(lambda: self._matcher(tree))
         return Pattern(self._roots(tree), [frozenset(kinds) for kinds in needs if kinds], matcher, names)
 
@@ -55,7 +59,7 @@ class Patterns:
         return list(dict.fromkeys(kind for kinds in alternatives for kind in kinds)) if all(alternatives) else []
 
     def _kinds(self, name: str) -> list[str]:
-        return [name] if name in self.rules.ops else self._by_trait.get(name, [])
+        return [name] if name in self.table else self._by_trait.get(name, [])
 
     def _parts(self, node: ast.expr) -> tuple[str, list[ast.expr], list[ast.keyword]]:
         """The op or trait that a piece of a pattern asks for, if any, with its operands and options."""
@@ -65,9 +69,9 @@ class Patterns:
             case ast.Call(func=ast.Name(id=name)):
                 return name, node.args, node.keywords
             case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
-                return self.rules.operators.get(syntax.SYMBOLS[type(op)], {}).get("match", ""), [left, right], []
+                return self.operators.get(syntax.SYMBOLS[type(op)], {}).get("match", ""), [left, right], []
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return self.rules.operators.get("negative", {}).get("match", ""), [operand], []
+                return self.operators.get("negative", {}).get("match", ""), [operand], []
         return "", [], []
 
     def _matcher(self, node: ast.expr) -> Matcher:
@@ -83,7 +87,7 @@ class Patterns:
         kinds = set(self._kinds(name))
         rest = ast.unparse(operands[-1].value) if operands and isinstance(operands[-1], ast.Starred) else None
         matchers = [self._matcher(operand) for operand in (operands[:-1] if rest else operands)]
-        operand_names = {name for kind in kinds for name in self.rules.ops[kind].operands}
+        operand_names = {name for kind in kinds for name in self.table[kind].operands}
         named = {keyword.arg: self._matcher(keyword.value) for keyword in keywords if keyword.arg in operand_names}
         options = self._options([keyword for keyword in keywords if keyword.arg not in named])
 
@@ -92,7 +96,7 @@ class Patterns:
             # An op with several results matches only by its name, and only as the root.
             if op is None or op.kind not in kinds or (len(op.outputs) > 1 and (match.ops or name != op.kind)):
                 return
-            spec, extra = self.rules.ops[op.kind], op.inputs[len(matchers) :]
+            spec, extra = match.context.table[op.kind], op.inputs[len(matchers) :]
             others = {} if rest else dict(zip(list(spec.operands)[len(matchers) :], extra, strict=False))
             if (
                 len(op.inputs) < len(matchers)
@@ -103,8 +107,8 @@ class Patterns:
             inputs = [*op.inputs[: len(matchers)], *map(others.pop, named)]
             names = match.names | ({rest: extra} if rest else {})
             if name != op.kind:  # the name of a trait calls the op that had it
-                names |= {name: self.context.functions[op.kind], **spec.facts}
-            for settled in options(spec, op, others, Match(names, (*match.ops, op))):
+                names |= {name: match.context.functions[op.kind], **spec.facts}
+            for settled in options(spec, op, others, Match(names, (*match.ops, op), match.context)):
                 yield from _in_turn([*matchers, *named.values()], inputs, settled)
                 if "commutative" in spec.traits and op.inputs[0] is not op.inputs[1]:
                     yield from _in_turn(matchers, op.inputs[::-1], settled)
@@ -116,7 +120,7 @@ class Patterns:
         bound = {k.arg: k.value.id for k in keywords if isinstance(k.value, ast.Name)}
         literals = {k.arg: self._literal(k.value) for k in keywords if k.arg not in bound}
 
-        def match_options(spec: OpSpec, op: Op, operands: dict[str, Any], match: Match) -> Iterator[Match]:
+        def match_options(spec: OpSpec, op: Op, operands: dict[str, Value], match: Match) -> Iterator[Match]:
             others = dict(operands)
             if None not in bound and any(operands.values()):
                 return
@@ -133,16 +137,16 @@ class Patterns:
         return match_options
 
     def _literal(self, node: ast.expr) -> Any:
-        return evaluate(ast.unparse(node), Scope(self.context, {}))
+        return compiled(ast.unparse(node))(Scope(self.context, {}))
 
 
 def _is_literal(node: ast.expr) -> bool:
     return not syntax.names_in(node)
 
 
-def _bound(match: Match, name: str, value: Any) -> Iterator[Match]:
+def _bound(match: Match, name: str, value: object) -> Iterator[Match]:
     if name not in match.names:
-        yield Match(match.names | {name: value}, match.ops)
+        yield Match(match.names | {name: value}, match.ops, match.context)
     elif match.names[name] is value or (not isinstance(value, Tensor) and match.names[name] == value):
         yield match
 
