@@ -1,7 +1,9 @@
-"""The engine knows no op, and imports go one way."""
+"""The engine knows no op, imports go one way, and folders stay small."""
 
 import ast
 import re
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -20,17 +22,43 @@ LAYERS = (
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema
+MAY_NAME_OPS = {
+    "frontend/port_casts.py": "puts Cast nodes around a model, so that ONNX Runtime runs what is converted",
+    "frontend/doubles.py": "casts the outputs of the float32 model back",
+    "frontend/selections.py": "--fixed-nms replaces NonMaxSuppression, in the model that ONNX Runtime runs too",
+    "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",
+    "backends/tflite/reader.py": "CUSTOM is the file format's code for an op that is no builtin",
+    "backends/tflite/writer.py": "likewise",
+}
+FOLDER_SIZES = Counter(
+    file.parent.relative_to(PACKAGE.parent).as_posix()
+    for top in ("convkit", "rules", "tests")
+    for file in (PACKAGE.parent / top).rglob("[!.]*")
+    if file.is_file() and file.suffix != ".pyc"
+)
 
 
 def nodes(file):
     return list(ast.walk(ast.parse((PACKAGE / file).read_bytes())))
 
 
-@pytest.mark.parametrize(
-    "file",
-    [file for file in FILES if not file.startswith(("execute/", "backends/tflite/", "frontend/", "validate/oracle/"))],
-)
-def test_no_op_is_named(file):
+def module_name(file):
+    return f"convkit/{file}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def imports(file):
+    """The dotted name of all that a file imports, also inside functions and under TYPE_CHECKING."""
+    package = ".".join(["convkit", *file.split("/")[:-1]])
+    for node in nodes(file):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("file", [file for file in FILES if not file.startswith("execute/")])  # but for the kernels
+def test_only_the_listed_files_name_ops(file):
     tree = nodes(file)
     prose = {node.value for node in tree if isinstance(node, ast.Expr)}
     exports = [node for node in tree if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"]
@@ -38,19 +66,26 @@ def test_no_op_is_named(file):
     texts = [n.value for n in tree if isinstance(n, ast.Constant) and isinstance(n.value, str) and n not in prose]
     named = {text.removeprefix("onnx.") for text in texts}
     named |= {word for text in texts for word in re.findall(r"\b[A-Z][A-Z0-9_]+\b", text)}
-    assert not named & OPS
+    assert bool(named & OPS) == (file in MAY_NAME_OPS), named & OPS
+
+
+def test_no_modules_import_each_other():
+    modules = {module_name(file): file for file in FILES}
+    imported = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(file)} - {module}
+        for module, file in modules.items()
+    }
+    assert set(TopologicalSorter(imported).static_order()) >= modules.keys()  # a CycleError lists the modules
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDER_SIZES))
+def test_folders_are_small(folder):
+    assert FOLDER_SIZES[folder] <= 15
 
 
 @pytest.mark.parametrize("file", FILES)
 def test_imports_go_one_way(file):
-    layers, package = LAYERS.split(), ".".join(["convkit", *file.split("/")[:-1]])
-    imported = []
-    for node in nodes(file):
-        if isinstance(node, ast.Import):
-            imported += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            imported += [f"{module}.{alias.name}" for alias in node.names]
+    layers, imported = LAYERS.split(), list(imports(file))
     own = file.split("/")[0].removesuffix(".py")
     assert own in layers, "give the new part its place in LAYERS"
     ours = {name.split(".")[1] for name in imported if name.startswith("convkit.")}

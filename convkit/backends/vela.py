@@ -44,7 +44,7 @@ class VelaBackend(Backend):
 
 
 def vela_options(own: str, given: str) -> list[str]:
-    """Fails before any work is done if Vela is missing."""
+    """Vela's command-line arguments: the target's, then the user's. Fails early if Vela is missing."""
     if not importlib.util.find_spec("ethosu"):
         raise UsageError("--compile runs Vela, which is not installed: pip install 'convkit[vela]'")
     try:
@@ -62,7 +62,8 @@ def compile_with_vela(model: Path, output: Path, options: list[str]) -> VelaEsti
         compiled, tables = Path(folder, "model_vela.tflite"), list(Path(folder).glob("*_summary_*.csv"))
         if run.returncode or not (tables and compiled.exists()):
             last = (run.stdout + run.stderr).strip().splitlines()[-3:]
-            last += [f"it was ended by signal {-run.returncode}"] * (run.returncode < 0)
+            if run.returncode < 0:
+                last.append(f"it was ended by signal {-run.returncode}")
             raise ConvkitError("\n  ".join(["Vela gave no compiled .tflite:", *last]))
         shutil.copyfile(compiled, output)
         row = next(csv.DictReader(tables[0].read_text().splitlines()))

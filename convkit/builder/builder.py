@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Size, Tensor, Undecided, sizes
 from ..language import OpSpec
 from ..language.evaluation.bodies import evaluate
-from ..language.evaluation.scope import Context
 from ..language.evaluation.values import Refusal
+from .base import AbstractBuilder
 from .folding import fold
 from .functions import function_table
-from .inference import frozen, infer, is_captured_by_likeness, op_scope
+from .inference import frozen, has_elements_in_cache_key, infer, op_scope
 from .size_tensors import SizeTensors
 from .workspace import Workspace
 
 _PLAIN_NUMBERS = set("0123456789.-[], ")
 
 
-class Builder(Context):
+class Builder(AbstractBuilder):
     def __init__(self, workspace: Workspace, parent: Builder | None = None, inputs: Sequence[Tensor] = ()) -> None:
         self.workspace, self.parent = workspace, parent
         if not workspace.cache.functions:
@@ -29,27 +29,23 @@ class Builder(Context):
         self.budget, self.functions = workspace.budget, workspace.cache.functions
         self.table, self.operators, self.uses = workspace.rules.ops, workspace.rules.operators, {}
         self.ops: list[Op] = []
-        self.size_tensors = SizeTensors(self)
-        self.captures: dict[Tensor, Tensor] = {}  # a tensor of the parent, and the input that stands for it here
-        self.assumed: dict[object, bool] = dict(parent.assumed) if parent else {}  # conditions of enclosing branches
-        self.keeps_idle_ops = False  # those that change nothing
-        self.runs_always = False  # so that what it finds out about sizes holds everywhere
+        self.size_tensors: SizeTensors = SizeTensors(self, parent.size_tensors if parent else None)
+        self.captures, self.assumed = {}, dict(parent.assumed) if parent else {}
+        self.keeps_idle_ops = False  # whether to emit ops that change nothing
         self._own: set[Tensor] = set()
         self._emitted: dict[object, list[Tensor]] = {}
         for tensor in inputs:
             self._claim(tensor)
 
-    def nested(self, inputs: Sequence[Tensor] = ()) -> Builder:
-        return Builder(self.workspace, self, inputs)
+    def nested(self, inputs: Sequence[Tensor] = ()) -> Self:
+        return type(self)(self.workspace, self, inputs)
 
-    def arm(self) -> Builder:
-        """A subgraph that runs at most once, and so reuses what this graph has computed."""
+    def arm(self) -> Self:
         arm = self.nested()
         arm._emitted = dict(self._emitted)
         return arm
 
-    def emit(self, spec: OpSpec, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """The op's output, or the list of them if its entry has `shapes`."""
+    def emit(self, spec: OpSpec, operands: Sequence[object], keywords: Mapping[str, object]) -> Any:
         self.budget.spend(10)
         options = self._options(spec, keywords)
         inputs = self._operands(spec, operands, keywords, options)
@@ -61,7 +57,7 @@ class Builder(Context):
                 return spec.data_inputs(inputs)[0]
             if spec.is_virtual and all(x is None or x.is_constant for x in inputs):
                 return evaluate(spec.means, op_scope(self, spec, inputs, options))
-            outputs = fold(self, spec, inputs, options, inferred)
+            outputs = fold(self, spec, inputs, options, inferred, folds_sizes=not self.size_tensors.is_building)
             if outputs is None:
                 outputs = [Tensor(dtype, shape) for dtype, shape in inferred.types]
                 for output in outputs:
@@ -71,6 +67,12 @@ class Builder(Context):
             if "random" not in spec.traits:
                 self._emitted[key] = outputs
         return list(outputs) if spec.shapes is not None or len(outputs) > 1 else outputs[0]
+
+    def reshape(self, x: Tensor, shape: Iterable[Dim]) -> Tensor:
+        return self.tensor(self.call("with_shape", x, list(shape)))
+
+    def transpose(self, x: Tensor, order: Iterable[int]) -> Tensor:
+        return self.tensor(self.call("transposed", x, list(order)))
 
     def adopt(self, op: Op) -> None:
         """Appends an op whose inputs are already tensors of this graph."""
@@ -82,8 +84,9 @@ class Builder(Context):
         if self.parent:
             self._own.add(tensor)
         self.size_tensors.note(tensor)
-        for size in tensor.shape if self.runs_always else ():
-            sizes.assume_is_axis(size)
+        if self.runs_always:
+            for size in tensor.shape:
+                sizes.assume_is_axis(size)
 
     def local(self, tensor: Tensor) -> Tensor:
         """`tensor` as an op of this graph can read it."""
@@ -99,26 +102,29 @@ class Builder(Context):
             self._claim(self.captures[outer])
         return self.captures[outer]
 
-    def _options(self, spec: OpSpec, keywords: dict[str, Any]) -> dict[str, Any]:
+    def can_compute(self, size: Dim) -> bool:
+        return self.size_tensors.can_compute(size)
+
+    def _options(self, spec: OpSpec, keywords: Mapping[str, object]) -> dict[str, object]:
         options = dict(spec.options)
         for name, value in keywords.items():
             if name in options:
                 if value is not None:
-                    options[name] = self._settled(value)
+                    options[name] = self._option_value(value)
             elif name not in spec.operands:
                 raise Refusal(f"{spec.name} has no option `{name}`")
         if None in options.values():
             raise Refusal(f"{spec.name} needs the option `{next(n for n in options if options[n] is None)}`")
         return options
 
-    def _settled(self, value: Any) -> Any:
+    def _option_value(self, value: object) -> object:
         value = self.values(value)
         if isinstance(value, Size):
             raise Undecided(f"an option cannot be {value}, which is known only at run time")
-        return [self._settled(item) for item in self._counted(value)] if isinstance(value, list) else value
+        return [self._option_value(item) for item in self._counted(value)] if isinstance(value, list) else value
 
     def _operands(
-        self, spec: OpSpec, operands: Sequence[Any], keywords: dict[str, Any], options: dict[str, Any]
+        self, spec: OpSpec, operands: Sequence[object], keywords: Mapping[str, object], options: dict[str, object]
     ) -> list[Tensor | None]:
         count, kinds, given = len(spec.operands), spec.operands, list(operands)
         if len(given) < count:
@@ -150,29 +156,29 @@ class Builder(Context):
             inputs.append(value)
         return inputs
 
-    def operate(self, symbol: str, *operands: Any) -> Any:
+    def operate(self, symbol: str, *operands: object) -> object:
         operator = self.workspace.rules.operators.get(symbol, {})
         if "emit" not in operator:
             raise Refusal(f"the rules give `{symbol}` no meaning on tensors")
         like = next(operand.dtype for operand in operands if type(operand) is Tensor)
         return self.call(operator["emit"], *(x if type(x) is Tensor else self.tensor(x, like) for x in operands))
 
-    def values(self, value: Any) -> Any:
+    def values(self, value: object) -> Any:
         if type(value) is not Tensor:
             return value
-        self.workspace.cache.uncacheable_reads += not is_captured_by_likeness(value)
+        self.workspace.cache.uncacheable_reads += not has_elements_in_cache_key(value)
         if value.is_constant:
             self.budget.spend(int(value.count))
             return value.data.tolist()
         return self.size_tensors.elements(value).tolist()
 
-    def tensor(self, value: Any, dtype: str | None = None, integers: str = "i64") -> Tensor:
+    def tensor(self, value: object, dtype: str | None = None, integers: str = "i64") -> Tensor:
         if type(value) is Tensor:
             return value if dtype in (None, value.dtype) else self.call("converted", value, dtype)
         if isinstance(value, np.ndarray):
             return self._tensor_of(value, dtype, integers)
         value = self._unpacked(value)
-        # Rules spell the same few axes and shapes over and over.
+        # Rules write the same few axes and shapes over and over.
         key = (repr(value), dtype, integers)
         if key not in self.workspace.cache.literals:
             tensor = self._tensor_of(np.array(value, object), dtype, integers)
@@ -194,12 +200,12 @@ class Builder(Context):
         with np.errstate(over="ignore"):
             return self.workspace.constant(elements.astype(NUMPY_TYPES[dtype]))
 
-    def _unpacked(self, value: Any) -> Any:
+    def _unpacked(self, value: object) -> object:
         if type(value) is not list:
             return self.values(value)
         return [x if type(x) is int else self._unpacked(x) for x in self._counted(value)]
 
-    def _counted(self, items: list[Any]) -> list[Any]:
+    def _counted(self, items: list[object]) -> list[object]:
         self.budget.spend(len(items))
         return items
 

@@ -37,14 +37,18 @@ class GraphEditor:
         self.builder.adopt(op)
 
     def replace(self, old: Tensor, new: Tensor) -> None:
-        """If `new` was just emitted, its op writes `old` instead, so that whatever refers to `old` still can."""
+        """Replaces a result. If `new` was just emitted, its op writes `old`, so that references to `old` stay valid."""
         producer = new.producer
         is_fresh = producer in self.builder.ops[self._first_new :] and new not in self._replacements
         if producer and is_fresh and new.sizes is None:
             old.producer, self._replacements[new] = producer, old
             producer.outputs = [old if x is new else x for x in producer.outputs]
         else:
-            self._replacements[old] = self._replacements.get(new, new)
+            self.redirect(old, new)
+
+    def redirect(self, old: Tensor, new: Tensor) -> None:
+        """Makes the readers of `old` read `new`."""
+        self._replacements[old] = self._replacements.get(new, new)
 
     def commit(self) -> None:
         for op in self.builder.ops:

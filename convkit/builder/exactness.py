@@ -4,19 +4,13 @@ Every runtime rounds the sums of a trained layer in its own way, so no model can
 arithmetic gives the same bits everywhere, and must keep them where they reach a threshold or a singularity.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..ir import Array, Graph, Op, Tensor
 from ..ir.pages import release_pages
 from ..language.evaluation.scope import Function
-
-if TYPE_CHECKING:
-    from .builder import Builder
-    from .workspace import Workspace
+from .base import AbstractBuilder
+from .workspace import Workspace
 
 _KEEPS_ERRORS = frozenset(
     {"broadcasts", "moves_data", "reduces", "pools", "resizes", "weighted", "multiplies_matrices"}
@@ -49,7 +43,7 @@ def needed_exactly(graph: Graph, workspace: Workspace) -> set[Tensor | None]:
     return needed - inexact
 
 
-def inexact(builder: Builder, x: Tensor) -> bool:
+def inexact(builder: AbstractBuilder, x: Tensor) -> bool:
     """Whether `x` comes from a trained layer a few ops back, and so has rounding errors of its own."""
     table, tensors = builder.workspace.rules.ops, {x}
     for _ in range(_FARTHEST_LAYER):

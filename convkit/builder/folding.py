@@ -1,26 +1,22 @@
-"""Works out an op at conversion time, when its operands are constants or sizes."""
-
-from __future__ import annotations
+"""Constant folding: computes an op at conversion time, when its operands are constants or sizes."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import ExecutionError
 from ..execute import KERNELS, run_op
-from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Deferred, Op, Size, Tensor, Undecided
+from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Deferred, Dim, Op, Shape, Size, Tensor, Undecided
 from ..ir.pages import release_pages
 from ..language import OpSpec
 from ..language.evaluation.bodies import evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
-from .inference import Inferred, Inputs, op_scope
+from .base import AbstractBuilder
+from .inference import Inferred, Inputs, Options, op_scope
 from .workspace import SMALL
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 # In elements. A result may always be as large as its operands together.
 LARGEST_REPETITION = 2**18
@@ -33,9 +29,10 @@ _SIZE_TYPES = ("i32", "i64", "bool")
 
 
 def fold(
-    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred, folds_sizes: bool
 ) -> list[Tensor] | None:
-    if spec.reads_only_shape and not builder.size_tensors.is_building:
+    """The op's results, or None if it must run. Without `folds_sizes`, ops on symbolic sizes are left to run."""
+    if spec.reads_only_shape and folds_sizes:
         value = evaluate(spec.value, op_scope(builder, spec, inputs, options))
         return [builder.tensor(value, inferred.types[0][0])]
     is_constant = True
@@ -49,13 +46,13 @@ def fold(
     try:
         if is_constant:
             return _fold_constants(builder, spec, inputs, options, inferred)
-        return None if builder.size_tensors.is_building else _fold_sizes(builder, spec, inputs, options, inferred)
+        return _fold_sizes(builder, spec, inputs, options, inferred) if folds_sizes else None
     except (ExecutionError, Undecided):
         return None  # the op stays, and fails only if it is really run, as in the source
 
 
 def _fold_constants(
-    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred
 ) -> list[Tensor] | None:
     op = Op(spec.name, list(inputs), [], options, builder.workspace.provenance.origin)
     recently_computed = builder.workspace.cache.recently_computed
@@ -88,16 +85,16 @@ def _fold_constants(
         ]
     else:
         outputs = [builder.workspace.constant(array) for array in compute()]
-    return _with_marks_moved(builder, spec, inputs, options, outputs) if "moves_data" in spec.traits else outputs
+    return _with_storage_of_operand(builder, spec, inputs, options, outputs) if "moves_data" in spec.traits else outputs
 
 
-def _with_marks_moved(
-    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], outputs: list[Tensor]
+def _with_storage_of_operand(
+    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, outputs: list[Tensor]
 ) -> list[Tensor]:
-    """A view of a tied weight is tied, and one of a weight that was stored small is the same view of its codes."""
+    """Keeps a view of a tied weight tied, and a view of a compressed weight compressed."""
     data = spec.data_inputs(inputs)
-    for output in outputs if any(x.is_tied for x in data) else ():
-        output.is_tied = True
+    for output in outputs:
+        output.is_tied |= any(x.is_tied for x in data)
     if len(data) == len(outputs) == 1 and data[0].packed and spec.bounds is None:
         moved = [builder.emit(spec, [part if x is data[0] else x for x in inputs], options) for part in data[0].packed]
         if all(part.is_constant for part in moved):
@@ -106,7 +103,7 @@ def _with_marks_moved(
 
 
 def _fold_sizes(
-    builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any], inferred: Inferred
+    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred
 ) -> list[Tensor] | None:
     if not all(can_carry_sizes(dtype, shape) for dtype, shape in inferred.types):
         return None
@@ -115,7 +112,7 @@ def _fold_sizes(
     elif spec.on_sizes is not None and all(x is not None and x.dtype in INTEGER_LIMITS for x in inputs):
         scope = op_scope(builder, spec, inputs, options)
 
-        def element(*operands: Any) -> Any:
+        def element(*operands: Dim) -> object:
             names = dict(zip(spec.operands, operands, strict=True))
             return evaluate(spec.on_sizes, Scope(builder, names, scope))
 
@@ -132,15 +129,17 @@ def _fold_sizes(
     return [builder.tensor(a, t) for a, (t, _) in zip(arrays, inferred.types, strict=True)] if arrays else None
 
 
-def can_carry_sizes(dtype: str, shape: tuple[Any, ...]) -> bool:
-    return dtype in _SIZE_TYPES and all(isinstance(size, int) for size in shape) and math.prod(shape) <= SMALL
+def can_carry_sizes(dtype: str, shape: Shape) -> bool:
+    return dtype in _SIZE_TYPES and all(isinstance(size, int) for size in shape) and int(math.prod(shape)) <= SMALL
 
 
 def known_elements(tensor: Tensor) -> Array:
     return tensor.sizes if tensor.sizes is not None else tensor.data.astype(NUMPY_TYPES["i64"]).astype(object)
 
 
-def moved_elements(spec: OpSpec, inputs: Inputs, options: dict[str, Any], elements_of: Any) -> list[Array] | None:
+def moved_elements(
+    spec: OpSpec, inputs: Inputs, options: Options, elements_of: Callable[[Tensor], Array]
+) -> list[Array] | None:
     """Runs an op that only moves data on its operands' elements as sizes."""
     data = spec.data_inputs(inputs)
     if not all(x is None or x in data or x.is_constant for x in inputs):

@@ -1,9 +1,7 @@
 """Evaluates the op table's expressions for one op: its types, shapes, bounds and version."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..ir import INTEGER_LIMITS, Graph, Op, Shape, Size, Tensor, Undecided, sizes
 from ..language import OpSpec
@@ -12,13 +10,12 @@ from ..language.evaluation.functions import bounds_of
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Invalid, Refusal
 from ..language.specs.parsing import Expression
+from .base import AbstractBuilder
 from .workspace import SMALL
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 Answer = TypeVar("Answer")
 Inputs = Sequence[Tensor | None]
+Options = dict[str, object]
 
 
 class Inferred(NamedTuple):
@@ -27,8 +24,8 @@ class Inferred(NamedTuple):
     is_unchanged: bool
 
 
-def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Scope:
-    names: dict[str, Any] = dict(zip(spec.operands, inputs, strict=False))
+def op_scope(builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options) -> Scope:
+    names: dict[str, object] = dict(zip(spec.operands, inputs, strict=False))
     if spec.variadic:
         names[spec.variadic] = list(inputs[len(spec.operands) - 1 :])
     data = spec.data_inputs(inputs)
@@ -37,24 +34,24 @@ def op_scope(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, 
     )
 
 
-def scope_of(builder: Builder, op: Op, **names: object) -> Scope:
-    """For a question about an op of a graph. Each such question has its own budget of steps."""
+def scope_of(builder: AbstractBuilder, op: Op, **names: object) -> Scope:
+    """The names that an expression about an op of a graph can read. Renews the budget of steps."""
     builder.budget.renew()
     scope = op_scope(builder, builder.table[op.kind], op.inputs, op.options)
     scope.names.update(names)
     return scope
 
 
-def frozen(value: Any) -> Any:
+def frozen(value: object) -> object:
     return tuple(map(frozen, value)) if type(value) is list else value
 
 
-def remembered(
-    builder: Builder, question: str, spec: OpSpec, inputs: Inputs, options: dict[str, Any], ask: Callable[[], Answer]
+def cached_answer(
+    builder: AbstractBuilder, question: str, spec: OpSpec, inputs: Inputs, options: Options, ask: Callable[[], Answer]
 ) -> Answer:
-    """Networks repeat their layers, so most ops get the answer that an earlier one got."""
+    """Caches `ask()` for all ops with equal types, shapes and options, since networks repeat their layers."""
     workspace = builder.workspace
-    key = (question, spec, *map(_likeness, inputs), *map(frozen, options.values()))
+    key = (question, spec, *map(_cache_key, inputs), *map(frozen, options.values()))
     if key in workspace.cache.answers:
         answer: Answer = workspace.cache.answers[key]
         return answer
@@ -65,7 +62,7 @@ def remembered(
     return answer
 
 
-def _likeness(tensor: Tensor | None) -> object:
+def _cache_key(tensor: Tensor | None) -> object:
     if tensor is None:
         return None
     if tensor.dtype not in INTEGER_LIMITS:
@@ -75,26 +72,26 @@ def _likeness(tensor: Tensor | None) -> object:
     return tensor.dtype, tensor.shape, tensor.bounds, tensor.sizes is not None and tuple(tensor.sizes.flat)
 
 
-def is_captured_by_likeness(tensor: Tensor) -> bool:
-    """Whether an answer that read this tensor's elements holds for every op that `remembered` takes as alike."""
+def has_elements_in_cache_key(tensor: Tensor) -> bool:
+    """Whether `cached_answer` tells tensors apart by their elements, so that it may keep what read them."""
     return tensor.dtype in INTEGER_LIMITS and (tensor.is_constant or tensor.sizes is not None)
 
 
-def evaluated_for(builder: Builder, op: Op, expression: Expression) -> Any:
+def evaluated_for(builder: AbstractBuilder, op: Op, expression: Expression) -> Any:
     """The value of an expression in the op's entry, which may read the op's `result`."""
 
     def ask() -> Any:
         return evaluate(expression, scope_of(builder, op, result=op.outputs[0]))
 
-    return remembered(builder, f"= {expression}", builder.table[op.kind], op.inputs, op.options, ask)
+    return cached_answer(builder, f"= {expression}", builder.table[op.kind], op.inputs, op.options, ask)
 
 
-def holds_for(builder: Builder, op: Op, guard: Expression) -> bool:
+def holds_for(builder: AbstractBuilder, op: Op, guard: Expression) -> bool:
     """Whether a guard in the op's entry holds. It may look at the ops around this one, so nothing is cached."""
     return holds(guard, scope_of(builder, op))
 
 
-def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any]) -> Inferred:
+def infer(builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options) -> Inferred:
     def ask() -> Inferred:
         scope = op_scope(builder, spec, inputs, options)
         require(list(spec.requires), scope, lambda: f"{spec.name}({', '.join(map(repr, inputs))})")
@@ -108,10 +105,10 @@ def infer(builder: Builder, spec: OpSpec, inputs: Inputs, options: dict[str, Any
         is_unchanged = spec.unchanged_when is not None and holds(spec.unchanged_when, scope)
         return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)
 
-    return remembered(builder, "types", spec, inputs, options, ask)
+    return cached_answer(builder, "types", spec, inputs, options, ask)
 
 
-def _checked(spec: OpSpec, shape: Any) -> Shape:
+def _checked(spec: OpSpec, shape: object) -> Shape:
     if not isinstance(shape, list) or not all(isinstance(size, int | Size) for size in shape):
         raise Refusal(f"{spec.name} would have the shape {shape}")
     if any(sizes.bounds(size)[1] < 0 for size in shape):

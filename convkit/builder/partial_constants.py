@@ -1,24 +1,18 @@
-"""Finds the elements of a small tensor that are known although others are not, also through float arithmetic."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+"""Partial constant propagation: finds the known elements of a small tensor that is not constant as a whole."""
 
 import numpy as np
 
 from ..errors import ExecutionError
 from ..ir import Array, Op, Tensor, Undecided
 from ..language.evaluation.values import Refusal
+from .base import AbstractBuilder
 from .folding import can_carry_sizes, moved_elements
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 DEEPEST_TRACE = 16
 
 
-class KnownParts:
-    def __init__(self, builder: Builder) -> None:
+class PartialConstants:
+    def __init__(self, builder: AbstractBuilder) -> None:
         self.builder = builder
         self._found: dict[Tensor, Array] = {}
 
@@ -49,7 +43,7 @@ class KnownParts:
             return None
         inputs = [x for x in op.inputs if x]
 
-        def element(*operands: Any) -> Any:
+        def element(*operands: object) -> object:
             if None in operands:
                 return None
             scratch = self.builder.nested()

@@ -1,33 +1,29 @@
-"""Carries sizes between the two worlds: reads run-time integers as symbols, and computes sizes at run time."""
-
-from __future__ import annotations
+"""Converts between tensors and symbolic sizes: reads run-time integers as symbols, and computes sizes at run time."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import ExecutionError
 from ..ir import INTEGER_LIMITS, Array, Dim, Op, Size, Tensor, Undecided, sizes
 from ..language.evaluation.functions import bounds_of
+from .base import AbstractBuilder
 from .folding import can_carry_sizes, known_elements, moved_elements
-from .partial_constants import DEEPEST_TRACE, KnownParts
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from .partial_constants import DEEPEST_TRACE, PartialConstants
 
 _REACH = 2**30  # a run-time integer read as a size is clamped to this, which lies beyond any open axis
 _FARTHEST_SHIFT = 2**20
 
 
 class SizeTensors:
-    def __init__(self, builder: Builder) -> None:
-        self.builder, self.is_building = builder, False
+    def __init__(self, builder: AbstractBuilder, outer: "SizeTensors | None" = None) -> None:
+        self.builder, self._outer = builder, outer  # `outer` is that of the parent graph
+        self.is_building = False  # while it is set, ops on sizes are emitted and not folded
         self._readers: dict[Size, tuple[str, Tensor, int]] = {}  # the macro, tensor and position that give a size
         self._built: dict[object, Tensor] = {}
         self._elements: dict[Tensor, Array] = {}
-        self._known_parts = KnownParts(builder)
+        self._partial_constants = PartialConstants(builder)
 
     def note(self, tensor: Tensor) -> None:
         """Learns which sizes can be read from a tensor of this graph."""
@@ -62,7 +58,7 @@ class SizeTensors:
         return arrays[op.outputs.index(tensor)] if arrays else None
 
     def _shifted(self, op: Op, depth: int) -> Array | None:
-        """Keeps the distance between p and p + 2. Both lie beyond any axis if p is clamped."""
+        """Traces `p + 2` as a size, so that its distance from p stays known. If p is clamped, both exceed any axis."""
         offsets = [x for x in op.inputs if x and x.is_constant and max(map(abs, bounds_of(x))) < _FARTHEST_SHIFT]
         if len(offsets) != 1 or self.is_building:
             return None
@@ -74,7 +70,7 @@ class SizeTensors:
     def _symbols(self, tensor: Tensor) -> Array:
         low, high = (min(max(limit, -_REACH), _REACH) for limit in bounds_of(tensor))
         name = tensor.source.name if tensor.source else "value"
-        elements = self._known_parts.of(tensor).flatten()
+        elements = self._partial_constants.of(tensor).flatten()
         for i, element in enumerate(elements):
             if element is None:
                 elements[i] = sizes.symbol(f"{name}[{i}]", low, high)
@@ -108,19 +104,18 @@ class SizeTensors:
         return all(self._is_at_hand(sizes.from_atom(x)) for x in sizes.symbols_in([size]))
 
     def _is_at_hand(self, size: Dim) -> bool:
-        outer = self.builder.parent
         is_here = size in self._readers or _key("i32", np.array([size], object)) in self._built
-        return is_here or (outer is not None and outer.size_tensors._is_at_hand(size))
+        return is_here or (self._outer is not None and self._outer._is_at_hand(size))
 
-    def _compute(self, size: Size, dtype: str) -> Any:
-        """Sums and products may wrap on the way, since that leaves a result which fits its type as it is."""
+    def _compute(self, size: Size, dtype: str) -> Tensor:
+        """Emits the ops that compute a size. Steps may overflow, since wrapping does not change a result that fits."""
         # Arithmetic on the symbols is preferred, since reading an inner tensor's shape would pin its layout.
         is_symbol = size.atom is not None and size.atom.kind == "symbol"
         if is_symbol or not self.can_compute(size):
             if size in self._readers:
                 return self.builder.tensor(self.builder.call(*self._readers[size]), dtype)
-            if self.builder.parent and self._is_at_hand(size):
-                return self.builder.capture(self.builder.parent.size_tensors._scalar(size, dtype))
+            if self._outer and self._is_at_hand(size):
+                return self.builder.capture(self._outer._scalar(size, dtype))
             if is_symbol:
                 raise Undecided(f"no tensor here has the size {size}")
             for known in (x for x in self._readers if not self.can_compute(x)):  # a subgraph may see only 2 * n
@@ -144,5 +139,5 @@ def _type_for(size: Dim, wanted: str) -> str:
     return "i32" if wanted == "i32" or sizes.fits_32_bits(size) else "i64"
 
 
-def _key(dtype: str, elements: Array) -> tuple[Any, ...]:
+def _key(dtype: str, elements: Array) -> tuple[object, ...]:
     return dtype, elements.shape, *elements.flat

@@ -19,7 +19,7 @@ SMALL = 64  # elements: up to here, equal constants are one tensor, and integer 
 
 
 class Cache:
-    """Nothing in here changes a result."""
+    """What was computed once and may be needed again. Nothing in here changes a result."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}  # all that rules can call

@@ -20,7 +20,7 @@ def double_constants(model: Model) -> list[np.typing.NDArray[np.float64]]:
 
 
 def with_float32(model: Model) -> Model:
-    """Its inputs and outputs keep their types."""
+    """A copy of the model that computes in float32. Its inputs and outputs keep their types."""
     model = with_graph(model, model.proto.graph)
     proto, graph = model.proto, model.proto.graph
     weights = {x.name for x in graph.initializer}
@@ -33,7 +33,8 @@ def with_float32(model: Model) -> Model:
         attribute.i = _FLOAT
     for kind in _double_types(proto):
         kind.elem_type = _FLOAT
-    cast = cast_ports(graph, [x.name for x in inputs], [x.name for x in outputs], _FLOAT, "Cast", to=_DOUBLE)
+    cast_back = onnx.helper.make_node("Cast", [], [], to=_DOUBLE)
+    cast = cast_ports(graph, [x.name for x in inputs], [x.name for x in outputs], _FLOAT, cast_back)
     for value in (x for x in (*graph.input, *graph.output, *graph.value_info) if x.name in cast):
         value.type.tensor_type.elem_type = _DOUBLE
     return model

@@ -24,8 +24,8 @@ class Port(NamedTuple):
 
     @classmethod
     def of(cls, name: str, tensor: Tensor) -> "Port":
-        grid = tensor.quantization[:2] if tensor.quantization else ()
-        return cls(name, tensor.dtype, tensor.shape, *(part.item() for part in grid))
+        parameters = tensor.quantization[:2] if tensor.quantization else ()
+        return cls(name, tensor.dtype, tensor.shape, *(part.item() for part in parameters))
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -40,7 +40,7 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def model_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Those of the graph and of the functions, with their subgraphs."""
+    """All nodes of the graph and of the functions, with those of their subgraphs."""
     return [node for body in (proto.graph, *proto.functions) for node in all_nodes(body.node)]
 
 
@@ -124,8 +124,20 @@ def with_graph(model: Model, graph: onnx.GraphProto) -> Model:
     return replace(model, proto=proto)
 
 
+def default_opset(model: Model) -> int:
+    return max((x.version for x in model.proto.opset_import if x.domain in ("", "ai.onnx")), default=0)
+
+
+def add_function(model: Model, text: str) -> None:
+    """Adds a function in ONNX's text format, where `{opset}` stands for the model's opset."""
+    function = onnx.parser.parse_function(text.format(opset=default_opset(model)))
+    model.proto.functions.append(function)
+    model.proto.opset_import.add(domain=function.domain, version=1)
+    model.proto.ir_version = max(model.proto.ir_version, 8)
+
+
 def port_of(value: onnx.ValueInfoProto, pinned: Mapping[str, int]) -> Port:
-    """Each open axis gets a symbol of its own: exporters give one name to sizes that differ."""
+    """Describes an input or output. Each open axis gets its own symbol: exporters give one name to unequal sizes."""
     kind = value.type.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         what = kind.removesuffix("_type")
@@ -144,7 +156,7 @@ def port_of(value: onnx.ValueInfoProto, pinned: Mapping[str, int]) -> Port:
 
 
 def with_zeros_open(model: Model) -> Model:
-    """Some exporters declare an open size as 0, which ONNX Runtime would take at its word."""
+    """Makes input sizes of 0 open. Some exporters mean that, and ONNX Runtime would take the 0 at its word."""
 
     def zeros(graph: onnx.GraphProto, *others: onnx.ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
         dims = (dim for value in (*graph.input, *others) for dim in value.type.tensor_type.shape.dim)

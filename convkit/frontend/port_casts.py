@@ -1,7 +1,6 @@
 """Puts casts between a graph and some of its inputs and outputs, which keep their names."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import onnx
 
@@ -9,9 +8,9 @@ from .graphs import all_nodes, subgraphs
 
 
 def cast_ports(
-    graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], inside: int, op: str, **attributes: Any
+    graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], inside: int, cast_back: onnx.NodeProto
 ) -> list[str]:
-    """Inputs are cast to the type `inside`, and outputs pass through `op`. Gives the names of those that changed."""
+    """Inputs are cast to the type `inside`, and outputs pass through `cast_back`. Returns the changed names."""
     outputs = [name for name in dict.fromkeys(outputs) if any(name in node.output for node in graph.node)]
     nodes, ending = list(all_nodes(graph.node)), f":{onnx.TensorProto.DataType.Name(inside).lower()}"
     while any(name.endswith(ending) for node in nodes for name in (*node.input, *node.output)):
@@ -23,5 +22,8 @@ def cast_ports(
         value.name = inner.get(value.name, value.name)
     for name in inputs:
         graph.node.insert(0, onnx.helper.make_node("Cast", [name], [inner[name]], to=inside))
-    graph.node.extend(onnx.helper.make_node(op, [inner[name]], [name], **attributes) for name in outputs)
+    for name in outputs:
+        graph.node.append(cast_back)
+        graph.node[-1].input.append(inner[name])
+        graph.node[-1].output.append(name)
     return list(inner)

@@ -38,7 +38,7 @@ _OTHER_FORMATS = {  # by how their files start
     rb'.{4}\0{4}\{"': "a safetensors file",
     rb"(?i)\s*<(!doctype )?html": "a web page",
 }
-_NARROW_INTEGERS = {"INT4": "i8", "UINT4": "u8", "INT2": "i8", "UINT2": "u8"}
+_SUB_BYTE_INTEGERS = {"INT4": "i8", "UINT4": "u8", "INT2": "i8", "UINT2": "u8"}
 
 
 def type_name(element_type: int) -> str:
@@ -55,7 +55,7 @@ def working_type(declared: str) -> str:
         raise ModelError(f"tensors of type {declared} are not supported")
     if "float" in declared or declared[0] == "f":
         return "f32"
-    return _NARROW_INTEGERS.get(declared.upper(), declared)
+    return _SUB_BYTE_INTEGERS.get(declared.upper(), declared)
 
 
 @dataclass(eq=False)

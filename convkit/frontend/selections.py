@@ -3,7 +3,7 @@
 import onnx
 
 from ..errors import UnsupportedError, UsageError
-from .graphs import label, reads, with_graph
+from .graphs import add_function, default_opset, label, reads, with_graph
 from .reader import Model
 
 # The rules have a converter for this function. Its body is what validation runs.
@@ -38,10 +38,9 @@ _ROW_BY_ROW = (
 
 
 def with_padded_selections(model: Model) -> tuple[Model, list[str]]:
-    """Also gives the names of the new outputs."""
+    """Pads each selection to a fixed size. Returns the new model, and the names of the outputs that count rows."""
     model = with_graph(model, model.proto.graph)
     graph, make = model.proto.graph, onnx.helper
-    opset = max((x.version for x in model.proto.opset_import if x.domain in ("", "ai.onnx")), default=0)
     nodes, counts, padded = list[onnx.NodeProto](), list[str](), set[str]()
     taken = {name for node in graph.node for name in (*node.input, *node.output)}
 
@@ -64,7 +63,7 @@ def with_padded_selections(model: Model) -> tuple[Model, list[str]]:
             nodes.append(node)
             continue
         name, (boxes, scores, limit, overlap, floor) = node.output[0], [*node.input, "", "", ""][:5]
-        if not limit or opset < _OLDEST_OPSET:
+        if not limit or default_opset(model) < _OLDEST_OPSET:
             raise UnsupportedError(f"--fixed-nms: {label(node)} needs a limit, and opset {_OLDEST_OPSET} or later")
         is_last = not any(name in reads(other) for other in graph.node)  # devices lack 64-bit integers
         operands = [boxes, scores, limit, overlap or constant(f"{name}_overlap", 0)]
@@ -75,7 +74,8 @@ def with_padded_selections(model: Model) -> tuple[Model, list[str]]:
             make.make_node("PaddedNonMaxSuppression", operands, [rows, counts[-1]], node.name, None, "convkit")
         )
         nodes[-1].attribute.append(make.make_attribute("center_point_box", int(centred)))
-        nodes += [] if is_last else [make.make_node("Cast", [rows], [name], to=onnx.TensorProto.INT64)]
+        if not is_last:
+            nodes.append(make.make_node("Cast", [rows], [name], to=onnx.TensorProto.INT64))
         padded.add(name)
         for value in (value for value in graph.output if value.name == name and is_last):
             value.type.tensor_type.elem_type = onnx.TensorProto.INT32
@@ -87,7 +87,5 @@ def with_padded_selections(model: Model) -> tuple[Model, list[str]]:
     del graph.node[:], graph.value_info[:]
     graph.node.extend(copies)
     graph.output.extend(make.make_tensor_value_info(name, onnx.TensorProto.INT32, [1]) for name in counts)
-    model.proto.functions.append(onnx.parser.parse_function(_PADDED.format(opset=opset)))
-    model.proto.opset_import.add(domain="convkit", version=1)
-    model.proto.ir_version = max(model.proto.ir_version, 8)
+    add_function(model, _PADDED)
     return model, counts

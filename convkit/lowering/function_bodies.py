@@ -9,7 +9,9 @@ from ..language import signatures
 from ..language.evaluation.values import Refusal
 
 
-class Expansion(NamedTuple):
+class Function(NamedTuple):
+    """A function body, with the opsets and attributes of one call."""
+
     body: onnx.FunctionProto
     opsets: dict[str, int]
     attributes: dict[str, onnx.AttributeProto]
@@ -22,9 +24,9 @@ class FunctionBodies:
     def has_body(self, node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
         return (node.domain, node.op_type, node.overload) in self._local or _schema(node, opsets) is not None
 
-    def expand(
-        self, node: onnx.NodeProto, given: dict[str, onnx.AttributeProto], inputs: list[Any], opsets: dict[str, int]
-    ) -> Expansion:
+    def function_of(
+        self, node: onnx.NodeProto, given: dict[str, onnx.AttributeProto], inputs: list[object], opsets: dict[str, int]
+    ) -> Function:
         body = self._local.get((node.domain, node.op_type, node.overload))
         if body is not None:
             defaults = {default.name: default for default in body.attribute_proto}
@@ -33,7 +35,7 @@ class FunctionBodies:
             defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
             text = _schema_body(schema, node, given, inputs, signatures.op_of(node, opsets)[1])
             body = onnx.FunctionProto.FromString(text)
-        return Expansion(body, opsets | {opset.domain: opset.version for opset in body.opset_import}, defaults | given)
+        return Function(body, opsets | {opset.domain: opset.version for opset in body.opset_import}, defaults | given)
 
 
 def _schema(node: onnx.NodeProto, opsets: dict[str, int]) -> Any:
@@ -45,7 +47,7 @@ def _schema(node: onnx.NodeProto, opsets: dict[str, int]) -> Any:
 
 
 def _schema_body(
-    schema: Any, node: onnx.NodeProto, given: dict[str, onnx.AttributeProto], inputs: list[Any], opset: int
+    schema: Any, node: onnx.NodeProto, given: dict[str, onnx.AttributeProto], inputs: list[object], opset: int
 ) -> bytes:
     versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     version = max((version for version in versions if version <= opset), default=min(versions))
@@ -62,7 +64,7 @@ def _schema_body(
     return bytes(text)
 
 
-def _type_of(value: Any) -> onnx.TypeProto:
+def _type_of(value: object) -> onnx.TypeProto:
     if isinstance(value, list) and value:
         return onnx.helper.make_sequence_type_proto(_type_of(value[0]))
     if not isinstance(value, Tensor):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from ..language import converters, signatures
 from ..language.evaluation.bodies import unmet
 from ..language.evaluation.scope import Lazy, Scope
 from ..language.evaluation.values import Invalid, Refusal
-from .function_bodies import Expansion, FunctionBodies
+from .function_bodies import Function, FunctionBodies
 from .refusals import NO_CONVERTER, Failure, describe
 
 
@@ -61,7 +61,7 @@ _FAILED = Lazy(_block)
 class _Frame:
     """What the nodes of one graph or function body are lowered with."""
 
-    values: ChainMap[str, Any]
+    values: ChainMap[str, object]
     opsets: dict[str, int]
     attributes: dict[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function's caller
     is_main: bool = False
@@ -95,16 +95,17 @@ class _Lowering:
                 arguments[port.name] = builder.tensor(tensor, working_type(tensor.dtype))
                 arguments[port.name].declared = tensor.dtype
             results = self._graph(builder, source, frame, arguments)
-            results = [_output_tensor(builder, port, value) for port, value in zip(outputs, results, strict=True)]
-            graph = builder.graph(inputs, results)
+            tensors = [_output_tensor(builder, port, value) for port, value in zip(outputs, results, strict=True)]
+            graph = builder.graph(inputs, tensors)
         except _Blocked as blocked:
             failures = [*blocked.failures, *self._without_converter(frame)]
             raise UnsupportedError(describe(failures, frame.opsets)) from None
         except (Refusal, Undecided) as refusal:
             raise UnsupportedError(f"the model's inputs and outputs cannot be converted: {refusal}") from None
         graph.input_names, graph.output_names = [port.name for port in ports], [port.name for port in outputs]
-        for op in graph.all_ops() if self.workspace.journal else ():
-            self.workspace.log([op.origin.node], "emitted", repr(op))
+        if self.workspace.journal:
+            for op in graph.all_ops():
+                self.workspace.log([op.origin.node], "emitted", repr(op))
         return Lowered(graph, self.steps)
 
     def _without_converter(self, frame: _Frame) -> list[Failure]:
@@ -118,25 +119,27 @@ class _Lowering:
             and not self.bodies.has_body(node, frame.opsets)
         ]
 
-    def _graph(self, builder: Builder, graph: onnx.GraphProto, outer: _Frame, arguments: dict[str, Any]) -> list[Any]:
+    def _graph(
+        self, builder: Builder, graph: onnx.GraphProto, outer: _Frame, arguments: Mapping[str, object]
+    ) -> list[object]:
         outputs = [output.name for output in graph.output]
         nodes, read = needed_nodes(graph.node, (), outputs)
         values = {x.name: self._constant(x) for x in graph.initializer if x.name in read}
         for name, readers in Counter(name for node in nodes for name in node.input if name in values).items():
             values[name].is_tied = readers > 1 and int(values[name].count) > SMALL
         values |= {x.values.name: self.model.sparse_tensor(x) for x in graph.sparse_initializer}
-        frame = replace(outer, values=outer.values.new_child(values | arguments))
+        frame = replace(outer, values=outer.values.new_child({**values, **arguments}))
         return self._nodes(builder, nodes, frame, outputs, read)
 
     def _nodes(
         self, builder: Builder, nodes: list[onnx.NodeProto], frame: _Frame, outputs: Sequence[str], read: set[str]
-    ) -> list[Any]:
+    ) -> list[object]:
         failures: list[Failure] = []
         is_invalid = True
         provenance = self.workspace.provenance
         outer_origin = provenance.origin
         for position, node in enumerate(nodes):
-            results = [_FAILED] * len(node.output)
+            results: list[object] = [_FAILED] * len(node.output)
             self.workspace.begin(Origin(" in ".join(filter(None, [label(node), outer_origin.node]))))
             if frame.is_main:
                 provenance.rules_used.clear()
@@ -148,11 +151,8 @@ class _Lowering:
                         raise
                     return self._fork(builder, fork.condition, nodes[position:], frame, outputs, read)
             except control_flow.Fork as fork:
-                if (
-                    not failures
-                    and not frame.is_main
-                    and control_flow.condition_key(fork.condition) not in builder.assumed
-                ):
+                is_decided = control_flow.condition_key(fork.condition) in builder.assumed
+                if not (failures or frame.is_main or is_decided):
                     raise
                 failures.append(Failure(node, str(fork)))
                 is_invalid = False
@@ -178,26 +178,32 @@ class _Lowering:
         return results
 
     def _fork(
-        self, builder: Builder, condition: Any, rest: list[onnx.NodeProto], frame: _Frame, *ends: Any
-    ) -> list[Any]:
-        def continuation(arm: Builder) -> list[Any]:
-            return self._nodes(arm, rest, replace(frame, values=frame.values.new_child(), is_main=False), *ends)
+        self,
+        builder: Builder,
+        condition: object,
+        rest: list[onnx.NodeProto],
+        frame: _Frame,
+        outputs: Sequence[str],
+        read: set[str],
+    ) -> list[object]:
+        def continuation(arm: Builder) -> list[object]:
+            return self._nodes(arm, rest, replace(frame, values=frame.values.new_child(), is_main=False), outputs, read)
 
         return list(control_flow.branch(builder, condition, continuation, continuation))
 
-    def _record(self, node: onnx.NodeProto, results: list[Any]) -> None:
+    def _record(self, node: onnx.NodeProto, results: list[object]) -> None:
         self.steps.append(Step(node, tuple(self.workspace.provenance.rules_used), results))
         for name, result in zip(node.output, results, strict=True):
             if type(result) is Tensor and result.producer and result.source is None:
                 result.source = Source(name)
 
-    def _value(self, frame: _Frame, name: str, reader: str) -> Any:
+    def _value(self, frame: _Frame, name: str, reader: str) -> object:
         for values in frame.values.maps:
             if name in values:
                 return values[name]
         raise ModelError(f"nothing gives `{name}`, which is read by {reader}")
 
-    def _node(self, builder: Builder, node: onnx.NodeProto, frame: _Frame, read: set[str]) -> list[Any]:
+    def _node(self, builder: Builder, node: onnx.NodeProto, frame: _Frame, read: set[str]) -> list[object]:
         op, opset = signatures.op_of(node, frame.opsets)
         inputs = [
             self._value(frame, name, self.workspace.provenance.origin.node) if name else None for name in node.input
@@ -220,7 +226,7 @@ class _Lowering:
         if _FAILED in inputs:
             raise _Blocked
         self.workspace.log([self.workspace.provenance.origin.node], "converted", "through its function body")
-        return self._inline(builder, node, self.bodies.expand(node, given, inputs, frame.opsets), inputs, read)
+        return self._inline(builder, node, self.bodies.function_of(node, given, inputs, frame.opsets), inputs, read)
 
     def _log(self, choice: converters.Choice) -> None:
         nodes, name = [self.workspace.provenance.origin.node], choice.case.name
@@ -229,8 +235,8 @@ class _Lowering:
         self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)
 
     def _inline(
-        self, builder: Builder, node: onnx.NodeProto, function: Expansion, inputs: list[Any], read: set[str]
-    ) -> list[Any]:
+        self, builder: Builder, node: onnx.NodeProto, function: Function, inputs: list[object], read: set[str]
+    ) -> list[object]:
         body = function.body
         arguments = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
         wanted = [inner for inner, outer in zip(body.output, node.output, strict=False) if outer in read]
@@ -239,7 +245,7 @@ class _Lowering:
         results = dict(zip(wanted, self._nodes(builder, nodes, frame, wanted, inner_read), strict=True))
         return [results.get(body.output[i]) if i < len(body.output) else None for i in range(len(node.output))]
 
-    def _attribute(self, proto: onnx.AttributeProto, frame: _Frame) -> Any:
+    def _attribute(self, proto: onnx.AttributeProto, frame: _Frame) -> object:
         value = signatures.plain_attribute(proto)
         if isinstance(value, onnx.TensorProto):
             return self._constant(value)
@@ -248,7 +254,7 @@ class _Lowering:
         if not isinstance(value, onnx.GraphProto):
             return value
 
-        def call(builder: Builder, /, *arguments: Any) -> list[Any]:
+        def call(builder: Builder, /, *arguments: object) -> list[object]:
             if len(arguments) != len(value.input):
                 raise Refusal(f"the graph `{proto.name}` takes {len(value.input)} inputs, not {len(arguments)}")
             tensors = [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in arguments]
@@ -268,11 +274,11 @@ class _Lowering:
         return self.workspace.constant(tensor.data) if not tensor.declared and int(tensor.count) <= SMALL else tensor
 
 
-def _pass_types_on(signature: signatures.Signature, inputs: list[Any], results: list[Any]) -> None:
-    """A result stands in for the same narrow float as the input that the schema gives its type."""
+def _pass_types_on(signature: signatures.Signature, inputs: list[object], results: list[object]) -> None:
+    """Gives each result the declared type, such as float16, of the input that shares its type variable."""
     pairs = zip(signature.inputs, inputs, strict=False)
     types = {formal.type_variable: x.declared for formal, x in pairs if type(x) is Tensor and x.declared}
-    for formal, result in zip(signature.outputs, results, strict=False) if types else ():
+    for formal, result in zip(signature.outputs, results, strict=False):
         if formal.type_variable and type(result) is Tensor and result.producer and result.dtype == "f32":
             result.declared = result.declared or types.get(formal.type_variable)
 
@@ -283,7 +289,7 @@ def _input_tensor(port: Port) -> Tensor:
     return Tensor(_boundary_type(port), port.shape, source=Source(port.name))
 
 
-def _output_tensor(builder: Builder, port: Port, value: Any) -> Tensor:
+def _output_tensor(builder: Builder, port: Port, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise Refusal(f"`{port.name}` is not a tensor")
     if port.dtype and value.dtype != working_type(port.dtype):

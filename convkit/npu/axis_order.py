@@ -1,131 +1,105 @@
 """Stores images channels-first for a device that wants that, with a transpose only where an op needs one."""
 
 from dataclasses import replace
-from typing import Any
 
-from ..builder import Workspace
+from ..builder import Builder, Workspace
 from ..builder.editor import macro_ops
 from ..ir import Graph, Op, Origin, Quantization, Shape, Tensor
-from ..language.evaluation.bodies import holds
-from ..passes.layout.axis_rules import on_new_axes
-from ..passes.layout.orders import Order, compose, identity, inverse, permuted
+from ..passes.layout.axis_rules import OpLayout, keeps_last_axes
+from ..passes.layout.orders import Order, compose, identity, inverse, padded, permuted
+from ..passes.layout.rebuild import Rebuilder
 from .device import Device
 
 CHANNELS_FIRST: Order = (0, 3, 1, 2)
 
 
 def channels_first(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
-    """The graph as it is stored. Also, for each image op in it, the channels-last op that it stands for."""
-    sweep = _Sweep(device)
-    for op in graph.ops:
-        sweep.visit(op)
-    outputs = [sweep.stored(x, identity(len(x.shape))) for x in graph.outputs]
-    stored = replace(graph, outputs=outputs, ops=sweep.ops)
-    stored.prune()
-    return stored, sweep.images
+    """Returns a channels-first copy of the graph, and the channels-last original of each image op in it."""
+    rebuilder = _ChannelsFirst(device)
+    return rebuilder.rebuild(graph, graph.ops), rebuilder.originals
 
 
 def transposed(x: Tensor, order: Order, workspace: Workspace, origin: Origin, ops: list[Op]) -> Tensor:
-    """Appends the op that gives it to `ops`."""
+    """Appends a transpose of `x` to `ops`, and returns its result."""
     ops += macro_ops(workspace, origin, "transposed", x, list(order))
-    ops[-1].outputs[0].quantization = _moved_grid(x, order)
+    ops[-1].outputs[0].quantization = _transposed_quantization(x, order)
     return ops[-1].outputs[0]
 
 
-class _Sweep:
+class _ChannelsFirst(Rebuilder):
+    """The device's image ops run channels-first, and every other op follows its largest operand if it can."""
+
     def __init__(self, device: Device) -> None:
-        self.device, self.workspace = device, device.workspace
-        self.ops: list[Op] = []
-        self.images: dict[Op, Op] = {}
-        self._origin = Origin()
-        self._copies: dict[Tensor, dict[Order, Tensor]] = {}  # as it was produced first
+        super().__init__(Builder(device.workspace))
+        self.device, self.originals = device, dict[Op, Op]()
 
-    def _own(self, x: Tensor) -> tuple[Order, Tensor]:
-        return next(iter(self._copies.setdefault(x, {identity(len(x.shape)): x}).items()))
+    def visit(self, op: Op) -> None:
+        layout = OpLayout(self.builder, op)
+        is_sized = not any(x and x.has_open_size for x in (*op.inputs, *op.outputs))
+        if layout.rule.permutation and is_sized and not op.first_input.is_constant:
+            own, stored = self._as_produced(op.first_input)
+            step = tuple(layout.argument(layout.rule.permutation))
+            self.copies[op.outputs[0]] = {compose(inverse(step), own): stored}
+        elif layout.rule.is_fixed and len(op.outputs[0].shape) == 4 and not self.device.refusal(op):
+            images = [x and (self.in_order(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
+            self.originals[self.append(op, images, op.options, CHANNELS_FIRST)] = op
+        elif is_sized and (order := self._followed_order(layout)):
+            self._follow(layout, order)
+        else:
+            operand = self._with_same_bytes if layout.rule.new_shape else self.as_written
+            self.append(op, [x and operand(x) for x in op.inputs], op.options, None)
 
-    def stored(self, x: Tensor, order: Order) -> Tensor:
-        """`x` in an order, which may have more axes than it has."""
-        (own, made), copies = self._own(x), self._copies[x]
-        if order not in copies:
-            added = len(order) - len(own)
-            padded = (1,) * added + made.shape
-            step = compose(inverse((*range(added), *(axis + added for axis in own))), order)
-            if x.is_constant:
-                grid = _moved_grid(x, step, added)
-                copies[order] = replace(Tensor.of(x.data.reshape(padded).transpose(step)), quantization=grid)
-            elif _keeps_bytes(padded, step):
-                copies[order] = self._reshaped(made, permuted(padded, step))
-            else:
-                copies[order] = transposed(self._reshaped(made, padded), step, self.workspace, self._origin, self.ops)
-        return copies[order]
+    def new_copy(self, x: Tensor, order: Order) -> Tensor:
+        """The order may have more axes than `x`, which then gets unit axes in front."""
+        own, stored = self._as_produced(x)
+        added, shape = len(order) - len(own), padded(stored.shape, len(order))
+        step = compose(inverse((*range(added), *(axis + added for axis in own))), order)
+        if x.is_constant:
+            quantization = _transposed_quantization(x, step, added)
+            return replace(Tensor.of(x.data.reshape(shape).transpose(step)), quantization=quantization)
+        if _keeps_bytes(shape, step):
+            return self._reshaped(stored, permuted(shape, step))
+        origin = self.workspace.provenance.origin
+        return transposed(self._reshaped(stored, shape), step, self.workspace, origin, self.builder.ops)
+
+    def _as_produced(self, x: Tensor) -> tuple[Order, Tensor]:
+        return next(iter(self.copies_of(x).items()))
 
     def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         if shape == x.shape:
             return x
-        self.ops += macro_ops(self.workspace, self._origin, "with_shape", x, list(shape))
-        return self.ops[-1].outputs[0]
+        self.builder.ops += macro_ops(self.workspace, self.workspace.provenance.origin, "with_shape", x, list(shape))
+        return self.builder.ops[-1].outputs[0]
 
-    def visit(self, op: Op) -> None:
-        spec, self._origin = self.device.table[op.kind], op.origin
-        self.workspace.begin(op.origin)
-        rule, data = spec.layout, spec.data_inputs(op.inputs)
-        constants = {name: x for name, x in spec.named(op.inputs) if x and x.is_constant}
-        is_sized = not any(x and x.has_open_size for x in (*op.inputs, *op.outputs))
-        is_image_op = spec.layout.is_fixed and len(op.outputs[0].shape) == 4
-        if rule.permutation and is_sized and not data[0].is_constant:
-            own, made = self._own(data[0])
-            step = tuple(constants[rule.permutation].data.tolist())
-            self._copies[op.outputs[0]] = {compose(inverse(step), own): made}
-        elif is_image_op and not self.device.refusal(op):
-            images = [x and (self.stored(x, CHANNELS_FIRST) if len(x.shape) == 4 else x) for x in op.inputs]
-            self.images[self._append(op, images, op.options, CHANNELS_FIRST)] = op
-        elif is_sized and (order := self._followed_order(op)):
-            inputs, options = self._following(op, order)
-            if len(op.outputs[0].shape) < len(order):  # a reduction that drops its axes
-                gone = constants[rule.axis[0]].data % len(order)
-                kept = [axis for axis in order if axis not in gone]
-                order = tuple(map(sorted(kept).index, kept))
-            self._append(op, inputs, options, order)
-        else:
-            self._append(op, [x and self._as_written(x, bool(rule.new_shape)) for x in op.inputs], op.options, None)
+    def _with_same_bytes(self, x: Tensor) -> Tensor:
+        own, stored = self._as_produced(x)
+        return stored if _keeps_bytes(x.shape, own) else self.as_written(x)
 
-    def _as_written(self, x: Tensor, only_bytes_count: bool = False) -> Tensor:
-        own, made = self._own(x)
-        return made if only_bytes_count and _keeps_bytes(x.shape, own) else self.stored(x, identity(len(own)))
-
-    def _followed_order(self, op: Op) -> Order | None:
+    def _followed_order(self, layout: OpLayout) -> Order | None:
         """The order of the op's largest operand, if the op can run in it."""
-        spec = self.device.table[op.kind]
-        rule, named = spec.layout, list(spec.named(op.inputs))
-        leaders = [x for name, x in named if x and name in rule.follows and not x.is_constant]
-        remapped = [*rule.axis, *rule.per_axis]
-        if not leaders or not all(x.is_constant for name, x in named if x and name in remapped):
+        leaders = [x for x in layout.followers if not x.is_constant]
+        if not layout.rule.follows or not leaders or not layout.has_known_axes():
             return None
-        order = self._own(max(leaders, key=lambda x: (len(x.shape), x.nbytes)))[0]
-        rank, last = len(order), rule.keeps_last
-        applies = "reduces" in spec.traits or rule.when is None or self.device.ask(holds, rule.when, op)
-        fits = len(op.outputs[0].shape) <= rank and order[rank - last :] == identity(rank)[rank - last :]
-        return order if applies and fits and order != identity(rank) else None
+        order = self._as_produced(max(leaders, key=lambda x: (len(x.shape), x.nbytes)))[0]
+        applies = "reduces" in layout.spec.traits or layout.applies()
+        fits = len(layout.op.outputs[0].shape) <= len(order) and keeps_last_axes(layout.rule, order)
+        return order if applies and fits and order != identity(len(order)) else None
 
-    def _following(self, op: Op, order: Order) -> tuple[list[Tensor | None], dict[str, Any]]:
-        def in_order(x: Tensor) -> Tensor:
-            return x if x.is_constant and not x.shape else self.stored(x, order)
+    def _follow(self, layout: OpLayout, order: Order) -> None:
+        def following(x: Tensor) -> Tensor:
+            return x if x.is_constant and not x.shape else self.in_order(x, order)
 
-        return on_new_axes(self.device.builder, op, [[axis] for axis in order], in_order, self._as_written)
-
-    def _append(self, op: Op, inputs: list[Tensor | None], options: dict[str, Any], order: Order | None) -> Op:
-        outputs = []
-        for x in op.outputs:
-            own = identity(len(x.shape)) if order is None else order
-            outputs.append(replace(x, shape=permuted(x.shape, own)))
-            self._copies[x] = {own: outputs[-1]}
-        self.ops.append(Op(op.kind, inputs, outputs, options, op.origin))
-        return self.ops[-1]
+        inputs, options = layout.on_new_axes([[axis] for axis in order], following, self.as_written)
+        kept = list(order)
+        if len(layout.op.outputs[0].shape) < len(order):  # a reduction that drops its axes
+            kept = [axis for axis in order if axis not in layout.working_axes(len(order))]
+        self.append(layout.op, inputs, options, tuple(map(sorted(kept).index, kept)))
 
 
-def _moved_grid(x: Tensor, order: Order, added: int = 0) -> Quantization | None:
-    grid = x.quantization
-    return grid._replace(axis=order.index(grid.axis + added)) if grid and grid.scale.size > 1 else grid
+def _transposed_quantization(x: Tensor, order: Order, added: int = 0) -> Quantization | None:
+    """Moves the axis of per-channel parameters. `added` counts the unit axes that were put in front of `x`."""
+    own = x.quantization
+    return own._replace(axis=order.index(own.axis + added)) if own and own.scale.size > 1 else own
 
 
 def _keeps_bytes(shape: Shape, order: Order) -> bool:

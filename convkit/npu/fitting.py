@@ -12,7 +12,7 @@ from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.functions import bounds_of
 from ..language.evaluation.patterns import Match
 from ..language.specs.stages import FINISH, REFUSED
-from ..passes.legalize.decompose import expand
+from ..passes.legalize.decompose import decompose
 from ..passes.legalize.legalizer import Legalizer, legalize
 from ..passes.rewrite import rewrite
 from ..passes.rewrite.rewriter import Alternative, Rewriter
@@ -27,7 +27,7 @@ def fit(graph: Graph, workspace: Workspace, has_state: bool = False) -> Workspac
     Returns the workspace with the `batch` that was chosen, for a target that wants it first.
     """
     device = Device(workspace)
-    _Fitter(graph, device, has_state, only_meant=True).sweep()  # so that a near miss is mended, and not decomposed
+    _Fitter(graph, device, has_state, only_decomposable=True).sweep()  # a near miss is fitted, not decomposed
     _decompose_refused(graph, device)
     if device.target.batch_first and not workspace.batch:  # subgraphs go by the main graph
         device = Device(replace(workspace, batch=_batch(graph, workspace)))
@@ -52,7 +52,7 @@ def _decompose_refused(graph: Graph, device: Device) -> None:
         is_kept = device.workspace.integers and "marks_grid" in spec.traits
         return spec.is_decomposable and not is_kept and device.refusal(op, is_final=False) is not None
 
-    expand(graph, device.workspace, is_due)
+    decompose(graph, device.workspace, is_due)
     legalize(graph, device.workspace)
 
 
@@ -74,20 +74,22 @@ def _batch(graph: Graph, workspace: Workspace) -> int:
 
 
 class _Fitter(Legalizer):
-    def __init__(self, graph: Graph, device: Device, has_state: bool, only_meant: bool = False) -> None:
+    def __init__(self, graph: Graph, device: Device, has_state: bool, only_decomposable: bool = False) -> None:
         super().__init__(graph, device.workspace, REFUSED)
-        self.device, self.has_state, self.only_meant = device, has_state, only_meant
-        self.batch = None if only_meant else device.workspace.batch
+        self.device, self.has_state, self.only_decomposable = device, has_state, only_decomposable
+        self.batch = None if only_decomposable else device.workspace.batch
         self.batch_axis = BatchAxis(self.builder, self.batch or 1)
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         device, spec = self.device, self.device.table[op.kind]
         if self.batch and not device.missed_type(op) and (results := self.batch_axis.moved_first(op)):
             return results
-        if (self.only_meant and not spec.is_decomposable) or not device.refusal(op, is_final=False):
+        if (self.only_decomposable and not spec.is_decomposable) or not device.refusal(op, is_final=False):
             return None
         results = self._on_fewer_axes(spec, op) if self.batch else None
-        results = results or Rewriter.replacement(self, op) or self._by_limits(spec, op) or self._narrowed(spec, op)
+        results = (
+            results or Rewriter.replacement(self, op) or self._by_limits(spec, op) or self._in_narrower_type(spec, op)
+        )
         for old, new in zip(op.outputs, results or (), strict=False):
             # What was proved of a tensor holds for its replacement, through floats too.
             if old.bounds and not new.is_constant:
@@ -112,13 +114,13 @@ class _Fitter(Legalizer):
         most = self.device.exceeded_rank(op)
         with contextlib.suppress(Undecided):
             if most is not None and op.outputs[0].sizes is None and not self.device.missed_type(op):
-                return self.merged(spec, op, most, keeps_first=op.outputs[0].shape[:1] == (self.batch,))
+                return self.with_merged_axes(spec, op, most, keeps_first=op.outputs[0].shape[:1] == (self.batch,))
         return None
 
-    def _narrowed(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
+    def _in_narrower_type(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
         device, data = self.device, spec.data_inputs(op.inputs)
-        narrow = device.target.narrow.get(data[0].dtype) if data else None
-        if not narrow or op.outputs[0].sizes is not None or "result" in spec.fields.values():
+        narrower = device.target.narrow.get(data[0].dtype) if data else None
+        if not narrower or op.outputs[0].sizes is not None or "result" in spec.fields.values():
             return None  # an op that sets its result's type would only be narrowed by another such
         if op.kind not in device.accepted:
             may_help = op.kind in self.index
@@ -126,10 +128,10 @@ class _Fitter(Legalizer):
             may_help = device.missed_type(op) is not None
         else:
             may_help = device.refusal(op, is_final=False, any_batch=True) is not None
-        return self.retyped(spec, op, [narrow]) if may_help else None
+        return self.in_other_type(spec, op, [narrower]) if may_help else None
 
     def _apply(self, rule: Alternative, op: Op, match: Match) -> list[Tensor] | None:
-        """A rewrite that leaves an op which nothing can bring into the set would only give the CPU more to do."""
+        """Applies a rewrite, unless it emits an op that cannot be fitted and so would go to the CPU."""
         start = len(self.builder.ops)
         results = super()._apply(rule, op, match)
         kinds = {new.kind for new in self.builder.ops[start:]}
@@ -155,7 +157,7 @@ class _Fitter(Legalizer):
         return [self.builder.call("batch_joined", list(column)) for column in zip(*parts, strict=True)]
 
     def _padded(self, spec: OpSpec, op: Op, multiple: int) -> list[Tensor] | None:
-        """Zero weights make the added inputs count for nothing."""
+        """Pads a layer's input channels to a multiple, with zero weights for the added ones."""
         in_axis, named = spec.weight_axis("in_axis"), dict(zip(spec.operands, op.inputs, strict=False))
         x, filter = named.get("x"), named.get("filter")
         if "weighted" not in spec.traits or not x or not filter or in_axis == spec.weight_axis("out_axis"):

@@ -14,7 +14,10 @@ _BATCH, _LENGTH = re.compile("batch", re.I), re.compile("seq|time|len|frame|step
 
 
 def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[str]]:
-    """Also gives notes. A batch is a size that is called so, or else a first axis that is not called a length."""
+    """Sets an open batch to 1, and refuses other open sizes. Returns the ports, and notes for the user.
+
+    A batch is a size that is called so, or else a first axis that is not called a length.
+    """
     is_open = [
         (port, axis, size) for port in ports for axis, size in enumerate(port.shape or ()) if not isinstance(size, int)
     ]
@@ -32,7 +35,7 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
         raise UnsupportedError(f"{target} needs fixed sizes; pin the open ones with {' '.join(flags)}")
     fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]
     names = ", ".join(sorted({f"`{size}`" for size in batches}))
-    return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] * bool(batches)
+    return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] if batches else []
 
 
 def with_batch_explained(

@@ -11,7 +11,7 @@ from ..passes.legalize import without_virtual_ops
 from .axis_order import channels_first
 from .device import Device
 from .partition import partition
-from .state import with_state_on_its_grid
+from .state import with_state_requantized
 from .summary import CpuOp, Placement
 
 
@@ -32,15 +32,15 @@ def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGr
         workspace.journal.graph, workspace.journal.on_cpu = stored, on_cpu
     if on_cpu and not (device.target.fallback and allows_fallback):
         fault = "leaves these to the CPU, which --no-fallback forbids" if device.target.fallback else "cannot run these"
-        hints = _why_not_narrowed(stored, on_cpu) if "i64" in device.target.narrow else []
+        hints = _int64_hints(stored, on_cpu) if "i64" in device.target.narrow else []
         raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *summary.reasons(), *hints]))
     return PlacedGraph(stored, on_cpu, originals, summary)
 
 
 def _as_device_gets_it(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:
-    """From the command sequence if the target writes one, and otherwise from the .tflite."""
+    """The graph as the command sequence holds it, or as the .tflite does if the target writes none."""
     if "commands" in device.target.writes:
-        stored = with_state_on_its_grid(graph, device.workspace)
+        stored = with_state_requantized(graph, device.workspace)
         return channels_first(stored, device) if device.target.axis_order in ("NCHW", "WHCN") else (stored, {})
     stored = without_virtual_ops(graph, device.workspace)
     prepare_storage(stored, device.workspace)
@@ -48,7 +48,7 @@ def _as_device_gets_it(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op
     return stored, {}
 
 
-def _why_not_narrowed(graph: Graph, refused: Iterable[Op]) -> list[str]:
+def _int64_hints(graph: Graph, refused: Iterable[Op]) -> list[str]:
     wide = {x for op in refused for x in (*op.inputs, *op.outputs) if x and x.dtype == "i64" and not x.is_constant}
     if wide.intersection([*graph.inputs, *graph.outputs]):
         return ["pass --int32 to make the model's int64 inputs and outputs int32"]

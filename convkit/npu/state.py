@@ -25,13 +25,13 @@ def check_state(graph: Graph, state: Mapping[str, str]) -> None:
             raise UsageError(f"--state: `{name}` is {inputs[name]}, and `{update}` is {outputs[update]}")
 
 
-def with_state_on_its_grid(graph: Graph, workspace: Workspace) -> Graph:
-    """Codes can be carried from an output to an input only if they stand for the same values in both."""
+def with_state_requantized(graph: Graph, workspace: Workspace) -> Graph:
+    """Gives each state output the scale and zero point of its input, so that a device can copy one to the other."""
     outputs, ops = graph.named_outputs, list(graph.ops)
     for name, update in workspace.state.items():
         variable, x = graph.named_inputs[name], outputs[update]
-        if (grid := variable.quantization) and x.quantization and grid[:2] != x.quantization[:2]:
-            outputs[update] = Tensor(variable.dtype, x.shape, quantization=grid)
+        if (wanted := variable.quantization) and x.quantization and wanted[:2] != x.quantization[:2]:
+            outputs[update] = Tensor(variable.dtype, x.shape, quantization=wanted)
             ops.append(conversion(workspace, x.producer.origin if x.producer else Origin(), x, outputs[update]))
     return replace(graph, outputs=[outputs[name] for name in graph.output_names], ops=ops)
 

@@ -31,7 +31,8 @@ class Placement:
         grouped: dict[tuple[str, str], list[str]] = {}
         for op, node, reason in self.cpu_ops:
             grouped.setdefault((op, reason), []).append(node or "the boundary")
-        return [
-            f"{op} of {nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}: {reason}"
-            for (op, reason), nodes in grouped.items()
-        ]
+        lines = []
+        for (op, reason), (first, *others) in grouped.items():
+            more = f" and {len(others)} more" if others else ""
+            lines.append(f"{op} of {first}{more}: {reason}")
+        return lines

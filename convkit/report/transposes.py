@@ -5,8 +5,8 @@ from collections import deque
 from ..builder import Builder, Workspace
 from ..ir import Graph, Op
 from ..language import Rules
-from ..passes.layout.orders import Order
-from ..passes.layout.plan import LayoutPlan, Link, Value, moving_axes
+from ..passes.layout.orders import Order, moving_axes
+from ..passes.layout.plan import LayoutPlan, Link, Value
 
 
 def why_transposes_stay(graph: Graph, rules: Rules) -> dict[Op, str]:

@@ -1,7 +1,9 @@
 import io
 import itertools
 import mmap
+import runpy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -279,3 +281,8 @@ def test_damage_gives_a_model_error_or_goes_unnoticed(tmp_path):
         except ModelError as error:
             causes.append(str(error))
     assert any("outside the file" in cause for cause in causes)
+
+
+def test_the_schema_table_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "tflite_schema.py"))
+    assert script["TABLE"].read_text("utf-8") == script["schema_text"](), "run scripts/tflite_schema.py"

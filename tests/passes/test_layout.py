@@ -13,7 +13,7 @@ from convkit import convert, load_rules
 from convkit.builder import Builder, Workspace
 from convkit.execute import execute
 from convkit.ir import Tensor
-from convkit.passes.layout.rebuild import optimise_layout
+from convkit.passes.layout import optimise_layout
 from convkit.passes.legalize import decompose_all
 
 RULES = load_rules()

@@ -7,7 +7,7 @@ from ...compilation import Compilation
 from ...errors import ExecutionError, ValidationError
 from ...execute import prepared
 from ...language.specs.ops import any_has
-from ...npu.state import with_state_on_its_grid
+from ...npu.state import with_state_requantized
 from ...passes.layout import as_stored
 from ...passes.legalize import running_meanings
 from ...quantize import as_fed
@@ -22,7 +22,7 @@ def check_in_arena(compilation: Compilation, listing: Path, constants: Path) -> 
         return
     inputs = [as_fed(graph, as_stored(graph, sample.feeds, compilation.channels_last)) for sample in samples]
     with running_meanings(workspace):
-        answers = list(map(prepared(with_state_on_its_grid(graph, workspace), None), inputs))
+        answers = list(map(prepared(with_state_requantized(graph, workspace), None), inputs))
     machine = Machine(sequence_of(json.loads(listing.read_bytes()), constants.read_bytes()))
     for arrays, wanted in zip(inputs, answers, strict=True):
         try:

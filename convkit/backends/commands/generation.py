@@ -1,4 +1,4 @@
-"""Turns a placed graph into a command sequence: roles, copies, the memory plan, and what each command means."""
+"""Turns a placed graph into a command sequence: roles, copies, the memory plan, and each command's decomposition."""
 
 import math
 from dataclasses import replace
@@ -22,8 +22,8 @@ def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[C
     device, state = Device(workspace), workspace.state
     inputs, outputs = graph.named_inputs, graph.named_outputs
     variables, parts = [inputs[name] for name in state], partition(graph, reasons)
-    ends = _ends(parts, graph.outputs)
-    copies = _copies(parts, ends, graph.outputs, variables)
+    boundaries = _boundaries(parts, graph.outputs)
+    copies = _copies(parts, boundaries, graph.outputs, variables)
 
     least: int = device.target.alignment
     placed, wanted = [op for part in parts if part.is_npu for op in part.ops], dict[Tensor | None, int]()
@@ -40,12 +40,12 @@ def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[C
     def command(op: Op) -> Command:
         logical, bound = images.get(op, op), [x for x in op.inputs if x] if op in reasons else device.bound(op)
         name, attributes = (op.kind, {}) if op in reasons else (device.vendor_name(logical), device.attributes(logical))
-        means = None if op in views else _meaning(op, bound, images.get(op), device)
+        means = None if op in views else _decomposition(op, bound, images.get(op), device)
         return Command(name, bound, op.outputs, attributes, means, op.origin.node, reasons.get(op))
 
     partitions = [
         Partition("npu" if part.is_npu else "cpu", *sides, [command(op) for op in part.ops])
-        for part, sides in zip(parts, ends, strict=True)
+        for part, sides in zip(parts, boundaries, strict=True)
     ]
     order = device.target.axis_order
     roles = _roles(graph, partitions, variables)
@@ -69,8 +69,8 @@ def _roles(graph: Graph, partitions: list[Partition], variables: list[Tensor]) -
     return roles | dict.fromkeys(graph.inputs, "input") | dict.fromkeys(variables, "variable")
 
 
-def _ends(parts: list[Part], outputs: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:
-    """What each partition is given, and what it makes for others."""
+def _boundaries(parts: list[Part], outputs: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:
+    """The inputs and outputs of each partition."""
     given, made = [], [[x for op in part.ops for x in op.outputs] for part in parts]
     for part, own in zip(parts, map(set, made), strict=True):
         given.append(list({x: None for op in part.ops for x in op.inputs if x and not x.is_constant and x not in own}))
@@ -79,29 +79,37 @@ def _ends(parts: list[Part], outputs: list[Tensor]) -> list[tuple[list[Tensor], 
 
 
 def _copies(
-    parts: list[Part], ends: list[tuple[list[Tensor], list[Tensor]]], outputs: list[Tensor], variables: list[Tensor]
+    parts: list[Part],
+    boundaries: list[tuple[list[Tensor], list[Tensor]]],
+    outputs: list[Tensor],
+    variables: list[Tensor],
 ) -> list[list[Copy]]:
-    """A tensor crosses at most once. One that only the device reads stays in the arena between its partitions."""
-    for_host = {*outputs, *(x for part, (given, _) in zip(parts, ends, strict=True) if not part.is_npu for x in given)}
+    """The copies between host and device, before each partition and after the last. No tensor crosses twice."""
+    for_host = {
+        *outputs,
+        *(x for part, (given, _) in zip(parts, boundaries, strict=True) if not part.is_npu for x in given),
+    }
     copies, resident = [[Copy(x, "host") for x in variables if x in for_host]], set(variables)
-    for part, (given, made) in zip(parts, ends, strict=True):
-        copies[-1] += [Copy(x, "device") for x in given if part.is_npu and x not in resident]
-        copies.append([Copy(x, "host") for x in made if part.is_npu and x in for_host])
-        resident.update([*given, *made] if part.is_npu else ())
+    for part, (given, made) in zip(parts, boundaries, strict=True):
+        copies.append([])
+        if part.is_npu:
+            copies[-2] += [Copy(x, "device") for x in given if x not in resident]
+            copies[-1] += [Copy(x, "host") for x in made if x in for_host]
+            resident.update(given, made)
     return copies
 
 
-def _meaning(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> Graph:
+def _decomposition(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> Graph:
     """The op as a graph of builtins, which reads the bound tensors where the device would."""
     workspace, graph = device.workspace, Graph()
     graph.inputs = [Tensor(x.dtype, x.shape, quantization=x.quantization) for x in bound]
     operands = [x and dict(zip(bound, graph.inputs, strict=True)).get(x, x) for x in op.inputs]
     if device.table[op.kind].is_decomposable:  # which may read the values of its constants
         operands = [x if x and x.is_constant else stand_in for x, stand_in in zip(op.inputs, operands, strict=True)]
-    for i, (x, channels_last) in enumerate(zip(operands, image.inputs, strict=True)) if image else ():
-        if x and len(x.shape) == 4:
+    for i, x in enumerate(operands):
+        if image and x and len(x.shape) == 4:
             operands[i] = (
-                channels_last if x.is_constant else transposed(x, CHANNELS_LAST, workspace, op.origin, graph.ops)
+                image.inputs[i] if x.is_constant else transposed(x, CHANNELS_LAST, workspace, op.origin, graph.ops)
             )
     graph.outputs = [replace(x, source=None) for x in (image or op).outputs]
     graph.ops.append(Op(op.kind, operands, graph.outputs, op.options, op.origin))

@@ -31,11 +31,11 @@ def read_sequence(path: Path) -> CommandSequence:
 
 
 def sequence_of(document: Document, constants: bytes) -> CommandSequence:
-    """The document must keep to the schema, which takes longer to check than the sequence does to run."""
+    """Builds a sequence from a document that keeps to the schema. Checking that would take longer than a run."""
     return _Reader(document, constants).sequence()
 
 
-def _check(document: Any, path: Path) -> None:
+def _check(document: object, path: Path) -> None:
     import jsonschema
 
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -49,10 +49,10 @@ def _check(document: Any, path: Path) -> None:
         raise ValueError(f"at {error.json_path}, {error.message[-200:]}")
 
 
-def _pick(tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
-    for number in (number for number in numbers if number is not None and number >= len(tensors)):
-        raise ValueError(f"there is no tensor {number}")
-    return [None if number is None else tensors[number] for number in numbers]
+def _pick(tensors: list[Tensor], numbers: list[int]) -> list[Tensor]:
+    if max(numbers, default=-1) >= len(tensors):
+        raise ValueError(f"there is no tensor {max(numbers)}")
+    return [tensors[number] for number in numbers]
 
 
 class _Reader:
@@ -104,13 +104,13 @@ class _Reader:
         shape = [sizes.symbol() if size is None else size for size in entry["shape"]]
         x = Tensor(entry["type"], tuple(shape[::-1] if is_reversed else shape))
         x.source = Source(entry["name"]) if "name" in entry else None
-        if grid := entry.get("quantization"):
-            axis = len(shape) - 1 - grid["axis"] if is_reversed and "axis" in grid else grid.get("axis", 0)
-            scale, zero_point = np.array(grid["scale"], np.float32), np.array(grid["zero_point"], np.int64)
+        if given := entry.get("quantization"):
+            axis = len(shape) - 1 - given["axis"] if is_reversed and "axis" in given else given.get("axis", 0)
+            scale, zero_point = np.array(given["scale"], np.float32), np.array(given["zero_point"], np.int64)
             count = x.shape[axis] if scale.size > 1 and 0 <= axis < len(shape) else 1
             if not scale.shape == zero_point.shape == (count,):
                 raise ValueError(f"the scales and zero points of a tensor {x} do not fit its shape")
-            x.quantization = Quantization(scale, zero_point, axis, grid.get("bits", 8))
+            x.quantization = Quantization(scale, zero_point, axis, given.get("bits", 8))
         if entry["memory"] == "host":
             return x
         offset, room = entry["offset"], self.document[entry["memory"]]
@@ -145,12 +145,11 @@ class _Reader:
         graph = Graph(_pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"]))
         for op in entry["ops"]:
             options = {name: self._value(value, node) for name, value in op["options"].items()}
-            graph.ops.append(
-                Op(op["op"], _pick(tensors, op["inputs"]), _pick(tensors, op["outputs"]), options, Origin(node))
-            )
+            inputs = [None if number is None else _pick(tensors, [number])[0] for number in op["inputs"]]
+            graph.ops.append(Op(op["op"], inputs, _pick(tensors, op["outputs"]), options, Origin(node)))
         return graph
 
-    def _value(self, value: Any, node: str) -> Any:
+    def _value(self, value: object, node: str) -> object:
         if isinstance(value, dict):
             return self._graph(value["graph"], node) if "graph" in value else float(value["float"])
         return [self._value(item, node) for item in value] if isinstance(value, list) else value

@@ -1,7 +1,7 @@
 """A command sequence in memory. docs/command-sequence.md describes the two files that hold it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...ir import Graph, Tensor
 
@@ -12,7 +12,7 @@ class Command(NamedTuple):
     op: str  # the vendor's name on the device, and the builtin's on the CPU
     inputs: list[Tensor]
     outputs: list[Tensor]
-    attributes: dict[str, Any]
+    attributes: dict[str, object]
     means: Graph | None  # from those inputs to those outputs, in builtins; None for a view, which does nothing
     node: str
     reason: str | None  # why it runs on the CPU

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import math
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from ...ir import Graph, Tensor
 from .sequence import FORMAT, VERSION, Command, CommandSequence
 
-Document = dict[str, Any]
+Document = dict[str, object]
 _SPREAD_LEVELS = {"tensors": 1, "copies": 1, "partitions": 3}  # so that each tensor and each command has a line
 
 
@@ -23,7 +23,7 @@ def write_sequence(sequence: CommandSequence, text: IO[str], constants: IO[bytes
     return document
 
 
-def _spread(value: Any, levels: int, indent: int) -> str:
+def _spread(value: object, levels: int, indent: int) -> str:
     if levels and isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)}: {_spread(v, levels - 1, indent)}" for k, v in value.items()) + "}"
     if levels and isinstance(value, list) and value and isinstance(value[0], dict):
@@ -81,9 +81,10 @@ class _Writer:
             entry |= {"memory": "constants", "offset": self._store(x), "size": x.nbytes}
         if x.quantization:
             scale, zero_point, axis, bits = x.quantization
-            grid: Document = {"scale": np.asarray(scale, np.float32).tolist(), "zero_point": zero_point.tolist()}
-            grid |= {"axis": len(shape) - 1 - axis % len(shape) if is_reversed else axis} if scale.size > 1 else {}
-            entry["quantization"] = grid | ({"bits": bits} if bits != 8 else {})
+            parameters: Document = {"scale": np.asarray(scale, np.float32).tolist(), "zero_point": zero_point.tolist()}
+            if scale.size > 1:
+                parameters["axis"] = len(shape) - 1 - axis % len(shape) if is_reversed else axis
+            entry["quantization"] = parameters | ({"bits": bits} if bits != 8 else {})
         return entry
 
     def _store(self, x: Tensor) -> int:
@@ -128,7 +129,7 @@ class _Writer:
             "tensors": [self._tensor(x) for x in numbers],
         }
 
-    def _value(self, value: Any) -> Any:
+    def _value(self, value: object) -> object:
         if isinstance(value, Graph):
             return {"graph": self._graph(value)}
         if isinstance(value, dict):

@@ -35,7 +35,7 @@ alignas(16) inline constexpr unsigned char kModel[] = {{
 
 
 def write_micro_source(model: Path, header: Path, name: str, graph: Graph, ops: Iterable[str], arena: int) -> None:
-    """`ops` are spelled as in the resolver's methods, or else as in the schema."""
+    """Writes the header. `ops` are named as in the resolver's methods, or else as in the schema."""
     methods = sorted({op.title().replace("_", "") if op.isupper() else op for op in ops})
     for method in (method for method in methods if not re.fullmatch(r"\w+", method, re.ASCII)):
         raise RuleError(f"`{method}` is not a name in TFLite Micro's resolver")

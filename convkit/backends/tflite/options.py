@@ -26,12 +26,12 @@ def _stored_as(spec: OpSpec) -> dict[str, str | list[str]]:
     return {option: spec.fields.get(option, option) for option in spec.options}
 
 
-def _implied_fields(op: Op, spec: OpSpec) -> dict[str, Any]:
+def _implied_fields(op: Op, spec: OpSpec) -> dict[str, object]:
     """The fields that follow from the types of a quantized op's tensors."""
     if not op.is_quantized or spec.table is None:
         return {}
     bias = dict(zip(spec.operands, op.inputs, strict=False)).get("bias")
-    implied: dict[str, Any] = {}
+    implied: dict[str, object] = {}
     if op.outputs[0].dtype == "f32":
         implied["asymmetric_quantize_inputs"] = True  # as XNNPACK does in any case
     elif op.outputs[0].dtype == "i16":
@@ -58,14 +58,14 @@ class OptionsWriter:
                 raise UnsupportedError(f"{op.kind} cannot be written with the options {options}: {error}") from error
         return self._written[key]
 
-    def _plain(self, value: Any) -> Any:
+    def _plain(self, value: object) -> object:
         if isinstance(value, (list, tuple)):
             return [self._plain(element) for element in value]
         if isinstance(value, (np.ndarray, np.generic)):
             return value.tolist()
         return self._add_subgraph(value) if isinstance(value, Graph) else value
 
-    def _write_fields(self, spec: OpSpec, fields: dict[str, Any]) -> dict[str, int]:
+    def _write_fields(self, spec: OpSpec, fields: dict[str, object]) -> dict[str, int]:
         if spec.custom:
             payload = bytes(flexbuffers.Dumps(fields))
             return {"custom_options": self._builder.vector(payload, len(payload), alignment=8)}
@@ -91,8 +91,9 @@ class OptionsWriter:
         return ENUM_FIELDS[name][value]
 
 
-def _spread(spec: OpSpec, options: dict[str, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+def _spread(spec: OpSpec, options: dict[str, Any]) -> dict[str, object]:
+    """The fields that hold the options. One option may fill several, as strides do."""
+    fields: dict[str, object] = {}
     for option, target in _stored_as(spec).items():
         if not isinstance(target, str):
             if len(options[option]) != len(target):
@@ -106,9 +107,9 @@ def _spread(spec: OpSpec, options: dict[str, Any]) -> dict[str, Any]:
 class OptionsReader:
     def __init__(self, reader: TableReader, read_subgraph: Callable[[int], Graph]) -> None:
         self._reader, self._read_subgraph = reader, read_subgraph
-        self._known: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._known: dict[tuple[object, ...], dict[str, object]] = {}
 
-    def read(self, operator: dict[str, Any], spec: OpSpec, op: Op) -> dict[str, Any]:
+    def read(self, operator: dict[str, int], spec: OpSpec, op: Op) -> dict[str, object]:
         """All options of an Operator table, given the tensors of its op."""
         result, implied = op.outputs[0], _implied_fields(op, spec)
         union = "builtin_options2" if operator["builtin_options2_type"] else "builtin_options"
@@ -127,7 +128,7 @@ class OptionsReader:
             self._known[key] = _gather(spec, fields | {_FROM_RESULT: result.dtype}, off_default)
         return self._known[key].copy()
 
-    def _custom_fields(self, spec: OpSpec, position: int) -> tuple[dict[str, Any], set[str]]:
+    def _custom_fields(self, spec: OpSpec, position: int) -> tuple[dict[str, object], set[str]]:
         payload = self._reader.bytes(position)
         try:
             fields = dict(flexbuffers.Loads(payload)) if payload else {}
@@ -135,7 +136,7 @@ class OptionsReader:
             raise ModelError(f"the options of {spec.name} are not a flexbuffer map") from error
         return fields, set(fields)
 
-    def _builtin_fields(self, spec: OpSpec, table: str | None, position: int) -> tuple[dict[str, Any], set[str]]:
+    def _builtin_fields(self, spec: OpSpec, table: str | None, position: int) -> tuple[dict[str, object], set[str]]:
         expected = spec.table
         schema = fields_of(expected) if expected else {}
         stored = {name: field.default for name, field in schema.items()}
@@ -149,7 +150,7 @@ class OptionsReader:
         fields = {name: self._decode(spec, name, schema[name], stored[name]) for name in schema if name in wanted}
         return fields, off_default - _REDUNDANT_FIELDS
 
-    def _decode(self, spec: OpSpec, name: str, field: Field, value: Any) -> Any:
+    def _decode(self, spec: OpSpec, name: str, field: Field, value: int) -> object:
         if field.is_pointer:
             return list(self._reader.numbers(value, field.element)) if field.element else self._reader.string(value)
         if name.endswith(_SUBGRAPH_FIELD):
@@ -165,7 +166,8 @@ def _field_names(spec: OpSpec) -> set[str]:
     return {name for target in _stored_as(spec).values() for name in ([target] if isinstance(target, str) else target)}
 
 
-def _gather(spec: OpSpec, fields: dict[str, Any], off_default: set[str]) -> dict[str, Any]:
+def _gather(spec: OpSpec, fields: dict[str, object], off_default: set[str]) -> dict[str, object]:
+    """The options that the fields hold: the inverse of `_spread`."""
     if lost := sorted(off_default - _field_names(spec)):
         raise ModelError(f"{spec.name} sets {', '.join(lost)}, which the op table cannot express")
     options = {}

@@ -8,7 +8,7 @@ import mmap
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -97,7 +97,7 @@ class _Reader:
         boundary = zip(self._file.numbers(indices), tensors, strict=True)
         return [names[index].pop() if names.get(index) else _name(tensor) for index, tensor in boundary]
 
-    def _opcode(self, fields: dict[str, Any]) -> OpSpec | str:
+    def _opcode(self, fields: dict[str, int]) -> OpSpec | str:
         """The op's entry in the table, or else its description: only an op that is used is refused."""
         code = max(fields["builtin_code"], fields["deprecated_builtin_code"])
         is_custom = code == OPERATORS["CUSTOM"]
@@ -116,7 +116,7 @@ class _Reader:
             raise ModelError(f"its subgraphs form a cycle: subgraph {index} runs itself")
         return graph
 
-    def _read_graph(self, fields: dict[str, Any]) -> Graph:
+    def _read_graph(self, fields: dict[str, int]) -> Graph:
         file = self._file
         tensors = [self._tensor(tensor, i) for i, tensor in enumerate(file.tables("Tensor", fields["tensors"]))]
         graph = Graph(
@@ -127,7 +127,7 @@ class _Reader:
         _check_order(graph)
         return graph
 
-    def _op(self, fields: dict[str, Any], tensors: list[Tensor]) -> Op:
+    def _op(self, fields: dict[str, int], tensors: list[Tensor]) -> Op:
         spec = _pick(self._opcodes, fields["opcode_index"], "operator code")
         if isinstance(spec, str):
             raise ModelError(f"the {spec} is not in the op table")
@@ -141,7 +141,7 @@ class _Reader:
         op.options = self._options.read(fields, spec, op)
         return op
 
-    def _tensor(self, fields: dict[str, Any], index: int) -> Tensor:
+    def _tensor(self, fields: dict[str, int], index: int) -> Tensor:
         name = self._file.string(fields["name"]) or f"tensor{index}"
         if fields["type"] not in _DTYPE_NAMES:
             type_name = names_by_code(TENSOR_TYPES).get(fields["type"], fields["type"])
@@ -149,7 +149,9 @@ class _Reader:
         if fields["sparsity"]:
             raise ModelError(f"the tensor {name} is sparse, which convkit does not read")
         shape = self._shape(fields["shape"])
-        tensor = Tensor(_DTYPE_NAMES[fields["type"]], shape, source=Source(name), is_variable=fields["is_variable"])
+        tensor = Tensor(
+            _DTYPE_NAMES[fields["type"]], shape, source=Source(name), is_variable=bool(fields["is_variable"])
+        )
         bits = 4 if fields["type"] == INT4 else 8
         if fields["quantization"]:
             tensor.quantization = self._quantization(name, shape, fields["quantization"], bits)
@@ -171,7 +173,7 @@ class _Reader:
                 raise ValueError(f"the shape {list(shape)} has a negative size")
         return self._shapes[position]
 
-    def _content(self, tensor: Tensor, shape: tuple[int, ...], buffer: dict[str, Any]) -> Array | Deferred | None:
+    def _content(self, tensor: Tensor, shape: tuple[int, ...], buffer: dict[str, int]) -> Array | Deferred | None:
         start, size = (buffer["offset"], buffer["size"]) if buffer["offset"] > 1 else self._file.extent(buffer["data"])
         if not size:
             return None

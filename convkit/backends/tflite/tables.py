@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from mmap import mmap
 from typing import Any, NamedTuple
 
-import flatbuffers
-
 from .schema import ALIGNMENT, IDENTIFIER, fields_of
 
 _WORD = 4
@@ -28,15 +26,12 @@ class TableBuilder:
     """Builds back to front. Whatever is built is known by its offset: its distance from the flatbuffer's end."""
 
     def __init__(self) -> None:
-        self._builder = flatbuffers.Builder(1 << 16)
+        self._bytes = bytearray(1 << 16)  # of which the last `size` are used
+        self.size = 0
         self._layouts: dict[tuple[str, ...], _WrittenLayout] = {}
-        self._vectors: dict[tuple[Any, ...], int] = {}
+        self._vectors: dict[tuple[object, ...], int] = {}
 
-    @property
-    def size(self) -> int:
-        return int(self._builder.Offset())
-
-    def table(self, kind: str, /, **fields: Any) -> int:
+    def table(self, kind: str, /, **fields: int) -> int:
         key = (kind, *fields)
         if key not in self._layouts:
             self._layouts[key] = self._lay_out(kind, list(fields))
@@ -45,16 +40,17 @@ class TableBuilder:
         values = list(fields.values())
         for index, place in pointers:
             values[index] = offset - place - values[index]
-        packer.pack_into(self._builder.Bytes, self._builder.head, vtable - offset, *values)
+        packer.pack_into(self._bytes, -offset, vtable - offset, *values)
         return offset
 
     def replace(self, kind: str, table: int, name: str, value: int) -> None:
         """Overwrites a number that a table already holds."""
         field = fields_of(kind)[name]
-        view = flatbuffers.Table(self._builder.Bytes, len(self._builder.Bytes) - table)
-        struct.pack_into(f"<{field.format}", view.Bytes, view.Pos + view.Offset(_WORD + 2 * field.slot), value)
+        vtable = table + _SIGNED.unpack_from(self._bytes, -table)[0]
+        (place,) = struct.unpack_from("<H", self._bytes, _WORD + 2 * field.slot - vtable)
+        struct.pack_into(f"<{field.format}", self._bytes, place - table, value)
 
-    def numbers(self, values: Sequence[Any], element: str = "i") -> int:
+    def numbers(self, values: Sequence[float], element: str = "i") -> int:
         """A vector of numbers. Equal ones are stored once."""
         key = (element, *values)
         if key not in self._vectors:
@@ -73,26 +69,21 @@ class TableBuilder:
 
     def vector(self, payload: bytes, length: int, alignment: int = _WORD) -> int:
         offset = self._claim(_WORD + len(payload), alignment, aligned_from=_WORD)
-        head = self._builder.head
-        self._builder.Bytes[head : head + _WORD + len(payload)] = _UNSIGNED.pack(length) + payload
+        head = len(self._bytes) - offset
+        self._bytes[head : head + _WORD + len(payload)] = _UNSIGNED.pack(length) + payload
         return offset
 
     def finish(self, root: int, size: int) -> bytes:
         """The flatbuffer, padded at the front to `size` bytes, a multiple of the alignment."""
         padding = size - self.size - _WORD - len(IDENTIFIER)
         assert padding >= 0 and size % ALIGNMENT == 0
-        self._claim(padding, 1)
-        self._builder.Finish(root, IDENTIFIER)
-        return bytes(self._builder.Output())
+        return _UNSIGNED.pack(size - root) + IDENTIFIER + bytes(padding) + self._bytes[-self.size :]
 
     def _claim(self, size: int, alignment: int, aligned_from: int = 0) -> int:
-        builder = self._builder
-        offset: int = len(builder.Bytes) - builder.head + size
-        offset += (aligned_from - offset) % alignment
-        while offset > len(builder.Bytes):
-            builder.GrowByteBuffer()
-        builder.head = len(builder.Bytes) - offset
-        return offset
+        self.size += size + (aligned_from - self.size - size) % alignment
+        if self.size > len(self._bytes):
+            self._bytes[:0] = bytes(self.size)
+        return self.size
 
     def _lay_out(self, kind: str, names: list[str]) -> _WrittenLayout:
         fields = [fields_of(kind)[name] for name in names]
@@ -106,7 +97,7 @@ class TableBuilder:
         packer, vtable_size = struct.Struct(layout), _WORD + 2 * len(places)
         vtable = self._claim(vtable_size, 2)
         words = [vtable_size, packer.size, *places]
-        struct.pack_into(f"<{len(words)}H", self._builder.Bytes, self._builder.head, *words)
+        struct.pack_into(f"<{len(words)}H", self._bytes, -vtable, *words)
         pointers = [(index, places[field.slot]) for index, field in enumerate(fields) if field.is_pointer]
         return _WrittenLayout(packer, alignment, vtable, pointers)
 
@@ -115,7 +106,7 @@ class _ReadLayout(NamedTuple):
     packer: struct.Struct
     names: list[str]
     pointers: list[tuple[str, int]]
-    defaults: dict[str, Any]
+    defaults: dict[str, int]
 
 
 class TableReader:
@@ -125,11 +116,11 @@ class TableReader:
         self.content = content
         self._layouts: dict[tuple[str, int], _ReadLayout] = {}
 
-    def root(self, kind: str) -> dict[str, Any]:
+    def root(self, kind: str) -> dict[str, int]:
         return self.table(kind, _UNSIGNED.unpack_from(self.content)[0])
 
-    def table(self, kind: str, position: int) -> dict[str, Any]:
-        """Every field's value. A field that is newer than the `tflite` package appears as `field N`."""
+    def table(self, kind: str, position: int) -> dict[str, int]:
+        """Every field's value; only options have floats. A field that is newer than the schema appears as `field N`."""
         key = (kind, position - _SIGNED.unpack_from(self.content, position)[0])
         if key not in self._layouts:
             self._layouts[key] = self._lay_out(*key)
@@ -140,7 +131,7 @@ class TableReader:
             fields[name] += position + place
         return fields
 
-    def tables(self, kind: str, position: int) -> list[dict[str, Any]]:
+    def tables(self, kind: str, position: int) -> list[dict[str, int]]:
         distances = enumerate(self.numbers(position, "I"), start=1)
         return [self.table(kind, position + _WORD * index + distance) for index, distance in distances]
 

@@ -51,9 +51,9 @@ class WeightStream:
         return all(self._file.read(len(chunk)) == bytes(chunk) for chunk in _chunks(array))
 
 
-def pack_nibbles(codes: Array) -> Array:
-    """Two 4-bit codes to a byte, the first in the low half."""
-    flat = codes.reshape(-1)
+def pack_nibbles(values: Array) -> Array:
+    """Two 4-bit values to a byte, the first in the low half."""
+    flat = values.reshape(-1)
     packed = flat[::2] & 15
     packed[: flat.size // 2] |= flat[1::2] << 4
     return packed

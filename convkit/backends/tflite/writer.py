@@ -78,7 +78,7 @@ def _elements(constant: Tensor) -> Array:
     if not _is_int4(constant):
         return elements
     if elements.min(initial=0) < -8 or elements.max(initial=0) > 7:
-        raise UnsupportedError(f"the codes of {constant} do not fit in 4 bits")
+        raise UnsupportedError(f"the values of {constant} do not fit in 4 bits")
     return pack_nibbles(elements)
 
 
@@ -152,17 +152,17 @@ class _Writer:
             *zip(graph.inputs, graph.input_names, strict=False),
             *zip(graph.outputs, graph.output_names, strict=False),
         ]
-        self._grant(names, boundary)
+        self._assign_names(names, boundary)
         self._names.update(name for _, name in boundary)  # a tensor's second name must not mean another tensor
-        self._grant(names, [(tensor, tensor.source.name) for tensor in names if tensor.source])
+        self._assign_names(names, [(tensor, tensor.source.name) for tensor in names if tensor.source])
         for tensor in names:
             while not names[tensor]:
                 stem = f"{tensor.source.name}_" if tensor.source else "t"
-                self._grant(names, [(tensor, f"{stem}{next(self._serials)}")])
+                self._assign_names(names, [(tensor, f"{stem}{next(self._serials)}")])
         return names
 
-    def _grant(self, names: dict[Tensor, str], wishes: Iterable[tuple[Tensor, str]]) -> None:
-        for tensor, name in wishes:
+    def _assign_names(self, names: dict[Tensor, str], preferred: Iterable[tuple[Tensor, str]]) -> None:
+        for tensor, name in preferred:
             if not names[tensor] and name not in self._names:
                 names[tensor] = name
                 self._names.add(name)
@@ -253,7 +253,10 @@ class _Writer:
             if position not in buffers:
                 # The builder counts offsets back from `start`, so a vector beyond it has a negative one.
                 inside = {"data": start - (position - LENGTH_BYTES)}
-                outside = {"offset": position, "size": -(-constant.nbytes // (1 + _is_int4(constant)))}
+                outside = {
+                    "offset": position,
+                    "size": (constant.nbytes + 1) // 2 if _is_int4(constant) else constant.nbytes,
+                }
                 buffers[position] = self._add_buffer(**(inside if stream.end <= LARGEST_FLATBUFFER else outside))
             for table in self._streamed[constant]:
                 self._builder.replace("Tensor", table, "buffer", buffers[position])

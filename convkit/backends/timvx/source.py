@@ -1,7 +1,6 @@
 """Writes C++ for the TIM-VX API that builds the device partitions of a command sequence."""
 
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -10,8 +9,8 @@ from ...errors import RuleError
 _PLAIN = frozenset(b" `.,:/_-+=()[]0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 
 
-def timvx_source(document: dict[str, Any]) -> str:
-    """`document` is the command sequence as its JSON holds it."""
+def timvx_source(document: dict[str, object]) -> str:
+    """The C++ source for a command sequence, given as its parsed JSON."""
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"text": string_literal, "word": _word, "literal": _literal}
     return environment.from_string(Path(__file__).with_name("timvx.cc.j2").read_text("ascii")).render(document)
@@ -24,13 +23,13 @@ def string_literal(name: str) -> str:
     )
 
 
-def _word(name: Any) -> str:
+def _word(name: object) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise RuleError(f"`{name}` is not a name in the TIM-VX API")
     return name
 
 
-def _literal(value: Any) -> str:
+def _literal(value: object) -> str:
     if isinstance(value, list):
         return "{" + ", ".join(map(_literal, value)) + "}"
     if not isinstance(value, int | float):

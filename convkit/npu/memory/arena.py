@@ -21,7 +21,7 @@ class MemoryPlan(NamedTuple):
 
 
 def lifetimes(steps: Sequence[Step], early: Iterable[Tensor] = (), late: Iterable[Tensor] = ()) -> Lifetimes:
-    """Of all tensors but constants. Those in `early` exist before the first step, and those in `late` stay."""
+    """The lifetime of each non-constant tensor. `early` ones exist before the first step, and `late` ones stay."""
     touches = [(0, x) for x in early] + [(i, x) for i, step in enumerate(steps) for side in step for x in side]
     spans: dict[Tensor, tuple[int, int]] = {}
     for i, x in touches + [(max(len(steps) - 1, 0), x) for x in late]:
@@ -62,7 +62,10 @@ def first_fit(lives: Lifetimes, alignment: int) -> MemoryPlan:
 
 
 def _placed(boxes: list[Array], steps: list[int], order: list[int]) -> Array:
-    """A box has a row for each tensor of a block: its first byte, its end, and its first and last step."""
+    """The offset of each block, placed in order.
+
+    A box has a row for each tensor of a block: its first byte, its end, and its first and last step.
+    """
     bases, taken = np.zeros(len(boxes), np.int64), np.empty((0, 4), np.int64)
     for i in order:
         box = boxes[i]

@@ -52,7 +52,7 @@ def plan_arena(graph: Graph, workspace: Workspace) -> ArenaPlan | None:
 
 
 def _steps(graph: Graph, order: Mapping[Graph, list[Op]]) -> Iterator[_Step]:
-    """The runtime copies values into and out of a subgraph, and holds the op's own tensors all the while."""
+    """The steps of a run. The runtime copies into and out of a subgraph, and meanwhile holds the op's tensors."""
     for op in order[graph]:
         yield _Step(op, op.inputs, op.outputs)
         for part in op.subgraphs:
@@ -64,7 +64,7 @@ def _steps(graph: Graph, order: Mapping[Graph, list[Op]]) -> Iterator[_Step]:
 
 
 def _planned(graph: Graph, steps: list[_Step], scratch: dict[Op, list[Tensor]], device: Device) -> MemoryPlan:
-    """The runtime puts scratch buffers into the gaps of the plan, so the plan leaves room for them."""
+    """Plans the offsets, with room for the scratch buffers that the runtime puts into the gaps."""
     lives = lifetimes([(step.reads, step.writes) for step in steps], graph.inputs, graph.outputs)
     ops = [(i, step.op) for i, step in enumerate(steps) if step.op]
     own = {x: (step, step) for step, op in ops for x in scratch[op]}
@@ -72,29 +72,31 @@ def _planned(graph: Graph, steps: list[_Step], scratch: dict[Op, list[Tensor]], 
     order = sorted([*lives, *own], key=lambda x: _aligned(x.nbytes))[::-1]
     usual = first_fit({x: own.get(x) or lives[x] for x in order}, _ALIGNMENT)
 
-    homes, joint = _shared_homes(graph, ops, lives, device)
+    owners, joint = _shared_buffers(graph, ops, lives, device)
     rooms = {Tensor("u8", (sum(_aligned(x.nbytes) for x in scratch[op]),)): (i, i) for i, op in ops}
     plan = plan_memory({**joint, **{x: life for x, life in rooms.items() if x.nbytes}}, lambda x: _ALIGNMENT)
-    plan = plan._replace(offsets={x: plan.offsets[home] for x, home in homes.items()})
+    plan = plan._replace(offsets={x: plan.offsets[owner] for x, owner in owners.items()})
     return min(usual, plan, key=lambda trial: _aligned(trial.size))
 
 
-def _shared_homes(
+def _shared_buffers(
     graph: Graph, ops: list[tuple[int, Op]], lives: Lifetimes, device: Device
 ) -> tuple[dict[Tensor, Tensor], Lifetimes]:
-    """For each tensor the first one that lies in its bytes, and how long each of those is needed."""
-    homes, joint = {x: x for x in lives}, dict(lives)
+    """Maps each tensor to the first one that uses its buffer, and gives the lifetime of each buffer."""
+    owners, joint = {x: x for x in lives}, dict(lives)
     kept = [x for part in graph.walk() for x in part.outputs]
     for step, op in ops:
         result, aliases = op.outputs[0], device.trait(op, "aliases")
-        for x in op.inputs[:1] if aliases else op.inputs if device.trait(op, "overwrites") else ():
+        if not aliases and not device.trait(op, "overwrites"):
+            continue
+        for x in op.inputs[:1] if aliases else op.inputs:
             if not x or x.is_constant or (x.dtype, x.count) != (result.dtype, result.count):
                 continue
-            home = homes[x]
-            if aliases or (joint[home][1] == step and not any(homes.get(y) is home for y in kept)):
-                homes[result], joint[home] = home, (joint[home][0], max(joint[home][1], joint.pop(result)[1]))
+            owner = owners[x]
+            if aliases or (joint[owner][1] == step and not any(owners.get(y) is owner for y in kept)):
+                owners[result], joint[owner] = owner, (joint[owner][0], max(joint[owner][1], joint.pop(result)[1]))
                 break
-    return homes, joint
+    return owners, joint
 
 
 def _aligned(size: int) -> int:

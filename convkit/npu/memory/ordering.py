@@ -19,8 +19,9 @@ class _Order(NamedTuple):
 
 
 def by_peak_memory(graph: Graph, in_place: Collection[Op]) -> list[Op]:
-    """A beam search. Of two orders that have run the same ops, only the one with the lower peak goes on.
+    """Orders the ops for the lowest peak of live bytes, by a beam search.
 
+    Of two orders that have run the same ops, only the one with the lower peak goes on.
     The result of an op that is `in_place` takes no room beside an operand of its size that it is the last to read.
     """
     ops, place = graph.ops, {op: i for i, op in enumerate(graph.ops)}
@@ -37,7 +38,7 @@ def by_peak_memory(graph: Graph, in_place: Collection[Op]) -> list[Op]:
         done, live = order.done | 1 << i, order.live + sum(x.nbytes for x in ops[i].outputs)
         spent = [x for x in (*operands[i], *ops[i].outputs) if not read_by.get(x, 0) & ~done and x not in kept]
         size = ops[i].outputs[0].nbytes
-        saved = size * (ops[i] in in_place and any(x in operands[i] and x.nbytes == size for x in spent))
+        saved = size if ops[i] in in_place and any(x in operands[i] and x.nbytes == size for x in spent) else 0
         woken = {1 << j for x in ops[i].outputs for j in readers.get(x, ()) if not waits[j] & ~done}
         ready = order.ready ^ 1 << i | sum(woken)
         return _Order(max(order.peak, live - saved), live - sum(x.nbytes for x in spent), done, ready, i, order)

@@ -14,7 +14,7 @@ from .arena import Block
 def find_views(
     ops: Iterable[Op], table: OpTable, alignment: Callable[[Tensor], int], apart: Collection[Tensor] = ()
 ) -> tuple[set[Op], list[Block]]:
-    """Tensors in `apart` are written more than once, and so share bytes with no other."""
+    """The ops that are views, and the blocks of tensors that share bytes. Tensors in `apart` share none."""
     views, block_of = set[Op](), dict[Tensor, Block]()
     for op in ops:
         found = _containment(op, table)

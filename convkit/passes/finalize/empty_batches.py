@@ -4,8 +4,8 @@ XNNPACK's image ops report any height and width then, and the transpose of older
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from ...builder.editor import GraphEditor
 from ...builder.workspace import Workspace
@@ -82,12 +82,12 @@ class _Guard:
     def _padded_like(self, x: Tensor) -> Tensor:
         return replace(x, shape=(sizes.maximum(x.shape[0], 1), *x.shape[1:]), source=None)
 
-    def _restore(self, tensors: list[Any]) -> None:
-        for x in (x for x in tensors if x in self.missing):
+    def _restore(self, tensors: Iterable[Tensor | None]) -> None:
+        for x in (x for x in tensors if x and x in self.missing):
             self.missing.remove(x)
             self._give(x, "without_blank_image", self.padded[x], x.shape[0])
 
-    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: Any) -> None:
+    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: object) -> None:
         """Has the macro's last op write `result`."""
         start = len(self.builder.ops)
         self.builder.keeps_idle_ops = macro == "with_image_shape"

@@ -1,4 +1,4 @@
-"""The last steps before writing: weights that were stored small are so again, and state gets its own tensor."""
+"""Keeps the source's float16 and quantized weights compressed in the file, and gives state its own tensor."""
 
 import math
 
@@ -9,7 +9,7 @@ from ...builder.editor import GraphEditor, macro_ops
 from ...builder.workspace import Workspace
 from ...ir import Array, Deferred, Graph, Op, Quantization, Tensor
 
-_SMALLEST_BLOCK = 4  # codes; with fewer, a scale and a zero point take what the codes save
+_SMALLEST_BLOCK = 4  # elements; with fewer, a scale and a zero point take what quantization saves
 
 
 def prepare_storage(graph: Graph, workspace: Workspace) -> None:
@@ -34,7 +34,7 @@ def prepare_storage(graph: Graph, workspace: Workspace) -> None:
 
 
 def _variable(editor: GraphEditor, reader: Op, initial: Tensor) -> Tensor:
-    """The runtime keeps a variable between invokes, so an op writes the initial state into it each time."""
+    """A variable for an op's state. The runtime keeps it between invokes, so a copy resets it each time."""
     (copy,) = macro_ops(editor.workspace, reader.origin, "copied", initial)
     copy.outputs[0].is_variable = True
     editor.keep(copy)
@@ -42,29 +42,29 @@ def _variable(editor: GraphEditor, reader: Op, initial: Tensor) -> Tensor:
 
 
 def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
-    """The ops that give `tensor` from its codes, or `tensor` itself where that would not be smaller."""
-    codes, *parameters = tensor.packed
+    """Emits the ops that dequantize a compressed weight. Returns the float weight where that is no larger."""
+    compressed, *parameters = tensor.packed
     if not parameters:
-        return builder.tensor(builder.call("unpacked", Tensor(codes.dtype, codes.shape, codes.content)))
-    if codes.dtype not in ("i8", "u8") or not codes.count:
+        return builder.tensor(builder.call("unpacked", Tensor(compressed.dtype, compressed.shape, compressed.content)))
+    if compressed.dtype not in ("i8", "u8") or not compressed.count:
         return tensor
     scale, zero_point = _one_per_block([part.data for part in parameters])
     axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
-    is_per_channel = len(axes) <= 1 and all(scale.shape[axis] == codes.shape[axis] for axis in axes)
+    is_per_channel = len(axes) <= 1 and all(scale.shape[axis] == compressed.shape[axis] for axis in axes)
     if is_per_channel and (scale >= np.finfo(np.float32).tiny).all() and zero_point.dtype.kind != "f":
-        return _dequantized(builder, codes, scale, zero_point, axes[0] if axes else 0)
-    if scale.size * _SMALLEST_BLOCK > int(codes.count):
+        return _dequantized(builder, compressed, scale, zero_point, axes[0] if axes else 0)
+    if scale.size * _SMALLEST_BLOCK > int(compressed.count):
         return tensor
     common = np.zeros(1) if zero_point.dtype.kind == "f" else zero_point.ravel()[:1]  # this much comes off for free
-    plain = _dequantized(builder, codes, np.ones(1, np.float32), common, 0)
+    plain = _dequantized(builder, compressed, np.ones(1, np.float32), common, 0)
     per_block = (Tensor.of(part.astype(np.float32)) for part in (scale, zero_point.astype(np.float32) - common))
     return builder.tensor(builder.call("scaled_in_blocks", plain, *per_block))
 
 
-def _dequantized(builder: Builder, codes: Tensor, scale: Array, zero_point: Array, axis: int) -> Tensor:
-    stored, zero_point = Tensor(codes.dtype, codes.shape, codes.content), zero_point.astype(np.int64)
-    if codes.dtype == "u8":  # the runtime's delegate takes only signed weights
-        stored = Tensor("i8", codes.shape, Deferred(lambda: (codes.data ^ 128).view(np.int8), 1))
+def _dequantized(builder: Builder, compressed: Tensor, scale: Array, zero_point: Array, axis: int) -> Tensor:
+    stored, zero_point = Tensor(compressed.dtype, compressed.shape, compressed.content), zero_point.astype(np.int64)
+    if compressed.dtype == "u8":  # the runtime's delegate takes only signed weights
+        stored = Tensor("i8", compressed.shape, Deferred(lambda: (compressed.data ^ 128).view(np.int8), 1))
         zero_point -= 128
     stored.quantization = Quantization(scale.ravel(), zero_point.ravel(), axis)
     return builder.tensor(builder.call("unpacked", stored))

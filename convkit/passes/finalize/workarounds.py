@@ -3,14 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
-from ...builder.editor import macro_ops
+from ...builder.editor import GraphEditor, macro_ops
 from ...builder.workspace import Workspace
-from ...ir import Dim, Graph, Op, Origin, Tensor, sizes
+from ...ir import Graph, Origin, Tensor, sizes
 from ...language import OpTable
 
 
 def separate_outputs(graph: Graph, workspace: Workspace) -> None:
-    """The runtime binds one buffer to a tensor, so an output that is also an input or another output stays zero."""
+    """Copies each output that is also an input or another output, which the runtime would leave zero."""
     taken = set(graph.inputs)
     for i, output in enumerate(graph.outputs):
         if output in taken and output.is_constant:
@@ -21,7 +21,7 @@ def separate_outputs(graph: Graph, workspace: Workspace) -> None:
 
 
 def keep_outputs_readable(graph: Graph, workspace: Workspace) -> None:
-    """An empty result that was sized while its op ran has no buffer, and cannot be read. A copy of it can."""
+    """Copies each output that is sized while its op runs and may be empty, since it then has no buffer."""
     for i, output in enumerate(graph.outputs):
         if output.producer and sizes.bounds(output.count)[0] <= 0 and _is_sized_late(output, workspace.rules.ops):
             _copy_output(graph, i, workspace, output.producer.origin)
@@ -55,17 +55,14 @@ def guard_shared_memory(model: Graph, workspace: Workspace) -> None:
 
     for graph in model.walk():
         readers = graph.count_uses()
-        ops: list[Op] = []
-        for op in graph.ops:
-            for x in op.inputs if "overwrites" in workspace.rules.ops[op.kind].traits else ():
-                if x and readers[x] == 1 and _may_be_equal(x.count, op.outputs[0].count) and hides_a_reader(x, readers):
-                    ops += macro_ops(workspace, op.origin, "idle_reader", x)
-            ops.append(op)
-        graph.ops = ops
-
-
-def _may_be_equal(a: Dim, b: Dim) -> bool:
-    return sizes.equal(a, b) != 0
+        editor = GraphEditor(graph, workspace)
+        for op in editor.visit():
+            if "overwrites" in workspace.rules.ops[op.kind].traits:
+                lone = (x for x in op.inputs if x and readers[x] == 1 and hides_a_reader(x, readers))
+                for x in (x for x in lone if sizes.equal(x.count, op.outputs[0].count) != 0):
+                    editor.builder.ops += macro_ops(workspace, op.origin, "idle_reader", x)
+            editor.keep(op)
+        editor.commit()
 
 
 def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
@@ -84,7 +81,7 @@ def guard_subgraphs(model: Graph, workspace: Workspace) -> None:
 
 
 def _separate_results(graph: Graph, workspace: Workspace, origin: Origin) -> None:
-    """A body's inputs lie where its results are written, so one that changes place would be overwritten unread."""
+    """Copies each loop result that is another position's input, which would be overwritten before it is read."""
     for i, result in enumerate(graph.outputs):
         if result in graph.inputs and result is not graph.inputs[i]:
             _copy_output(graph, i, workspace, origin)

@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from ...builder.builder import Builder
+from ...builder.editor import GraphEditor
 from ...builder.workspace import Workspace
 from ...ir import Array, Graph, Tensor
-from .orders import Order, compose, identity, inverse, permuted
-from .plan import LayoutPlan, moving_axes
+from .orders import Order, compose, identity, inverse, moving_axes, permuted
+from .plan import LayoutPlan
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 
@@ -20,20 +21,19 @@ def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
     images = {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
     ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
     names = [name for name, tensor in ports if tensor in images]
-    inputs = [Tensor(x.dtype, permuted(x.shape, CHANNELS_LAST)) if x in images else x for x in graph.inputs]
-    builder = Builder(workspace, inputs=inputs)
-    restored = {
-        old: builder.call("transposed", new, list(inverse(CHANNELS_LAST)))
-        for old, new in zip(graph.inputs, inputs, strict=True)
-        if old in images
-    }
-    for op in graph.ops:
-        op.inputs = [restored.get(x, x) if x else None for x in op.inputs]
-        builder.adopt(op)
-    graph.outputs = [
-        builder.call("transposed", restored.get(x, x), list(CHANNELS_LAST)) if x in images else x for x in graph.outputs
-    ]
-    graph.inputs, graph.ops = inputs, builder.ops
+    inputs = {x: Tensor(x.dtype, permuted(x.shape, CHANNELS_LAST)) if x in images else x for x in graph.inputs}
+    graph.inputs, is_image = list(inputs.values()), [x in images for x in graph.outputs]
+    editor = GraphEditor(graph, workspace)
+    for old, new in inputs.items():
+        if old in images:
+            editor.redirect(old, editor.builder.transpose(new, inverse(CHANNELS_LAST)))
+    with workspace.provenance.within(workspace.provenance.origin):  # the last transposes belong to no node either
+        for op in editor.visit():
+            editor.keep(op)
+    editor.commit()
+    for i, x in enumerate(graph.outputs):
+        if is_image[i]:
+            graph.outputs[i] = editor.builder.transpose(x, CHANNELS_LAST)
     return names
 
 

@@ -45,7 +45,9 @@ class Network:
         levels, queue = {SOURCE: 0}, deque([SOURCE])
         while queue:
             node = queue.popleft()
-            for edge in self._edges[node] if node != SINK else ():
+            if node == SINK:
+                continue
+            for edge in self._edges[node]:
                 if self._room[edge] > 0 and self._heads[edge] not in levels:
                     levels[self._heads[edge]] = levels[node] + 1
                     queue.append(self._heads[edge])

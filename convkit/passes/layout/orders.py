@@ -4,7 +4,7 @@ import math
 from functools import cache, lru_cache
 from typing import TypeAlias
 
-from ...ir import Dim, Shape, sizes
+from ...ir import Dim, Shape, Tensor, sizes
 
 Order: TypeAlias = tuple[int, ...]
 Groups: TypeAlias = list[tuple[list[int], list[int]]]
@@ -36,8 +36,18 @@ def permuted(shape: Shape, order: Order) -> Shape:
     return tuple(shape[axis] for axis in order)
 
 
+def padded(shape: Shape, rank: int) -> Shape:
+    """The shape with unit axes in front, as broadcasting adds them."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def moving_axes(tensor: Tensor, order: Order) -> Order:
+    """The order without unit axes. Two orders that agree in this differ by a reshape, which moves nothing."""
+    return tuple(axis for axis in order if tensor.shape[axis] != 1)
+
+
 def typical(size: Dim) -> int:
-    """A number to weigh a size by."""
+    """An estimate of a size that may be symbolic, for comparing costs."""
     return size if isinstance(size, int) else max(sizes.evaluate(size, {}, _TYPICAL_SIZE), 2)
 
 

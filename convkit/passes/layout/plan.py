@@ -10,17 +10,17 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...builder.builder import Builder
-from ...builder.inference import remembered, scope_of
-from ...ir import Graph, Op, Tensor
-from ...language.evaluation.bodies import holds
+from ...ir import Graph, Op, Shape, Tensor
 from ...language.specs.layout import LayoutRule
+from .axis_rules import OpLayout, keeps_last_axes
 from .mincut import SINK, SOURCE, Network
-from .orders import Order, compose, identity, inverse, permuted, through_reshape, trailing, typical
+from .orders import Order, compose, identity, inverse, moving_axes, permuted, through_reshape, trailing, typical
 
 State: TypeAlias = tuple[Order, Order]  # of an op's operands, and of its results
+Cost: TypeAlias = tuple[int, Order, Shape]  # of a copy: its weight, then what tells it from other copies
 _MOST_ROUNDS = 4
 _NEVER_MOVED = ("f16", "f64", "c64")  # only converted, so no transpose may be pushed onto them
 
@@ -32,7 +32,7 @@ class Value:
     tensor: Tensor
     weight: int
     links: list[Link] = field(default_factory=list)  # the producer's first
-    costs: dict[Order, tuple[tuple[Any, ...], tuple[Any, ...]]] = field(default_factory=dict)
+    costs: dict[Order, tuple[Cost, Cost]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -63,13 +63,12 @@ class Link(NamedTuple):
             shapes = op.first_input.shape, op.outputs[0].shape
             other = through_reshape(shapes[self.side], shapes[1 - self.side], order)
             return None if other is None else (other, order) if self.side else (order, other)
-        kept = len(order) - rule.keeps_last
-        return (order, order) if order[kept:] == identity(len(order))[kept:] else None
+        return (order, order) if keeps_last_axes(rule, order) else None
 
 
 class LayoutPlan:
     def __init__(self, graph: Graph, builder: Builder) -> None:
-        self.builder, self.nodes = builder, list[Node]()
+        self.builder, self.nodes = builder, dict[Op, Node]()
         self.views: dict[Tensor, tuple[Value, Order]] = {}
         self.values: list[Value] = []
         self.scale = 4 * (len(graph.ops) + 1) ** 2
@@ -92,37 +91,28 @@ class LayoutPlan:
             assert order is not None
             self.views[op.outputs[0]] = value, compose(view, tuple(order.data.tolist()))
             return
-        node = Node(op, rule if self._is_flexible(op, names) else None)
-        self.nodes.append(node)
+        node = self.nodes[op] = Node(op, rule if self._is_flexible(op) else None)
         rank = len(op.outputs[0].shape) if op.outputs else 0
         if node.rule:
             node.state = identity(len(op.first_input.shape) if rule.new_shape else rank), identity(rank)
         for name, tensor in zip(names, op.inputs, strict=True):
-            if tensor is not None and not self.measures(op):
+            if tensor is not None and not self.reads_only_shape(op):
                 self._link(node, tensor, 0 if node.rule and name in spec.followers else None)
         for tensor in op.outputs:
             self._produce(node, tensor, 1 if node.rule else None)
 
-    def measures(self, op: Op | None) -> bool:
+    def reads_only_shape(self, op: Op | None) -> bool:
         """Whether an op reads only its operand's sizes, which a copy in any order has as well."""
         return op is not None and self.builder.table[op.kind].reads_only_shape
 
-    def _is_flexible(self, op: Op, names: list[str]) -> bool:
-        spec = self.builder.table[op.kind]
-        rule = spec.layout
+    def _is_flexible(self, op: Op) -> bool:
+        rule = self.builder.table[op.kind].layout
         if rule.is_barrier or rule.permutation or op.outputs[0].sizes is not None:
             return False
         if any(x and x.dtype in _NEVER_MOVED for x in (*op.inputs, *op.outputs)):
             return False
-        axes, per_axis = rule.axis, rule.per_axis
-        for name, x in zip(names, op.inputs, strict=True):
-            if x and not x.is_constant and (name in axes or (name in per_axis and x.sizes is None)):
-                return False
-
-        def applies() -> bool:
-            return holds(rule.when, scope_of(self.builder, op))
-
-        return rule.when is None or remembered(self.builder, "layout", spec, op.inputs, op.options, applies)
+        layout = OpLayout(self.builder, op)
+        return layout.has_known_axes(allows_sizes=True) and layout.applies()
 
     def _produce(self, node: Node, tensor: Tensor, side: int | None) -> None:
         # Between equal sizes the later tensor is cheaper, which keeps an op and its activation together.
@@ -138,7 +128,7 @@ class LayoutPlan:
             link.value.links.append(link)
 
     def optimise(self) -> bool:
-        """Whether any op changed its order."""
+        """Switches ops to other orders while that lowers the cost. Returns whether any op switched."""
         for turn in range(_MOST_ROUNDS):
             tried: set[tuple[Node, State]] = set()
             improved = False
@@ -174,7 +164,7 @@ class LayoutPlan:
         network = Network()
         vertices = {node: network.add_node() for node in proposal}
         for value in {link.value: None for node in proposal for link in node.links}:
-            settled, if_kept, if_switched = set(), dict[Any, list[int]](), dict[Any, list[int]]()
+            settled, if_kept, if_switched = set(), dict[Cost, list[int]](), dict[Cost, list[int]]()
             for link in value.links:
                 now = costs(value, link.order(link.node.state))
                 then = costs(value, link.order(proposal[link.node])) if link.node in proposal else now
@@ -199,17 +189,14 @@ def _charge(network: Network, members: list[int], weight: int, is_switched: bool
     """Makes a cut pay `weight` if any of `members` switches, or else if any of them does not."""
     hub = members[0] if len(members) == 1 else network.add_node()
     network.add_edge(*((hub, SINK) if is_switched else (SOURCE, hub)), weight)
-    for member in members if len(members) > 1 else ():
-        network.add_edge(*((member, hub) if is_switched else (hub, member)), math.inf)
+    for member in members:
+        if member != hub:
+            network.add_edge(*((member, hub) if is_switched else (hub, member)), math.inf)
 
 
-def moving_axes(tensor: Tensor, order: Order) -> Order:
-    """Two orders that agree on these differ by a reshape, which moves nothing."""
-    return tuple(axis for axis in order if tensor.shape[axis] != 1)
-
-
-def costs(value: Value, order: Order) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def costs(value: Value, order: Order) -> tuple[Cost, Cost]:
+    """The costs of a copy of the value in an order: of the transpose, and of a reshape."""
     if order not in value.costs:
         moving = moving_axes(value.tensor, order)
-        value.costs[order] = (value.weight, moving), (1, moving, permuted(value.tensor.shape, order))
+        value.costs[order] = (value.weight, moving, ()), (1, moving, permuted(value.tensor.shape, order))
     return value.costs[order]

@@ -6,17 +6,18 @@ A minimum cut chooses between two orders for each op, so it misses a gain that n
 from collections import Counter
 from collections.abc import Iterator
 from itertools import permutations
-from typing import Any
+from typing import TypeAlias
 
-from .plan import LayoutPlan, Node, State, Value, costs
+from .plan import Cost, LayoutPlan, Node, State, Value, costs
 
+Demand: TypeAlias = tuple[tuple[Value, int], Cost]  # for a copy of a value; the number says which of its two costs
 _MOST_OPS = 8
 _MOST_AXES = 5
 _MOST_STEPS = 5000  # for one region; the best found by then is kept
 
 
 def search_small_regions(plan: LayoutPlan) -> bool:
-    """Whether any op changed its order."""
+    """Searches each small region exhaustively. Returns whether any op changed its order."""
     return sum(_Search(region, plan.scale).run() for region in _regions(plan) if 0 < len(region) <= _MOST_OPS) > 0
 
 
@@ -47,14 +48,14 @@ class _Search:
 
     def __init__(self, region: list[Node], scale: int) -> None:
         self.region, self.steps_left = region, _MOST_STEPS
-        self.choices = [[(state, self._wants(node, state)) for state in _states(node)] for node in region]
+        self.choices = [[(state, self._demands(node, state)) for state in _states(node)] for node in region]
         self.best: list[State] = []
         values = {link.value: None for node in region for link in node.links}
-        self.wanted = {(value, kind): Counter[Any]() for value in values for kind in (0, 1)}
+        self.wanted = {(value, kind): Counter[Cost]() for value in values for kind in (0, 1)}
         outside = (link.node for value in values for link in value.links if link.node not in region)
         for node in dict.fromkeys(outside):
-            self._take([want for want in self._wants(node, node.state) if want[0] in self.wanted], 1)
-        now = [want for choices in self.choices for want in choices[0][1]]
+            self._take([demand for demand in self._demands(node, node.state) if demand[0] in self.wanted], 1)
+        now = [demand for choices in self.choices for demand in choices[0][1]]
         self.bound = self._take(now, 1) - scale // 2  # only a gain in elements moved counts
         self._take(now, -1)
 
@@ -65,13 +66,13 @@ class _Search:
         return bool(self.best)
 
     @staticmethod
-    def _wants(node: Node, state: State) -> list[Any]:
+    def _demands(node: Node, state: State) -> list[Demand]:
         return [((x.value, kind), cost) for x in node.links for kind, cost in enumerate(costs(x.value, x.order(state)))]
 
-    def _take(self, wants: list[Any], change: int) -> int:
-        """Adds or withdraws wishes for orders, and gives the cost of the copies that they add."""
+    def _take(self, demands: list[Demand], change: int) -> int:
+        """Adds or withdraws demands for orders, and gives the cost of the copies that they add."""
         added = 0
-        for key, cost in wants:
+        for key, cost in demands:
             counts = self.wanted[key]
             added += cost[0] if counts and cost not in counts else 0
             counts[cost] += change
@@ -83,10 +84,10 @@ class _Search:
         if len(chosen) == len(self.region):
             self.best, self.bound = chosen, cost
             return
-        for state, wants in self.choices[len(chosen)]:
+        for state, demands in self.choices[len(chosen)]:
             if self.steps_left <= 0:
                 return
             self.steps_left -= 1
-            if (total := cost + self._take(wants, 1)) < self.bound:
+            if (total := cost + self._take(demands, 1)) < self.bound:
                 self._descend([*chosen, state], total)
-            self._take(wants, -1)
+            self._take(demands, -1)

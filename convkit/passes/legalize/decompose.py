@@ -1,4 +1,4 @@
-"""Replaces ops by what their entries say that they mean."""
+"""Decomposition: replaces ops by the expressions that the op table gives as their `means`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,17 +12,19 @@ from ...execute.run import runs_on_codes
 from ...ir import Graph, Op, Tensor, Undecided
 from ...language.evaluation.bodies import as_list, evaluate
 from ...language.evaluation.values import Refusal
-from .decompose_quantized import spelled_out
+from .decompose_quantized import decompose_quantized
 
-_DEEPEST_MEANING = 16
+_DEEPEST_DECOMPOSITION = 16
 
 
-def expand(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> None:
+def decompose(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) -> None:
+    """Decomposes the ops that `is_due` selects, and then those of their decompositions that it selects."""
     table = workspace.rules.ops
-    if coded := {op for op in graph.ops if is_due(op) and op.is_quantized}:
-        in_float = partial(expand, workspace=workspace, is_due=lambda op: table[op.kind].is_decomposable)
-        graph.ops = [new for op in graph.ops for new in (spelled_out(op, workspace, in_float) if op in coded else [op])]
-    for _ in range(_DEEPEST_MEANING):
+    if quantized := {op for op in graph.ops if is_due(op) and op.is_quantized}:
+        in_float = partial(decompose, workspace=workspace, is_due=lambda op: table[op.kind].is_decomposable)
+        parts = {op: decompose_quantized(op, workspace, in_float) for op in graph.ops if op in quantized}
+        graph.ops = [new for op in graph.ops for new in parts.get(op, [op])]
+    for _ in range(_DEEPEST_DECOMPOSITION):
         due = set(filter(is_due, graph.ops))
         if not due:
             return
@@ -46,23 +48,23 @@ def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
 
 
 def decompose_all(model: Graph, workspace: Workspace) -> None:
-    """Replaces each op that has a `means` by that, so that the executor needs no kernel for it."""
+    """Decomposes every op that can be, also in subgraphs, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
-        expand(graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not runs_on_codes(op))
+        decompose(graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not runs_on_codes(op))
 
 
 def decompose_virtual_ops(graph: Graph, workspace: Workspace) -> None:
-    """If integers follow, the source's fake-quant ops stay, since the quantizer reads their parameters."""
+    """Decomposes the ops that no file may hold. Fake-quant ops stay for the quantizer, if one follows."""
 
     def is_due(op: Op) -> bool:
         spec = workspace.rules.ops[op.kind]
         return spec.is_virtual and not (workspace.integers and "marks_grid" in spec.traits)
 
-    expand(graph, workspace, is_due)
+    decompose(graph, workspace, is_due)
 
 
 def without_virtual_ops(graph: Graph, workspace: Workspace) -> Graph:
     """A copy in which a device's own ops are decomposed, unless they are custom ops."""
     copy, _ = graph.copy()
-    expand(copy, workspace, lambda op: workspace.rules.ops[op.kind].is_virtual)
+    decompose(copy, workspace, lambda op: workspace.rules.ops[op.kind].is_virtual)
     return copy

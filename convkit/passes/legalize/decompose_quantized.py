@@ -1,4 +1,4 @@
-"""Spells out a quantized op that has a `means`: on codes where the runtime can, and otherwise in float."""
+"""Decomposes a quantized op: into integer ops where the runtime has them, and otherwise into float ops."""
 
 from collections.abc import Callable
 
@@ -11,45 +11,47 @@ from ...language import OpTable
 from ...language.specs.legality import why_illegal
 
 
-def spelled_out(op: Op, workspace: Workspace, expand: Callable[[Graph], None]) -> list[Op]:
-    """Ops that write the results of `op`. `expand` replaces the ops of a float graph by their meanings."""
+def decompose_quantized(op: Op, workspace: Workspace, decompose: Callable[[Graph], None]) -> list[Op]:
+    """Returns the ops that replace `op` and write its results. `decompose` does the same for a float graph."""
     from ...execute.integer.codes import Codes, Grid
 
-    def real(x: Tensor) -> Tensor:
+    def dequantized(x: Tensor) -> Tensor:
         if not x.quantization:
             return x if x.is_constant else Tensor(x.dtype, x.shape)
         return Tensor.of(Codes(**vars(Grid.of(x)), data=x.data).real()) if x.is_constant else Tensor("f32", x.shape)
 
-    reals = {x: real(x) for x in op.inputs if x}
+    floats = {x: dequantized(x) for x in op.inputs if x}
     results = [Tensor("f32" if x.quantization else x.dtype, x.shape) for x in op.outputs]
-    plain = Op(op.kind, [x and reals[x] for x in op.inputs], results, op.options, op.origin)
-    inner = Graph([x for x in reals.values() if not x.is_constant], results, [plain])
-    expand(inner)
+    plain = Op(op.kind, [x and floats[x] for x in op.inputs], results, op.options, op.origin)
+    inner = Graph([x for x in floats.values() if not x.is_constant], results, [plain])
+    decompose(inner)
     inner.prune()
-    coded = {new: old for old, new in reals.items()}
-    if ops := _on_codes(inner, coded, dict(zip(inner.outputs, op.outputs, strict=True)), workspace.rules.ops):
+    outer = {new: old for old, new in floats.items()}
+    if ops := _as_integer_ops(inner, outer, dict(zip(inner.outputs, op.outputs, strict=True)), workspace.rules.ops):
         return ops
-    before = [conversion(workspace, op.origin, coded[x], x) for x in inner.inputs if coded[x].quantization]
+    before = [conversion(workspace, op.origin, outer[x], x) for x in inner.inputs if outer[x].quantization]
     pairs = list(zip(inner.outputs, op.outputs, strict=True))
-    same = {x: old for x, old in [*coded.items(), *pairs] if not old.quantization}  # these need no converting
+    same = {x: old for x, old in [*outer.items(), *pairs] if not old.quantization}  # these need no converting
     steps = [step.rewired(same) for step in inner.ops]
     return before + steps + [conversion(workspace, op.origin, x, old) for x, old in pairs if old.quantization]
 
 
-def _on_codes(inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, Tensor], table: OpTable) -> list[Op]:
-    """None of them, unless the op table dictates the scale of every step and has a kernel for it."""
-    coded, ops = dict(given), []
+def _as_integer_ops(
+    inner: Graph, given: dict[Tensor, Tensor], results: dict[Tensor, Tensor], table: OpTable
+) -> list[Op]:
+    """Quantizes a float decomposition. Empty unless the op table fixes each step's scale and has its kernel."""
+    outer, ops = dict(given), []
     for op in inner.ops:
-        spec, operands = table[op.kind], [x and coded.get(x, x) for x in op.inputs]
+        spec, operands = table[op.kind], [x and outer.get(x, x) for x in op.inputs]
         data = spec.data_inputs(operands)
-        if not data or not (grid := data[0].quantization):
+        if not data or not (params := data[0].quantization):
             return []
         if pair := spec.quantized.fixed_scale.get(data[0].dtype):
-            grid = grid._replace(scale=np.array(pair[:1], np.float32), zero_point=np.array(pair[1:], np.int64))
+            params = params._replace(scale=np.array(pair[:1], np.float32), zero_point=np.array(pair[1:], np.int64))
         elif not spec.quantized.shares_scale and not results.keys() >= set(op.outputs):
             return []
-        coded |= {x: results.get(x) or Tensor(data[0].dtype, x.shape, quantization=grid) for x in op.outputs}
-        ops.append(Op(op.kind, operands, [coded[x] for x in op.outputs], op.options, op.origin))
+        outer |= {x: results.get(x) or Tensor(data[0].dtype, x.shape, quantization=params) for x in op.outputs}
+        ops.append(Op(op.kind, operands, [outer[x] for x in op.outputs], op.options, op.origin))
         if why_illegal(spec, ops[-1]):
             return []
     return ops if results.keys().isdisjoint(given) else []

@@ -1,19 +1,18 @@
-"""Meets the runtime's limits once, for all ops: by a `legalize` rewrite, by widening a type, or by merging axes."""
+"""Legalization: replaces the ops that exceed the runtime's limits, by a rewrite, a wider type or merged axes."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from ...builder.inference import op_scope
 from ...builder.workspace import Workspace
 from ...errors import UnsupportedError
-from ...ir import INTEGER_LIMITS, Graph, Op, Tensor, Undecided
+from ...ir import INTEGER_LIMITS, Graph, Op, Shape, Tensor, Undecided
 from ...language import OpSpec
-from ...language.evaluation.bodies import as_list, holds
+from ...language.evaluation.bodies import as_list
 from ...language.evaluation.functions import bounds_of
 from ...language.specs.legality import unsupported_type, why_illegal
 from ...language.specs.stages import LEGALIZE, Stage
-from ..layout.axis_rules import on_new_axes
+from ..layout.axis_rules import OpLayout
+from ..layout.orders import padded
 from ..rewrite.rewriter import Rewriter
 from .runtime import Runtime
 
@@ -30,15 +29,15 @@ def legalize(graph: Graph, workspace: Workspace) -> None:
 
 
 def replace_too_new_ops(graph: Graph, workspace: Workspace) -> dict[Tensor, Tensor]:
-    """Gives other forms to the ops that the oldest runtime lacks, and returns each replaced tensor's successor.
+    """Replaces the ops that the oldest supported runtime lacks. Returns the replacement of each old tensor.
 
     This follows all rewriting, so that it neither hides a pattern nor keeps a faster form from being used.
     """
     if not any(map(Runtime(workspace).lack, graph.ops)):
         return {}
-    backdater = _Backdater(graph, workspace)
-    backdater.sweep()
-    return backdater.successors()
+    legalizer = _OldestRuntimeLegalizer(graph, workspace)
+    legalizer.sweep()
+    return legalizer.successors()
 
 
 class Legalizer(Rewriter):
@@ -48,74 +47,57 @@ class Legalizer(Rewriter):
 
     def replacement(self, op: Op) -> list[Tensor] | None:
         spec = self.workspace.rules.ops[op.kind]
-        return self.other_form(spec, op, spec.max_rank or 0) if why_illegal(spec, op) else None
+        return self.legal_form(spec, op, spec.max_rank or 0) if why_illegal(spec, op) else None
 
-    def other_form(self, spec: OpSpec, op: Op, most_axes: int | None) -> list[Tensor] | None:
+    def legal_form(self, spec: OpSpec, op: Op, max_rank: int | None) -> list[Tensor] | None:
         # Sizes are already being computed at run time here, and must not fold back into what they came from.
         self.builder.size_tensors.is_building = any(x and x.sizes is not None for x in (*op.inputs, *op.outputs))
         try:
             if dtype := unsupported_type(spec, op):
-                general = self.retyped(spec, op, self.wider.get(dtype, []))
+                general = self.in_other_type(spec, op, self.wider.get(dtype, []))
             else:
-                general = None if most_axes is None else self.merged(spec, op, most_axes)
+                general = None if max_rank is None else self.with_merged_axes(spec, op, max_rank)
         except Undecided:
             general = None
         results = general or super().replacement(op)
         return results and [self.builder.local(result) for result in results]
 
-    def emitted(self, spec: OpSpec, operands: list[Any], options: dict[str, Any]) -> list[Tensor]:
+    def emitted(self, spec: OpSpec, operands: Sequence[object], options: Mapping[str, object]) -> list[Tensor]:
         return as_list(self.builder.emit(spec, operands, options))
 
-    def retyped(self, spec: OpSpec, op: Op, types: Sequence[str]) -> list[Tensor] | None:
+    def in_other_type(self, spec: OpSpec, op: Op, types: Sequence[str]) -> list[Tensor] | None:
         """Runs the op in the first of the types that gives the same result."""
         data = spec.data_inputs(op.inputs)
-        narrow = data[0].dtype
-        for wide in types:
-            tensors = [*data, *(x for x in op.outputs if x.dtype == narrow and not spec.sets_result_type)]
-            if (spec.types is None or wide in spec.types) and (conversion := _exact_conversion(spec, tensors, wide)):
+        own = data[0].dtype
+        for other in types:
+            tensors = [*data, *(x for x in op.outputs if x.dtype == own and not spec.sets_result_type)]
+            if (spec.types is None or other in spec.types) and (conversion := _exact_conversion(spec, tensors, other)):
                 operands = [
-                    self.builder.call(conversion, x, wide) if x and spec.operands[name] == "T" else x
+                    self.builder.call(conversion, x, other) if x and spec.operands[name] == "T" else x
                     for name, x in spec.named(op.inputs)
                 ]
                 results = zip(op.outputs, self.emitted(spec, operands, op.options), strict=True)
                 return [self.builder.call(conversion, new, old.dtype) for old, new in results]
         return None
 
-    def merged(self, spec: OpSpec, op: Op, most: int, keeps_first: bool = False) -> list[Tensor] | None:
+    def with_merged_axes(self, spec: OpSpec, op: Op, most: int, keeps_first: bool = False) -> list[Tensor] | None:
         """Runs the op on fewer axes, by joining neighbours that it treats alike."""
-        rule = spec.layout
-        if not rule.follows or len(op.outputs[0].shape) < max(len(x.shape) for x in op.inputs if x):
+        layout, rank = OpLayout(self.builder, op), len(op.outputs[0].shape)
+        if not layout.rule.follows or rank < max(len(x.shape) for x in op.inputs if x) or not layout.applies():
             return None
-        if rule.when is not None and not holds(rule.when, op_scope(self.builder, spec, op.inputs, op.options)):
-            return None
-        rank, follows = len(op.outputs[0].shape), spec.followers
-        arguments = dict(spec.named(op.inputs)) | op.options
-        shapes = [_padded(x, rank) for name, x in spec.named(op.inputs) if x and name in follows]
-        shapes += [x.shape for x in op.outputs]
-        apart = {axis % rank for name in rule.axis for axis in self.builder.call("flat", arguments[name])}
-        apart |= set(range(rank - rule.keeps_last, rank)) | ({0} if keeps_first else set())
-        if rule.per_axis:
-            apart |= {axis for axis in range(rank) if len({shape[axis] for shape in shapes}) > 1}
-            for name in rule.per_axis:  # a reversed axis keeps its size too
-                entries = enumerate(self.builder.values(arguments[name]))
-                apart |= {a for a, entry in entries if entry not in (0, 1, [0, 0], shapes[0][a])}
-        elif not rule.axis:  # of two open sizes, either may turn out to be 1 and be broadcast
-            apart |= {axis for axis in range(rank) if len({shape[axis] for shape in shapes} - {1}) > 1}
-        groups = _groups(shapes, apart, most)
+        shapes = [*(padded(x.shape, rank) for x in layout.followers), *(x.shape for x in op.outputs)]
+        groups = _groups(shapes, layout.axes_kept_apart(shapes) | ({0} if keeps_first else set()), most)
         if groups is None:
             return None
 
         def reshaped(x: Tensor) -> Tensor:
-            sizes = [math.prod(_padded(x, rank)[axis] for axis in group) for group in groups]
-            return self.builder.tensor(self.builder.call("with_shape", x, sizes))
+            return self.builder.reshape(x, [math.prod(padded(x.shape, rank)[a] for a in group) for group in groups])
 
-        results = self.emitted(spec, *on_new_axes(self.builder, op, groups, reshaped))
-        return [
-            self.builder.call("with_shape", new, list(old.shape)) for old, new in zip(op.outputs, results, strict=True)
-        ]
+        results = self.emitted(spec, *layout.on_new_axes(groups, reshaped))
+        return [self.builder.reshape(new, old.shape) for old, new in zip(op.outputs, results, strict=True)]
 
 
-class _Backdater(Legalizer):
+class _OldestRuntimeLegalizer(Legalizer):
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         super().__init__(graph, workspace)
         self.runtime = Runtime(workspace)
@@ -125,15 +107,15 @@ class _Backdater(Legalizer):
         if why_illegal(spec, op):  # of what a rewrite has just emitted
             return super().replacement(op)
         need = self.runtime.lack(op)
-        return self.other_form(spec, op, need.max_rank) if need else None
+        return self.legal_form(spec, op, need.max_rank) if need else None
 
 
-def _exact_conversion(spec: OpSpec, tensors: list[Tensor], wide: str) -> str | None:
-    """The macro that takes the tensors to `wide` and back, if the op then gives the same result."""
-    low, high = INTEGER_LIMITS.get(wide, _EXACT_IN_FLOAT)
+def _exact_conversion(spec: OpSpec, tensors: list[Tensor], other: str) -> str | None:
+    """The macro that takes the tensors to the other type and back, if the op then gives the same result."""
+    low, high = INTEGER_LIMITS.get(other, _EXACT_IN_FLOAT)
     if all(low <= bounds_of(x)[0] and bounds_of(x)[1] <= high for x in tensors):
         return "converted"
-    if wide[0] != "i" or wide[1:] != tensors[0].dtype[1:]:
+    if other[0] != "i" or other[1:] != tensors[0].dtype[1:]:
         return None
     # Signed and unsigned integers of one width differ only in their order.
     if "ordered" not in spec.traits:
@@ -141,11 +123,7 @@ def _exact_conversion(spec: OpSpec, tensors: list[Tensor], wide: str) -> str | N
     return "order_kept" if "only_compares" in spec.traits else None
 
 
-def _padded(tensor: Tensor, rank: int) -> tuple[Any, ...]:
-    return (1,) * (rank - len(tensor.shape)) + tensor.shape
-
-
-def _groups(shapes: list[tuple[Any, ...]], apart: set[int], most: int) -> list[list[int]] | None:
+def _groups(shapes: list[Shape], apart: set[int], most: int) -> list[list[int]] | None:
     """Runs of axes along which the same tensors are broadcast."""
     groups: list[list[int]] = []
     last: object = None

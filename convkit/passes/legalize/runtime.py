@@ -1,10 +1,10 @@
-"""Which release of the runtime an op needs, and a whole model."""
+"""Finds the oldest release of the runtime that runs an op, or a whole model."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...builder.builder import Builder
-from ...builder.inference import evaluated_for, remembered, scope_of
+from ...builder.inference import cached_answer, evaluated_for, scope_of
 from ...builder.workspace import Workspace
 from ...errors import RuleError, UnsupportedError
 from ...ir import Graph, Op, Tensor, Undecided
@@ -14,6 +14,8 @@ from ...language.specs.releases import Gain, Release
 
 
 class Need(NamedTuple):
+    """The release of the runtime that an op needs, and why."""
+
     release: Release
     what: str  # that older ones lack
     max_rank: int | None = None  # with no more axes than this, they would take the op
@@ -21,7 +23,7 @@ class Need(NamedTuple):
 
 
 class Requirement(NamedTuple):
-    """Of a whole file."""
+    """The release of the runtime that a whole file needs, and why."""
 
     release: Release
     reasons: list[str]
@@ -44,7 +46,7 @@ class Runtime:
         return int(version)
 
     def needs(self, op: Op, integers: str | None = None) -> Iterator[Need]:
-        """Newest first. `integers` is the type that a float op is yet to be quantized to."""
+        """The releases that the op relies on, newest first. `integers` is the type that it will be quantized to."""
         for release in self._rules.releases_by_op.get(op.kind, ()):
             first = release.versions.get(op.kind)
             if first and (version := self.version(op)) >= first:
@@ -54,7 +56,7 @@ class Runtime:
                     yield Need(release, f"{op.kind} {gain.words}", gain.max_rank)
 
     def lack(self, op: Op) -> Need | None:
-        """Why `op` should take another form, for the sake of the oldest runtime."""
+        """What the op needs that the oldest supported runtime lacks, if anything."""
         oldest = self._rules.oldest
         if oldest is None or op.kind not in self._rules.releases_by_op:
             return None
@@ -72,7 +74,7 @@ class Runtime:
         return [x for name, x in self._rules.ops[op.kind].named(op.inputs) if x and name in names]
 
     def requirement(self, model: Graph) -> Requirement | None:
-        """None for a target with a runtime of its own."""
+        """The oldest release that runs the model. None for a target with a runtime of its own."""
         if (oldest := self._rules.oldest) is None:
             return None
         needs = [(op, need) for op in model.all_ops() for need in self.needs(op)]
@@ -100,4 +102,4 @@ class Runtime:
             except Refusal as refusal:
                 raise RuleError(f"the guard of `{name}` among the releases fails on {op.kind}: {refusal}") from None
 
-        return remembered(builder, f"{name} {integers}", spec, op.inputs, op.options, ask)
+        return cached_answer(builder, f"{name} {integers}", spec, op.inputs, op.options, ask)
