@@ -31,7 +31,8 @@ def needed_exactly(graph: Graph, workspace: Workspace) -> set[Tensor | None]:
         needed.update(_sensitive_operands(op, workspace))
         if not needed.isdisjoint(op.outputs):
             if _is_trained(op, workspace):
-                inexact.update(() if _clamps(op, workspace) else op.outputs)
+                if not _clamps(op, workspace):
+                    inexact.update(op.outputs)
             else:
                 needed.update(x for x in op.inputs if x and x.dtype[0] == "f")
                 on_the_way.append(op)

@@ -223,7 +223,7 @@ def test_a_large_file_locates_its_weights_by_offset(read, monkeypatch):
 )
 def test_what_cannot_be_written_is_refused(kind, entry, error, cause):
     with pytest.raises(error, match=cause):
-        written(single(kind, [], Tensor("f32", ())), {kind: OpSpec.build(kind, entry, {})})
+        written(single(kind, [], Tensor("f32", ())), {kind: OpSpec.of(kind, entry, {}, None)})
 
 
 def repacked(graph, changes):

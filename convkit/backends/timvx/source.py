@@ -17,7 +17,7 @@ def timvx_source(document: dict[str, object]) -> str:
 
 
 def string_literal(name: str) -> str:
-    """A string literal. Names come from the model, and must never become code."""
+    """A C++ string literal, escaped so that a name from the model can never become code."""
     return (
         '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in name.encode(errors="replace")) + '"'
     )

@@ -13,12 +13,11 @@ from ...language.specs.legality import why_illegal
 
 def decompose_quantized(op: Op, workspace: Workspace, decompose: Callable[[Graph], None]) -> list[Op]:
     """Returns the ops that replace `op` and write its results. `decompose` does the same for a float graph."""
-    from ...execute.integer.codes import Codes, Grid
 
     def dequantized(x: Tensor) -> Tensor:
         if not x.quantization:
             return x if x.is_constant else Tensor(x.dtype, x.shape)
-        return Tensor.of(Codes(**vars(Grid.of(x)), data=x.data).real()) if x.is_constant else Tensor("f32", x.shape)
+        return Tensor.of(x.quantization.dequantize(x.data)) if x.is_constant else Tensor("f32", x.shape)
 
     floats = {x: dequantized(x) for x in op.inputs if x}
     results = [Tensor("f32" if x.quantization else x.dtype, x.shape) for x in op.outputs]
