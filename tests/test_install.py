@@ -34,7 +34,7 @@ def test_an_installed_copy_converts(tmp_path, origin):
     source.rename(tmp_path / "gone")
 
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    where = run(sys.executable, "-c", "from convkit.language.loading import BUILTIN; print(BUILTIN)", env=environment)
+    where = run(sys.executable, "-c", "from convkit.language.paths import BUILTIN; print(BUILTIN)", env=environment)
     assert Path(where.strip()) == (tmp_path / "site" / "convkit" / "rules").resolve()
     assert "validated on" in run(
         shutil.which("convkit", path=tmp_path / "site" / "bin"), "run", "model.onnx", env=environment

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from ..errors import ConvkitError
-from ..language.loading import SCHEMA
+from ..language.paths import SCHEMA
 
 
 def start_pack(folder: Path) -> Path:

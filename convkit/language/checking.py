@@ -15,7 +15,8 @@ from . import signatures
 from .documents import Entries, read_document
 from .evaluation.syntax import heading_name
 from .lint import mistakes
-from .loading import BUILTIN, DATA
+from .paths import BUILTIN, DATA
+from .private_names import resolve_private_names
 from .problems import Problem
 from .rules import Document, Rules
 
@@ -51,6 +52,7 @@ def checked_packs(
             file = path.relative_to(DATA).as_posix() if is_packaged else str(path)
             document = read_document(path, file, problems)
             if document is not None and (not validator or _conform(document, file, validator, problems)):
+                resolve_private_names(document, file)
                 pack.append(_located(document, file))
             else:
                 unreadable += path.read_bytes()
@@ -151,6 +153,7 @@ def _located(document: Document, file: str) -> Document:
     for body in [*document.get("converters", []), *document.get("rewrites", []), *document.get("macros", {}).values()]:
         locate(body)
     document["file"] = file
+    document["macros_at"] = [f"{file}:{heading.line}" for heading in document.get("macros", {})]
     return document
 
 

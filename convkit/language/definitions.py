@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .evaluation.bodies import Body
-from .specs.parsing import Entry, Expression, one_or_many
+from .evaluation.syntax import heading_name
+from .hooks import HOOKS
+from .specs.parsing import Definition, Entry, Expression, one_or_many
 from .specs.stages import SIMPLIFY, STAGES
 
 
@@ -26,8 +28,11 @@ class Rewrite(Body):
 
 class Macro(NamedTuple):
     heading: str
-    definition: Expression | Entry  # parsed at its first call, which most macros never get
+    definition: Definition  # parsed at its first call, which most macros never get
+    at: str  # the file and the line of its heading
 
     @property
     def about(self) -> str:
+        if hook := HOOKS.get(heading_name(self.heading)):
+            return hook[1]
         return str(self.definition.get("about", "")) if isinstance(self.definition, dict) else ""

@@ -10,13 +10,9 @@ from pathlib import Path
 import onnx
 
 from ..errors import RuleError
+from .paths import BUILTIN, CHECKED, SCHEMA
 from .rules import Document, Rules
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-DATA = _PACKAGE if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent  # installed, or in a checkout
-BUILTIN = DATA / "rules"
-SCHEMA = DATA / "schemas" / "rules.schema.json"
-CHECKED = DATA / "schemas" / "checked-rules.sha256"  # of the packaged rules as they passed the project's tests
 _MOST_CACHED = 64  # sets of rules
 
 
@@ -26,11 +22,6 @@ def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
     return Rules(_load(paths), [file.absolute() for pack in {*paths, BUILTIN} for file in _files(pack)])
 
 
-def is_packaged(place: str) -> bool:
-    """Whether a rule's `file:line` is in the packaged rules."""
-    return place.startswith(f"{BUILTIN.name}/") and (DATA / place.rpartition(":")[0]).exists()
-
-
 def fingerprint(pack: Path) -> str:
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in _files(pack))).hexdigest()
 
@@ -38,7 +29,7 @@ def fingerprint(pack: Path) -> str:
 def _load(packs: list[Path]) -> list[list[Document]]:
     files = [_files(pack) for pack in packs]
     builtin = _files(BUILTIN)
-    engine = [*sorted((_PACKAGE / "language").rglob("*.py")), SCHEMA]
+    engine = [*sorted(Path(__file__).parent.rglob("*.py")), SCHEMA]
     digest = hashlib.sha256(onnx.__version__.encode())
     try:
         for file in [*engine, *builtin, *(file for pack in files for file in pack)]:

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from .loading import DATA
+from .evaluation.syntax import as_written
+from .paths import DATA
 
 _WIDEST = 140  # characters of a source line
 
@@ -25,7 +26,7 @@ class Problem(NamedTuple):
         return cls(file, int(line), message)
 
     def __str__(self) -> str:
-        first, *notes = self.message.split("\n")
+        first, *notes = as_written(self.message).split("\n")
         fault, _, mend = first.partition("; ")
         source, gutter = self._source_line(), " " * len(str(self.line))
         if not source.strip():

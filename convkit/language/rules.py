@@ -22,6 +22,12 @@ from .specs.targets import Target
 Document = dict[str, Any]
 
 
+def macros_of(pack: list[Document]) -> Iterator[Macro]:
+    for document in pack:
+        for (heading, definition), at in zip(document.get("macros", {}).items(), document["macros_at"], strict=True):
+            yield Macro(heading, definition, at)
+
+
 class Rules:
     def __init__(self, packs: list[list[Document]], files: Sequence[Path] = ()) -> None:
         self.packs, self.files = packs, files
@@ -112,8 +118,7 @@ class Rules:
 
     @cached_property
     def macros(self) -> dict[str, Macro]:
-        entries = (entry for document in self._documents() for entry in document.get("macros", {}).items())
-        return {heading_name(heading): Macro(heading, definition) for heading, definition in entries}
+        return {heading_name(macro.heading): macro for pack in self.packs for macro in macros_of(pack)}
 
     @cached_property
     def constants(self) -> dict[str, Expression]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import UsageError, nearest
-from ..language.loading import is_packaged
+from ..language.paths import is_packaged
 from .facts import Report
 
 

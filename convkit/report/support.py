@@ -7,14 +7,16 @@ import onnx
 from ..errors import UsageError, nearest
 from ..language import OpSpec, Rules, signatures
 from ..language.converters import Converter
-from ..language.evaluation.syntax import one_line
+from ..language.evaluation.bodies import Body, definition_of
+from ..language.evaluation.syntax import as_written, one_line
+from ..language.hooks import HOOKS
 from ..language.specs.targets import AcceptedOp
 
 WITHOUT_CONVERTER = "## Without a converter"
 
 
 def support_table(rules: Rules, target: str | None = None) -> str:
-    """For one target, or for all."""
+    """The output of `convkit ops`, for one target or for all."""
     if target is not None and target not in rules.targets:
         raise UsageError(f"the rules declare no target `{target}`{nearest(target, rules.targets)}")
     converters = [[op, _opsets(group), _guards(group), _files(group)] for op, group in sorted(rules.converters.items())]
@@ -27,7 +29,20 @@ def support_table(rules: Rules, target: str | None = None) -> str:
     ]
     for name in [target] if target else [name for name, entry in rules.targets.items() if not entry.abstract]:
         parts += [f"## The target `{name}`", *_target(rules, name)]
-    return "\n\n".join([*parts, WITHOUT_CONVERTER, *_others(rules)])
+    return "\n\n".join([*parts, *_macros(rules), WITHOUT_CONVERTER, *_others(rules)])
+
+
+def _macros(rules: Rules) -> list[str]:
+    public = {name: macro for name, macro in sorted(rules.macros.items()) if not name.startswith("_")}
+    standard = [[f"`{macro.heading}`", macro.about] for name, macro in public.items() if name not in HOOKS]
+    return [
+        "## Hooks",
+        "The engine calls these macros. A pack may replace one, and must keep its signature.",
+        _table(["Hook", "What it does"], ([f"`{heading}`", about] for heading, about in HOOKS.values())),
+        "## Standard macros",
+        "Any rule can call these. A pack that replaces one must keep its signature too.",
+        _table(["Macro", "What it gives"], standard),
+    ]
 
 
 def _target(rules: Rules, name: str) -> list[str]:
@@ -74,9 +89,12 @@ def entry_of(rules: Rules, name: str) -> str:
         lines += [_call(spec), f"  types: {_types(spec)}", f"  traits: {', '.join(sorted(spec.traits)) or 'none'}"]
         fields = [*(("requires", guard) for guard in spec.requires), ("shape", spec.shape), ("means", spec.means)]
         lines += [f"  {key}: {one_line(value)}" for key, value in fields if value is not None]
-    elif name in rules.macros:
-        heading, definition = rules.macros[name]
-        lines += [heading, f"  {definition['at'] if isinstance(definition, dict) else one_line(definition)}"]
+    elif macros := [macro for key, macro in rules.macros.items() if as_written(key) == name]:
+        for macro in macros:
+            lines += [as_written(macro.heading), *(f"  {line}" for line in (macro.about, macro.at) if line)]
+            definition = definition_of(macro.definition)
+            if not isinstance(definition, Body):
+                lines.append(f"  {one_line(definition)}")
     elif signature := rules.converters[name][0].newest if name in rules.converters else signatures.signature(name):
         lines += [name, *(f"  {line}" for line in signatures.describe(signature))]
         for converter in rules.converters.get(name, ()):
@@ -84,10 +102,12 @@ def entry_of(rules: Rules, name: str) -> str:
             for case in converter.body.leaves():
                 matches = [f"{subject} matches {' or '.join(patterns)}" for subject, patterns in case.matches.items()]
                 guards = ", ".join(f"`{one_line(guard)}`" for guard in [*matches, *case.guards])
-                lines += [f"    {case.at}: {f'when {guards}' if guards else 'otherwise'}"] * bool(guards or case.parent)
-        lines += ["  no converter"] * (name not in rules.converters)
+                if guards or case.parent:
+                    lines.append(f"    {case.at}: {f'when {guards}' if guards else 'otherwise'}")
+        if name not in rules.converters:
+            lines.append("  no converter")
     else:
-        known = [*rules.ops, *rules.macros, *rules.converters, *signatures.known_ops()]
+        known = [*rules.ops, *map(as_written, rules.macros), *rules.converters, *signatures.known_ops()]
         raise UsageError(f"there is no op or macro `{name}`{nearest(name, known)}")
     return "\n".join(lines)
 

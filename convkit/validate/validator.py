@@ -10,7 +10,7 @@ from ..errors import ExecutionError, ValidationError
 from ..execute import execute
 from ..ir import Array, Graph, Op, Origin, Source
 from ..language import OpTable
-from ..language.loading import is_packaged
+from ..language.paths import is_packaged
 from ..language.specs.ops import any_has
 from ..lowering import Lowered
 from ..passes.layout import CHANNELS_LAST

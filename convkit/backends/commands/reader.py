@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ...ir import NUMPY_TYPES, Graph, Op, Origin, Quantization, Source, Tensor, sizes
-from ...language.loading import DATA
+from ...language.paths import DATA
 from .sequence import FORMAT, VERSION, Command, CommandSequence, Copy, Partition, lists_fastest_first
 
 Document = dict[str, Any]

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from ...ir import Size, Tensor, Undecided
-from ..specs.parsing import Entry, Expression, one_or_many
+from ..specs.parsing import Definition, Entry, Expression, one_or_many
 from . import syntax
 from .expressions import Code, assign, compiled, define
 from .patterns import Match, Matcher, Patterns
@@ -48,8 +48,11 @@ def require(conditions: object, scope: Scope, subject: Callable[[], str]) -> Non
             raise Invalid(f"{subject()} requires `{syntax.one_line(condition)}`")
 
 
-def definition_of(value: Expression | Entry) -> Expression | Body:
-    return Body(value) if isinstance(value, Mapping) else value
+def definition_of(value: Definition) -> Expression | Body:
+    if not isinstance(value, dict):
+        return value
+    is_plain = value.keys() <= {"about", "at", "emit"} and isinstance(value["emit"], str)  # and so faster to call
+    return str(value["emit"]) if is_plain else Body(value)
 
 
 def function_of(heading: str, definition: Expression | Body) -> Callable[[Scope | None], Function]:

@@ -54,10 +54,10 @@ def define(name: str, parameters: ast.arguments, body: Code) -> Callable[[Scope 
                 scope.names[rest] = list(arguments[len(names) :])
             for missing in names[len(arguments) :]:
                 if missing not in keywords and missing not in defaults:
-                    raise Refusal(f"`{name}` needs `{missing}`")
+                    raise Refusal(f"`{syntax.as_written(name)}` needs `{missing}`")
                 scope.names[missing] = keywords.pop(missing) if missing in keywords else defaults[missing](scope)
             if keywords or (len(arguments) > len(names) and not rest):
-                raise Refusal(f"`{name}` takes only {', '.join(names) or 'nothing'}")
+                raise Refusal(f"`{syntax.as_written(name)}` takes only {', '.join(names) or 'nothing'}")
             return context.budget.nested(body, scope)
 
         return call

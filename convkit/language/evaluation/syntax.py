@@ -32,8 +32,13 @@ def source_of(value: object) -> str:
     return value.strip() if isinstance(value, str) else repr(value)
 
 
+def as_written(text: str) -> str:
+    """The text without the suffixes that keep private names to their files."""
+    return re.sub(r"(?<=\w)__[0-9a-f]{8}\b", "", text)
+
+
 def one_line(value: object) -> str:
-    return " ".join(source_of(value).split())
+    return as_written(" ".join(source_of(value).split()))
 
 
 @cache

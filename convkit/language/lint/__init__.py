@@ -5,6 +5,7 @@ from ..problems import Problem
 from ..rules import Document, Rules
 from .graph_rules import lint_converter, lint_rewrite
 from .linter import Linter
+from .macros import changed_signatures
 from .op_table import lint_op, lint_quantization, lint_release
 from .targets import lint_target
 
@@ -30,4 +31,4 @@ def mistakes(rules: Rules, documents: list[Document]) -> list[Problem]:
         for operator in document.get("operators", {}).values():
             lint.among(as_list(operator.get("emit")), lint.callables, "macro or op")
             lint.among(as_list(operator.get("match")), rules.ops, "op")
-    return lint.found
+    return [*lint.found, *changed_signatures(rules)]

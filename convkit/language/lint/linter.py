@@ -14,6 +14,7 @@ from ..evaluation import syntax
 from ..evaluation.bodies import as_list, bound_by, is_heading
 from ..evaluation.functions import FUNCTIONS
 from ..evaluation.scope import CONSTANTS, Function
+from ..private_names import suffix_of
 from ..problems import Problem
 from ..rules import Rules
 from ..specs.ops import OpSpec
@@ -207,6 +208,13 @@ class Linter:
         for message in messages:
             self.report(where, message, call.lineno - 1)
 
+    def _hint(self, name: str, known: Iterable[str]) -> str:
+        own = {other.removesuffix(suffix_of(self.file)) for other in known}
+        hidden = {other for other in own if syntax.as_written(other) != other}
+        if name in map(syntax.as_written, hidden):
+            return "; it is private to another file"
+        return nearest(name, sorted(own - hidden))
+
     def _definition(self, definition: object, names: set[str]) -> None:
         if isinstance(definition, dict):
             self.body(definition, names)
@@ -229,7 +237,7 @@ class Linter:
         match node:
             case ast.Name(id=name) if not any(name in x for x in (CONSTANTS, rules.constants, rules.macros, rules.ops)):
                 known = sorted(name for name in names if name != OUTPUT_COUNT)
-                hint = nearest(name, [*names, *rules.constants]) or f"; the names here are {', '.join(known) or 'none'}"
+                hint = self._hint(name, [*names, *rules.constants]) or f"; the names here are {', '.join(known) or 'none'}"
                 self.report(where, f"unknown name `{name}`{hint}", node.lineno - 1)
             case ast.Lambda(args=parameters):
                 names = names | _parameter_names(parameters)
@@ -253,7 +261,7 @@ class Linter:
                     self.arguments(node, name, where)
                 elif (root := name.partition(".")[0]) not in names and root not in rules.constants:
                     children = children[1:]
-                    hint = nearest(name, self.callables)
+                    hint = self._hint(name, self.callables)
                     self.report(where, f"unknown function, macro or op `{name}`{hint}", node.lineno - 1)
         for child in children:
             self._names(child, names, where)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 Entry: TypeAlias = Mapping[str, Any]  # as YAML gave it
 Expression: TypeAlias = str | int | float | list["Expression"]
+Definition: TypeAlias = Expression | dict[str, Any]  # of a macro or a `let`: an expression, or a body
 Parsed = TypeVar("Parsed")
 Item = TypeVar("Item")
 

@@ -13,7 +13,7 @@ from ...language.evaluation.bodies import Failures, as_list, evaluate, unmet
 from ...language.evaluation.patterns import Match, Pattern, Patterns
 from ...language.evaluation.scope import Scope
 from ...language.evaluation.values import Refusal
-from ...language.loading import is_packaged
+from ...language.paths import is_packaged
 from ...language.specs.legality import why_illegal
 from ...language.specs.stages import Stage
 

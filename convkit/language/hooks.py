@@ -1,0 +1,40 @@
+"""The hooks: macros that the engine calls by name where it must emit an op itself."""
+
+from .evaluation.syntax import heading_name
+
+_ABOUT = {
+    "transposed(x, order)": "Changes the order of the axes.",
+    "with_shape(x, sizes)": "Merges or adds axes.",
+    "converted(x, to)": "Changes the element type.",
+    "order_kept(x, to)": "Goes between signed and unsigned integers of one width, and keeps the order of the values.",
+    "subscript(x, keys)": "Carries out `x[...]`. A slice arrives as [start, stop, step].",
+    "size_of(x, axis)": "Reads a size from a tensor's shape at run time.",
+    "size_in(x, position)": "Reads a size from a tensor's elements at run time.",
+    "size_step(kind, a, b)": "Computes with two sizes, in i32 or i64.",
+    "size_list(parts, sizes, to)": "Gathers sizes into a tensor.",
+    "allocation_step(kind, a, b)": "Computes with two sizes by ops that run while the runtime allocates tensors.",
+    "run_branch(condition, arguments, then_graph, else_graph)": "Emits the op for an undecided `branch`.",
+    "run_loop(state, condition_graph, body_graph)": "Emits the op for a `loop`.",
+    "alike(value, other)": "Gives a sequence a form that suits both arms of a branch, or every turn of a loop.",
+    "asserted(x, flag, wanted)": "Gives x, but makes the invoke fail unless the flag is as wanted.",
+    "readable(x)": "Copies an output that is sized at run time and may be empty, or a loop's state that changes place.",
+    "duplicated(x)": "Copies an output that is also an input or another output, or is quantized and needs `readable`.",
+    "sized_late(x)": "Starts a subgraph with an op that is sized at run time, so that no shape is checked ahead of it.",
+    "idle_reader(x)": "Gives a second reader to a tensor that the runtime would overwrite while it is still needed.",
+    "copied(x)": "Writes the initial state into a variable on each invoke.",
+    "with_image_shape(x, sizes)": "Restores the shape of an empty batch of images.",
+    "with_blank_image(x)": "Pads an empty batch with one image.",
+    "without_blank_image(x, batch)": "Drops the image that `with_blank_image` added.",
+    "batch_part(x, start, size)": "Takes a part of a batch that is too large for a device.",
+    "batch_joined(parts)": "Joins the parts of a batch again.",
+    "zeros_after(x, axis, amount)": "Pads a layer's input at the end of an axis.",
+    "requantized(x, to)": "Quantizes a tensor, or gives it another scale and zero point.",
+    "unpacked(x)": "Dequantizes a tensor, or expands weights that are stored as float16.",
+    "scaled_in_blocks(x, scale, zero_point)": "Dequantizes weights that have a scale and a zero point for each block.",
+    "restored(x, factors)": "Multiplies each channel by its factor, in one op, after equalization.",
+    "without_negatives(x)": "Clamps at zero the operand of an integer kernel that fails below it.",
+    "kept_above(x, least)": "Keeps above zero the operand of such a kernel if it runs in float instead.",
+    "looked_up_by_code(x, table)": "Stands in for an 8-bit kernel that the oldest runtime lacks.",
+    "interpolated_by_code(x, slopes, offsets, segment_bits, first, is_graded)": "Does the same for a 16-bit kernel.",
+}
+HOOKS = {heading_name(heading): (heading, about) for heading, about in _ABOUT.items()}
