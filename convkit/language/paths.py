@@ -12,5 +12,3 @@ CHECKED = DATA / "schemas" / "checked-rules.sha256"  # of the packaged rules as 
 def is_packaged(place: str) -> bool:
     """Whether a rule's `file:line` is in the packaged rules."""
     return place.startswith(f"{BUILTIN.name}/") and (DATA / place.rpartition(":")[0]).exists()
-
-

@@ -1,11 +1,11 @@
 # Activation functions.
 macros:
   # Before opset 13, the axes from `axis` on counted as one.
-  along_rest(axis, function, x):
+  _along_rest(axis, function, x):
     let:
       first: axis % rank(x)
     emit: RESHAPE(function(RESHAPE(x, [*shape(x)[:first], prod(shape(x)[first:])])), shape(x))
-  first_peak(x):
+  _first_peak(x):
     let:  # the runtime finds no peak in a row without elements
       rows: x if surely(shape(x)[-1] > 0) else PADV2(x, [*[[0, 0]] * (rank(x) - 1), [0, 1]], -inf)
     emit: x if surely(count(x) == 0) else ONE_HOT(ARG_MAX(rows, rank(x) - 1, output_type='i32'), shape(x)[-1], 1.0, 0.0)
@@ -107,25 +107,25 @@ converters:
     examples: [{X: "f32[7] = [-100, -20, -1, 0, 2, 21, 1e30]"}]
 
   - op: Softmax
-    emit: along_rest(axis, SOFTMAX, input)
+    emit: _along_rest(axis, SOFTMAX, input)
     examples: [{input: "f32[n=2, 3, 4]"}, {input: "f32[2, 3]", axis: 0}]
   - op: Softmax
     since: 13
     emit: along(axis, SOFTMAX, input)
     examples: [{input: "f32[2, n=3, 4]", axis: -2}, {input: "f32[3] = [1e4, 10001, -inf]"}, {input: "f32[0, 3]"}]
   - op: LogSoftmax
-    emit: along_rest(axis, LOG_SOFTMAX, input)
+    emit: _along_rest(axis, LOG_SOFTMAX, input)
     examples: [{input: "f32[n=2, 3, 4]"}]
   - op: LogSoftmax
     since: 13
     emit: along(axis, LOG_SOFTMAX, input)
     examples: [{input: "f32[2, n=3, 4]", axis: 0}, {input: "f32[3] = [1e4, 10001, -500]"}, {input: "f32[3, 0]"}]
   - op: Hardmax
-    emit: along_rest(axis, first_peak, input)
+    emit: _along_rest(axis, _first_peak, input)
     examples: [{input: "f32[n=2, 3, 4]"}]
   - op: Hardmax
     since: 13
-    emit: along(axis, first_peak, input)
+    emit: along(axis, _first_peak, input)
     examples:
       - {input: "f32[2, n=3, 4]", axis: 1}
       - {input: "f32[3] = [1, 3, 3]"}

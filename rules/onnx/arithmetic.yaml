@@ -1,20 +1,24 @@
 # Arithmetic, powers and rounding, element by element.
 macros:
-  # Before opset 7, B was lined up with A at `axis`, and not at the end.
-  lined_up(B, A, broadcast, axis): |
-    RESHAPE(B, [*shape(B), *[1] * (rank(A) - axis % rank(A) - rank(B))]) if broadcast and axis is not None else B
+  lined_up(B, A, broadcast, axis):
+    about: B, shaped to broadcast with A at `axis`, as opsets before 7 ask.
+    emit: |
+      RESHAPE(B, [*shape(B), *[1] * (rank(A) - axis % rank(A) - rank(B))]) if broadcast and axis is not None else B
 
-  # The least and the greatest value of a type.
   type_limits(type):
+    about: The least and the greatest value of a type.
     cases:
       - {when: type == 'bool', emit: "[False, True]"}
       - {when: "type[0] == 'f'", emit: "[-inf, inf]"}
       - {when: "type[0] == 'u'", emit: "[0, 2 ** bits(type) - 1]"}
       - emit: "[-2 ** (bits(type) - 1), 2 ** (bits(type) - 1) - 1]"
-  never_negative(x): not is_float(x) and bounds(x)[0] >= 0
+  never_negative(x):
+    about: Whether a tensor holds integers that are known not to be negative.
+    emit: not is_float(x) and bounds(x)[0] >= 0
 
-  # What a division rounded toward zero leaves over. It has the sign of x.
+  # It has the sign of x.
   truncated_remainder(x, y):
+    about: What a division rounded toward zero leaves over.
     let:
       floored: x % y
       of_sizes: ABS(x) % ABS(y)
@@ -24,7 +28,7 @@ macros:
       - emit: SELECT_V2((floored != 0) & ((x < 0) != (y < 0)), floored - y, floored)
 
   # MAXIMUM or MINIMUM, which pass a NaN on only from their second operand.
-  extreme_of(x, y, op):
+  _extreme_of(x, y, op):
     let:
       is_scaled(a, b): made_by(a, 'MUL') and any([operand(a, side) is b for side in ['x', 'y']])
       covers(a, b): fixed(b) and bounds(b)[0] <= bounds(b)[1] or is_scaled(a, b)  # a is NaN wherever b is
@@ -33,14 +37,15 @@ macros:
       - {when: "covers(x, y)", emit: "op(y, x)"}
       - emit: SELECT_V2(x != x, x, op(x, y))
 
-  # x to the power of a number n >= 1, by squaring.
   multiplied_out(x, n):
+    about: x to the power of a number n >= 1, by squaring.
     let:
       root: multiplied_out(x, n // 2)
     emit: x if n == 1 else root * root * x if n % 2 else root * root
 
-  # Integer powers, one bit of the exponent at a time. POW lacks 64 bits, and fails on a negative exponent.
+  # POW lacks 64 bits, and fails on a negative exponent.
   integer_power(x, y):
+    about: Integer powers, one bit of the exponent at a time.
     let:
       base, exponent: "[tensor(x, 'i64'), tensor(y, 'i64')]"
       # Elsewhere only 0, 1 and -1 give anything but 0 or an overflow, and for them the parity decides.
@@ -111,12 +116,12 @@ converters:
       - {X: "i32[3] = [7, 10, -3]", Y: "f32[3] = [11, 0.5, 3]"}
 
   - op: Max
-    emit: fold(extreme_of, data_0[0], data_0[1:], MAXIMUM)
+    emit: fold(_extreme_of, data_0[0], data_0[1:], MAXIMUM)
     examples:
       - {data_0: ["f32[n=2, 3]", "f32[3]", "f32[]"]}
       - {data_0: ["u64[2] = [18446744073709551615, 1]", "u64[2] = [2, 3]"]}
   - op: Min
-    emit: fold(extreme_of, data_0[0], data_0[1:], MINIMUM)
+    emit: fold(_extreme_of, data_0[0], data_0[1:], MINIMUM)
     examples: [{data_0: ["f32[2]"]}, {data_0: ["u32[2] = [4294967295, 1]", "u32[2] = [2, 3]"]}]
   - op: Sum
     emit: fold(ADD, data_0[0], data_0[1:])

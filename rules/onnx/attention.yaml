@@ -1,12 +1,19 @@
 # Attention and its relatives. Inside, heads are [batch, heads, length, width].
 macros:
-  head_rows(x, heads): RESHAPE(x, [*shape(x)[:2], heads, shape(x)[2] // heads])
-  split_heads(x, heads): x if rank(x) == 4 else TRANSPOSE(head_rows(x, heads), [0, 2, 1, 3])
-  merged_heads(x): RESHAPE(TRANSPOSE(x, [0, 2, 1, 3]), [shape(x)[0], shape(x)[2], shape(x)[1] * shape(x)[3]])
-  after_past(past, x): x if past is None else joined([past, x], 2)
+  _head_rows(x, heads): RESHAPE(x, [*shape(x)[:2], heads, shape(x)[2] // heads])
+  split_heads(x, heads):
+    about: x as [batch, heads, sequence, width].
+    emit: x if rank(x) == 4 else TRANSPOSE(_head_rows(x, heads), [0, 2, 1, 3])
+  merged_heads(x):
+    about: Attention heads joined into [batch, sequence, heads * width].
+    emit: RESHAPE(TRANSPOSE(x, [0, 2, 1, 3]), [shape(x)[0], shape(x)[2], shape(x)[1] * shape(x)[3]])
+  after_past(past, x):
+    about: x appended to the cached keys or values, if there are any.
+    emit: x if past is None else joined([past, x], 2)
 
-  # x @ y, where several heads of x share one of y. They become more rows, so y is never repeated.
+  # They become more rows, so y is never repeated.
   grouped_product(x, y):
+    about: x @ y, where several heads of x share one of y.
     let:
       batch, heads, length, width: shape(x)
       groups: shape(y)[1]
@@ -15,23 +22,28 @@ macros:
       - {when: heads == groups, emit: x @ y}
       - emit: RESHAPE(rows @ y, [batch, heads, length, shape(y)[3]])
   attention_scores(q, k, scale):
+    about: The scaled products of queries and keys.
     let:
       width: shape(q)[3]
       usual: 1 / sqrt(width) if fixed(width) else RSQRT(tensor(width, 'f32'))
     emit: grouped_product(q * (scale or usual), swapped_last(k))
-  soft_capped(scores, cap): TANH(scores * (1 / cap)) * cap if cap else scores
+  soft_capped(scores, cap):
+    about: Scores limited to `cap` by a tanh, if there is a cap.
+    emit: TANH(scores * (1 / cap)) * cap if cap else scores
 
-  # Hides the keys more than `before` behind or `after` ahead of each query; -1 is no limit.
   # The first query stands at `offset`, which is a size or has one entry for each sequence.
   banded_bias(bias, queries, keys, offset, before, after):
+    about: Hides the keys more than `before` behind or `after` ahead of each query; -1 is no limit.
     let:
       ahead: iota(keys) - (iota(queries)[:, None] + (on_axis(offset, 0, 4) if is_tensor(offset) else offset))
       recent: bias if before < 0 else hidden_unless(ahead >= -before, bias)
     emit: recent if after < 0 else hidden_unless(ahead <= after, recent)
-  hidden_unless(is_seen, bias): SELECT_V2(is_seen, given(bias, 0.0), -inf)
+  hidden_unless(is_seen, bias):
+    about: An attention bias that is -inf wherever `is_seen` is false.
+    emit: SELECT_V2(is_seen, given(bias, 0.0), -inf)
 
   # Turns the first 2 * n features of each head by the n angles whose cosines and sines are given.
-  rotated_pairs(x, cosines, sines, interleaved):
+  _rotated_pairs(x, cosines, sines, interleaved):
     let:
       half: shape(cosines)[-1]
       turning: part(x, 3, 0, 2 * half)
@@ -120,12 +132,12 @@ converters:
 
   - op: RotaryEmbedding
     let:
-      x: X if rank(X) == 4 else head_rows(X, num_heads)
+      x: X if rank(X) == 4 else _head_rows(X, num_heads)
       angles(cache):
         let:
           rows: cache if position_ids is None else GATHER(cache, from_start(position_ids, shape(cache)[0]))
         emit: unsqueezed(part(rows, 2, 0, (rotary_embedding_dim or shape(x)[3]) // 2), 1 if rank(X) == 4 else 2)
-    emit: RESHAPE(rotated_pairs(x, angles(cos_cache), angles(sin_cache), interleaved), shape(X))
+    emit: RESHAPE(_rotated_pairs(x, angles(cos_cache), angles(sin_cache), interleaved), shape(X))
     examples:
       - {X: "f32[2, 3, s=4, 6]", cos_cache: "f32[2, s=4, 3]", sin_cache: "f32[2, s=4, 3]"}
       - X: f32[n=2, s=3, 16]
@@ -148,11 +160,11 @@ converters:
       readers: max(q_num_heads // heads, 1)  # of each state
       # One row for each state, repeated where states share it.
       per_state(x, given_heads): |
-        head_rows(x, heads) if given_heads >= heads else
-        GATHER(head_rows(x, given_heads), [i // (heads // given_heads) for i in range(heads)], axis=2)
+        _head_rows(x, heads) if given_heads >= heads else
+        GATHER(_head_rows(x, given_heads), [i // (heads // given_heads) for i in range(heads)], axis=2)
       fields: |
         [per_state(query * (scale or 1 / sqrt(key_width)), q_num_heads), per_state(key, kv_num_heads),
-         head_rows(value, heads), *([] if decay is None else [head_rows(EXP(decay), heads)]),
+         _head_rows(value, heads), *([] if decay is None else [_head_rows(EXP(decay), heads)]),
          *([] if beta is None else [per_state(beta, shape(beta)[2])])]
       rows: moved_axis(joined(fields, 3), 1, 0)
       fields_of(row): pieces(row, 2, [shape(field)[3] for field in fields])

@@ -1,47 +1,49 @@
 # Conversions between types. A narrow type is computed in a wider one, so a cast to it rounds or wraps by hand.
 macros:
-  # By ONNX's number, in the words of `declared_type`.
-  onnx_type_names(): |
-    ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', 'string', 'bool', 'f16', 'f64', 'u32', 'u64', 'c64',
-     'complex128', 'bfloat16', 'float8e4m3fn', 'float8e4m3fnuz', 'float8e5m2', 'float8e5m2fnuz', 'uint4', 'int4',
-     'float4e2m1', 'float8e8m0', 'uint2', 'int2', 'float6e2m3', 'float6e3m2']
+  onnx_type_names():
+    about: The names that `declared_type` gives, in the order of ONNX's numbers for types.
+    emit: |
+      ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', 'string', 'bool', 'f16', 'f64', 'u32', 'u64', 'c64',
+       'complex128', 'bfloat16', 'float8e4m3fn', 'float8e4m3fnuz', 'float8e5m2', 'float8e5m2fnuz', 'uint4', 'int4',
+       'float4e2m1', 'float8e8m0', 'uint2', 'int2', 'float6e2m3', 'float6e3m2']
 
   # The greatest power of two that is at most |x|: its bits without the sign and the fraction.
-  leading_power(x):
+  _leading_power(x):
     let:
       word: BITCAST(ABS(x), to='i32')
     emit: BITCAST(word - word % 2 ** 23, to='f32')
 
   # x in a float format with that many bits of fraction, and that exponent for its smallest normal number.
   # What exceeds `largest` becomes `overflow`.
-  narrow_float(x, fraction, exponent, largest, overflow):
+  _narrow_float(x, fraction, exponent, largest, overflow):
     let:
-      unit: MINIMUM(MAXIMUM(leading_power(x), 2.0 ** exponent), 2.0 ** 127)
+      unit: MINIMUM(MAXIMUM(_leading_power(x), 2.0 ** exponent), 2.0 ** 127)
       rounded: ROUND(x / unit * 2 ** fraction) / 2 ** fraction * unit
       limited: SELECT_V2(ABS(rounded) > largest, SELECT_V2(x < 0, -overflow, overflow), rounded)
     emit: SELECT_V2(x != x, x, limited)
 
-  wrapped_bits(x, width, least): (tensor(x, 'i64') - least) % 2 ** width + least
+  _wrapped_bits(x, width, least): (tensor(x, 'i64') - least) % 2 ** width + least
 
   cast_to(x, to, saturate):
+    about: x cast to the type with ONNX's number `to`.
     let:
       name: onnx_type_names()[to]
       plain: tensor(x, onnx_type(to))
       float8(fraction, exponent, largest, overflow): |
-        standing_for(narrow_float(plain, fraction, exponent, largest, largest if saturate else overflow), name)
+        standing_for(_narrow_float(plain, fraction, exponent, largest, largest if saturate else overflow), name)
     cases:
       - {when: name == declared_type(x), emit: x}
       - {when: name == 'f16', emit: "standing_for(CAST(CAST(plain, to='f16'), to='f32'), name)"}
-      - {when: name == 'bfloat16', emit: "standing_for(narrow_float(plain, 7, -126, 255 * 2.0 ** 120, inf), name)"}
+      - {when: name == 'bfloat16', emit: "standing_for(_narrow_float(plain, 7, -126, 255 * 2.0 ** 120, inf), name)"}
       - {when: name == 'float8e4m3fn', emit: "float8(3, -6, 448.0, nan)"}
       - {when: name == 'float8e4m3fnuz', emit: "float8(3, -7, 240.0, nan)"}
       - {when: name == 'float8e5m2', emit: "float8(2, -14, 57344.0, inf)"}
       - {when: name == 'float8e5m2fnuz', emit: "float8(2, -15, 57344.0, nan)"}
-      - {when: name == 'float4e2m1', emit: "narrow_float(plain, 1, 0, 6.0, 6.0)"}
+      - {when: name == 'float4e2m1', emit: "_narrow_float(plain, 1, 0, 6.0, 6.0)"}
       - when: name in ['float8e8m0', 'float6e2m3', 'float6e3m2']
         emit: refuse('a cast to ' + name + ' is not supported')
-      - {when: "name in ['int4', 'uint4']", emit: "like(wrapped_bits(x, 4, -8 if name == 'int4' else 0), plain)"}
-      - {when: "name in ['int2', 'uint2']", emit: "like(wrapped_bits(x, 2, -2 if name == 'int2' else 0), plain)"}
+      - {when: "name in ['int4', 'uint4']", emit: "like(_wrapped_bits(x, 4, -8 if name == 'int4' else 0), plain)"}
+      - {when: "name in ['int2', 'uint2']", emit: "like(_wrapped_bits(x, 2, -2 if name == 'int2' else 0), plain)"}
       # Out of range the result is undefined. CAST would saturate, where models count on ONNX Runtime's wrapping.
       - {when: [is_float(x), "name in ['u8', 'i8', 'u16', 'i16']"], emit: "like(tensor(x, 'i32'), plain)"}
       - when: [is_float(x), name == 'u64']  # CAST stops at 2 ** 63

@@ -2,7 +2,7 @@
 macros:
   # Runs `step(i, *state)` while `going` holds, at most `trips` times; None sets no limit. A step gives whether to go
   # on, the next state, and `row_count` rows. The result is the last state, and then each kind of row, stacked.
-  iterated(trips, going, step, state, row_count):
+  _iterated(trips, going, step, state, row_count):
     let:
       carried: len(state)
       start: "[tensor(0, 'i32'), going, *state, *[[]] * row_count]"
@@ -36,10 +36,10 @@ macros:
       - emit: "[*growing[2:2 + carried], *[sequence_stack(heap) for heap in heaps]]"
 
   # ONNX's Scan over the first axis of each of `sequences`.
-  scanned(body, state, sequences, row_count):
+  _scanned(body, state, sequences, row_count):
     let:
       step(i, *now): "[tensor(True), *body(*now, *[x[i] if fixed(i) else GATHER(x, i) for x in sequences])]"
-    emit: iterated(same(*[shape(x)[0] for x in sequences]), tensor(True), step, state, row_count)
+    emit: _iterated(same(*[shape(x)[0] for x in sequences]), tensor(True), step, state, row_count)
 
 converters:
   - op: If
@@ -60,7 +60,7 @@ converters:
       as_declared(x, position): RESHAPE(x, [1] * (input_ranks(body)[position] or 0))
       step(i, *state): body(as_declared(tensor(i, 'i64'), 0), as_declared(tensor(True), 1), *state)
     emit: |
-      iterated(trips, tensor(True) if cond is None else RESHAPE(cond, []), step, v_initial,
+      _iterated(trips, tensor(True) if cond is None else RESHAPE(cond, []), step, v_initial,
                max(output_count - len(v_initial), 0))
     examples:
       - graph: &until |
@@ -105,10 +105,10 @@ converters:
           longest: shape(own[-1])[0]
           length: longest if sequence_lens is None else clamp(scalar(sequence_lens[b]), 0, longest)
           sequences: "[turned(x[:length], back) for x, back in zip(own[carried:], directions or [0] * num_scan_inputs)]"
-          results: scanned(body, own[:carried], sequences, output_count - carried)
+          results: _scanned(body, own[:carried], sequences, output_count - carried)
           padded(x): PAD(x, [[0, longest - shape(x)[0]], *[[0, 0]] * (rank(x) - 1)])
         emit: "[tensor(True), *results[:carried], *[padded(x) for x in results[carried:]]]"
-    emit: iterated(shape(initial_state_and_scan_inputs[-1])[0], tensor(True), entry, [], output_count)
+    emit: _iterated(shape(initial_state_and_scan_inputs[-1])[0], tensor(True), entry, [], output_count)
     examples:
       - graph: &batched |
           y, z = Scan(lengths, h, x) <num_scan_inputs=1, directions=[1], body = b (float[2] s, float[2] v)
@@ -129,7 +129,7 @@ converters:
       sequences: |
         [moved_axis(flipped(x, axis) if back else x, axis, 0)
          for x, (axis, back) in zip(inputs[carried:], layouts(scan_input_axes, scan_input_directions, num_scan_inputs))]
-      results: scanned(body, inputs[:carried], sequences, row_count)
+      results: _scanned(body, inputs[:carried], sequences, row_count)
       stacks: zip(results[carried:], layouts(scan_output_axes, scan_output_directions, row_count))
     emit: "[*results[:carried], *[moved_axis(flipped(x, 0) if back else x, 0, axis) for x, (axis, back) in stacks]]"
     examples:

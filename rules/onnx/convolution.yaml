@@ -1,12 +1,20 @@
 macros:
-  pad_spatial(x, before, after): PAD(x, [[0, 0], *zip(before, after), [0, 0]])
-  window_reach(window, dilation): "[(k - 1) * d + 1 for k, d in zip(window, dilation)]"
-  # How much SAME pads an axis in all. The smaller half goes in front.
-  same_padding(size, reach, stride): max((ceil_div(size, stride) - 1) * stride + reach - size, 0)
+  pad_spatial(x, before, after):
+    about: A channels-last tensor with zeros around its spatial axes.
+    emit: PAD(x, [[0, 0], *zip(before, after), [0, 0]])
+  window_reach(window, dilation):
+    about: How many elements a dilated window spans along each axis.
+    emit: "[(k - 1) * d + 1 for k, d in zip(window, dilation)]"
+  # The smaller half goes in front.
+  same_padding(size, reach, stride):
+    about: How much SAME pads an axis in all.
+    emit: max((ceil_div(size, stride) - 1) * stride + reach - size, 0)
   # Padding depends only on a size's remainder by the stride, so these few sizes stand for all that it can be.
-  telling_sizes(size, reach, stride): "[size] if fixed(size) else [reach * stride + i for i in range(stride)]"
-  # The padding before and after each spatial axis of a channels-first X.
+  telling_sizes(size, reach, stride):
+    about: A few sizes that stand for all that `size` can be, as far as SAME padding goes.
+    emit: "[size] if fixed(size) else [reach * stride + i for i in range(stride)]"
   window_pads(X, window, stride, dilation, auto_pad, pads):
+    about: The padding before and after each spatial axis of a channels-first X.
     let:
       totals: "[same_padding(*axis) for axis in zip(shape(X)[2:], window_reach(window, dilation), stride)]"
       halves: "[[total // 2 for total in totals], [total - total // 2 for total in totals]]"
@@ -16,11 +24,11 @@ macros:
       - {when: auto_pad == 'SAME_LOWER', emit: reversed(halves)}
       - emit: "[listed[:len(window)], listed[len(window):]]"
   # Whether SAME puts the same windows on an axis as these pads, whatever its size.
-  pads_like_same(size, reach, stride, before, after): |
+  _pads_like_same(size, reach, stride, before, after): |
     all([same_padding(n, reach, stride) // 2 == before and (n + before + after - reach) // stride == (n - 1) // stride
          for n in telling_sizes(size, reach, stride)])
-  # The elements along `axis` that one tap of `length` windows reads.
   window_tap(x, axis, start, length, stride):
+    about: The elements along `axis` that one tap of `length` windows reads.
     let:
       firsts: replaced([0] * rank(x), axis, start)
       stops: replaced(shape(x), axis, start + (length - 1) * stride + 1)
@@ -29,20 +37,20 @@ macros:
       - emit: RESHAPE(STRIDED_SLICE(x, firsts, stops, replaced([1] * rank(x), axis, stride)),
                       replaced(shape(x), axis, length))
   # Puts `step - 1` zeros after each element along `axis`.
-  spaced_out(x, axis, step):
+  _spaced_out(x, axis, step):
     let:
       cells: PAD(unsqueezed(x, axis + 1), inserted([[0, 0]] * rank(x), axis + 1, [0, step - 1]))
     emit: x if step == 1 else RESHAPE(cells, replaced(shape(x), axis, shape(x)[axis] * step))
   # Spaces out the spatial axes of a channels-first x, and cuts or pads them with zeros to `sizes` from `starts` on.
-  spaced_frame(x, steps, starts, sizes):
+  _spaced_frame(x, steps, starts, sizes):
     let:
-      spaced: "fold(lambda y, i: spaced_out(y, i + 2, steps[i]), x, range(len(steps)))"
+      spaced: "fold(lambda y, i: _spaced_out(y, i + 2, steps[i]), x, range(len(steps)))"
       pads: "[[max(-a, 0), max(a + n - size, 0)] for a, n, size in zip(starts, sizes, shape(spaced)[2:])]"
     emit: |
       SLICE(PAD(spaced, [[0, 0], [0, 0], *pads]), [0, 0, *[max(a, 0) for a in starts]], [*shape(x)[:2], *sizes])
 
   # A transposed convolution of one group, of which `sizes` elements from `before` on are kept.
-  transposed_conv(X, W, B, stride, before, sizes):
+  _transposed_conv(X, W, B, stride, before, sizes):
     let:
       spatial: rank(X) - 2
       window: shape(W)[2:]
@@ -56,7 +64,7 @@ macros:
     cases:
       - when: spatial == 1
         emit: |
-          squeezed(transposed_conv(unsqueezed(X, 2), unsqueezed(W, 2), B, [1, *stride], [0, *before], [1, *sizes]), 2)
+          squeezed(_transposed_conv(unsqueezed(X, 2), unsqueezed(W, 2), B, [1, *stride], [0, *before], [1, *sizes]), 2)
       - when:
           - not surely(whole == sizes)
           - "[ceil_div(n, s) for n, s in zip(sizes, stride)] == shape(X)[2:]"
@@ -78,7 +86,7 @@ converters:
       before, after: window_pads(X, shape(W)[2:], stride, dilation, auto_pad, pads)
       is_same: |
         not surely(before + after == [0] * 2 * spatial) and (auto_pad == 'SAME_UPPER' or fixed(reach) and
-        surely(all([pads_like_same(*axis) for axis in zip(shape(X)[2:], reach, stride, before, after)])))
+        surely(all([_pads_like_same(*axis) for axis in zip(shape(X)[2:], reach, stride, before, after)])))
       padded: pad_spatial(channels_last(X), before, after)
       x, padding: "[channels_last(X), 'SAME'] if is_same else [padded, 'VALID']"
       convolved(CONV, filter): channels_first(CONV(x, filter, B, stride=stride, dilation=dilation, padding=padding))
@@ -149,13 +157,13 @@ converters:
           - reach == shape(W)[2:]
           - all([a + n - size * s < k for k, a, n, size, s in zip(reach, before, sizes, shape(X)[2:], stride)])
         emit: |
-          joined([transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs),
+          joined([_transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs),
                                   None if B is None else part(B, 0, i * outputs, outputs),
                                   stride, before, sizes) for i in range(group)], 1)
       - name: as-conv  # of the input with zeros between its elements, by the mirrored filter
         let:
           x: |
-            spaced_frame(X, stride, [a + 1 - k for a, k in zip(before, reach)],
+            _spaced_frame(X, stride, [a + 1 - k for a, k in zip(before, reach)],
                          [n + k - 1 for n, k in zip(sizes, reach)])
           mirrored: REVERSE_V2(RESHAPE(W, [group, inputs, outputs, prod(shape(W)[2:])]), [3])
           filter: RESHAPE(TRANSPOSE(mirrored, [0, 2, 1, 3]), [group * outputs, inputs, *shape(W)[2:]])

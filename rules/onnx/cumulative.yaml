@@ -1,7 +1,7 @@
 # Running totals along an axis.
 macros:
   # Combines each element with all before it, in log2(length) steps that double their reach.
-  running(combine, x, axis):
+  _running(combine, x, axis):
     let:
       length: shape(x)[axis]
       step(now, reach):
@@ -14,7 +14,7 @@ macros:
     cases:
       - {when: fixed(length), emit: "fold(step, x, [2 ** i for i in range(31) if 2 ** i < length])"}
       - emit: RESHAPE(loop(unfinished, doubled, [tensor(1, 'i32'), x])[1], shape(x))
-  log_add_exp(a, b):
+  _log_add_exp(a, b):
     let:
       peak: SELECT_V2((a > b) | (a != a), a, b)
     emit: SELECT_V2(ABS(peak) < inf, peak + onnx.Log1p(EXP(-ABS(a - b))), peak)
@@ -34,14 +34,14 @@ converters:
       rows: RESHAPE(x, [span(0, place), span(place, place + 1), span(place + 1, rank(x))])
       oriented(y): REVERSE_V2(y, [1]) if reverse else y
       delayed: part(PADV2(oriented(rows), [[0, 0], [1, 0], [0, 0]], 1), 1, 0, shape(rows)[1])
-    emit: RESHAPE(oriented(running(MUL, delayed if exclusive else oriented(rows), 1)), shape(x))
+    emit: RESHAPE(oriented(_running(MUL, delayed if exclusive else oriented(rows), 1)), shape(x))
     examples:
       - {x: "f32[2, 5]", axis: -1}
       - {x: "f32[n=7, 2]", axis: 0, reverse: 1}
       - {x: "i64[2, 3]", axis: "i32[] = [1]", exclusive: 1}
       - {x: "f32[4] = [2, 0, -3, 5]", axis: 0, exclusive: 1, reverse: 1}
   - op: LogCumSumExp
-    emit: running(log_add_exp, X, axis % rank(X))
+    emit: _running(_log_add_exp, X, axis % rank(X))
     examples:
       - {X: "f32[7] = [-inf, -inf, -1000, -1001, 1000, inf, 3]"}
       - {X: "f32[2, n=5]", axis: -1}

@@ -1,7 +1,7 @@
 macros:
   # The pixels of a channels-first X at each region's rows and columns, as [regions, rows, columns, channels].
   # Where `is_inside` is false, an image's first pixel is read.
-  region_pixels(X, images, rows, columns, is_inside=None):
+  _region_pixels(X, images, rows, columns, is_inside=None):
     let:
       height, width: shape(X)[2:]
       starts: (unsqueezed(images, 1) * height + clamped_index(rows, height)) * width
@@ -10,7 +10,7 @@ macros:
       GATHER(RESHAPE(channels_last(X), [shape(X)[0] * height * width, shape(X)[1]]),
              places if is_inside is None else REPAIRED(is_inside, places, on_axis(images, 0, 3) * (height * width)))
   # Merges `sample(i, j)` over a grid, one at a time, so that memory does not grow with the largest region.
-  merged_samples(merge, sample, rows, columns):
+  _merged_samples(merge, sample, rows, columns):
     let:
       at(k): sample(tensor(k // columns, 'f32'), tensor(k % columns, 'f32'))
       unfinished(k, total): k < rows * columns
@@ -19,14 +19,14 @@ macros:
       - when: [not is_tensor(rows), rows * columns <= 4]
         emit: fold(merge, at(0), [at(k) for k in range(1, rows * columns)])
       - emit: RESHAPE(loop(unfinished, iteration, [tensor(1, 'i32'), at(0)])[1], shape(at(0)))
-  most_samples(counts): |
+  _most_samples(counts): |
     tensor(REDUCE_MAX(joined([RESHAPE(counts, [count(counts)]), tensor([1], 'f32')], 0), [0]), 'i32')
   # Combines a value for each row with one for each column, to broadcast over a region's pixels.
-  per_region_pixel(combine, rows, columns): unsqueezed(combine(unsqueezed(rows, 2), unsqueezed(columns, 1)), 3)
+  _per_region_pixel(combine, rows, columns): unsqueezed(combine(unsqueezed(rows, 2), unsqueezed(columns, 1)), 3)
 
   # The indices of the boxes [n, 4] that survive, best first. Each box must have an area.
   # The builtin takes equal scores in no set order, so it gets the boxes sorted, with their ranks for scores.
-  surviving_boxes(boxes, scores, limit, overlap, floor):
+  _surviving_boxes(boxes, scores, limit, overlap, floor):
     let:
       passing: SUM(tensor(scores > floor if floor is not None else scores == scores, 'i32'), [0])
       # One box more, which never passes, keeps every operand from being empty.
@@ -81,13 +81,13 @@ converters:
           # As in ONNX Runtime, a sample outside does not read the border, whose NaN a weight of 0 would keep.
           is_inside: unsqueezed(has_row, 2) & unsqueezed(has_column, 1)
           terms: |
-            [region_pixels(X, tensor(batch_indices, 'i32'), row, column, is_inside) * per_region_pixel(MUL, a, b)
+            [_region_pixels(X, tensor(batch_indices, 'i32'), row, column, is_inside) * _per_region_pixel(MUL, a, b)
              for row, a in rows for column, b in columns]
         emit: fold(merge, terms[0], terms[1:])
       # Samples are over half a pixel apart, so this many reach across the image.
-      enough(axis): most_samples(MINIMUM(samples(axis), as_real(2 * shape(X)[2 + axis] + 8)))
+      enough(axis): _most_samples(MINIMUM(samples(axis), as_real(2 * shape(X)[2 + axis] + 8)))
       grid: "[sampling_ratio if sampling_ratio > 0 else enough(axis) for axis in range(2)]"
-    emit: channels_first(merged_samples(merge, sample, *grid))
+    emit: channels_first(_merged_samples(merge, sample, *grid))
     examples:
       - {X: "f32[n=2, 3, h=8, w=9]", rois: "f32[r=3, 4] = [0, 1, 17, 12, -5, -4, 3, 30, 4, 4, 4, 2]",
          batch_indices: "i64[r=3] = [1, 0, 1]", output_height: 2, output_width: 3, spatial_scale: 0.5}
@@ -109,9 +109,9 @@ converters:
       first(axis): edge(axis, FLOOR, 0)
       length(axis): edge(axis, CEIL, 1) - first(axis)
       place(axis, i): first(axis) + MINIMUM(i, length(axis) - 1)
-      sample(i, j): region_pixels(X, tensor(rois[:, 0], 'i32'), place(0, i), place(1, j))
-      largest: merged_samples(MAXIMUM, sample, most_samples(length(0)), most_samples(length(1)))
-    emit: channels_first(SELECT_V2(per_region_pixel(MINIMUM, length(0), length(1)) > 0, largest, 0.0))
+      sample(i, j): _region_pixels(X, tensor(rois[:, 0], 'i32'), place(0, i), place(1, j))
+      largest: _merged_samples(MAXIMUM, sample, _most_samples(length(0)), _most_samples(length(1)))
+    emit: channels_first(SELECT_V2(_per_region_pixel(MINIMUM, length(0), length(1)) > 0, largest, 0.0))
     examples:
       - {X: "f32[2, 3, h=8, w=9]", rois: "f32[r=3, 5] = [1, 0, 1, 17, 12, 0, -9, -3, 3, 30, 1, 5, 5, 4, 2]",
          pooled_shape: [2, 3], spatial_scale: 0.5, opset: 21}
@@ -137,7 +137,7 @@ converters:
       overlap: MINIMUM(MAXIMUM(threshold + threshold * (0.75 * 2.0 ** -23), 1e-37), 1)
       floor: None if score_threshold is None else RESHAPE(score_threshold, [])
       rows(image, kind, own_boxes, own_scores): |
-        unsqueezed(surviving_boxes(own_boxes, own_scores, limit, overlap, floor), 1) * [0, 0, 1]
+        unsqueezed(_surviving_boxes(own_boxes, own_scores, limit, overlap, floor), 1) * [0, 0, 1]
         + (image * tensor([1, 0, 0], 'i32') + kind * tensor([0, 1, 0], 'i32'))
       unfinished(i, found): i < batch * classes
       iteration(i, found):

@@ -1,7 +1,7 @@
 # Ops that make a tensor from a few numbers, or from the positions in one.
 macros:
   # How far each place of a matrix lies above the diagonal.
-  diagonal_offsets(rows, columns): iota(columns)[None] - iota(rows)[:, None]
+  _diagonal_offsets(rows, columns): iota(columns)[None] - iota(rows)[:, None]
 
 converters:
   - op: Constant
@@ -47,12 +47,12 @@ converters:
   - op: EyeLike
     let:
       type: dtype(input) if dtype is None else onnx_type(dtype)
-    emit: tensor(diagonal_offsets(*shape(input)) == clamp(k, -2 ** 30, 2 ** 30), type)
+    emit: tensor(_diagonal_offsets(*shape(input)) == clamp(k, -2 ** 30, 2 ** 30), type)
     examples: [{input: "i32[n=3, 4]", k: 1, dtype: 1}, {input: "f32[3, 2]", k: -1}]
 
   - op: Trilu
     let:
-      offsets: diagonal_offsets(*shape(input)[-2:])
+      offsets: _diagonal_offsets(*shape(input)[-2:])
       edge: 0 if k is None else clamp(scalar(k), -2 ** 30, 2 ** 30)
     emit: SELECT_V2(offsets >= edge if upper else offsets <= edge, input, like(0, input))
     examples:

@@ -1,12 +1,12 @@
 # GGUF's block formats. The seven that look their values up in large codebooks are refused.
 macros:
   # Bytes as rows of `run`. Each row gives its lowest fields first, then the next higher ones, and so on.
-  gguf_planes(bytes, width, run):
+  _gguf_planes(bytes, width, run):
     let:
       rows: in_groups(bytes, run)
     emit: tensor(ungrouped(joined([byte_field(rows, start, width) for start in range(0, 8, width)], 2)), 'f32')
   # Each factor, and each offset, serves an equal share of a block.
-  gguf_scaled(codes, factors, offsets=None):
+  _gguf_scaled(codes, factors, offsets=None):
     let:
       scaled: in_groups(codes, shape(codes)[1] // shape(factors)[1]) * unsqueezed(factors, 2)
     emit: scaled if offsets is None else scaled - unsqueezed(offsets, 2)
@@ -24,7 +24,7 @@ converters:
       number(start, type): tensor(BITCAST(bytes(start, bits(type) // 8)[:, None], to=type), 'f32')
       half(start): number(start, 'f16')
       signed(start, length): tensor(BITCAST(bytes(start, length), to='i8'), 'f32')
-      planes(start, length, width, run): gguf_planes(bytes(start, length), width, run)
+      planes(start, length, width, run): _gguf_planes(bytes(start, length), width, run)
       field(start, length, first, width): tensor(byte_field(bytes(start, length), first, width), 'f32')
       nibbles(start): planes(start, 16, 4, 16)
       fives(start): nibbles(start + 4) + planes(start, 4, 1, 1) * 16
@@ -55,26 +55,26 @@ converters:
           - when: kind == 'tq1_0'
             emit: half(52) * joined([*trits(0, 32, 5), *trits(32, 16, 5), *trits(48, 4, 4)], 1)
           - when: kind == 'q2_k'
-            emit: gguf_scaled(planes(16, 64, 2, 32), half(80) * field(0, 16, 0, 4), half(82) * field(0, 16, 4, 4))
+            emit: _gguf_scaled(planes(16, 64, 2, 32), half(80) * field(0, 16, 0, 4), half(82) * field(0, 16, 4, 4))
           - when: kind == 'q3_k'
             emit: |
-              gguf_scaled(planes(32, 64, 2, 32) + planes(0, 32, 1, 32) * 4 - 4,
+              _gguf_scaled(planes(32, 64, 2, 32) + planes(0, 32, 1, 32) * 4 - 4,
                           half(108) * (planes(96, 8, 4, 8) + planes(104, 4, 2, 4) * 16 - 32))
           - when: kind == 'q4_k'
-            emit: gguf_scaled(planes(16, 128, 4, 32), half(0) * sixes(0), half(2) * sixes(1))
+            emit: _gguf_scaled(planes(16, 128, 4, 32), half(0) * sixes(0), half(2) * sixes(1))
           - when: kind == 'q5_k'
             emit: |
-              gguf_scaled(planes(48, 128, 4, 32) + planes(16, 32, 1, 32) * 16, half(0) * sixes(0), half(2) * sixes(1))
+              _gguf_scaled(planes(48, 128, 4, 32) + planes(16, 32, 1, 32) * 16, half(0) * sixes(0), half(2) * sixes(1))
           - when: kind == 'q6_k'
-            emit: gguf_scaled(planes(0, 128, 4, 64) + planes(128, 64, 2, 32) * 16 - 32, half(208) * signed(192, 16))
+            emit: _gguf_scaled(planes(0, 128, 4, 64) + planes(128, 64, 2, 32) * 16 - 32, half(208) * signed(192, 16))
           - when: kind == 'iq4_xs'
             emit: |
-              gguf_scaled(looked_up(levels, planes(8, 128, 4, 16)),
+              _gguf_scaled(looked_up(levels, planes(8, 128, 4, 16)),
                           half(0) * (planes(4, 4, 4, 1) + planes(2, 2, 2, 1) * 16 - 32))
           - when: kind == 'mxfp4'
             emit: looked_up([2.0 ** (e - 128) for e in range(256)], bytes(0, 1)) * looked_up(doubled_fp4, nibbles(1))
           - when: kind == 'nvfp4'
-            emit: gguf_scaled(looked_up(doubled_fp4, planes(4, 32, 4, 8)), looked_up(halved_fp8, bytes(0, 4)))
+            emit: _gguf_scaled(looked_up(doubled_fp4, planes(4, 32, 4, 8)), looked_up(halved_fp8, bytes(0, 4)))
     when: kind not in ['iq1_s', 'iq1_m', 'iq2_xxs', 'iq2_xs', 'iq2_s', 'iq3_xxs', 'iq3_s']
     emit: onnx.Cast(RESHAPE(decoded, shape), to=output_dtype)
     examples:

@@ -1,17 +1,17 @@
 # Ops that pick elements: by index, by a mask, or by being the first of their kind.
 macros:
-  # Coordinates along the last axis, as positions in a flattened tensor of these sizes.
   flat_positions(coordinates, sizes):
+    about: Coordinates along the last axis, as positions in a flattened tensor of these sizes.
     let:
       places: tensor(from_start(coordinates, sizes), 'i32')
     cases:
       - {when: len(sizes) == 1, emit: "squeezed(places, -1)"}
       - emit: SUM(places * tensor([prod(sizes[i + 1:]) for i in range(len(sizes))], 'i32'), [rank(places) - 1])
-  true_positions(flags): squeezed(WHERE(flags), 1)
+  _true_positions(flags): squeezed(WHERE(flags), 1)
 
   # Numbers the distinct elements of a vector, in rising order or as they appear.
   # Gives each element's number, and how many numbers there are.
-  numbered_kinds(vector, in_order):
+  _numbered_kinds(vector, in_order):
     let:
       kinds, numbers: UNIQUE(vector)
       total: count(kinds)
@@ -83,7 +83,7 @@ converters:
     let:
       x: RESHAPE(input, [count(input)]) if axis is None else input
       place: given(axis, 0) % rank(x)
-    emit: onnx.Gather(x, true_positions(condition[:shape(x)[place]]), axis=place)
+    emit: onnx.Gather(x, _true_positions(condition[:shape(x)[place]]), axis=place)
     examples:
       - {input: "f32[n=3, 2]", condition: "bool[4] = [false, true, false, true]"}
       - {input: "i8[2, 3]", condition: [true, false, true], axis: -1}
@@ -99,11 +99,11 @@ converters:
       place: given(axis, 0) % rank(x)
       length, width: "[shape(x)[place], prod(without(shape(x), [place]))]"
       # Slices are told apart column by column, each refining the numbers that those before it gave.
-      ranks, rank_count: numbered_kinds(RESHAPE(moved_axis(x, place, -1), [count(x)]), True)
+      ranks, rank_count: _numbered_kinds(RESHAPE(moved_axis(x, place, -1), [count(x)]), True)
       columns: RESHAPE(tensor(ranks, 'i64'), [width, length])
-      refine(state, i): "[tensor(numbered_kinds(state[0] * rank_count + columns[i], True)[0], 'i64')]"
+      refine(state, i): "[tensor(_numbered_kinds(state[0] * rank_count + columns[i], True)[0], 'i64')]"
       keys: x if rank(x) == 1 else repeated(width, refine, [zeros([length], 'i64')])[0]
-      numbers, total: numbered_kinds(keys, sorted)
+      numbers, total: _numbered_kinds(keys, sorted)
       first: UNSORTED_SEGMENT_MIN(iota(length), numbers, total)
     emit:
       Y: GATHER(x, first, axis=place)

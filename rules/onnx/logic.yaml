@@ -1,7 +1,7 @@
 # Comparisons, truth values and selection.
 macros:
   # A comparison, which may be a test for NaN or infinity in other words.
-  onnx_comparison(op, a, b):
+  _onnx_comparison(op, a, b):
     let:
       is_infinity(c): fixed(c) and count(c) == 1 and magnitude_limit(c) == inf
       is_test: is_float(a) and (a is b or is_infinity(a) or is_infinity(b))
@@ -9,24 +9,24 @@ macros:
 
 converters:
   - op: Equal
-    emit: onnx_comparison(EQUAL, A, lined_up(B, A, broadcast, axis))
+    emit: _onnx_comparison(EQUAL, A, lined_up(B, A, broadcast, axis))
     examples:
       - {A: "i64[2] = [9007199254740993, 1]", B: "i64[2, 1] = [9007199254740992, 1]"}
       - {A: "bool[n=2, 3]", B: "bool[3]"}
       - {A: "f32[3] = [nan, inf, 0]", B: "f32[3] = [nan, inf, -0.0]"}
   - op: Less
-    emit: onnx_comparison(LESS, A, lined_up(B, A, broadcast, axis))
+    emit: _onnx_comparison(LESS, A, lined_up(B, A, broadcast, axis))
     examples:
       - {A: "f32[3] = [nan, -inf, 1]", B: "f32[] = [1]"}
       - {A: "u64[2] = [18446744073709551615, 1]", B: "u64[2, 1] = [2, 9223372036854775808]"}
   - op: LessOrEqual
-    emit: onnx_comparison(LESS_EQUAL, A, B)
+    emit: _onnx_comparison(LESS_EQUAL, A, B)
     examples: [{A: "f32[3] = [nan, -inf, 1]", B: "f32[] = [1]"}, {A: "i8[n=2, 9]", B: "i8[9]"}]
   - op: Greater
-    emit: onnx_comparison(GREATER, A, lined_up(B, A, broadcast, axis))
+    emit: _onnx_comparison(GREATER, A, lined_up(B, A, broadcast, axis))
     examples: [{A: "f32[3] = [nan, inf, 1]", B: "f32[] = [1]"}, {A: "u32[2] = [4294967295, 1]", B: "u32[] = [1]"}]
   - op: GreaterOrEqual
-    emit: onnx_comparison(GREATER_EQUAL, A, B)
+    emit: _onnx_comparison(GREATER_EQUAL, A, B)
     examples: [{A: "f32[3] = [nan, inf, 1]", B: "f32[] = [1]"}, {A: "i64[0, 2]", B: "i64[2]"}]
   - op: IsNaN
     emit: under_test(X) != under_test(X)

@@ -1,19 +1,24 @@
 # Products of matrices, and determinants.
 macros:
-  # x times the transpose of `weights`, which are [out, in], plus a bias of one axis.
   linear(x, weights, bias=None):
+    about: x times the transpose of `weights`, which are [out, in], plus a bias of one axis.
     let:
       offset: None if bias is None or all_equal(bias, 0) else bias
     cases:
       - when: [fixed(weights), offset is None or fixed(offset), count(weights) > 0, not surely(count(x) == 0)]
         emit: FULLY_CONNECTED(x, weights, offset)
       - emit: plus_optional(x @ swapped_last(weights), offset)
-  times_factor(x, factor): x if factor == 1 else x * factor
-  magnitude_limit(x): 0 if x is None else max([abs(limit) for limit in bounds(x)])
+  times_factor(x, factor):
+    about: x times a number, with no op for a factor of 1.
+    emit: x if factor == 1 else x * factor
+  magnitude_limit(x):
+    about: The greatest absolute value that a tensor can hold, or 0 for None.
+    emit: 0 if x is None else max([abs(limit) for limit in bounds(x)])
 
-  # A product that is linear in x, of floats that hold whole numbers, as exact integers. `reach` bounds |x|, and
-  # `gain` the sum of the |factors| in one result. Float sums are exact up to 2**24, so a wider x goes digit by digit.
+  # `reach` bounds |x|, and `gain` the sum of the |factors| in one result. Float sums are exact up to 2**24, so a wider
+  # x goes digit by digit.
   whole_product(product, x, reach, gain):
+    about: A product that is linear in x, of floats that hold whole numbers, as exact integers.
     let:
       base: max([2 ** n for n in range(1, 24) if 2 ** n * gain <= 2 ** 24])
       high: FLOOR(x * (1 / base))
@@ -22,20 +27,21 @@ macros:
         emit: tensor(product(x), 'i32')
       - when: gain <= 2 ** 23
         emit: whole_product(product, high, ceil_div(reach, base), gain) * base + tensor(product(x - high * base), 'i32')
-  # That `gain`, for factors of at most `reach` that are summed along `axes`.
-  product_gain(factors, axes, reach): |
-    int(max(bounds(SUM(ABS(factors), axes))[1], 0)) if fixed(factors) else
-    bounds(prod(pick(shape(factors), axes)))[1] * reach
+  product_gain(factors, axes, reach):
+    about: The `gain` for `whole_product`, of factors of at most `reach` that are summed along `axes`.
+    emit: |
+      int(max(bounds(SUM(ABS(factors), axes))[1], 0)) if fixed(factors) else
+      bounds(prod(pick(shape(factors), axes)))[1] * reach
 
   # The same matrices with three batch axes, which is the most that the runtime takes.
-  merged_batches(x, batch):
+  _merged_batches(x, batch):
     let:
       sizes: "[*[1] * (len(batch) + 2 - rank(x)), *shape(x)]"
       outer: sizes[:-4] if surely(prod(sizes[:-4]) == 1) else batch[:-2]
     emit: RESHAPE(BROADCAST_TO(RESHAPE(x, sizes), [*outer, *sizes[-4:]]), [prod(outer), *sizes[-4:]])
 
   # One step of Gaussian elimination. The pivot's row cancels itself, so no rows need to be swapped.
-  eliminated_column(state, position):
+  _eliminated_column(state, position):
     let:
       determinant, matrices, unused: state
       column: GATHER(matrices, position, axis=2)
@@ -77,7 +83,7 @@ converters:
         when: [fixed(B), "prod(shape(B)[:-2]) == 1"]
         emit: RESHAPE(A @ RESHAPE(B, shape(B)[-2:]), sizes)
       - when: len(batch) > 3
-        emit: RESHAPE(merged_batches(A, batch) @ merged_batches(B, batch), sizes)
+        emit: RESHAPE(_merged_batches(A, batch) @ _merged_batches(B, batch), sizes)
       - emit: BATCH_MATMUL(A, B)
     examples:
       - {A: "f32[3]", B: "f32[3]"}
@@ -140,7 +146,7 @@ converters:
       size: same(*shape(X)[-2:])
       batch: prod(shape(X)[:-2])
       start: "[FILL([batch], 1.0), RESHAPE(X, [batch, size, size]), FILL([batch, size], 1.0)]"
-    emit: RESHAPE(scan(eliminated_column, start, iota(size))[0][0], shape(X)[:-2])
+    emit: RESHAPE(scan(_eliminated_column, start, iota(size))[0][0], shape(X)[:-2])
     examples:
       - {X: "f32[2, 2] = [0, 1, 2, 3]"}
       - {X: "f32[3, 3] = [0, 1, 2, 0, 3, 4, 0, 5, 6]"}

@@ -1,11 +1,11 @@
 # Padding, and cropping as negative padding.
 macros:
-  cropped_by(x, pairs): |
+  _cropped_by(x, pairs): |
     SLICE(x, [max(-before, 0) for before, after in pairs],
           [max(size + min(before, 0) + min(after, 0), 0) for size, (before, after) in zip(shape(x), pairs)])
 
   # Pads one axis with copies of its own elements. Slices and their concatenation are delegated; MIRROR_PAD is not.
-  padded_from_itself(x, axis, before, after, mode):
+  _padded_from_itself(x, axis, before, after, mode):
     let:
       size: shape(x)[axis]
       period: max(2 * size - 2, 1)
@@ -37,13 +37,13 @@ converters:
       pairs: zip(*[on_axes(half, places, [0] * rank(data)) for half in [amounts[:len(places)], amounts[len(places):]]])
       growth: "[[max(before, 0), max(after, 0)] for before, after in pairs]"
       filler: like(value or 0, data) if constant_value is None else RESHAPE(constant_value, [])
-      grow(x, axis): padded_from_itself(x, axis, *growth[axis], mode)
+      grow(x, axis): _padded_from_itself(x, axis, *growth[axis], mode)
     cases:
       - when: mode == 'constant'
-        emit: cropped_by(PAD(data, growth) if all_equal(filler, 0) else PADV2(data, growth, filler), pairs)
+        emit: _cropped_by(PAD(data, growth) if all_equal(filler, 0) else PADV2(data, growth, filler), pairs)
       - when: mode in ['edge', 'reflect', 'wrap']
         ignores: [constant_value, value]
-        emit: fold(grow, cropped_by(data, pairs), range(rank(data)))
+        emit: fold(grow, _cropped_by(data, pairs), range(rank(data)))
     examples:
       - {data: "f32[n=2, 3]", pads: [1, -1, 0, 2]}
       - {data: "f32[2, 3]", pads: [1, 0, 0, 2], value: 1.5, opset: 10}

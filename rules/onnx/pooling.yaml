@@ -1,6 +1,6 @@
 macros:
   # How many windows an axis has. In ceil mode the last may hang over the padding, but not start in it.
-  pool_length(size, reach, stride, before, after, ceil_mode):
+  _pool_length(size, reach, stride, before, after, ceil_mode):
     let:
       room: size + before + after - reach
     cases:
@@ -8,49 +8,49 @@ macros:
       - {when: -stride < room < 0, emit: "1"}  # ONNX's shape inference and its runtime round toward zero
       - emit: room // stride + 1
   # The padding that the last window needs.
-  pool_tail(size, reach, stride, before, after, ceil_mode):
+  _pool_tail(size, reach, stride, before, after, ceil_mode):
     let:
-      needed(n): max((pool_length(n, reach, stride, before, after, ceil_mode) - 1) * stride + reach - n - before, 0)
+      needed(n): max((_pool_length(n, reach, stride, before, after, ceil_mode) - 1) * stride + reach - n - before, 0)
     cases:
       - {when: [not ceil_mode, not fixed(size)], emit: after}
       # More does no harm, as long as it makes no room for another window.
       - {when: [not fixed(size), after + stride <= reach], emit: after + stride - 1}
       - emit: needed(size)
   # Where the windows lie. Each spatial axis is a row of `axes`, as the two macros above take it.
-  pool_plan(X, window, strides, dilations, auto_pad, pads, ceil_mode):
+  _pool_plan(X, window, strides, dilations, auto_pad, pads, ceil_mode):
     let:
       stride: strides or [1] * len(window)
       dilation: dilations or [1] * len(window)
       before, after: window_pads(X, window, stride, dilation, auto_pad, pads)
       rounds_up: ceil_mode and auto_pad not in ['SAME_UPPER', 'SAME_LOWER']
       axes: zip(shape(X)[2:], window_reach(window, dilation), stride, before, after, [rounds_up] * len(window))
-    emit: "[stride, dilation, before, [pool_tail(*axis) for axis in axes], axes]"
+    emit: "[stride, dilation, before, [_pool_tail(*axis) for axis in axes], axes]"
   # Whether the windows of an axis are the first of those that SAME places, at every size.
-  pool_starts_like_same(size, reach, stride, before, after, ceil_mode): |
+  _pool_starts_like_same(size, reach, stride, before, after, ceil_mode): |
     all([same_padding(n, reach, stride) // 2 == before and
-         pool_length(n, reach, stride, before, after, ceil_mode) <= ceil_div(n, stride)
+         _pool_length(n, reach, stride, before, after, ceil_mode) <= ceil_div(n, stride)
          for n in telling_sizes(size, reach, stride)])
   # Whether SAME, which leaves its padding out of each window, can stand in for the padding.
-  pools_like_same(plan, auto_pad):
+  _pools_like_same(plan, auto_pad):
     let:
       stride, dilation, before, tail, axes: plan
     emit: |
       len(axes) <= 3 and max(dilation) == 1 and not surely(before + tail == [0] * 2 * len(axes)) and
-      (auto_pad == 'SAME_UPPER' or surely(all([pool_starts_like_same(*axis) for axis in axes])))
-  same_pool(POOL, X, window, plan, auto_pad):
+      (auto_pad == 'SAME_UPPER' or surely(all([_pool_starts_like_same(*axis) for axis in axes])))
+  _same_pool(POOL, X, window, plan, auto_pad):
     let:
       stride, dilation, before, tail, axes: plan
-      y: channels_first(builtin_pool(POOL, channels_last(X), window, stride, 'SAME'))
+      y: channels_first(_builtin_pool(POOL, channels_last(X), window, stride, 'SAME'))
     emit: |
-      y if auto_pad == 'SAME_UPPER' else SLICE(y, [0] * rank(X), [*shape(X)[:2], *[pool_length(*a) for a in axes]])
+      y if auto_pad == 'SAME_UPPER' else SLICE(y, [0] * rank(X), [*shape(X)[:2], *[_pool_length(*a) for a in axes]])
 
   # Pools a channels-last x of any rank: its last two spatial axes, and then those before them.
   # `padding` is the builtin's, or pairs of widths to fill with -inf. Rewrites need such a pad right before its pool.
-  builtin_pool(POOL, x, window, stride, padding):
+  _builtin_pool(POOL, x, window, stride, padding):
     let:
       is_listed: is_list(padding)
       widths: padding if is_listed else []
-      inner(x, window, stride, pairs): builtin_pool(POOL, x, window, stride, pairs if is_listed else padding)
+      inner(x, window, stride, pairs): _builtin_pool(POOL, x, window, stride, pairs if is_listed else padding)
       outer: shape(x)[:-3]
       planes: inner(RESHAPE(x, [prod(outer), *shape(x)[-3:]]), window[-2:], stride[-2:], widths[-2:])
       rows: RESHAPE(planes, [*outer, prod(shape(planes)[1:3]), shape(x)[-1]])
@@ -63,35 +63,35 @@ macros:
       - {when: len(window) == 2, emit: "POOL(x, window=window, stride=stride, padding=padding)"}
       - emit: RESHAPE(y, [*shape(y)[:-2], *shape(planes)[1:]])
   # What each tap of the windows along `axis` reads.
-  pool_taps(x, axis, taps, stride, dilation): |
+  _pool_taps(x, axis, taps, stride, dilation): |
     [window_tap(x, axis, i * dilation, (shape(x)[axis] - (taps - 1) * dilation - 1) // stride + 1, stride)
      for i in range(taps)]
   # Pools a padded, channels-last x. The builtins have no dilation: then `merge` gets the taps of one axis at a time.
-  valid_pool(POOL, merge, x, window, stride, dilation):
+  _valid_pool(POOL, merge, x, window, stride, dilation):
     let:
-      step(y, i): merge(pool_taps(y, i + 1, window[i], stride[i], dilation[i]))
+      step(y, i): merge(_pool_taps(y, i + 1, window[i], stride[i], dilation[i]))
     emit: |
-      builtin_pool(POOL, x, window, stride, 'VALID') if max(dilation) == 1 else fold(step, x, range(len(window)))
+      _builtin_pool(POOL, x, window, stride, 'VALID') if max(dilation) == 1 else fold(step, x, range(len(window)))
   # The mean of each window, with zeros for padding.
-  padded_mean_pool(X, window, plan):
+  _padded_mean_pool(X, window, plan):
     let:
       stride, dilation, before, tail, axes: plan
       mean(taps): added_up(taps) / len(taps)
       x: pad_spatial(channels_last(X), before, tail)
-    emit: channels_first(valid_pool(AVERAGE_POOL_2D, mean, x, window, stride, dilation))
-  lp_power(x, p): ABS(x) if p == 1 else x * x if p == 2 else POW(ABS(x), float(p))
-  lp_root(x, p): x if p == 1 else SQRT(x) if p == 2 else POW(x, 1 / p)
+    emit: channels_first(_valid_pool(AVERAGE_POOL_2D, mean, x, window, stride, dilation))
+  _lp_power(x, p): ABS(x) if p == 1 else x * x if p == 2 else POW(ABS(x), float(p))
+  _lp_root(x, p): x if p == 1 else SQRT(x) if p == 2 else POW(x, 1 / p)
 
 converters:
   - {op: GlobalAveragePool, emit: "MEAN(X, range(2, rank(X)), keep_dims=True)", examples: [{X: "f32[n=2, 3, h=4, 5]"}]}
   - {op: GlobalMaxPool, emit: "REDUCE_MAX(X, range(2, rank(X)), keep_dims=True)", examples: [{X: "f32[2, 3, w=4]"}]}
   - op: GlobalLpPool
-    emit: lp_root(SUM(lp_power(X, p), range(2, rank(X)), keep_dims=True), p)
+    emit: _lp_root(SUM(_lp_power(X, p), range(2, rank(X)), keep_dims=True), p)
     examples: [{X: "f32[2, 3, h=4, 5]", opset: 21}, {X: "f32[2, 3, 4]", p: 3, opset: 21}]
 
   - op: MaxPool
     let:
-      plan: pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+      plan: _pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
       stride, dilation, before, tail, axes: plan
       # Codes are pooled as what they stand for, so that the pool stays between two quantizations.
       grid: "[operand(X, name) for name in ['scale', 'zero_point']] if made_by(X, 'ENCODE') else None"
@@ -100,19 +100,19 @@ converters:
       padded: PADV2(channels_last(real), [[0, 0], *zip(before, tail), [0, 0]], -inf)
       largest(taps): fold(MAXIMUM, taps[0], taps[1:])
       pooled: |
-        builtin_pool(MAX_POOL_2D, channels_last(real), kernel_shape, stride, zip(before, tail)) if max(dilation) == 1
-        else valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)
+        _builtin_pool(MAX_POOL_2D, channels_last(real), kernel_shape, stride, zip(before, tail)) if max(dilation) == 1
+        else _valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)
       # Each element's place travels with it. Later axes go first, so that the first of equal elements wins.
       places: |
         TRANSPOSE(RESHAPE(iota(count(X)), [*shape(X)[:2], *reversed(shape(X)[2:])]), [0, 1, *range(rank(X) - 1, 1, -1)])
         if storage_order else RESHAPE(iota(count(X)), shape(X))
       better(a, b): "[MAXIMUM(a[0], b[0]), SELECT_V2(b[0] > a[0], b[1], a[1])]"
       best(taps): fold(better, taps[0], taps[1:])
-      search(pair, i): best(zip(*[pool_taps(x, i + 1, kernel_shape[i], stride[i], dilation[i]) for x in pair]))
+      search(pair, i): best(zip(*[_pool_taps(x, i + 1, kernel_shape[i], stride[i], dilation[i]) for x in pair]))
       found: fold(search, [padded, pad_spatial(channels_last(places), before, tail)], reversed(range(len(axes))))
     emit:
       Y: |
-        stored(same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if pools_like_same(plan, auto_pad) else
+        stored(_same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if _pools_like_same(plan, auto_pad) else
                channels_first(pooled))
       Indices: tensor(channels_first(found[1]), 'i64')
     examples:
@@ -129,13 +129,13 @@ converters:
 
   - op: AveragePool
     let:
-      plan: pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+      plan: _pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
       stride, dilation, before, tail, axes: plan
       # The stretch of a padded axis that counts. What ceil mode adds never does.
       counted: |
         [[0, a + size + b] if count_include_pad else [a, a + size] for size, _, _, a, b, _ in axes]
       is_partial(i): not surely(counted[i][0] == 0 and counted[i][1] >= before[i] + shape(X)[i + 2] + tail[i])
-      mean: padded_mean_pool(X, kernel_shape, plan)
+      mean: _padded_mean_pool(X, kernel_shape, plan)
       taps_inside(i):
         let:
           taps: unsqueezed(iota(shape(mean)[i + 2]) * stride[i], 1) + iota(kernel_shape[i]) * dilation[i]
@@ -148,8 +148,8 @@ converters:
       - name: same
         when:
           - not count_include_pad or all([a == 0 and b == 0 for _, _, _, a, b, _ in axes])
-          - pools_like_same(plan, auto_pad)
-        emit: same_pool(AVERAGE_POOL_2D, X, kernel_shape, plan, auto_pad)
+          - _pools_like_same(plan, auto_pad)
+        emit: _same_pool(AVERAGE_POOL_2D, X, kernel_shape, plan, auto_pad)
       - {name: whole-windows, when: len(partial) == 0, emit: mean}
       - {name: corrected, emit: mean / covered}
     examples:
@@ -161,8 +161,8 @@ converters:
 
   - op: LpPool
     let:
-      plan: pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
-    emit: lp_root(padded_mean_pool(lp_power(X, p), kernel_shape, plan) * prod(kernel_shape), p)
+      plan: _pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+    emit: _lp_root(_padded_mean_pool(_lp_power(X, p), kernel_shape, plan) * prod(kernel_shape), p)
     examples:
       - {X: "f32[1, 2, h=5, w=6]", kernel_shape: [2, 3], strides: [2, 2], auto_pad: SAME_LOWER}
       - {X: "f32[1, 2, 7]", kernel_shape: [2], dilations: [2], strides: [3], ceil_mode: 1, p: 3}

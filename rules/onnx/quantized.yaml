@@ -1,29 +1,31 @@
 # Quantized and integer ops, as exact arithmetic. A QLinear op is its float op between dequantizing and quantizing.
 macros:
   # Whether the runtime's integer kernels could work with these parameters.
-  is_one_grid(scale, zero_point, type): |
+  _is_one_grid(scale, zero_point, type): |
     fixed([scale, zero_point]) and count(scale) == 1 and count(zero_point) == 1 and 1e-30 < scalar(scale) < inf
     and (type in ['i8', 'u8'] or (type == 'i16' and scalar(zero_point) == 0))
   # A scale or a zero point, shaped to broadcast against x.
-  spread_parameter(p, x, axis, block_size):
+  _spread_parameter(p, x, axis, block_size):
     cases:
       - {when: count(p) == 1, emit: "RESHAPE(p, [])"}
       - {when: block_size, emit: "GATHER(p, iota(shape(x)[axis]) // block_size, axis=axis % rank(x))"}
       - {when: rank(p) == 1, emit: "on_axis(p, axis, rank(x))"}
       - emit: p
   dequantized_codes(codes, scale, zero_point):
+    about: "(codes - zero_point) * scale, which is stored as the codes if it is constant."
     let:
       centred: tensor(codes, 'f32') if all_equal(zero_point, 0) else tensor(codes, 'f32') - tensor(zero_point, 'f32')
     emit: packed(centred if all_equal(scale, 1) else centred * scale, codes, scale, zero_point)
 
   # The codes less their zero point, as floats, and the greatest magnitude that those can have.
-  centred_codes(x, zero_point, axis):
+  _centred_codes(x, zero_point, axis):
     let:
       low, high: "[0, 0] if zero_point is None else bounds(zero_point)"
     emit: "[onnx.DequantizeLinear(x, 1.0, zero_point, axis=axis), max(bounds(x)[1] - low, high - bounds(x)[0], 1)]"
-  # A bias that is stored in units of the product of two scales.
-  dequantized_bias(bias, first_scale, second_scale): |
-    None if bias is None else onnx.DequantizeLinear(bias, first_scale * second_scale, axis=-1)
+  dequantized_bias(bias, first_scale, second_scale):
+    about: A bias that is stored in units of the product of two scales.
+    emit: |
+      None if bias is None else onnx.DequantizeLinear(bias, first_scale * second_scale, axis=-1)
 
 converters:
   - op: DequantizeLinear
@@ -36,13 +38,13 @@ converters:
       per_block(p): RESHAPE(p, []) if surely(count(p) == 1) else unsqueezed(p, place + 1)
     cases:
       - name: an activation on one grid
-        when: [not fixed(x), "is_one_grid(x_scale, zero, declared_type(zero))"]
+        when: [not fixed(x), "_is_one_grid(x_scale, zero, declared_type(zero))"]
         ignores: [axis, block_size]
         emit: DECODE(x, scale=scalar(x_scale), zero_point=scalar(zero))
       - name: whole blocks
         when: [block_size, size % block_size == 0]
         emit: RESHAPE(dequantized_codes(in_blocks, per_block(x_scale), per_block(zero)), shape(x))
-      - emit: dequantized_codes(x, *[spread_parameter(p, x, axis, block_size) for p in [x_scale, zero]])
+      - emit: dequantized_codes(x, *[_spread_parameter(p, x, axis, block_size) for p in [x_scale, zero]])
     examples:
       - {x: "u8[n=2, 3] in 0..255", x_scale: 0.5, x_zero_point: 128}
       - {x: "i8[2, 3, 2] in -128..127", x_scale: "f32[3]", x_zero_point: "i8[3]", axis: -2}
@@ -60,14 +62,14 @@ converters:
       number: index(onnx_type_names(), name)
       width: int(name[-1]) if 'int' in name else bits(name)
       low: 0 if name[0] == 'u' else -2 ** (width - 1)
-      spread(p): spread_parameter(tensor(p, 'f32'), x, axis, block_size)
+      spread(p): _spread_parameter(tensor(p, 'f32'), x, axis, block_size)
       steps: tensor(x, 'f32') / spread(y_scale)
       shifted(y): y if y_zero_point is None else y + spread(y_zero_point)
     cases:
       - when: name[0] == 'f'
         emit: cast_to(shifted(steps), number, saturate)
       - name: an activation on one grid
-        when: [not fixed(x), is_float(x), "is_one_grid(y_scale, given(y_zero_point, 0), name)"]
+        when: [not fixed(x), is_float(x), "_is_one_grid(y_scale, given(y_zero_point, 0), name)"]
         ignores: [axis, block_size]
         emit: ENCODE(x, scale=scalar(y_scale), zero_point=scalar(given(y_zero_point, 0)), to=name)
       - when: width <= 16
@@ -97,8 +99,8 @@ converters:
 
   - op: MatMulInteger
     let:
-      a, reach: centred_codes(A, a_zero_point, -2)
-      b, weight_reach: centred_codes(B, b_zero_point, -1)
+      a, reach: _centred_codes(A, a_zero_point, -2)
+      b, weight_reach: _centred_codes(B, b_zero_point, -1)
       gain: product_gain(b, [max(rank(B) - 2, 0)], weight_reach)
     cases:
       - when: gain <= 2 ** 23
@@ -111,8 +113,8 @@ converters:
 
   - op: ConvInteger
     let:
-      centred, reach: centred_codes(x, x_zero_point, 1)
-      filter, weight_reach: centred_codes(w, w_zero_point, 0)
+      centred, reach: _centred_codes(x, x_zero_point, 1)
+      filter, weight_reach: _centred_codes(w, w_zero_point, 0)
       convolved(y): |
         onnx.Conv(y, filter, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
                   pads=pads, strides=strides)

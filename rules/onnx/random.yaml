@@ -1,35 +1,35 @@
 # Random ops. They follow the source's distribution, but no two runtimes draw the same numbers.
 macros:
   # Two seeds of 0 would mean that there is none.
-  drawn(op, sizes, seed): |
+  _drawn(op, sizes, seed): |
     op(sizes) if seed is None else op(sizes, seed=int(seed) % 2 ** 31, seed2=1 + int(seed % 1 * 2 ** 24))
 
 converters:
   - op: RandomUniform
     ignores: dtype  # a kind of float
-    emit: drawn(RANDOM_UNIFORM, shape, seed) * (high - low) + low
+    emit: _drawn(RANDOM_UNIFORM, shape, seed) * (high - low) + low
     examples: [{shape: [2, 300], low: -3, high: 5, seed: 0}]
   - op: RandomUniformLike
     ignores: dtype
-    emit: drawn(RANDOM_UNIFORM, shape(input), seed) * (high - low) + low
+    emit: _drawn(RANDOM_UNIFORM, shape(input), seed) * (high - low) + low
     examples: [{input: "f32[n=2, 300]"}, {input: "i64[]", dtype: 1, low: 2, high: 3}]
   - op: RandomNormal
     ignores: dtype
-    emit: drawn(RANDOM_STANDARD_NORMAL, shape, seed) * scale + mean
+    emit: _drawn(RANDOM_STANDARD_NORMAL, shape, seed) * scale + mean
     examples: [{shape: [2, 300], mean: 3, scale: 0.5, seed: 1.5}]
   - op: RandomNormalLike
     ignores: dtype
-    emit: drawn(RANDOM_STANDARD_NORMAL, shape(input), seed) * scale + mean
+    emit: _drawn(RANDOM_STANDARD_NORMAL, shape(input), seed) * scale + mean
     examples: [{input: "f32[n=2, 300]"}]
   - op: Bernoulli
-    emit: tensor(drawn(RANDOM_UNIFORM, shape(input), seed) < input, 'f32' if dtype is None else onnx_type(dtype))
+    emit: tensor(_drawn(RANDOM_UNIFORM, shape(input), seed) < input, 'f32' if dtype is None else onnx_type(dtype))
     examples: [{input: "f32[n=2, 300] in 0..1"}, {input: "f32[300] in 0..1", dtype: 9, seed: 3}]
   - op: Multinomial
     let:
       batch, classes: shape(input)
       steps: CUMSUM(SOFTMAX(input), 1)
       # Scaled to the last step, so that rounding cannot carry a draw past it.
-      draws: drawn(RANDOM_UNIFORM, [batch, sample_size, 1], seed) * unsqueezed(part(steps, 1, classes - 1, 1), 1)
+      draws: _drawn(RANDOM_UNIFORM, [batch, sample_size, 1], seed) * unsqueezed(part(steps, 1, classes - 1, 1), 1)
     emit: tensor(SUM(tensor(unsqueezed(steps, 1) <= draws, 'i32'), [2]), onnx_type(dtype))
     examples:
       - {input: "f32[n=2, 5]", sample_size: 300, opset: 21}
@@ -45,7 +45,7 @@ converters:
     ignores: [ratio, seed]
     let:
       share: RESHAPE(given(ratio, 0.5), []) * tensor(RESHAPE(training_mode, []), 'f32')
-      kept: drawn(RANDOM_UNIFORM, shape(data), seed) >= share
+      kept: _drawn(RANDOM_UNIFORM, shape(data), seed) >= share
     cases:
       - name: inference
         when: training_mode is None or all_equal(training_mode, 0) or all_equal(share, 0)

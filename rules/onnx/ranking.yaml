@@ -1,26 +1,26 @@
 # The places of the largest and smallest elements.
 macros:
-  extreme_index(op, data, axis, keepdims, select_last_index):
+  _extreme_index(op, data, axis, keepdims, select_last_index):
     let:
       place: axis % rank(data)
       found: shape(data)[place] - 1 - op(REVERSE_V2(data, [place]), place) if select_last_index else op(data, place)
     emit: unsqueezed(found, place) if keepdims else found
-  order_reversed(x): -x if is_float(x) else complement(x)  # negating the least integer would overflow
+  _order_reversed(x): -x if is_float(x) else complement(x)  # negating the least integer would overflow
 
 converters:
   - op: ArgMax
-    emit: extreme_index(ARG_MAX, data, axis, keepdims, select_last_index)
+    emit: _extreme_index(ARG_MAX, data, axis, keepdims, select_last_index)
     examples:
       - {data: "f32[n=2, 3, 4]", axis: -2}
       - {data: "i32[2, n=9] in 0..2", axis: 1, keepdims: 0, select_last_index: 1}
       - {data: "i64[3] = [9007199254740992, 9007199254740993, 5]", keepdims: 0}
   - op: ArgMin
-    emit: extreme_index(ARG_MIN, data, axis, keepdims, select_last_index)
+    emit: _extreme_index(ARG_MIN, data, axis, keepdims, select_last_index)
     examples: [{data: "f32[3] = [inf, -inf, -inf]", select_last_index: 1}, {data: "u8[n=4, 5]", axis: -1}]
   - op: TopK
     ignores: sorted  # a sorted result serves either way
     let:
-      oriented(x): x if largest else order_reversed(x)
+      oriented(x): x if largest else _order_reversed(x)
       best, places: TOPK_V2(oriented(moved_axis(X, axis, -1)), scalar(K))
     emit:
       Values: moved_axis(oriented(best), -1, axis)

@@ -1,7 +1,8 @@
 # RNN, GRU and LSTM. The state is carried by a loop, so nothing is kept between invokes.
 macros:
-  # An activation that an attribute names. An absent alpha or beta has the default of that op.
+  # An absent alpha or beta has the default of that op.
   named_activation(x, name, alpha=None, beta=None):
+    about: An activation that an attribute names.
     let:
       kind: lower(name)
     cases:
@@ -21,20 +22,21 @@ macros:
       - {when: kind == 'clip', emit: "onnx.Clip(x, alpha, beta)"}
 
   # Each activation as [name, alpha, beta]. Only those that have a parameter use one up.
-  gate_activations(names, alphas, betas):
+  _gate_activations(names, alphas, betas):
     let:
       with_beta: "['affine', 'scaledtanh', 'hardsigmoid']"
       with_alpha: "[*with_beta, 'leakyrelu', 'thresholdedrelu', 'elu']"
       next_of(numbers, users, i): |
         [*(numbers or []), *[None] * len(names)][len([name for name in names[:i] if lower(name) in users])]
     emit: "[[name, next_of(alphas, with_alpha, i), next_of(betas, with_beta, i)] for i, name in enumerate(names)]"
-  gate_value(x, activation, clip): named_activation(x if clip is None else onnx.Clip(x, -clip, clip), *activation)
-  equal_pieces(x, number): pieces(x, -1, [shape(x)[-1] // number] * number)
-  # The input's and the state's bias as one.
-  joint_bias(B, d): None if B is None else ADD(*equal_pieces(B[d], 2))
+  _gate_value(x, activation, clip): named_activation(x if clip is None else onnx.Clip(x, -clip, clip), *activation)
+  _equal_pieces(x, number): pieces(x, -1, [shape(x)[-1] // number] * number)
+  joint_bias(B, d):
+    about: The input's and the state's bias as one.
+    emit: None if B is None else ADD(*_equal_pieces(B[d], 2))
 
   # One direction: its last state, and its output at each time. `rows` are the projected inputs.
-  recurrent_pass(step, state, rows, lengths, is_reversed):
+  _recurrent_pass(step, state, rows, lengths, is_reversed):
     let:
       ordered(x): REVERSE_V2(x, [0]) if is_reversed else x
       width: shape(rows)[2]
@@ -49,14 +51,15 @@ macros:
         emit: "[last, ordered(every)]"
       - emit: "[[SELECT_V2(lengths[:, None] > 0, x, 0.0) for x in last], SELECT_V2(is_live, ordered(every), 0.0)]"
 
-  # Y and the last states. `project(x, d)` and `step(state, row, d)` work on direction d.
+  # `project(x, d)` and `step(state, row, d)` work on direction d.
   recurrent_layer(project, step, X, hidden, initial, lengths, direction, layout):
+    about: Y and the last states.
     let:
       time_first(x): moved_axis(x, 1, 0) if layout else x
       x: time_first(X)
       start(d): "[zeros([shape(x)[1], hidden]) if state is None else time_first(state)[d] for state in initial]"
       passes: |
-        [recurrent_pass(lambda state, row: step(state, row, d), start(d), project(x, d), lengths,
+        [_recurrent_pass(lambda state, row: step(state, row, d), start(d), project(x, d), lengths,
                         d == 1 or direction == 'reverse')
          for d in range(2 if direction == 'bidirectional' else 1)]
       outputs: stacked([every for last, every in passes], 1)
@@ -64,24 +67,26 @@ macros:
       [moved_axis(outputs, 2, 0) if layout else outputs,
        *[stacked([last[i] for last, every in passes], layout) for i in range(len(initial))]]
 
-  lstm_activations(names, alphas, betas): gate_activations(names or ['Sigmoid', 'Tanh', 'Tanh'] * 2, alphas, betas)
-  # The next hidden state and cell of direction d, from the sums for the input, output, forget and cell gates.
+  lstm_activations(names, alphas, betas):
+    about: The activation functions of an LSTM, with ONNX's defaults.
+    emit: _gate_activations(names or ['Sigmoid', 'Tanh', 'Tanh'] * 2, alphas, betas)
   lstm_cell(totals, c, d, P, functions, clip, input_forget):
+    about: The next hidden state and cell of direction d, from the sums for the input, output, forget and cell gates.
     let:
-      sums: equal_pieces(totals, 4)
+      sums: _equal_pieces(totals, 4)
       gate(i, seen): |
-        gate_value(sums[i] if P is None else sums[i] + equal_pieces(P[d], 3)[i] * seen, functions[3 * d], clip)
+        _gate_value(sums[i] if P is None else sums[i] + _equal_pieces(P[d], 3)[i] * seen, functions[3 * d], clip)
       forget: 1 - gate(0, c) if input_forget else gate(2, c)
-      cell: forget * c + gate(0, c) * gate_value(sums[3], functions[3 * d + 1], clip)
+      cell: forget * c + gate(0, c) * _gate_value(sums[3], functions[3 * d + 1], clip)
     emit: "[gate(1, cell) * named_activation(cell, *functions[3 * d + 2]), cell]"
 
 converters:
   - op: RNN
     ignores: [hidden_size, output_sequence]
     let:
-      functions: gate_activations(activations, activation_alpha, activation_beta)
+      functions: _gate_activations(activations, activation_alpha, activation_beta)
       project(x, d): linear(x, W[d], joint_bias(B, d))
-      step(state, row, d): "[gate_value(row + linear(state[0], R[d]), functions[d], clip)]"
+      step(state, row, d): "[_gate_value(row + linear(state[0], R[d]), functions[d], clip)]"
     emit: recurrent_layer(project, step, X, shape(R)[2], [initial_h], sequence_lens, direction, layout)
     examples:
       - {X: "f32[3, 2, 4]", W: "f32[1, 5, 4]", R: "f32[1, 5, 5]", hidden_size: 5, output_count: 2}
@@ -102,9 +107,9 @@ converters:
     ignores: [hidden_size, output_sequence]
     let:
       hidden: shape(R)[2]
-      functions: gate_activations(activations or ['Sigmoid', 'Tanh'] * 2, activation_alpha, activation_beta)
+      functions: _gate_activations(activations or ['Sigmoid', 'Tanh'] * 2, activation_alpha, activation_beta)
       # The state's bias can join the input's, unless the reset gate scales it.
-      bias_of(d, half): None if B is None else equal_pieces(B[d], 2)[half]
+      bias_of(d, half): None if B is None else _equal_pieces(B[d], 2)[half]
       project(x, d): linear(x, W[d], bias_of(d, 0) if linear_before_reset else joint_bias(B, d))
       step(state, row, d):
         let:
@@ -112,9 +117,9 @@ converters:
           from_input: pieces(row, 1, [2 * hidden, hidden])
           from_state: pieces(linear(h, R[d], bias_of(d, 1)), 1, [2 * hidden, hidden])
           gates: from_input[0] + (from_state[0] if linear_before_reset else linear(h, R[d, :2 * hidden]))
-          update, reset: equal_pieces(gate_value(gates, functions[2 * d], clip), 2)
+          update, reset: _equal_pieces(_gate_value(gates, functions[2 * d], clip), 2)
           recalled: reset * from_state[1] if linear_before_reset else linear(reset * h, R[d, 2 * hidden:])
-          candidate: gate_value(from_input[1] + recalled, functions[2 * d + 1], clip)
+          candidate: _gate_value(from_input[1] + recalled, functions[2 * d + 1], clip)
         emit: "[(1 - update) * candidate + update * h]"
     emit: recurrent_layer(project, step, X, hidden, [initial_h], sequence_lens, direction, layout)
     examples:

@@ -1,8 +1,8 @@
 # Blends of integers. The last bit of a float decides the result, so each step is the one that ONNX Runtime takes.
 macros:
-  # Adds up the corners of the cell around each place, and truncates. `places` has positions for each of `axes`.
-  # Weights are floats, or with `steps` whole numbers out of so many.
+  # `places` has positions for each of `axes`. Weights are floats, or with `steps` whole numbers out of so many.
   corner_blend(x, axes, places, steps=None):
+    about: Adds up the corners of the cell around each place, and truncates.
     let:
       sides(axis, place):
         let:
@@ -21,8 +21,9 @@ macros:
       total: added_up([pixels * weight for pixels, weight in corners])
     emit: like(total / steps ** len(axes) if steps else total, x)
 
-  # Filters one axis of a u8 tensor, with weights of 22 bits. `weigh` is 0 from `support` on.
+  # `weigh` is 0 from `support` on.
   smoothed_bytes(x, axis, positions, scale, support, weigh, exclude_outside):
+    about: Filters one axis of a u8 tensor, with weights of 22 bits.
     let:
       last: as_real(shape(x)[axis] - 1)
       stretch: MAXIMUM(1 / scale, 1)

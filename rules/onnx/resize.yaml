@@ -1,21 +1,23 @@
 # Positions are worked out on float32 tensors, in ONNX Runtime's order of steps, since rounding picks the pixels.
 macros:
-  # The weight of a sample at distance `d`, by Keys' cubic with the coefficient `a`.
   cubic_weight(d, a):
+    about: The weight of a sample at distance `d`, by Keys' cubic with the coefficient `a`.
     let:
       near: MINIMUM(ABS(d), 1)
       far: MINIMUM(MAXIMUM(ABS(d), 1), 2)
     emit: ((a + 2) * near - (a + 3)) * near * near + 1 + (((far - 5) * far + 8) * far - 4) * a
-  clamped_index(position, size): tensor(MINIMUM(MAXIMUM(position, 0), as_real(size - 1)), 'i32')
+  clamped_index(position, size):
+    about: A float position as an i32 index into an axis of `size` elements.
+    emit: tensor(MINIMUM(MAXIMUM(position, 0), as_real(size - 1)), 'i32')
   # The size that a scale gives. Few binary digits keep it an expression of the old size.
-  scaled_size(size, scale):
+  _scaled_size(size, scale):
     cases:
       - when: [not fixed(size), fixed(scale), scalar(scale) * 64 % 1 == 0]
         emit: size * int(scalar(scale) * 64) // 64
       - emit: max(scalar(tensor(as_real(size) * scale, 'i32')), 0)
 
-  # Where each of `new` elements lies among the `old` ones.
   resize_positions(transform, old, new, scale, start, end):
+    about: Where each of `new` elements lies among the `old` ones.
     let:
       i: iota(new, 'f32')
       last: as_real(old - 1)
@@ -32,7 +34,7 @@ macros:
       - {when: transform == 'align_corners', emit: i * last / steps}
       - when: transform == 'tf_crop_and_resize'
         emit: SELECT_V2(several > 0, start * last + i * (end - start) * last / steps, 0.5 * (start + end) * last)
-  nearest_whole(position, rounding):
+  _nearest_whole(position, rounding):
     let:
       below: FLOOR(position)
     cases:
@@ -42,8 +44,9 @@ macros:
       - {when: rounding == 'round_prefer_floor', emit: "below + like(position - below >= 0.500001, below)"}
       - {when: rounding == 'round_prefer_ceil', emit: "below + like(position - below > 0.499999, below)"}
 
-  # Blends the elements along `axis` that lie within `radius` of each position. `weigh` takes their distances.
+  # `weigh` takes their distances.
   resampled(x, axis, positions, radius, weigh, normalise, exclude_outside):
+    about: Blends the elements along `axis` that lie within `radius` of each position.
     let:
       size: shape(x)[axis]
       taps: unsqueezed(iota(2 * radius, 'f32') - as_real(radius - 1), 1) + FLOOR(positions)
@@ -60,12 +63,13 @@ macros:
         emit: added_up(terms)
       - emit: SUM(GATHER(x, indices, axis=axis) * RESHAPE(weights, [*shape(taps), *[1] * (rank(x) - 1 - axis)]), [axis])
 
-  # Which of `old` elements the builtin picks.
-  builtin_nearest_picks(old, new, corners, centres): |
-    flat(RESIZE_NEAREST_NEIGHBOR(RESHAPE(iota(old, 'f32'), [1, 1, old, 1]), [1, new],
-                                 align_corners=corners, half_pixel_centers=centres))
+  builtin_nearest_picks(old, new, corners, centres):
+    about: Which of `old` elements the builtin picks.
+    emit: |
+      flat(RESIZE_NEAREST_NEIGHBOR(RESHAPE(iota(old, 'f32'), [1, 1, old, 1]), [1, new],
+                                   align_corners=corners, half_pixel_centers=centres))
   # Opsets 7 to 10 know one way to place the samples, and round them up only where they shrink an axis.
-  early_resize(X, scales, mode):
+  _early_resize(X, scales, mode):
     let:
       resize(x, factors, rounding): |
         onnx.Resize(x, None, factors, mode=mode, nearest_mode=rounding, coordinate_transformation_mode='asymmetric')
@@ -74,13 +78,13 @@ macros:
       - emit: resize(resize(X, MINIMUM(scales, 1), 'ceil'), MAXIMUM(scales, 1), 'floor')
 
   # Takes the last axis for a matrix of these sizes, and transposes it.
-  regrouped_channels(x, rows, columns): |
+  _regrouped_channels(x, rows, columns): |
     RESHAPE(swapped_last(RESHAPE(x, [*shape(x)[:-1], rows, columns])), shape(x))
 
 converters:
   - op: Upsample
     emit: |
-      early_resize(X, tensor([1, 1, height_scale, width_scale], 'f32'), 'nearest' if mode == 'nearest' else 'linear')
+      _early_resize(X, tensor([1, 1, height_scale, width_scale], 'f32'), 'nearest' if mode == 'nearest' else 'linear')
     examples: [{X: "f32[1, 1, 1, 2] = [1, 2]", height_scale: 1, width_scale: 2, Y: "f32[1, 1, 1, 4] = [1, 1, 2, 2]"}]
   - op: Upsample
     since: 7
@@ -89,7 +93,7 @@ converters:
       - {X: "f32[1, 2, h=3, w=4]", scales: [1, 1, 2, 3], opset: 7}
       - {X: "f32[1, 2, 3, 4]", scales: [1, 1, 2, 1.5], mode: linear, opset: 9}
   - op: Resize
-    emit: early_resize(X, scales, mode)
+    emit: _early_resize(X, scales, mode)
     examples:
       - {X: "f32[1, 2, 7, 4]", scales: [1, 1, 0.6, 1.7]}
       - {X: "f32[1, 2, 7, 4]", scales: [1, 1, 0.6, 2], mode: linear}
@@ -112,7 +116,7 @@ converters:
       old: shape(X)
       new: |
         [size if axis not in listed else asked[index(listed, axis)] if stretches else
-         max(scalar(tensor(as_real(size) * common + 0.5, 'i32')), 0) if by_size else scaled_size(size, scale(axis))
+         max(scalar(tensor(as_real(size) * common + 0.5, 'i32')), 0) if by_size else _scaled_size(size, scale(axis))
          for axis, size in enumerate(old)]
       # Whether the scale is the ratio of the sizes, which is all that the builtins know.
       is_exact(axis): |
@@ -130,7 +134,7 @@ converters:
           - when: is_exact(axis) or surely(not is_copy) or bounds(scale(axis))[1] < 1
             emit: placed(axis)
           - emit: SELECT_V2(tensor(is_copy, 'bool'), iota(new[axis], 'f32'), placed(axis))
-      picks(axis): clamped_index(nearest_whole(positions(axis), nearest_mode), old[axis])
+      picks(axis): clamped_index(_nearest_whole(positions(axis), nearest_mode), old[axis])
       smooths(axis): |
         antialias and not surely(new[axis] >= old[axis] and is_exact(axis) or bounds(scale(axis))[0] >= 1)
 
@@ -264,7 +268,7 @@ converters:
     let:
       cells: blocksize * blocksize
       x: channels_last(input)
-      by_cell: regrouped_channels(x, shape(input)[1] // cells, cells) if mode == 'CRD' else x
+      by_cell: _regrouped_channels(x, shape(input)[1] // cells, cells) if mode == 'CRD' else x
     emit: channels_first(DEPTH_TO_SPACE(by_cell, block_size=blocksize))
     examples:
       - {input: "f32[n=2, 8, h=2, w=3]", blocksize: 2}
@@ -273,7 +277,7 @@ converters:
   - op: SpaceToDepth
     let:
       y: SPACE_TO_DEPTH(channels_last(input), block_size=blocksize)
-    emit: channels_first(regrouped_channels(y, blocksize * blocksize, shape(input)[1]) if mode == 'CRD' else y)
+    emit: channels_first(_regrouped_channels(y, blocksize * blocksize, shape(input)[1]) if mode == 'CRD' else y)
     examples:
       - {input: "f32[n=2, 3, h=4, w=6]", blocksize: 2}
       - {input: "f32[1, 2, 2, 2] = [0, 1, 2, 3, 4, 5, 6, 7]", blocksize: 2, mode: CRD, opset: 28,

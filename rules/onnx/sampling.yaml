@@ -1,17 +1,17 @@
 # Ops that read an image at places that are data.
 macros:
   # For each element of a tensor of these sizes, in order, its index along `axis`.
-  grid_coordinates(sizes, axis): |
+  _grid_coordinates(sizes, axis): |
     RESHAPE(BROADCAST_TO(RESHAPE(iota(sizes[axis]), [1, sizes[axis], 1]),
                          [prod(sizes[:axis]), sizes[axis], prod(sizes[axis + 1:])]), [prod(sizes)])
   # Where along `axis` of a padded image each tap of each window lies, as [taps, windows].
-  window_places(window, lengths, stride, dilation, axis): |
-    unsqueezed(grid_coordinates(window, axis) * dilation[axis], 1) + grid_coordinates(lengths, axis) * stride[axis]
+  _window_places(window, lengths, stride, dilation, axis): |
+    unsqueezed(_grid_coordinates(window, axis) * dilation[axis], 1) + _grid_coordinates(lengths, axis) * stride[axis]
 
   # A position, or `other` in place of one that is not finite or too far for any index.
-  usable_position(position, other): REPAIRED(ABS(position) <= 2.0 ** 62, position, other)
+  _usable_position(position, other): REPAIRED(ABS(position) <= 2.0 ** 62, position, other)
   # Reads a channels-first X at `positions`, one [batch, points] for each spatial axis. Gives [batch, points, channels].
-  sampled_at(X, positions, mode, padding, align_corners=False):
+  _sampled_at(X, positions, mode, padding, align_corners=False):
     let:
       spatial: rank(X) - 2
       margin: 1 if padding == 'zeros' else 0  # all that lies outside reads a frame of zeros
@@ -53,9 +53,9 @@ converters:
       position(axis, size): |
         unit(axis) * 0.5 * as_real(size - 1) if align_corners else (unit(axis) * as_real(size) - 1) * 0.5
       first_edge: 0.0 if align_corners else -0.5  # where ONNX Runtime reads after a projection has divided by zero
-      positions: "[usable_position(position(*axis), first_edge) for axis in enumerate(shape(X)[2:])]"
+      positions: "[_usable_position(position(*axis), first_edge) for axis in enumerate(shape(X)[2:])]"
       kind: mode[2:] if mode[:2] == 'bi' else mode  # bilinear and bicubic until opset 20
-      samples: sampled_at(X if kind == 'nearest' else tensor(X, 'f32'), positions, kind, padding_mode, align_corners)
+      samples: _sampled_at(X if kind == 'nearest' else tensor(X, 'f32'), positions, kind, padding_mode, align_corners)
     emit: like(channels_first(RESHAPE(samples, [batch, *points, shape(X)[1]])), X)
     examples:
       - {X: "f32[n=2, 3, h=4, w=5]", grid: "f32[n=2, p=6, 7, 2] in -1.5..1.5"}
@@ -67,7 +67,7 @@ converters:
     let:
       sizes: "[max(n, 0) for n in flat(size)[2:]]"
       unit(i, n): i * 2 / as_real(max(n - 1, 1)) - 1 if align_corners else (i * 2 + 1) / as_real(n) - 1
-      columns: "[unit(tensor(grid_coordinates(sizes, axis), 'f32'), n) for axis, n in enumerate(sizes)]"
+      columns: "[unit(tensor(_grid_coordinates(sizes, axis), 'f32'), n) for axis, n in enumerate(sizes)]"
       points: stacked([*reversed(columns), FILL([prod(sizes)], 1.0)], 1)
     emit: RESHAPE(BATCH_MATMUL(points, theta, adj_y=True), [shape(theta)[0], *sizes, len(sizes)])
     examples:
@@ -84,11 +84,11 @@ converters:
       images: batch * offset_group  # each group of channels has offsets of its own, so it counts as an image
       shifts: RESHAPE(offset, [images, taps, spatial, points])
       regular(axis): |
-        window_places(window, lengths, strides or [1] * spatial, dilations or [1] * spatial, axis)
+        _window_places(window, lengths, strides or [1] * spatial, dilations or [1] * spatial, axis)
         - (pads[axis] if pads else 0)
       position(axis): RESHAPE(shifts[:, :, axis] + tensor(regular(axis), 'f32'), [images, taps * points])
-      positions: "[usable_position(position(axis), -2.0) for axis in range(spatial)]"  # which lies outside
-      samples: sampled_at(RESHAPE(X, [images, channels // offset_group, *shape(X)[2:]]), positions, 'linear', 'zeros')
+      positions: "[_usable_position(position(axis), -2.0) for axis in range(spatial)]"  # which lies outside
+      samples: _sampled_at(RESHAPE(X, [images, channels // offset_group, *shape(X)[2:]]), positions, 'linear', 'zeros')
       masked: samples if mask is None else samples * RESHAPE(mask, [images, taps * points, 1])
       columns: RESHAPE(channels_first(masked), [batch, channels * taps, *lengths])
     emit: onnx.Conv(columns, RESHAPE(W, [shape(W)[0], shape(W)[1] * taps, *[1] * spatial]), B, group=group)
@@ -108,7 +108,7 @@ converters:
       batch, channels: "[shape(input)[0], shape(input)[1] // prod(window)]"
       entries: prod(window) * shape(input)[2]
       places: |
-        added_up([window_places(window, lengths, stride, dilation, i) * prod(padded[i + 1:]) for i in range(spatial)])
+        added_up([_window_places(window, lengths, stride, dilation, i) * prod(padded[i + 1:]) for i in range(spatial)])
       rows: TRANSPOSE(RESHAPE(input, [batch * channels, entries]), [1, 0])
       sums: SCATTER_ND(RESHAPE(places, [entries, 1]), rows, [prod(padded), batch * channels])
       image: RESHAPE(TRANSPOSE(sums, [1, 0]), [batch, channels, *padded])

@@ -1,7 +1,7 @@
 # Ops that write into a copy of a tensor. Where indices repeat and nothing is reduced, the last update wins.
 macros:
   # `x` with `block` written at `starts`.
-  overwritten(x, block, starts):
+  _overwritten(x, block, starts):
     let:
       partial: "[axis for axis in range(rank(x)) if not surely(shape(block)[axis] == shape(x)[axis])]"
       axis: partial[0]
@@ -12,8 +12,8 @@ macros:
         emit: joined([part(x, axis, 0, starts[axis]), block, part(x, axis, stop, shape(x)[axis] - stop)], axis)
       - emit: DYNAMIC_UPDATE_SLICE(x, block, starts)
 
-  # `rows` with `updates` combined into those at `positions`, a vector of i32 with nothing negative.
   scattered_rows(rows, positions, updates, reduction):
+    about: "`rows` with `updates` combined into those at `positions`, a vector of i32 with nothing negative."
     let:
       total: shape(rows)[0]
       both: joined([rows, updates], 0)
@@ -67,7 +67,7 @@ converters:
     cases:
       - when: [reduction == 'none', total > 0, is_block]
         requires: all([0 <= first <= size - extent for first, extent, size in zip(starts[:depth], extents, sizes)])
-        emit: overwritten(data, RESHAPE(updates, [*extents, *rest]), starts)
+        emit: _overwritten(data, RESHAPE(updates, [*extents, *rest]), starts)
       - let:
           rows: RESHAPE(data, [prod(sizes), *rest])
         emit: |
@@ -116,9 +116,9 @@ converters:
       origin: "[0] * rank(update)"
     requires: length <= room
     cases:
-      - {when: write_indices is None, ignores: mode, emit: "overwritten(past_cache, update, origin)"}
+      - {when: write_indices is None, ignores: mode, emit: "_overwritten(past_cache, update, origin)"}
       - when: [mode == 'linear', count(write_indices) == 1]
-        emit: overwritten(past_cache, update, replaced(origin, axis, scalar(write_indices)))
+        emit: _overwritten(past_cache, update, replaced(origin, axis, scalar(write_indices)))
       - when: mode in ['linear', 'circular']
         let:
           distance: iota(room, 'i64') - write_indices[:, None]

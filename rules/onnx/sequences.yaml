@@ -3,95 +3,98 @@
 # Any other sequence is a heap: `[[elements, length, extents]]`. `elements` is a vector of all its tensors, end to end.
 # `extents` has for each axis the size that all of them share, or else a vector of their sizes.
 macros:
-  is_heap(sequence): len(sequence) == 1 and is_list(sequence[0])
-  sequence_length(sequence): max(scalar(sequence[0][1]), 0) if is_heap(sequence) else len(sequence)
-  sequence_rank(sequence): len(sequence[0][2]) if is_heap(sequence) else rank(sequence[0])
-  extent_vector(extent, length): extent if is_tensor(extent) else FILL([length], tensor(extent, 'i32'))
+  _is_heap(sequence): len(sequence) == 1 and is_list(sequence[0])
+  _sequence_length(sequence): max(scalar(sequence[0][1]), 0) if _is_heap(sequence) else len(sequence)
+  _sequence_rank(sequence): len(sequence[0][2]) if _is_heap(sequence) else rank(sequence[0])
+  _extent_vector(extent, length): extent if is_tensor(extent) else FILL([length], tensor(extent, 'i32'))
 
   # A sequence with something in it, as the parts of a heap.
-  heap_parts(sequence):
+  _heap_parts(sequence):
     let:
       extent(sizes): sizes[0] if surely(sizes == [sizes[0]] * len(sizes)) else tensor(sizes, 'i32')
     cases:
-      - {when: is_heap(sequence), emit: "sequence[0]"}
+      - {when: _is_heap(sequence), emit: "sequence[0]"}
       - when: all([rank(x) == rank(sequence[0]) for x in sequence])
         emit: |
           [joined([RESHAPE(x, [count(x)]) for x in sequence], 0), tensor(len(sequence), 'i32'),
            [extent(sizes) for sizes in zip(*[shape(x) for x in sequence])]]
 
   # Where the tensor at `position` starts among the elements of a heap.
-  heap_offset(heap, position):
+  _heap_offset(heap, position):
     let:
       shared: prod([extent for extent in heap[0][2] if not is_tensor(extent)])
       varying: "[part(extent, 0, 0, position) for extent in heap[0][2] if is_tensor(extent)]"
     emit: shared * (max(scalar(SUM(fold(MUL, varying[0], varying[1:]), [0])), 0) if varying else position)
 
-  sequence_item(sequence, position):
+  _sequence_item(sequence, position):
     let:
-      heap: "[heap_parts(sequence)]"
-      place: wrapped(position, sequence_length(sequence))
+      heap: "[_heap_parts(sequence)]"
+      place: wrapped(position, _sequence_length(sequence))
       sizes: "[max(scalar(GATHER(x, place)), 0) if is_tensor(x) else x for x in heap[0][2]]"
     cases:
-      - when: [not is_heap(sequence), fixed(position) or not sequence]
+      - when: [not _is_heap(sequence), fixed(position) or not sequence]
         requires: -len(sequence) <= position < len(sequence)
         emit: sequence[position]
-      - emit: RESHAPE(part(heap[0][0], 0, heap_offset(heap, place), prod(sizes)), sizes)
+      - emit: RESHAPE(part(heap[0][0], 0, _heap_offset(heap, place), prod(sizes)), sizes)
 
   # The sequence with the list `new` in place of `gone` tensors at `position`. None is the end.
-  spliced(sequence, position, gone, new):
+  _spliced(sequence, position, gone, new):
     let:
-      length: sequence_length(sequence)
+      length: _sequence_length(sequence)
       place: length if position is None else wrapped(position, length)
-      heap: "[heap_parts(sequence)]"
+      heap: "[_heap_parts(sequence)]"
       elements, total, extents: heap[0]
       added: "[[RESHAPE(x, [count(x)]), shape(x)] for x in new]"
       splice(vector, start, stop, middle): |
         joined([vector, *middle] if position is None else [vector[:start], *middle, vector[stop:]], 0)
       extent(old, sizes): |
         old if not is_tensor(old) and surely(sizes == [old] * len(sizes)) else
-        splice(extent_vector(old, length), place, place + gone, [tensor([size], 'i32') for size in sizes])
+        splice(_extent_vector(old, length), place, place + gone, [tensor([size], 'i32') for size in sizes])
     cases:
       - {when: not sequence, requires: gone == 0, emit: new}
-      - when: [not is_heap(sequence), fixed(place)]
+      - when: [not _is_heap(sequence), fixed(place)]
         requires: 0 <= place <= length - gone
         emit: "[*sequence[:place], *new, *sequence[place + gone:]]"
       - when: all([rank(x) == len(extents) for x in new])
         emit: |
-          [[splice(elements, heap_offset(heap, place), heap_offset(heap, place + gone), [x for x, _ in added]),
+          [[splice(elements, _heap_offset(heap, place), _heap_offset(heap, place + gone), [x for x, _ in added]),
             total + (len(new) - gone),
             [extent(old, [sizes[axis] for _, sizes in added]) for axis, old in enumerate(extents)]]]
-  appended(sequence, x): spliced(sequence, None, 0, [x])
+  appended(sequence, x):
+    about: A sequence with x as its last tensor.
+    emit: _spliced(sequence, None, 0, [x])
 
-  # The tensors of a sequence along a new first axis. They must have one shape.
+  # They must have one shape.
   sequence_stack(sequence):
+    about: The tensors of a sequence along a new first axis.
     let:
       common(extent): max(scalar(REDUCE_MAX(PAD(extent, [[0, 1]]), [0])), 0) if is_tensor(extent) else extent
     cases:
-      - {when: not is_heap(sequence), requires: sequence, emit: stacked(sequence)}
-      - emit: RESHAPE(sequence[0][0], [sequence_length(sequence), *[common(x) for x in sequence[0][2]]])
+      - {when: not _is_heap(sequence), requires: sequence, emit: stacked(sequence)}
+      - emit: RESHAPE(sequence[0][0], [_sequence_length(sequence), *[common(x) for x in sequence[0][2]]])
 
   # For `branch` and `loop`: `value` in a form that can hold `other` too. Only types and shapes are read from `other`.
   alike(value, other):
     let:
-      is_regular(x): is_list(x) and (is_heap(x) or all([is_tensor(y) and rank(y) == rank(x[0]) for y in x]))
+      is_regular(x): is_list(x) and (_is_heap(x) or all([is_tensor(y) and rank(y) == rank(x[0]) for y in x]))
       theirs: |
-        other[0][2] if is_heap(other) else
+        other[0][2] if _is_heap(other) else
         [sizes[0] if surely(sizes == [sizes[0]] * len(sizes)) else None for sizes in zip(*[shape(x) for x in other])]
       is_shared(extent): extent is not None and not is_tensor(extent) and at_hand(extent)
-      elements, total, extents: heap_parts(value)
+      elements, total, extents: _heap_parts(value)
       agree(a, b): not is_tensor(a) and is_shared(b) and surely(a == b)
     cases:
       - {when: not (is_regular(value) and is_regular(other)), emit: value}
-      - {when: [not is_heap(value), not is_heap(other), len(value) == len(other)], emit: value}
+      - {when: [not _is_heap(value), not _is_heap(other), len(value) == len(other)], emit: value}
       - when: not value
         emit: |
-          [[zeros([0], dtype(other[0][0] if is_heap(other) else other[0])), tensor(0, 'i32'),
+          [[zeros([0], dtype(other[0][0] if _is_heap(other) else other[0])), tensor(0, 'i32'),
             [extent if is_shared(extent) else zeros([0], 'i32') for extent in theirs]]]
-      - {when: not other, emit: "[heap_parts(value)]"}
-      - when: sequence_rank(value) == sequence_rank(other)
+      - {when: not other, emit: "[_heap_parts(value)]"}
+      - when: _sequence_rank(value) == _sequence_rank(other)
         emit: |
           [[elements, total,
-            [a if agree(a, b) else extent_vector(a, sequence_length(value)) for a, b in zip(extents, theirs)]]]
+            [a if agree(a, b) else _extent_vector(a, _sequence_length(value)) for a, b in zip(extents, theirs)]]]
       - emit: value
 
 converters:
@@ -108,20 +111,20 @@ converters:
       - {graph: "s = SequenceConstruct(a, b) y = ConcatFromSequence<axis=-1>(s)", a: "f32[2, n=3]", b: "f32[2, 1]"}
 
   - op: SequenceLength
-    emit: tensor(sequence_length(input_sequence), 'i64')
+    emit: tensor(_sequence_length(input_sequence), 'i64')
     examples:
       - {graph: s = SplitToSequence(x) y = SequenceLength(s), x: "f32[3, 2]"}
       - {graph: s = SplitToSequence(x) y = SequenceLength(s), x: "f32[n=3, 2]"}
 
   - op: SequenceAt
-    emit: sequence_item(input_sequence, scalar(position))
+    emit: _sequence_item(input_sequence, scalar(position))
     examples:
       - {graph: "s = SequenceConstruct(a, b) y = SequenceAt(s, i)", a: "f32[2]", b: "f32[2, 3]", i: -1}
       - {graph: "s = SequenceConstruct(a, b) y = SequenceAt(s, i)", a: "f32[2, 2]", b: "f32[n=3, 2]", i: "i64[] = -1"}
       - {graph: "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, i)", x: "i32[2, n=3]", i: 1}
 
   - op: SequenceInsert
-    emit: spliced(input_sequence, None if position is None else scalar(position), 0, [tensor])
+    emit: _spliced(input_sequence, None if position is None else scalar(position), 0, [tensor])
     examples:
       - graph: &insert s = SplitToSequence(x) t = SequenceInsert(s, v, i) y = ConcatFromSequence<axis=0>(t)
         x: f32[3, 2]
@@ -130,7 +133,7 @@ converters:
       - {graph: *insert, x: "f32[n=3, 2]", v: "f32[2, 2]", i: "i64[] = 1"}
 
   - op: SequenceErase
-    emit: spliced(input_sequence, -1 if position is None else scalar(position), 1, [])
+    emit: _spliced(input_sequence, -1 if position is None else scalar(position), 1, [])
     examples:
       - graph: &erase s = SplitToSequence(x, k) t = SequenceErase(s, i) y = ConcatFromSequence<axis=0>(t)
         x: f32[5, 2]
@@ -171,21 +174,21 @@ converters:
 
   - op: ConcatFromSequence
     let:
-      place: axis % (sequence_rank(input_sequence) + new_axis)
+      place: axis % (_sequence_rank(input_sequence) + new_axis)
       stack: moved_axis(sequence_stack(input_sequence), 0, place)
       elements, total, extents: input_sequence[0]
-      first: sequence_item(input_sequence, 0)
-    requires: sequence_length(input_sequence) > 0
+      first: _sequence_item(input_sequence, 0)
+    requires: _sequence_length(input_sequence) > 0
     cases:
-      - {when: new_axis, emit: "stack if is_heap(input_sequence) else stacked(input_sequence, place)"}
-      - {when: not is_heap(input_sequence), emit: "joined(input_sequence, place)"}
+      - {when: new_axis, emit: "stack if _is_heap(input_sequence) else stacked(input_sequence, place)"}
+      - {when: not _is_heap(input_sequence), emit: "joined(input_sequence, place)"}
       - when: not is_tensor(extents[place])
         emit: RESHAPE(stack, [*shape(stack)[:place], prod(shape(stack)[place:place + 2]), *shape(stack)[place + 2:]])
       - when: prod(shape(first)[:place]) == 1
         emit: RESHAPE(elements, replaced(shape(first), place, max(scalar(SUM(extents[place], [0])), 0)))
       - let:
-          grow(state, i): "[joined([state[0], sequence_item(input_sequence, scalar(i) + 1)], place)]"
-        emit: repeated(sequence_length(input_sequence) - 1, grow, [first])[0]
+          grow(state, i): "[joined([state[0], _sequence_item(input_sequence, scalar(i) + 1)], place)]"
+        emit: repeated(_sequence_length(input_sequence) - 1, grow, [first])[0]
     examples:
       - {graph: "s = SplitToSequence(x) y = ConcatFromSequence<axis=-1, new_axis=1>(s)", x: "f32[3, 2]"}
       - {graph: "s = SplitToSequence(x) y = ConcatFromSequence<axis=1, new_axis=1>(s)", x: "f32[n=3, 2]"}
@@ -196,13 +199,13 @@ converters:
 
   - op: SequenceMap
     let:
-      arguments(i): "[sequence_item(x, i) if is_list(x) else x for x in [input_sequence, *additional_inputs]]"
+      arguments(i): "[_sequence_item(x, i) if is_list(x) else x for x in [input_sequence, *additional_inputs]]"
       collect(state, results): "[appended(sequence, x) for sequence, x in zip(state, results)]"
       step(state, i): collect(state, body(*arguments(scalar(i))))
       blank: "[[]] * output_count"
     cases:
-      - {when: not is_heap(input_sequence), emit: "fold(step, blank, range(len(input_sequence)))"}
-      - emit: repeated(sequence_length(input_sequence), step, blank)
+      - {when: not _is_heap(input_sequence), emit: "fold(step, blank, range(len(input_sequence)))"}
+      - emit: repeated(_sequence_length(input_sequence), step, blank)
     examples:
       - graph: &map |
           s = SplitToSequence(x)

@@ -1,7 +1,7 @@
 # Ops that read, change or cut the shape of a tensor.
 macros:
   # Which of `total` axes are among `axes`, a tensor.
-  axis_flags(axes, total): REDUCE_ANY(iota(total, 'i64')[:, None] == RESHAPE(from_start(axes, total), [1, -1]), [1])
+  _axis_flags(axes, total): REDUCE_ANY(iota(total, 'i64')[:, None] == RESHAPE(from_start(axes, total), [1, -1]), [1])
 
 converters:
   - op: Identity
@@ -55,7 +55,7 @@ converters:
         requires: all([shape(data)[axis] == 1 for axis in flat(axes)])
         emit: RESHAPE(data, without(shape(data), flat(axes)))
       - let:
-          kept: RESHAPE(WHERE(~axis_flags(axes, rank(data))), [rank(data) - count(axes)])
+          kept: RESHAPE(WHERE(~_axis_flags(axes, rank(data))), [rank(data) - count(axes)])
         emit: RESHAPE(data, GATHER(tensor(shape(data), 'i32'), kept))
     examples:
       - {data: "f32[1, 3, 1, 2]"}
@@ -73,7 +73,7 @@ converters:
           widen(sizes, place): inserted(sizes, place, 1)
         emit: RESHAPE(data, fold(widen, shape(data), sorted([axis % total for axis in flat(axes)])))
       - let:
-          is_old: tensor(~axis_flags(axes, total), 'i32')
+          is_old: tensor(~_axis_flags(axes, total), 'i32')
         emit: RESHAPE(data, GATHER(tensor([1, *shape(data)], 'i32'), CUMSUM(is_old, 0) * is_old))
     examples:
       - {data: "f32[n=2, 3]", axes: [-1, 0, 2]}

@@ -1,19 +1,19 @@
 # Fourier transforms, windows and mel filters. A complex tensor is a pair here: its real and its imaginary part.
 macros:
-  # The last axis cut, or padded with zeros, to a length.
   fitted_to(x, length):
+    about: The last axis cut, or padded with zeros, to a length.
     let:
       kept: min(shape(x)[-1], length)
     emit: PAD(part(x, -1, 0, kept), [*[[0, 0]] * (rank(x) - 1), [0, length - kept]])
 
   # The angles of `steps` n-ths of a turn. Whole turns are taken off in integers, where that is exact.
-  turn_angles(steps, n): tensor(steps % n, 'f32') * (2 * pi / n if fixed(n) else 2 * pi / tensor(n, 'f32'))
-  complex_product(a, b): "[a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]"
+  _turn_angles(steps, n): tensor(steps % n, 'f32') * (2 * pi / n if fixed(n) else 2 * pi / tensor(n, 'f32'))
+  _complex_product(a, b): "[a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]"
   # The spectrum of a complex signal, from those of its two parts.
-  joint_spectrum(of_real, of_imaginary): "[of_real[0] - of_imaginary[1], of_real[1] + of_imaginary[0]]"
+  _joint_spectrum(of_real, of_imaginary): "[of_real[0] - of_imaginary[1], of_real[1] + of_imaginary[0]]"
 
   # The first `bins` terms of the n-point transform of a real x, along its last axis.
-  real_spectrum(x, n, bins):
+  _real_spectrum(x, n, bins):
     let:
       used: min(shape(x)[-1], n)
       k: iota(bins)
@@ -21,7 +21,7 @@ macros:
       half: "[squeezed(REAL(fast), -2), squeezed(IMAG(fast), -2)]"
       mirrored(y): GATHER(y, MINIMUM(k, n - k), axis=rank(x) - 1)
       wide: "'i32' if surely(n < 2 ** 15) else 'i64'"
-      angles: turn_angles(iota(bins, wide)[:, None] * iota(used, wide), n)
+      angles: _turn_angles(iota(bins, wide)[:, None] * iota(used, wide), n)
       is_power_of_two: fixed(n) and n in [2 ** power for power in range(1, 31)]
     cases:
       - when: [is_power_of_two, bins == n // 2 + 1]
@@ -29,31 +29,31 @@ macros:
       - when: is_power_of_two
         emit: "[mirrored(half[0]), mirrored(half[1]) * SELECT_V2(k > n // 2, -1.0, 1.0)]"
       - when: [fixed(n), n > 1024]
-        emit: chirp_spectrum(fitted_to(x, n), n, bins)
+        emit: _chirp_spectrum(fitted_to(x, n), n, bins)
       - emit: "[linear(part(x, -1, 0, used), basis) for basis in [COS(angles), -SIN(angles)]]"
 
   # Bluestein's method, for lengths whose matrix would be too large: a convolution with a chirp, by fast transforms.
-  chirp_spectrum(x, n, bins):
+  _chirp_spectrum(x, n, bins):
     let:
       size: min([2 ** power for power in range(32) if 2 ** power >= 2 * n])
-      angles(k): turn_angles(k * k, 2 * n)
+      angles(k): _turn_angles(k * k, 2 * n)
       chirp(length): "[COS(angles(iota(length, 'i64'))), -SIN(angles(iota(length, 'i64')))]"
       around: angles(MINIMUM(iota(size, 'i64'), size - iota(size, 'i64')))
-      forward(z): joint_spectrum(*[real_spectrum(y, size, size) for y in z])
-      product: complex_product(forward([x * y for y in chirp(n)]), forward([COS(around), SIN(around)]))
+      forward(z): _joint_spectrum(*[_real_spectrum(y, size, size) for y in z])
+      product: _complex_product(forward([x * y for y in chirp(n)]), forward([COS(around), SIN(around)]))
       # Swapping the parts before and after makes a forward transform an inverse one.
       convolved: "[part(y, -1, 0, bins) * (1 / size) for y in reversed(forward(reversed(product)))]"
-    emit: complex_product(convolved, chirp(bins))
+    emit: _complex_product(convolved, chirp(bins))
 
   # ONNX's DFT, along the axis before that of the parts.
-  fourier_rows(x, length, inverse, onesided):
+  _fourier_rows(x, length, inverse, onesided):
     let:
       size: shape(x)[-2]
       n: given(length, 2 * (size - 1) if inverse and onesided else size)
       bins: n // 2 + 1 if onesided and not inverse else n
       parts: "[squeezed(y, -1) for y in pieces(x, -1, [1] * shape(x)[-1])]"
       spectrum(z): |
-        joint_spectrum(*[real_spectrum(y, n, bins) for y in z]) if len(z) == 2 else real_spectrum(*z, n, bins)
+        _joint_spectrum(*[_real_spectrum(y, n, bins) for y in z]) if len(z) == 2 else _real_spectrum(*z, n, bins)
       backward(z): reversed(spectrum(reversed(z))) if len(z) == 2 else [spectrum(z)[0], -spectrum(z)[1]]
       # Each term stands for its mirror image as well, but for the first and the middle one.
       doubled: 2 * iota(min(size, n // 2 + 1))
@@ -64,7 +64,7 @@ macros:
       - emit: unsqueezed(backward(counted)[0], -1) / tensor(n, 'f32')
 
   # A sum of cosines of 0, 1, 2... times the phase.
-  cosine_window(size, periodic, type, weights):
+  _cosine_window(size, periodic, type, weights):
     let:
       n: scalar(size)
       phase: iota(n, 'f32') * (2 * pi / tensor(n if periodic else n - 1, 'f32'))
@@ -83,7 +83,7 @@ converters:
         RESHAPE(input, [prod([size if i < place else 1 for i, size in sizes]),
                         max([size if i == place else 0 for i, size in sizes]),
                         prod([size if i > place else 1 for i, size in sizes]), shape(input)[-1]])
-      transformed(x, at): moved_axis(fourier_rows(moved_axis(x, at, -2), length, inverse, onesided), -2, at)
+      transformed(x, at): moved_axis(_fourier_rows(moved_axis(x, at, -2), length, inverse, onesided), -2, at)
       result: transformed(grouped, 1)
       new_sizes: |
         [size if length is None and not onesided else shape(result)[1] if i == place else size for i, size in sizes]
@@ -117,7 +117,7 @@ converters:
       places: iota(frames)[:, None] * (step // run) + iota(length // run)
       framed: RESHAPE(GATHER(runs, places, axis=1), [batch, frames, length, parts])
     requires: [step >= 1, length >= 1, size >= length]
-    emit: fourier_rows(framed if window is None else framed * unsqueezed(window, 1), None, 0, onesided)
+    emit: _fourier_rows(framed if window is None else framed * unsqueezed(window, 1), None, 0, onesided)
     examples:
       - {signal: "f32[n=2, t=50, 1]", frame_step: 4, window: "const f32[16]"}
       - {signal: "f32[1, t=47, 1]", frame_step: 4, window: "f32[10]", frame_length: 10, onesided: 0}
@@ -125,17 +125,17 @@ converters:
       - {signal: "f32[1, 30, 1]", frame_step: "i64[] = [5]", frame_length: "i64[] = [6]"}
 
   - op: HannWindow
-    emit: cosine_window(size, periodic, output_datatype, [0.5, -0.5])
+    emit: _cosine_window(size, periodic, output_datatype, [0.5, -0.5])
     examples: [{size: 10}, {size: "i64[] = [7]", periodic: 0}]
   - op: HammingWindow
-    emit: cosine_window(size, periodic, output_datatype, [25 / 46, -21 / 46])
+    emit: _cosine_window(size, periodic, output_datatype, [25 / 46, -21 / 46])
     examples: [{size: 10}, {size: "i32[] = [7]", periodic: 0, output_datatype: 11}]
   - op: HammingWindow
     since: 29
-    emit: cosine_window(size, periodic, output_datatype, [alpha, -beta])
+    emit: _cosine_window(size, periodic, output_datatype, [alpha, -beta])
     examples: [{size: 10}, {size: "i64[] = [7]", periodic: 0, alpha: 0.6, beta: 0.3}]
   - op: BlackmanWindow
-    emit: cosine_window(size, periodic, output_datatype, [0.42, -0.5, 0.08])
+    emit: _cosine_window(size, periodic, output_datatype, [0.42, -0.5, 0.08])
     examples: [{size: 10}, {size: "i64[] = [7]", periodic: 0}]
 
   - op: MelWeightMatrix

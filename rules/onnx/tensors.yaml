@@ -1,26 +1,54 @@
 # Steps that converters of every family use.
 macros:
-  channels_last(x): TRANSPOSE(x, [0, *range(2, rank(x)), 1])
-  channels_first(x): TRANSPOSE(x, [0, rank(x) - 1, *range(1, rank(x) - 1)])
-  moved_axis(x, source, target): |
-    TRANSPOSE(x, inserted(without(range(rank(x)), [source]), target % rank(x), source % rank(x)))
-  swapped_last(x): moved_axis(x, -1, -2)
-  # Applies an op that works on the last axis to another one.
-  along(axis, function, x): moved_axis(function(moved_axis(x, axis, -1)), -1, axis)
-  unsqueezed(x, axis): RESHAPE(x, inserted(shape(x), axis % (rank(x) + 1), 1))
-  squeezed(x, axis): RESHAPE(x, without(shape(x), [axis]))
-  # A vector, shaped to broadcast along `axis` of a tensor with `total` axes.
-  on_axis(vector, axis, total): RESHAPE(vector, [count(vector), *[1] * (total - 1 - axis % total)])
-  like(value, x): tensor(value, dtype(x))
-  zeros(sizes, type='f32'): FILL(sizes, tensor(0, type))
-  iota(length, type='i32'): tensor(RANGE(0, length, 1), type)
-  scalar(x): flat(x)[0]
-  as_real(size): tensor(tensor(size, 'i32'), 'f32')
-  added_up(terms): fold(ADD, terms[0], terms[1:])
-  plus_optional(x, term): x if term is None else x + term
+  channels_last(x):
+    about: x with axis 1 moved to the end.
+    emit: TRANSPOSE(x, [0, *range(2, rank(x)), 1])
+  channels_first(x):
+    about: x with its last axis moved to position 1.
+    emit: TRANSPOSE(x, [0, rank(x) - 1, *range(1, rank(x) - 1)])
+  moved_axis(x, source, target):
+    about: x with one axis moved to another position.
+    emit: |
+      TRANSPOSE(x, inserted(without(range(rank(x)), [source]), target % rank(x), source % rank(x)))
+  swapped_last(x):
+    about: x with its last two axes swapped.
+    emit: moved_axis(x, -1, -2)
+  along(axis, function, x):
+    about: Applies an op that works on the last axis to another one.
+    emit: moved_axis(function(moved_axis(x, axis, -1)), -1, axis)
+  unsqueezed(x, axis):
+    about: x with a new axis of size 1.
+    emit: RESHAPE(x, inserted(shape(x), axis % (rank(x) + 1), 1))
+  squeezed(x, axis):
+    about: x without an axis of size 1.
+    emit: RESHAPE(x, without(shape(x), [axis]))
+  on_axis(vector, axis, total):
+    about: A vector, shaped to broadcast along `axis` of a tensor with `total` axes.
+    emit: RESHAPE(vector, [count(vector), *[1] * (total - 1 - axis % total)])
+  like(value, x):
+    about: A number or a list as a tensor of x's type.
+    emit: tensor(value, dtype(x))
+  zeros(sizes, type='f32'):
+    about: A tensor of zeros.
+    emit: FILL(sizes, tensor(0, type))
+  iota(length, type='i32'):
+    about: The numbers from 0 to `length` - 1, as a tensor.
+    emit: tensor(RANGE(0, length, 1), type)
+  scalar(x):
+    about: The first element of a tensor, as a number or a size.
+    emit: flat(x)[0]
+  as_real(size):
+    about: A size as a float tensor.
+    emit: tensor(tensor(size, 'i32'), 'f32')
+  added_up(terms):
+    about: The sum of a list of tensors.
+    emit: fold(ADD, terms[0], terms[1:])
+  plus_optional(x, term):
+    about: x plus a term that may be None.
+    emit: x if term is None else x + term
 
-  # One entry for each axis: `items` on `axes`, and `defaults` on the others.
   on_axes(items, axes, defaults):
+    about: "One entry for each axis: `items` on `axes`, and `defaults` on the others."
     let:
       places: "[axis % len(defaults) for axis in axes]"
     cases:
@@ -28,8 +56,9 @@ macros:
         emit: "[items[index(places, i)] if i in places else default for i, default in enumerate(defaults)]"
       - emit: flat(scattered_rows(tensor(defaults, 'i64'), tensor(places, 'i32'), tensor(items, 'i64'), 'none'))
 
-  # Slicing as in ONNX, on some axes. Any of the numbers may be one that only the run can tell.
+  # Any of the numbers may be one that only the run can tell.
   sliced(x, axes, starts, stops, steps):
+    about: Slicing as in ONNX, on some axes.
     let:
       far: 2 ** 31 - 1  # no axis is longer
       place(position, size, low, high): |
@@ -61,37 +90,48 @@ macros:
             [[clamp(n, -far, far) for n in limit[1:3]] if stays(*limit) else [a, b]
              for limit, a, b in zip(limits, first, ends)]
         emit: STRIDED_SLICE(x, *zip(*ranges), strides)
-  flipped(x, axis): REVERSE_V2(x, [axis % rank(x)])
-  part(x, axis, start, length): |
-    zeros(replaced(shape(x), axis, 0), dtype(x)) if surely(length == 0) else
-    SLICE(x, replaced([0] * rank(x), axis, start), replaced(shape(x), axis, length))
+  flipped(x, axis):
+    about: x reversed along an axis.
+    emit: REVERSE_V2(x, [axis % rank(x)])
+  part(x, axis, start, length):
+    about: "`length` elements along an axis, from `start` on."
+    emit: |
+      zeros(replaced(shape(x), axis, 0), dtype(x)) if surely(length == 0) else
+      SLICE(x, replaced([0] * rank(x), axis, start), replaced(shape(x), axis, length))
   pieces(x, axis, lengths):
+    about: x split along an axis into parts of these lengths.
     cases:
       - when: [1 < len(lengths) <= 4, "lengths == [lengths[0]] * len(lengths)", fixed(lengths), "lengths[0] > 0"]
         emit: SPLIT(axis % rank(x), x, num_splits=len(lengths))
       - emit: "[part(x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]"
   joined(parts, axis):
+    about: Tensors concatenated along an axis, without the empty ones.
     let:
       filled: "[x for x in parts if not surely(count(x) == 0)] or parts"
     emit: CONCATENATION(filled, axis=axis % rank(filled[0]))
-  stacked(parts, axis=0): joined([unsqueezed(x, axis) for x in parts], axis)
+  stacked(parts, axis=0):
+    about: Tensors joined along a new axis.
+    emit: joined([unsqueezed(x, axis) for x in parts], axis)
 
   # Negative indices count from the end, and the runtime refuses them. Coordinates come with a list of sizes.
-  from_start(indices, size): |
-    indices if bounds(indices)[0] >= 0 else
-    FLOOR_MOD(indices, like([max(n, 1) for n in size] if is_list(size) else max(size, 1), indices))
+  from_start(indices, size):
+    about: Indices counted from the start, where negative ones count from the end.
+    emit: |
+      indices if bounds(indices)[0] >= 0 else
+      FLOOR_MOD(indices, like([max(n, 1) for n in size] if is_list(size) else max(size, 1), indices))
 
-  # The state after `step(state, i)` for each i below `times`. A state is a list of tensors.
+  # A state is a list of tensors.
   repeated(times, step, state):
+    about: The state after `step(state, i)` for each i below `times`.
     let:
       one(i, *now): step(now, i)
     cases:
       - {when: [fixed(times), times <= 16], emit: "fold(step, state, [tensor(i, 'i32') for i in range(times)])"}
       - emit: collected_rows(times, one, state, [])
 
-  # Runs `step(state, row, *extra)` on each row of `rows`, and gives the last state and all the states.
   # A state that is a list is carried whole, and only its first tensor is collected.
   scan(step, state, rows, *extra):
+    about: Runs `step(state, row, *extra)` on each row of `rows`, and gives the last state and all the states.
     let:
       length: shape(rows)[0]
       as_list(now): "now if is_list(now) else [now[field] for field in state] if is_record(now) else [now]"
@@ -111,9 +151,10 @@ macros:
         emit: "[states[-1], stacked([shown(now) for now in states[1:]])]"
       - emit: "[as_state(final[:-1]), final[-1]]"
 
-  # A WHILE over `step(i, *state)` for each i below `length`. A step gives the next state, and then a row for each
-  # [shape, type] in `kinds`. The result is the last state, and then each kind of row, stacked.
+  # A step gives the next state, and then a row for each [shape, type] in `kinds`. The result is the last state, and
+  # then each kind of row, stacked.
   collected_rows(length, step, state, kinds):
+    about: A WHILE over `step(i, *state)` for each i below `length`.
     let:
       carried: len(state)
       # Runs `work` at every `stride`-th place up to `stop`, and writes the rows that it gives at that place.
@@ -146,8 +187,10 @@ macros:
       final: in_blocks(one_row, 1, 1)
     emit: "[*final[:carried], *[part(rows, 0, 0, length) for rows in final[carried:]]]"
 
-  # What ONNX's number for a type is computed in. Every kind of float is f32.
-  onnx_type(number): |
-    ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', '', 'bool', 'f32', 'f32', 'u32', 'u64', '', '', 'f32',
-     'f32', 'f32', 'f32', 'f32', 'u8', 'i8', 'f32', 'f32', 'u8', 'i8'][number]
-    or refuse('strings and complex numbers are not supported')
+  # Every kind of float is f32.
+  onnx_type(number):
+    about: What ONNX's number for a type is computed in.
+    emit: |
+      ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', '', 'bool', 'f32', 'f32', 'u32', 'u64', '', '', 'f32',
+       'f32', 'f32', 'f32', 'f32', 'u8', 'i8', 'f32', 'f32', 'u8', 'i8'][number]
+      or refuse('strings and complex numbers are not supported')

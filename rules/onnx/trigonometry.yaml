@@ -1,8 +1,8 @@
 # Circular and hyperbolic functions, and their inverses.
 macros:
-  other_leg(x): SQRT((1 - x) * (1 + x))  # of a right triangle with hypotenuse 1; exact near 1, unlike 1 - x * x
+  _other_leg(x): SQRT((1 - x) * (1 + x))  # of a right triangle with hypotenuse 1; exact near 1, unlike 1 - x * x
   # log(1 + excess), for an excess that tends to 2 * x, and that overflows before x does.
-  hyperbolic_angle(x, excess): |
+  _hyperbolic_angle(x, excess): |
     SELECT_V2((x > 1e9) & (x < inf), LOG(x) + log(2), SELECT_V2(x == inf, x, onnx.Log1p(excess)))
 
 converters:
@@ -16,10 +16,10 @@ converters:
     emit: SIN(input) / COS(input)
     examples: [{input: "f32[5] = [0, 1e-20, -2, 1.57, 100]"}]
   - op: Asin
-    emit: ATAN2(input, other_leg(input))
+    emit: ATAN2(input, _other_leg(input))
     examples: [{input: "f32[5] = [-1, -1e-20, 0, 0.9999, 1]"}]
   - op: Acos
-    emit: ATAN2(other_leg(input), input)
+    emit: ATAN2(_other_leg(input), input)
     examples: [{input: "f32[5] = [-1, -1e-20, 0, 0.9999, 1]"}]
   - op: Atan
     emit: ATAN2(input, FILL(shape(input), 1.0))
@@ -36,11 +36,11 @@ converters:
   - op: Asinh
     let:
       size: ABS(input)
-      angle: hyperbolic_angle(size, size + size * size / (1 + SQRT(1 + size * size)))
+      angle: _hyperbolic_angle(size, size + size * size / (1 + SQRT(1 + size * size)))
     emit: SELECT_V2(input < 0, -angle, angle)
     examples: [{input: "f32[6] = [-inf, -1e30, -1e-20, 0, 0.02, 5]"}]
   - op: Acosh
-    emit: hyperbolic_angle(input, input - 1 + SQRT(input - 1) * SQRT(input + 1))
+    emit: _hyperbolic_angle(input, input - 1 + SQRT(input - 1) * SQRT(input + 1))
     examples: [{input: "f32[5] = [1, 1.000001, 5, 1e30, inf]"}]
   - op: Atanh
     emit: onnx.Log1p(input) * 0.5 - onnx.Log1p(-input) * 0.5

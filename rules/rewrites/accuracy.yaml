@@ -9,11 +9,13 @@ ops:
     means: SELECT_V2(condition, x, y)
 
 macros:
-  # x for a test of NaN or infinity. Kernels outside XNNPACK stop at the largest float, and some inside it lose a NaN.
-  under_test(x, depth=10): UNDER_TEST(x, depth=depth) if not fixed(x) and is_float(x) and depth > 0 else x
-  largest_float(): 3.4028234663852886e38
-  at_limit(x): ABS(x) >= largest_float()
-  infinite_where(overflows, x): SELECT_V2(overflows, SELECT_V2(x < 0, -inf, inf), x)
+  # Kernels outside XNNPACK stop at the largest float, and some inside it lose a NaN.
+  under_test(x, depth=10):
+    about: x for a test of NaN or infinity.
+    emit: UNDER_TEST(x, depth=depth) if not fixed(x) and is_float(x) and depth > 0 else x
+  _largest_float(): 3.4028234663852886e38
+  _at_limit(x): ABS(x) >= _largest_float()
+  _infinite_where(overflows, x): SELECT_V2(overflows, SELECT_V2(x < 0, -inf, inf), x)
 
 rewrites:
   - name: true-infinities  # works the tested tensor out again, op by op, with what each kernel drops put back
@@ -35,7 +37,7 @@ rewrites:
       inner: "[under_test(z, depth - 1) for z in operands]"
       # An operand at the limit, like the lowest float in a mask, may give a result that truly lies there.
       quarter: broadcasts(a * 0.25, b * 0.25 if made_by(plain, 'ADD', 'SUB') else b, **options)
-      is_beyond: (ABS(a) != largest_float()) & (ABS(b) != largest_float()) | (ABS(quarter) > largest_float() / 4)
+      is_beyond: (ABS(a) != _largest_float()) & (ABS(b) != _largest_float()) | (ABS(quarter) > _largest_float() / 4)
       arithmetic: broadcasts(a, b, **options)
     when: not integers
     cases:
@@ -45,7 +47,7 @@ rewrites:
       - when: made_by(plain, 'only_compares') and y is not None
         emit: SELECT_V2(a != a, a, SELECT_V2(b != b, b, arithmetic))
       - when: made_by(plain, 'fuses_activation') and y is not None
-        emit: infinite_where(at_limit(arithmetic) & is_beyond, arithmetic)
+        emit: _infinite_where(_at_limit(arithmetic) & is_beyond, arithmetic)
       - {when: y is not None, emit: arithmetic}
       - {when: "made_by(plain, 'SELECT_V2')", emit: SELECT_V2(*inner)}
       - {when: moves_data is not None, emit: "moves_data(*[under_test(z, depth - 0.25) for z in operands], **options)"}
@@ -53,14 +55,15 @@ rewrites:
       - when: ["made_by(plain, 'SOFTMAX')", "depth < 10 or not made_by(x, 'ADD')"]  # or it has rules of its own
         emit: SOFTMAX(a)
       - when: ["made_by(plain, 'FULLY_CONNECTED', 'BATCH_MATMUL')", rank(x) == rank(plain)]  # a NaN fills its row
-        emit: SELECT_V2(REDUCE_ANY(a != a, [rank(x) - 1], keep_dims=True), nan, infinite_where(at_limit(plain), plain))
+        emit: |
+          SELECT_V2(REDUCE_ANY(a != a, [rank(x) - 1], keep_dims=True), nan, _infinite_where(_at_limit(plain), plain))
       - when: made_by(plain, 'pools') and not made_by(plain, 'selects')
         let:
           sees(flags): windowed(x=CAST(flags, to='f32'), **options) > 0
-        emit: SELECT_V2(sees(a != a), nan, infinite_where(sees(ABS(a) == inf), plain))
+        emit: SELECT_V2(sees(a != a), nan, _infinite_where(sees(ABS(a) == inf), plain))
       - when: windowed is not None and not made_by(plain, 'selects')  # a NaN may come out as -inf, for either sign of x
-        let: {was_nan: "at_limit(plain) & (plain == windowed(x=-x, **options))"}
-        emit: SELECT_V2(was_nan, nan, infinite_where(at_limit(plain), plain))
+        let: {was_nan: "_at_limit(plain) & (plain == windowed(x=-x, **options))"}
+        emit: SELECT_V2(was_nan, nan, _infinite_where(_at_limit(plain), plain))
     examples:
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(-EXP(MAXIMUM(y, LOG(ABS(x / y)))))"}
       - {x: "f32[2, 3]", y: "f32[3]", graph: "under_test(SOFTMAX(SUM(SELECT_V2(y > 0, POW(ABS(x), y), x)[:1], [0])))"}

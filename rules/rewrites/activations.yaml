@@ -80,5 +80,6 @@ rewrites:
       - {x: "f32[2, 3]", y: "f32[3]", graph: RELU(x + y)}
 
 macros:
-  # Whether nothing else reads the `steps` tensors that lead to x.
-  sole_path(x, steps): steps == 0 or (uses(operand(x, 'x')) == 1 and sole_path(operand(x, 'x'), steps - 1))
+  sole_path(x, steps):
+    about: Whether nothing else reads the `steps` tensors that lead to x.
+    emit: steps == 0 or (uses(operand(x, 'x')) == 1 and sole_path(operand(x, 'x'), steps - 1))

@@ -1,24 +1,26 @@
 # Forms that XNNPACK takes, in place of equal ones that would split its partition.
 macros:
   joined_by_fives(parts, axis):
+    about: Tensors concatenated by ops that have at most five operands each.
     let:
       each: ceil_div(len(parts), min(ceil_div(len(parts), 5), 5))
       groups: "[joined_by_fives(parts[i:i + each], axis) for i in range(0, len(parts), each)]"
     emit: CONCATENATION(parts if len(parts) <= 5 else groups, axis=axis)
-  # Each run of `size` elements, several times in a row.
-  repeated_runs(x, size, times): MUL(RESHAPE(x, [-1, 1, size]), FILL([times, 1], 1.0))
-  mirrored(x, axis, pads, skip):
+  repeated_runs(x, size, times):
+    about: Each run of `size` elements, several times in a row.
+    emit: MUL(RESHAPE(x, [-1, 1, size]), FILL([times, 1], 1.0))
+  _mirrored(x, axis, pads, skip):
     let:
       before, after: pads[axis]
       last: shape(x)[axis] - 1
       lines(places): "[part(x, axis, place, 1) for place in places]"
       front: lines(reversed(range(skip, skip + before)))
     emit: joined_by_fives([*front, x, *lines([last - skip - i for i in range(after)])], axis)
-  bordered(x, axis, pads, value):
+  _bordered(x, axis, pads, value):
     let:
       front, back: "[FILL(replaced(shape(x), axis, length), value) for length in pads[axis]]"
     emit: joined([front, x, back], axis)
-  every_nth(x, axis, first, steps, lengths):
+  _every_nth(x, axis, first, steps, lengths):
     let:
       step, length: "[steps[axis], lengths[axis]]"
       filled: PAD(x, replaced([[0, 0]] * rank(x), axis, [0, max(step * length - shape(x)[axis], 0)]))
@@ -92,7 +94,7 @@ rewrites:
     stage: tune
     match: MIRROR_PAD(x, pads, mode=mode)
     when: [is_float(x), fixed(shape(x)), fixed(pads), sum(flat(pads)) <= 32]
-    emit: fold(mirrored, x, range(rank(x)), values(pads), int(mode == 'REFLECT'))
+    emit: fold(_mirrored, x, range(rank(x)), values(pads), int(mode == 'REFLECT'))
     examples:
       - {x: "f32[2, 5, 4]", pads: [[0, 0], [4, 3], [0, 1]], mode: REFLECT}
       - {x: "f32[2, 3]", pads: [[2, 0], [1, 3]], mode: SYMMETRIC}
@@ -100,7 +102,7 @@ rewrites:
     stage: tune
     match: PADV2(x, pads, value)
     when: [is_float(x), "fixed([pads, value, *shape(x)])", count(result) - count(x) <= 2 ** 13]
-    emit: fold(bordered, x, range(rank(x)), values(pads), scalar(value))
+    emit: fold(_bordered, x, range(rank(x)), values(pads), scalar(value))
     examples: [{x: "f32[2, 3]", pads: [[1, 0], [2, 1]], value: 1.5}]
   - name: strides-as-slices
     stage: tune
@@ -109,7 +111,7 @@ rewrites:
       - is_float(x) and fixed([begin, end, steps, *shape(x)]) and count(result) > 0
       - min(flat(begin)) >= 0 and min(flat(steps)) > 0
       - flat(steps)[-1] == 1 and shape(result)[-1] >= 16  # short runs are copied faster in one op
-    emit: fold(every_nth, x, range(rank(x)), flat(begin), flat(steps), shape(result))
+    emit: fold(_every_nth, x, range(rank(x)), flat(begin), flat(steps), shape(result))
     examples:
       - {x: "f32[7, 6, 20]", graph: "x[2::3, 1::2, 2:]"}
       - {x: "f32[7, 8, 16]", graph: "x[::2, 1::3]"}

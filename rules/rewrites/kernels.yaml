@@ -1,16 +1,18 @@
 # Equal forms that reach XNNPACK's faster float kernels, or keep their data in the cache.
 macros:
   # A filter for blocks of outputs, one block for each phase of a transposed convolution's stride.
-  phase_filters(w, stride, taps):
+  _phase_filters(w, stride, taps):
     let:
       outputs, height, width, inputs: shape(w)
       filled: PAD(w, [[0, 0], [0, taps[0] * stride[0] - height], [0, taps[1] * stride[1] - width], [0, 0]])
       phases: RESHAPE(filled, [outputs, taps[0], stride[0], taps[1], stride[1], inputs])
       blocks: RESHAPE(TRANSPOSE(phases, [2, 4, 0, 1, 3, 5]), [prod(stride) * outputs, *taps, inputs])
     emit: fold(flipped, blocks, [axis for axis in [1, 2] if taps[axis - 1] > 1])
-  # A transposed convolution as a plain one whose channels are the phases, and where its result starts once they are
-  # spread out; or None. Phases with fewer taps get a tap of zeros, or with `apart` a convolution of their own.
+  # Phases with fewer taps get a tap of zeros, or with `apart` a convolution of their own.
   phase_blocks(x, w, b, stride, sizes, activation, apart=False):
+    about: >-
+      A transposed convolution as a plain one whose channels are the phases, and where its result starts once they are
+      spread out; or None.
     let:
       outputs, window: "[shape(w)[0], shape(w)[1:3]]"
       taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
@@ -23,7 +25,7 @@ macros:
       # `number` phases from `first` on, without the leading taps that they lack along each axis.
       phases(first, number, lacking):
         let:
-          filter: part(phase_filters(w, stride, taps), 0, first * outputs, number * outputs)
+          filter: part(_phase_filters(w, stride, taps), 0, first * outputs, number * outputs)
           pads: "[p - n for p, n in zip(before, lacking)]"
           seen: x[:, max(-pads[0], 0):, max(-pads[1], 0):]
         emit: |
@@ -34,13 +36,15 @@ macros:
          for column, number in [[0, full[1]], [full[1], stride[1] - full[1]]] if number > 0]
       blocks: joined_by_fives(runs, 3) if apart and full != stride else phases(0, prod(stride), [0, 0])
     emit: "[blocks if fixed([*before, *after, *offset]) and min([*before, *after]) >= 0 else None, offset]"
-  as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
-  some_biases(b, first, n): None if b is None else part(b, -1, first, n)
+  _as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
+  some_biases(b, first, n):
+    about: "`n` biases from `first` on, or None for None."
+    emit: None if b is None else part(b, -1, first, n)
   # n channels of x. Where nothing else needs the others, the layer that makes x gives only these, and none is copied.
-  some_channels(x, first, n, readers=1):
+  _some_channels(x, first, n, readers=1):
     let:
       inner, other, filter, bias: "[operand(x, name) for name in ['x', 'y', 'filter', 'bias']]"
-      some(y, readers=1): some_channels(y, first, n, readers)
+      some(y, readers=1): _some_channels(y, first, n, readers)
     cases:
       - {when: fixed(x) or uses(x) != readers, emit: "part(x, -1, first, n)"}
       - when: made_by(x, 'HARD_SWISH')
@@ -55,7 +59,7 @@ macros:
         emit: CONV_2D(inner, part(filter, 0, first, n), part(bias, 0, first, n), activation=operand(x, 'activation'))
       - emit: part(x, -1, first, n)
   # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
-  is_deep_product(result, x, w, b): |
+  _is_deep_product(result, x, w, b): |
     made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and shape(x)[-1] == shape(w)[-1] and prod(shape(w)[1:]) >= 72
     and not surely(count(result) * prod(shape(w)[1:]) < 2 ** 17) and adjustable(w) and adjustable(b)
 
@@ -101,7 +105,7 @@ rewrites:
       layer(first, n): weighted(x=x, filter=part(w, 0, first, n), bias=some_biases(b, first, n), **others)
     when:
       - 0 < odd <= 16 and 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
-      - is_deep_product(result, x, w, b)
+      - _is_deep_product(result, x, w, b)
     emit: joined([layer(0, channels - odd), layer(channels - odd, odd)], -1)
     examples:
       - {x: "f32[40, 96]", w: "const f32[40, 96]", b: "const f32[40]", graph: "RELU(FULLY_CONNECTED(x, w, b))"}
@@ -112,7 +116,7 @@ rewrites:
     let:
       missing: 32 - shape(w)[0]
       filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
-    when: ["16 < shape(w)[0] < 32", "is_deep_product(result, x, w, b)"]
+    when: ["16 < shape(w)[0] < 32", "_is_deep_product(result, x, w, b)"]
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
 
@@ -198,7 +202,7 @@ rewrites:
       each: 32 * ceil_div(channels, 32 * ceil_div(channels, 192))
       group(first):
         let:
-          some(y): some_channels(y, first, min(each, channels - first))
+          some(y): _some_channels(y, first, min(each, channels - first))
         emit: DEPTHWISE_CONV_2D(some(x) if pads is None else PAD(some(x), pads), some(w), some(b), **options)
     when:
       - channels > 256 and 9 < prod(shape(w)[1:3]) <= 25
@@ -273,7 +277,7 @@ rewrites:
     match: pools(PAD(x, pads), **options)
     let:
       batch, rows, columns, channels: values(pads)
-      padded: PAD(as_rows(x), [batch, rows, [n * shape(x)[3] for n in columns]])
+      padded: PAD(_as_rows(x), [batch, rows, [n * shape(x)[3] for n in columns]])
     when: ["fixed([pads, *shape(x)[1:]])", "channels == [0, 0]", any(columns), "prod(shape(x)[1:]) > 0"]
     emit: pools(RESHAPE(padded, shape(operand(result, 'x'))), **options)
     examples:
@@ -328,7 +332,7 @@ rewrites:
       - made_by(result, 'ADD', 'SUB', 'MUL', 'DIV') and fixed(shape(image)[1:]) and shape(vector)[-1:] == [channels]
       - channels == count(vector) and 16 <= width <= 2048 and prod(shape(image)[-3:-1]) >= 2048
     emit: |
-      RESHAPE(broadcasts(as_rows(x), row, **options) if is_image_first else broadcasts(row, as_rows(y), **options),
+      RESHAPE(broadcasts(_as_rows(x), row, **options) if is_image_first else broadcasts(row, _as_rows(y), **options),
               shape(result))
     examples:
       - {x: "f32[n=2, 64, 32, 3]", y: "const f32[3]", graph: "RELU(x - y)"}

@@ -1,7 +1,8 @@
 # What the runtime lacks, and neither a wider type nor fewer axes can supply.
 macros:
-  # Divides i64 toward zero. Each round estimates the rest of the quotient in float32, which gains 21 bits.
+  # Each round estimates the rest of the quotient in float32, which gains 21 bits.
   long_quotient(x, y):
+    about: Divides i64 toward zero.
     let:
       multiple: x - truncated_remainder(x, y)
       estimate(rest): tensor(ROUND(tensor(rest, 'f32') / tensor(y, 'f32')), 'i64')
@@ -10,7 +11,7 @@ macros:
     emit: fold(refined, estimate(multiple), [width for width in [21, 42] if largest >= 2 ** width])
 
   # Half of x fits an i64, and twice its quotient falls short by at most 1.
-  unsigned_quotient(x, y):
+  _unsigned_quotient(x, y):
     let:
       a, b: "[tensor(x, 'i64'), tensor(y, 'i64')]"
       half: long_quotient(a - a % 2, like(2, a)) + SELECT_V2(a < 0, like(-2 ** 63, a), 0)
@@ -24,9 +25,11 @@ macros:
       - {when: is_unsigned(x), emit: "tensor(x, to) + type_limits(to)[0]"}
       - emit: tensor(x + type_limits(dtype(x))[0], to)
 
-  three_axes(sizes, axis): "[prod(sizes[:axis]), sizes[axis], prod(sizes[axis + 1:])]"
+  three_axes(sizes, axis):
+    about: A shape merged into the sizes before, at and after `axis`.
+    emit: "[prod(sizes[:axis]), sizes[axis], prod(sizes[axis + 1:])]"
   # The op on rows of elements, each operand broadcast in full.
-  on_flattened(function, operands, sizes): |
+  _on_flattened(function, operands, sizes): |
     RESHAPE(function(*[RESHAPE(BROADCAST_TO(x, sizes), [prod(sizes)]) for x in operands]), sizes)
 
 rewrites:
@@ -34,7 +37,7 @@ rewrites:
     stage: legalize
     match: x / y
     when: dtype(x) not in ['f32', 'i32']
-    emit: unsigned_quotient(x, y) if dtype(x) == 'u64' else like(long_quotient(tensor(x, 'i64'), tensor(y, 'i64')), x)
+    emit: _unsigned_quotient(x, y) if dtype(x) == 'u64' else like(long_quotient(tensor(x, 'i64'), tensor(y, 'i64')), x)
     examples:
       - {x: "i64[99] in -9223372036854775808..9223372036854775807",
          y: "i64[4, 1] = [-1, 3, -1000003, 4611686018427387905]"}
@@ -162,13 +165,13 @@ rewrites:
     stage: legalize
     match: broadcasts(x, y, **options)
     when: rank(result) > 4
-    emit: "on_flattened(lambda a, b: broadcasts(a, b, **options), [x, y], shape(result))"
+    emit: "_on_flattened(lambda a, b: broadcasts(a, b, **options), [x, y], shape(result))"
     examples: [{x: "f32[n=2, 1, 2, 1, 2, 1, 2]", y: "f32[3, 1, 3, 1, 3, 1]", graph: "x - y"}]
   - name: many-axes-selected
     stage: legalize
     match: SELECT_V2(condition, x, y)
     when: rank(result) > 5
-    emit: on_flattened(SELECT_V2, [condition, x, y], shape(result))
+    emit: _on_flattened(SELECT_V2, [condition, x, y], shape(result))
     examples: [{condition: "bool[n=2, 1, 2, 1, 2, 1]", x: "f32[3, 1, 3, 1, 3]", y: "f32[]"}]
   - name: many-axes-multiplied
     stage: legalize

@@ -1,10 +1,10 @@
 # Layers run on the smaller side of a pool or an upsampling.
 macros:
-  # How often a nearest resize repeats each row and each column of x's source. [1, 1] if it does no such thing.
   upsampling(x):
+    about: How often a nearest resize repeats each row and each column of x's source. [1, 1] if it does no such thing.
     let:
       old, new: "[shape(operand(x, 'x'))[1:3], shape(x)[1:3]]"
-      factors: "[exact_repeats(a, b, operand(x, 'half_pixel_centers')) for a, b in zip(old, new)]"
+      factors: "[_exact_repeats(a, b, operand(x, 'half_pixel_centers')) for a, b in zip(old, new)]"
     cases:
       - when:
           - made_by(x, 'RESIZE_NEAREST_NEIGHBOR') and not operand(x, 'align_corners')
@@ -12,24 +12,26 @@ macros:
         emit: factors
       - emit: "[1, 1]"
   # The factor, or 0. The kernel finds each source in floats, which for some factors falls short of a whole number.
-  exact_repeats(old, new, is_centered):
+  _exact_repeats(old, new, is_centered):
     cases:
       - {when: [is_centered, "fixed([old, new])", new % old == 0, new < 4096], emit: new // old}
       - emit: sum([factor for factor in [1, 2, 4, 8, 16, 32] if surely(new == factor * old)])
-  is_doubled(x): all([factor % 2 == 0 for factor in upsampling(x)])
-  half_upsampled(x):
+  _is_doubled(x): all([factor % 2 == 0 for factor in upsampling(x)])
+  _half_upsampled(x):
     let:
       source, size: "[operand(x, 'x'), [n // 2 for n in shape(x)[1:3]]]"
     emit: |
       source if surely(size == shape(source)[1:3]) else RESIZE_NEAREST_NEIGHBOR(source, size, half_pixel_centers=True)
-  is_pointwise(w, options): shape(w)[1:3] == [1, 1] and options['stride'] == [1, 1]
+  is_pointwise(w, options):
+    about: Whether a convolution has a 1x1 filter and a stride of 1.
+    emit: shape(w)[1:3] == [1, 1] and options['stride'] == [1, 1]
   # Whether a convolution gains from a doubled input. A window's filter grows by 7/9, so it must be small.
-  gains_from_doubling(w, channels, options): |
+  _gains_from_doubling(w, channels, options): |
     adjustable(w) and (is_pointwise(w, options) or (
       shape(w)[1:3] == [3, 3] and shape(w)[0] * channels <= 4096
       and [options['padding'], options['stride'], options['dilation']] == ['SAME', [1, 1], [1, 1]]))
   # What each of the four outputs that see one input through a window of three takes from it.
-  spread_taps(w, axis): |
+  _spread_taps(w, axis): |
     ADD(*[PAD(flipped(w, axis), replaced([[0, 0]] * 4, axis, pair)) for pair in [[0, 1], [1, 0]]])
 
 rewrites:
@@ -86,9 +88,9 @@ rewrites:
     match: CONV_2D(x, w, b, **options)
     when:
       - made_by(x, 'RESIZE_NEAREST_NEIGHBOR') and shape(w)[1:] == [3, 3, shape(x)[3]]
-      - is_doubled(x) and gains_from_doubling(w, shape(w)[3], options)
+      - _is_doubled(x) and _gains_from_doubling(w, shape(w)[3], options)
     emit: |
-      TRANSPOSE_CONV(shape(result), fold(spread_taps, w, [1, 2]), half_upsampled(x), b,
+      TRANSPOSE_CONV(shape(result), fold(_spread_taps, w, [1, 2]), _half_upsampled(x), b,
                      stride=[2, 2], padding='SAME', activation=options['activation'])
     examples:
       - x: f32[2, 3, 2, 4]
@@ -102,17 +104,17 @@ rewrites:
     regroups: true
     match: CONV_2D(CONCATENATION(*parts, axis=3), w, b, activation=activation, **options)
     let:
-      doubled: "[i for i, x in enumerate(parts) if is_doubled(x)]"
+      doubled: "[i for i, x in enumerate(parts) if _is_doubled(x)]"
       others: without(range(len(parts)), doubled)
       widths: "[shape(x)[3] for x in parts]"
       filter_of(chosen): joined([part(w, 3, sum(widths[:i]), widths[i]) for i in chosen], 3)
-      coarse: joined([half_upsampled(x) for x in pick(parts, doubled)], 3)
+      coarse: joined([_half_upsampled(x) for x in pick(parts, doubled)], 3)
       fine: RESIZE_NEAREST_NEIGHBOR(coarse, shape(result)[1:3])
       rest: CONV_2D(joined(pick(parts, others), 3), filter_of(others), b, **options)
     when:
       - any([made_by(x, 'RESIZE_NEAREST_NEIGHBOR') for x in parts])
       - doubled and sum(widths) == shape(w)[3] and shape(w)[0] <= 2 * sum(pick(widths, doubled))
-      - gains_from_doubling(w, sum(pick(widths, doubled)), options)
+      - _gains_from_doubling(w, sum(pick(widths, doubled)), options)
     cases:
       - when: others
         emit: ADD(rest, CONV_2D(fine, filter_of(doubled), **options), activation=activation)

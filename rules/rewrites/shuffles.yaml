@@ -1,10 +1,10 @@
 # Channel shuffles between concatenations and splits. A layer reads its channels straight from the tensors that made
 # them, in any order, and its filter is permuted to match.
 macros:
-  shuffled_channels(x, groups): |
+  _shuffled_channels(x, groups): |
     RESHAPE(swapped_last(RESHAPE(x, [*shape(x)[:3], groups, shape(x)[3] // groups])), shape(x))
   # The arguments with which that would give x, or None.
-  shuffle_of(x):
+  _shuffle_of(x):
     let:
       swapped: operand(x, 'x')
       split: operand(swapped, 'x')
@@ -18,23 +18,23 @@ macros:
 
   # Where n channels of x from `first` on come from, as runs of [tensor, first, n, place, step]. Those channels of
   # that tensor are the place-th of the wanted ones, and each step-th after it.
-  channel_runs(x, first, n, place=0, step=1, depth=64):
+  _channel_runs(x, first, n, place=0, step=1, depth=64):
     let:
       source: operand(x, 'x')
       parts: operand(x, 'parts')
       widths: "[shape(y)[3] for y in parts]"
-      unshuffled, groups: shuffle_of(x)
+      unshuffled, groups: _shuffle_of(x)
       from_part(y, start):
         let:
           low, high: "[max(first, start), min(first + n, start + shape(y)[3])]"
-        emit: channel_runs(y, low - start, high - low, place + step * (low - first), step, depth - 1)
+        emit: _channel_runs(y, low - start, high - low, place + step * (low - first), step, depth - 1)
       from_group(i):
         let:
           low, high: "[ceil_div(first - i, groups), ceil_div(first + n - i, groups)]"
         emit: |
-          channel_runs(unshuffled, i * shape(x)[3] // groups + low, high - low,
+          _channel_runs(unshuffled, i * shape(x)[3] // groups + low, high - low,
                        place + step * (low * groups + i - first), step * groups, depth - 1)
-      from_source(start): channel_runs(source, first + start, n, place, step, depth - 1)
+      from_source(start): _channel_runs(source, first + start, n, place, step, depth - 1)
       is_cut: |
         made_by(x, 'SLICE', 'STRIDED_SLICE', 'SPLIT') and fixed(shape(source)[3]) and shape(source)[:3] == shape(x)[:3]
     cases:
@@ -45,7 +45,7 @@ macros:
         emit: from_source(strided_starts(source, operand(x, 'begin'), given(operand(x, 'begin_mask'), 0))[3])
       - when: [depth > 0, "made_by(x, 'CONCATENATION')", "operand(x, 'axis') == 3", fixed(widths)]
         emit: "[run for i, y in enumerate(parts) for run in from_part(y, sum(widths[:i]))]"
-      - when: [depth > 0, shuffle_of(x) is not None, groups <= 4]
+      - when: [depth > 0, _shuffle_of(x) is not None, groups <= 4]
         emit: "[run for i in range(groups) for run in from_group(i)]"
       - emit: "[[x, first, n, place, step]]"
 
@@ -56,7 +56,7 @@ rewrites:
       - CONV_2D(DEPTHWISE_CONV_2D(PAD(x, pads) or x, window, shift, depth_multiplier=1, **sliding), w, b, **options)
       - CONV_2D(x, w, b, **options)
     let:
-      runs: channel_runs(x, 0, shape(w)[3])
+      runs: _channel_runs(x, 0, shape(w)[3])
       order: "[i for source, first, n, place, step in runs for i in range(place, place + n * step, step)]"
       ordered(c): GATHER(c, order, axis=rank(c) - 1)
       gathered: joined_by_fives([part(source, 3, first, n) for source, first, n, place, step in runs], 3)
@@ -73,10 +73,10 @@ rewrites:
       - x: f32[n=2, 3, 2, 6]
         y: f32[n=2, 3, 2, 6]
         w: const f32[4, 1, 1, 5]
-        graph: CONV_2D(part(shuffled_channels(joined([x, y], 3), 3), 3, 4, 5), w)
+        graph: CONV_2D(part(_shuffled_channels(joined([x, y], 3), 3), 3, 4, 5), w)
       - x: f32[1, 4, 4, 12]
         v: const f32[1, 3, 3, 6]
         w: const f32[4, 1, 1, 6]
         graph: |
-          CONV_2D(DEPTHWISE_CONV_2D(pad_spatial(pieces(shuffled_channels(x, 2), 3, [6, 6])[1], [1, 1], [1, 1]), v,
+          CONV_2D(DEPTHWISE_CONV_2D(pad_spatial(pieces(_shuffled_channels(x, 2), 3, [6, 6])[1], [1, 1], [1, 1]), v,
                                     [1, 2, 3, 4, 5, 6], stride=[2, 2]), w)

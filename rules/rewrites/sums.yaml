@@ -1,19 +1,23 @@
 # Most kernels add term after term in float32, and drift: by 3e-5 over 2 ** 14 terms, and by 1e-2 over 2 ** 21.
 macros:
-  is_long_sum(terms): not surely(terms <= 2 ** 14)
-  # Those of `axes` along which there is anything to add.
-  summed_axes(x, axes): sorted([axis % rank(x) for axis in flat(axes) if not surely(shape(x)[axis] == 1)])
-  # Makes two axes of one, of which the second has at most `most` elements. Zeros fill the last block.
+  _is_long_sum(terms): not surely(terms <= 2 ** 14)
+  summed_axes(x, axes):
+    about: Those of `axes` along which there is anything to add.
+    emit: sorted([axis % rank(x) for axis in flat(axes) if not surely(shape(x)[axis] == 1)])
+  # Zeros fill the last block.
   in_blocks(x, axis, length, most):
+    about: Makes two axes of one, of which the second has at most `most` elements.
     let:
       divisors: "[n for n in range(most, most // 8, -1) if length % n == 0] if fixed(length) else []"
       block: divisors[0] if divisors else min(length, most)
       blocks, missing: "[length // block, 0] if divisors else [length // most + 1, max(block - length % most, 0)]"
       filled: PAD(x, replaced([[0, 0]] * rank(x), axis, [0, missing]))
     emit: RESHAPE(filled, [*shape(x)[:axis], blocks, block, *shape(x)[axis + 1:]])
-  follows_softmax(x, depth=6): |
-    made_by(x, 'SOFTMAX', 'EXP') or depth > 0 and not made_by(x, 'weighted', 'multiplies_matrices') and
-    any([follows_softmax(y, depth - 1) for y in [operand(x, 'x'), operand(x, 'y')] if y is not None])
+  follows_softmax(x, depth=6):
+    about: Whether x comes from a softmax or an exponential, with no layer between.
+    emit: |
+      made_by(x, 'SOFTMAX', 'EXP') or depth > 0 and not made_by(x, 'weighted', 'multiplies_matrices') and
+      any([follows_softmax(y, depth - 1) for y in [operand(x, 'x'), operand(x, 'y')] if y is not None])
 
 rewrites:
   - &in_blocks
@@ -26,7 +30,7 @@ rewrites:
       # Two open axes beside the batch are the sides of a picture, and neither is long by itself.
       sides: open[1:] if len(open) > 1 and open[0] == 0 else open
       # An open size that cannot pass 2 ** 20 counts the blocks of another.
-      is_long(i): is_long_sum(shape(x)[i]) if i not in open else sides == [i] and bounds(shape(x)[i])[1] > 2 ** 20
+      is_long(i): _is_long_sum(shape(x)[i]) if i not in open else sides == [i] and bounds(shape(x)[i])[1] > 2 ** 20
       long: "[i for i in places if is_long(i)]"
       axis: long[0]
       blocks: in_blocks(x, axis, shape(x)[axis], 512)
@@ -50,7 +54,7 @@ rewrites:
       op: SUM if made_by(result, 'SUM') else MEAN
     when:
       - is_float(x) and not integers and fixed(axes) and rank(x) > 1
-      - len(places) > 1 and is_long_sum(prod(pick(shape(x), places)))
+      - len(places) > 1 and _is_long_sum(prod(pick(shape(x), places)))
     emit: op(op(x, [places[-2]], keep_dims=True), axes, **options)  # whole rows are added at once
     examples:
       - {x: "f32[n=2, h=3, w=4, 2]", graph: "SUM(x, [0, 1, 2])"}
@@ -83,7 +87,7 @@ rewrites:
     match: AVERAGE_POOL_2D(x, window=window, stride=stride, padding=padding, activation=activation)
     let:
       rows: AVERAGE_POOL_2D(x, window=[window[0], 1], stride=[stride[0], 1], padding=padding)
-    when: [is_long_sum(prod(window)), min(window) > 1]
+    when: [_is_long_sum(prod(window)), min(window) > 1]
     emit: AVERAGE_POOL_2D(rows, window=[1, window[1]], stride=[1, stride[1]], padding=padding, activation=activation)
     examples: [{x: "f32[1, 140, 150, 1]", window: [130, 130], stride: [100, 90], padding: SAME, activation: RELU}]
 
@@ -97,7 +101,7 @@ rewrites:
       stack(z, is_last): moved_axis(blocks(z, -1), -2, -3) if is_last else blocks(z, -2)
       products: BATCH_MATMUL(stack(x, not adj_x), stack(y, adj_y), adj_x=adj_x, adj_y=adj_y)
     when:
-      - is_float(x) and is_long_sum(depth) and fixed(shape(result)[-2:]) and 0 < prod(shape(result)[-2:]) <= 2 ** 22
+      - is_float(x) and _is_long_sum(depth) and fixed(shape(result)[-2:]) and 0 < prod(shape(result)[-2:]) <= 2 ** 22
       - surely(depth > 2 ** 16) or not (follows_softmax(x) or follows_softmax(y))  # attention would copy its cache
     emit: SUM(products, [rank(result) - 2])
     examples:

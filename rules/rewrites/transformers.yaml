@@ -1,9 +1,9 @@
 # The cheapest forms of norms and attention.
 macros:
   # Whether x is a product of queries and keys, in which no mask has put an infinity yet.
-  is_scores(x): |
+  _is_scores(x): |
     made_by(x, 'BATCH_MATMUL') or (made_by(x, 'RESHAPE') or made_by(x, 'MUL', 'DIV') and is_number(operand(x, 'y')))
-    and is_scores(operand(x, 'x'))
+    and _is_scores(operand(x, 'x'))
 
 rewrites:
   - name: inverse-deviation  # only of what is surely positive, since XNNPACK's RSQRT gives NaN at zero
@@ -44,7 +44,7 @@ rewrites:
       masks: "[y for y in [operand(masked, 'x'), operand(masked, 'y')] if fixed(y) and rank(y) > 0]"
     when:
       - nan_free and made_by(weights, 'SOFTMAX') and made_by(masked, 'ADD') and masks
-      - any([is_scores(operand(masked, side)) for side in ['x', 'y']])
+      - any([_is_scores(operand(masked, side)) for side in ['x', 'y']])
       - bounds(REDUCE_MAX(masks[0], [-1]))[0] > -1e30 and bounds(masks[0])[1] < 1e30
     emit: weights
     examples:
@@ -70,7 +70,7 @@ rewrites:
       shown: CAST(condition, to='f32')
       any_shown: REDUCE_MAX(shown, [rank(mask) - 1], keep_dims=True)
     when:
-      - nan_free and is_scores(scores) and rank(mask) > 0 and count(mask) < count(scores)
+      - nan_free and _is_scores(scores) and rank(mask) > 0 and count(mask) < count(scores)
     cases:
       - when: is_choice and all([abs(x) < inf for x in choices])
         emit: SOFTMAX(scores + mask)
@@ -96,7 +96,7 @@ rewrites:
     shared: true
     let:
       weights: operand(result, 'y')
-      is_shown: y != -inf if is_scores(x) else x != -inf if is_scores(y) else (x != -inf) & (y != -inf)
+      is_shown: y != -inf if _is_scores(x) else x != -inf if _is_scores(y) else (x != -inf) & (y != -inf)
       first: part(weights, -1, 0, min(shape(weights)[-1], 1))  # one NaN makes the whole row NaN
     when: rank(is_shown) > 0
     emit: SELECT_V2(REDUCE_ANY(is_shown, [rank(is_shown) - 1], keep_dims=True) & (first == first), weights, 0)

@@ -1,30 +1,37 @@
 # Constant scales, shifts and shuffles move into the weights beside them. Batch norm is a scale and a shift.
 macros:
-  # Whether a constant is the same everywhere but along the last axis.
-  by_channel(c): fixed(c) and count(c) == [1, *shape(c)][-1] and magnitude_limit(c) < 1e30
+  by_channel(c):
+    about: Whether a constant is the same everywhere but along the last axis.
+    emit: fixed(c) and count(c) == [1, *shape(c)][-1] and magnitude_limit(c) < 1e30
   # Whether a factor can move without overflow or underflow.
-  is_moderate(factor): by_channel(factor) and 1e-12 < magnitude_limit(factor) < 1e12
-  # Whether a shift of x may be rounded, and moved past a factor of up to `gain`. An exact x may cancel it exactly,
-  # as a constant feature does its mean. One that a layer has rounded has errors of that size already.
-  shift_may_move(x, shift, gain): inexact(x) and magnitude_limit(shift) * gain < 100
-  channel_vector(c, channels): BROADCAST_TO(RESHAPE(c, [count(c)]), [channels])
-  scaled_filter(w, c, axis): w * on_axis(c, axis, rank(w))
-  factor_of(c, divisor): 1 / divisor if c is None else c
-  # Whether each input channel has its own place along `in_axis` of the filter. Groups share theirs.
-  reads_channels(x, w, in_axis): shape(x)[-1] == shape(w)[in_axis]
+  _is_moderate(factor): by_channel(factor) and 1e-12 < magnitude_limit(factor) < 1e12
+  # An exact x may cancel it exactly, as a constant feature does its mean. One that a layer has rounded has errors of
+  # that size already.
+  shift_may_move(x, shift, gain):
+    about: Whether a shift of x may be rounded, and moved past a factor of up to `gain`.
+    emit: inexact(x) and magnitude_limit(shift) * gain < 100
+  channel_vector(c, channels):
+    about: A constant as a vector with one element for each channel.
+    emit: BROADCAST_TO(RESHAPE(c, [count(c)]), [channels])
+  _scaled_filter(w, c, axis): w * on_axis(c, axis, rank(w))
+  _factor_of(c, divisor): 1 / divisor if c is None else c
+  # Groups share theirs.
+  reads_channels(x, w, in_axis):
+    about: Whether each input channel has its own place along `in_axis` of the filter.
+    emit: shape(x)[-1] == shape(w)[in_axis]
 
-  is_shuffle(x, groups, whole): |
+  _is_shuffle(x, groups, whole): |
     known(groups) and known(whole) and flat(whole) == shape(x) and flat(groups)[:3] == shape(x)[:3]
     and min(flat(groups)[3:]) > 0
-  shuffled(w, axis, groups):
+  _shuffled(w, axis, groups):
     let:
       split: RESHAPE(w, [prod(shape(w)[:axis]), *groups, prod(shape(w)[axis + 1:])])
     emit: RESHAPE(TRANSPOSE(split, [0, 2, 1, 3]), shape(w))
 
   # Whether scaling x by a number would end up in constants, and so cost nothing.
-  takes_scale(x, depth=6):
+  _takes_scale(x, depth=6):
     let:
-      inner(name): takes_scale(operand(x, name), depth - 1)
+      inner(name): _takes_scale(operand(x, name), depth - 1)
     cases:
       - {when: depth == 0 or uses(x) != 1 or not is_float(x), emit: false}
       - when: made_by(x, 'weighted')
@@ -47,7 +54,7 @@ rewrites:
     regroups: true
     match: [(x * a) * c, (x * a) / divisor]
     let:
-      product: a * factor_of(c, divisor)
+      product: a * _factor_of(c, divisor)
     when:
       - is_float(x) and adjustable(a) and adjustable(given(c, divisor))
       - count(product) <= max(count(a), count(given(c, divisor)))
@@ -66,7 +73,7 @@ rewrites:
   - name: scale-of-affine
     regroups: true
     match: (x * a + b) * c
-    when: [is_float(x), is_moderate(a), by_channel(b), is_moderate(c), "shift_may_move(x, b, magnitude_limit(c))"]
+    when: [is_float(x), _is_moderate(a), by_channel(b), _is_moderate(c), "shift_may_move(x, b, magnitude_limit(c))"]
     emit: x * (a * c) + b * c
     examples:
       - x: f32[2, 3]
@@ -95,13 +102,13 @@ rewrites:
       - weighted(filter=w, bias=b, activation='NONE', **others) * c
       - weighted(filter=w, bias=b, activation='NONE', **others) / divisor
     let:
-      factor: RESHAPE(factor_of(c, divisor), [-1])
+      factor: RESHAPE(_factor_of(c, divisor), [-1])
     when:
-      - by_channel(given(c, divisor)) and is_moderate(factor)
+      - by_channel(given(c, divisor)) and _is_moderate(factor)
       - adjustable(w) and adjustable(b)
       - inexact(result) or magnitude_limit(b) * magnitude_limit(factor) < 100  # an exact sum may cancel its bias
       - count(factor) in [1, shape(w)[out_axis]]
-    emit: weighted(filter=scaled_filter(w, factor, out_axis), bias=None if b is None else b * factor, **others)
+    emit: weighted(filter=_scaled_filter(w, factor, out_axis), bias=None if b is None else b * factor, **others)
     examples:
       - x: f32[1, 4, 4, 3]
         w: const f32[1, 3, 3, 3]
@@ -132,12 +139,12 @@ rewrites:
       - weighted(x=PAD(x * c or x / divisor, pads), filter=w, **others)
     shared: true  # each of the projections after a norm takes its own copy of the scale
     let:
-      factor: RESHAPE(factor_of(c, divisor), [-1])
+      factor: RESHAPE(_factor_of(c, divisor), [-1])
     when:
-      - by_channel(given(c, divisor)) and is_moderate(factor) and adjustable(w)
+      - by_channel(given(c, divisor)) and _is_moderate(factor) and adjustable(w)
       - rank(given(c, divisor)) <= rank(x) and count(factor) in [1, shape(x)[-1]]
       - reads_channels(x, w, in_axis) and (pads is None or values(pads)[-1] == [0, 0])
-    emit: weighted(x=x if pads is None else PAD(x, pads), filter=scaled_filter(w, factor, in_axis), **others)
+    emit: weighted(x=x if pads is None else PAD(x, pads), filter=_scaled_filter(w, factor, in_axis), **others)
     examples:
       - {x: "f32[2, 3]", w: "const f32[4, 3]", c: "const f32[3]", graph: "FULLY_CONNECTED(x * c, w)"}
       - x: f32[1, 4, 4, 3]
@@ -184,7 +191,7 @@ rewrites:
       shifted: (x + b / a) * a
     when:
       - by_channel(a) and by_channel(b) and adjustable(w) and reads_channels(x, w, in_axis)
-      - magnitude_limit(b / a) < 1e3 and bounds(ABS(a))[0] > 1e-6 and is_moderate(a) and shift_may_move(x, b, 1)
+      - magnitude_limit(b / a) < 1e3 and bounds(ABS(a))[0] > 1e-6 and _is_moderate(a) and shift_may_move(x, b, 1)
       - pads is None or values(pads)[-1] == [0, 0]
     emit: weighted(x=shifted if pads is None else PAD(shifted, pads), filter=w, **others)
     examples:
@@ -197,9 +204,9 @@ rewrites:
     regroups: true
     match: ["moves_data(x, layout) * c", "moves_data(x, layout) / divisor"]
     when:
-      - is_number(given(c, divisor)) and is_moderate(factor_of(c, divisor))
-      - any([takes_scale(operand(result, side)) for side in ['x', 'y']])
-    emit: moves_data(x * scalar(factor_of(c, divisor)), layout)
+      - is_number(given(c, divisor)) and _is_moderate(_factor_of(c, divisor))
+      - any([_takes_scale(operand(result, side)) for side in ['x', 'y']])
+    emit: moves_data(x * scalar(_factor_of(c, divisor)), layout)
     examples:
       - x: f32[2, 3]
         w: const f32[4, 3]
@@ -207,7 +214,7 @@ rewrites:
   - name: scale-into-both-terms  # as in a rotary embedding
     regroups: true
     match: (x + y) * c
-    when: [is_number(c), is_moderate(c), takes_scale(x), takes_scale(y), inexact(x), inexact(y)]
+    when: [is_number(c), _is_moderate(c), _takes_scale(x), _takes_scale(y), inexact(x), inexact(y)]
     emit: x * c + y * c
     examples:
       - {x: "f32[2, 3]", y: "f32[2, 3]", w: "const f32[4, 3]", graph: "(linear(x, w) + linear(y, w)) * 0.3"}
@@ -215,12 +222,12 @@ rewrites:
     regroups: true
     match: ["BATCH_MATMUL(x, y, **options) * c", "BATCH_MATMUL(x, y, **options) / divisor"]
     let:
-      factor: scalar(factor_of(c, divisor))
+      factor: scalar(_factor_of(c, divisor))
     when: [is_number(given(c, divisor)), 1e-6 < abs(factor) < 1e6]
     cases:
-      - when: takes_scale(x) or (not takes_scale(y) and surely(count(x) < count(result)))
+      - when: _takes_scale(x) or (not _takes_scale(y) and surely(count(x) < count(result)))
         emit: BATCH_MATMUL(x * factor, y, **options)
-      - when: takes_scale(y)
+      - when: _takes_scale(y)
         emit: BATCH_MATMUL(x, y * factor, **options)
     examples:
       - {x: "f32[2, 5, 3]", y: "f32[2, 3, 5]", graph: x @ y / 3}
@@ -260,8 +267,12 @@ rewrites:
         graph: pieces(RESHAPE(FULLY_CONNECTED(x, w, b), [2, 5, 3, 4, 8]), 2, [1, 1, 1])
   - name: shuffle-into-next-weights
     match: CONV_2D(RESHAPE(TRANSPOSE(RESHAPE(x, groups), [0, 1, 2, 4, 3]), whole), w, b, **options)
-    when: [adjustable(w), "is_shuffle(x, groups, whole)", "reads_channels(x, w, -1)", "uses(operand(result, 'x')) == 1"]
-    emit: CONV_2D(x, shuffled(w, 3, reversed(flat(groups)[3:])), b, **options)
+    when:
+      - adjustable(w)
+      - _is_shuffle(x, groups, whole)
+      - reads_channels(x, w, -1)
+      - uses(operand(result, 'x')) == 1
+    emit: CONV_2D(x, _shuffled(w, 3, reversed(flat(groups)[3:])), b, **options)
     examples:
       - x: f32[1, 2, 2, 6]
         w: const f32[4, 1, 1, 6]
@@ -271,10 +282,10 @@ rewrites:
       - RESHAPE(TRANSPOSE(RESHAPE(CONV_2D(x, w, b, **options), groups), [0, 1, 2, 4, 3]), whole)
       - RESHAPE(TRANSPOSE(RESHAPE(unary(CONV_2D(x, w, b, **options), **settings), groups), [0, 1, 2, 4, 3]), whole)
     let:
-      convolved: CONV_2D(x, shuffled(w, 0, flat(groups)[3:]), shuffled(b, 0, flat(groups)[3:]), **options)
+      convolved: CONV_2D(x, _shuffled(w, 0, flat(groups)[3:]), _shuffled(b, 0, flat(groups)[3:]), **options)
     when:
       - adjustable(w) and adjustable(b) and reads_channels(x, w, -1) and sole_path(result, 2)
-      - is_shuffle(operand(operand(operand(result, 'x'), 'x'), 'x'), groups, whole)
+      - _is_shuffle(operand(operand(operand(result, 'x'), 'x'), 'x'), groups, whole)
     emit: convolved if unary is None else unary(convolved, **settings)
     examples:
       - x: f32[1, 2, 2, 3]

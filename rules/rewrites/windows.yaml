@@ -1,6 +1,6 @@
 # Explicit padding that an op can do itself.
 macros:
-  pads_as_same(sizes, pads, window, stride, dilation):
+  _pads_as_same(sizes, pads, window, stride, dilation):
     let:
       fits(size, pair, k, s, d):
         let:
@@ -17,7 +17,7 @@ rewrites:
     match: weighted(x=PAD(x, pads), filter=w, padding='VALID', **others)
     when:
       - made_by(result, 'CONV_2D', 'DEPTHWISE_CONV_2D') and fixed(pads)
-      - pads_as_same(shape(x), values(pads), shape(w)[1:3], others['stride'], others['dilation'])
+      - _pads_as_same(shape(x), values(pads), shape(w)[1:3], others['stride'], others['dilation'])
     shared: true
     emit: weighted(x=x, filter=w, padding='SAME', **others)
     examples:

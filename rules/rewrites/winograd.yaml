@@ -3,13 +3,13 @@
 macros:
   # The taps that weigh a tile for 0 and infinity (every other input), and for each further point (the inner inputs).
   # The filter is divided by the number beside them.
-  winograd_taps(points): |
+  _winograd_taps(points): |
     [[[-1, 1], -1], [[1, 1], 2], [[-1, 1], 2]] if points == 4 else
     [[[4, -5, 1], 4], [[-4, -4, 1, 1], -6], [[4, -4, -1, 1], -6], [[-2, -1, 2, 1], 24], [[2, -1, -2, 1], 24]]
 
   # The time saved, in multiply-adds. The costs of transforms, weights and ops were measured with AVX-512, on which
   # multiplications are cheapest. A product wastes three rows, and each byte that the file gains must save some work.
-  winograd_gain(size, lines, window, inputs, outputs, weights, points):
+  _winograd_gain(size, lines, window, inputs, outputs, weights, points):
     let:
       tile: points + 1 - window
       rows: lines * ceil_div(size, tile)
@@ -18,11 +18,12 @@ macros:
     emit: products - passes - (size % tile > 0) * lines * size * 9 * outputs - 2 ** 15 * points ** 2 if tile > 1 else 0
 
   winograd(x, w, b, axis, points, length, padding, activation, options):
+    about: A convolution along one axis by Winograd's algorithm, with this many points.
     let:
       window: shape(w)[axis]
       tile: points + 1 - window
       along(n): replaced([1, 1], axis - 1, n)
-      weighing: winograd_taps(points)
+      weighing: _winograd_taps(points)
       ends, end_divisor: weighing[0]
       lines: RESHAPE(w, [prod(shape(w)[:axis]), window, -1])
       one_line: replaced(shape(w), axis, 1)
@@ -62,7 +63,7 @@ rewrites:
       # The rounding errors of the two axes multiply, so only one of them may have six points.
       has_six: axis == 2 and made_by(x, 'DEPTHWISE_CONV_2D') and operand(x, 'stride')[0] + window > 5
       choices: "[4] if has_six else [4, 6]"
-      gains: "[winograd_gain(size, lines, window, shape(x)[3], shape(w)[0], count(w), n) for n in choices]"
+      gains: "[_winograd_gain(size, lines, window, shape(x)[3], shape(w)[0], count(w), n) for n in choices]"
       points: choices[index(gains, max(gains))]
       lowest, highest: bounds(w)
     when:

@@ -1,17 +1,17 @@
 # Forms that an Ethos-U runs in fewer cycles. Costs are Vela's for the U55-128, in cycles for each element written:
 # a layer 0.5 or a 128th of its products, a maximum 0.5, a product 0.75, a table or a copy 1, a sum 1.5.
 macros:
-  ethos_divisor(n, most): max([d for d in range(1, min(n, most) + 1) if n % d == 0])
-  ethos_as_image(x): x if rank(x) == 4 else RESHAPE(x, [1, *ethos_square(count(x) // shape(x)[-1]), shape(x)[-1]])
-  ethos_square(n): "[ethos_divisor(n, floor(sqrt(n))), n // ethos_divisor(n, floor(sqrt(n)))]"
+  _ethos_divisor(n, most): max([d for d in range(1, min(n, most) + 1) if n % d == 0])
+  _ethos_as_image(x): x if rank(x) == 4 else RESHAPE(x, [1, *_ethos_square(count(x) // shape(x)[-1]), shape(x)[-1]])
+  _ethos_square(n): "[_ethos_divisor(n, floor(sqrt(n))), n // _ethos_divisor(n, floor(sqrt(n)))]"
   # Whether c holds a moderate number for each channel of x, which has enough rows to read it many times.
-  ethos_by_channel(x, c): |
+  _ethos_by_channel(x, c): |
     is_float(x) and by_channel(c) and not fixed(x) and rank(x) > 1 and 1 < count(c) == shape(x)[-1]
     and count(x) >= 16 * count(c) and bounds(ABS(c))[1] < 4096
-  ethos_restored(x, factors): |
+  _ethos_restored(x, factors): |
     DEPTHWISE_CONV_2D(x, [[[flat(factors)]]], [0.0] * count(factors)) if rank(x) == 4 else MUL(x, factors)
   # A mean or a sum over neighbouring axes, as the sizes before them, of them and after them.
-  ethos_reduced(x, axes):
+  _ethos_reduced(x, axes):
     let:
       gone: sorted([axis % rank(x) for axis in flat(axes)])
     cases:
@@ -19,12 +19,13 @@ macros:
         emit: "[prod(shape(x)[:gone[0]]), prod(pick(shape(x), gone)), prod(shape(x)[gone[-1] + 1:])]"
       - emit: "[0, 0, 0]"
   # Some channels of x, taken from before the concatenations that joined them; or None if there are none.
-  ethos_channels(x, start, length):
+  _ethos_channels(x, start, length):
     let:
       parts: operand(x, 'parts')
       starts: "[sum([shape(y)[-1] for y in parts[:i]]) for i in range(len(parts))]"
       found: "[y for y, first in zip(parts, starts) if [first, shape(y)[-1]] == [start, length]]"
-      inner: "[ethos_channels(y, start, length) for y in (parts if made_by(x, 'CONCATENATION') else [operand(x, 'x')])]"
+      inner: |
+        [_ethos_channels(y, start, length) for y in (parts if made_by(x, 'CONCATENATION') else [operand(x, 'x')])]
     cases:
       - when: made_by(x, 'CONCATENATION') and operand(x, 'axis') % rank(x) == rank(x) - 1
         emit: found[0] if found else None
@@ -137,10 +138,10 @@ rewrites:
       filter: RESHAPE(channel_vector(like(given(scale, 1), result), channels), [1, 1, 1, channels])
       bias: channel_vector(like(given(shift, 0), result), channels)
       layer: |
-        DEPTHWISE_CONV_2D(ethos_as_image(x), filter, bias, activation=activation) if image is None else
+        DEPTHWISE_CONV_2D(_ethos_as_image(x), filter, bias, activation=activation) if image is None else
         DEPTHWISE_CONV_2D(image, w, b + bias, activation=activation)
     when:
-      - integers and ethos_by_channel(result, given(scale, shift))
+      - integers and _ethos_by_channel(result, given(scale, shift))
       - shape(x) == shape(result) if image is None else fixed(b) and count(b) == channels
     emit: RESHAPE(layer, shape(result))
     examples:
@@ -151,7 +152,7 @@ rewrites:
     targets: [ethos]
     stage: finish
     match: PRELU(x, slope)
-    when: ["integers and ethos_by_channel(x, slope)", "bounds(slope)[1] <= 1"]
+    when: ["integers and _ethos_by_channel(x, slope)", "bounds(slope)[1] <= 1"]
     emit: MAXIMUM(x, x * slope)
     examples: [{x: "f32[1, 4, 4, 3]", slope: "const f32[3] in -1..1", integers: i8, target: ethos-u55}]
 
@@ -161,8 +162,8 @@ rewrites:
     stage: finish
     match: reduces(x, axes, keep_dims=_)
     let:
-      outer, length, inner: ethos_reduced(x, axes)
-      run: shape(x)[-1] if 8 <= shape(x)[-1] <= 4096 else ethos_divisor(length, 4096)  # a reshape may cost a copy
+      outer, length, inner: _ethos_reduced(x, axes)
+      run: shape(x)[-1] if 8 <= shape(x)[-1] <= 4096 else _ethos_divisor(length, 4096)  # a reshape may cost a copy
       weights: FILL([1, run], 1 / run if made_by(result, 'MEAN') else 1.0)
       sums: FULLY_CONNECTED(x if run == shape(x)[-1] else RESHAPE(x, [count(x) // run, run]), weights)
       rest: RESHAPE(sums, [outer, length // run])
@@ -176,9 +177,9 @@ rewrites:
     stage: finish
     match: reduces(x, axes, keep_dims=_)
     let:
-      outer, length, inner: ethos_reduced(x, axes)
+      outer, length, inner: _ethos_reduced(x, axes)
       is_image: rank(x) == 4 and [outer, inner] == [shape(x)[0], shape(x)[3]] and 4 <= shape(x)[1] <= 1024
-      rows: shape(x)[1] if is_image else ethos_divisor(length, 64)
+      rows: shape(x)[1] if is_image else _ethos_divisor(length, 64)
       depth: shape(x)[-1] if shape(x)[-1] > 1 else inner
       weights: FILL([1, rows, 1, depth], 1 / rows if made_by(result, 'MEAN') else 1.0)
       sums: DEPTHWISE_CONV_2D(RESHAPE(x, [outer, rows, length // rows * inner // depth, depth]), weights)
@@ -211,7 +212,7 @@ rewrites:
     let:
       length: shape(x)[-1]
       rows: count(x) // length
-      image: RESHAPE(x, [1, *ethos_square(rows), length])
+      image: RESHAPE(x, [1, *_ethos_square(rows), length])
       largest: MAX_POOL_2D(swapped_last(image), window=[1, length])
       powers: EXP(MAXIMUM(image - RESHAPE(largest, [*shape(image)[:3], 1]), -14))  # keeps the table fine
       root: RSQRT(FULLY_CONNECTED(powers, FILL([1, length], 1.0)))
@@ -225,7 +226,7 @@ rewrites:
     targets: [ethos]
     match: SLICE(x, begin, size)
     let:
-      found: ethos_channels(x, flat(begin)[-1], shape(result)[-1])
+      found: _ethos_channels(x, flat(begin)[-1], shape(result)[-1])
     when: [integers, fixed(begin), "shape(result)[:-1] == shape(x)[:-1]", found is not None]
     emit: found
     examples:

@@ -1,9 +1,11 @@
 # What brings an op into the set of the Ethos-U NPUs, or around an abort of Vela.
 macros:
-  ethos_identity(n): ONE_HOT(iota(n), n, 1.0, 0.0)
-  ethos_is_short(x, axis): is_float(x) and 0 < shape(x)[axis] <= 1024
+  ethos_identity(n):
+    about: The identity matrix with n rows.
+    emit: ONE_HOT(iota(n), n, 1.0, 0.0)
+  _ethos_is_short(x, axis): is_float(x) and 0 < shape(x)[axis] <= 1024
   # Multiplies each line along an axis by a matrix. What a linear op makes of the identity is its matrix.
-  ethos_along(x, axis, matrix):
+  _ethos_along(x, axis, matrix):
     let:
       outer, length, inner: three_axes(shape(x), axis)
       swapped(y): TRANSPOSE(y, [0, 2, 1]) if inner > 1 else RESHAPE(y, pick(shape(y), [0, 2, 1]))
@@ -78,9 +80,9 @@ rewrites:
       matrix(n, m): resizes(RESHAPE(ethos_identity(n), [1, n, 1, n]), [m, 1], **options)
       resized(y, axis): |
         y if shape(x)[axis] == shape(result)[axis] else
-        ethos_along(y, axis, matrix(shape(x)[axis], shape(result)[axis]))
+        _ethos_along(y, axis, matrix(shape(x)[axis], shape(result)[axis]))
     when:
-      - ethos_is_short(x, 1) and ethos_is_short(x, 2)
+      - _ethos_is_short(x, 1) and _ethos_is_short(x, 2)
       - all([fixed(matrix(n, m)) for n, m in zip(shape(x)[1:3], shape(result)[1:3])])
     emit: fold(resized, x, [2, 1])
     examples:
@@ -99,8 +101,8 @@ rewrites:
       matrix: |
         GATHER(same, indices) if indices is not None else flipped(same, 0) if along is None else
         CUMSUM(same, 0, **options)
-    when: ["fixed(given(indices, given(flip, along)))", "ethos_is_short(x, place)", "count(result) > 0", fixed(matrix)]
-    emit: RESHAPE(ethos_along(x, place, matrix), shape(result))
+    when: ["fixed(given(indices, given(flip, along)))", "_ethos_is_short(x, place)", "count(result) > 0", fixed(matrix)]
+    emit: RESHAPE(_ethos_along(x, place, matrix), shape(result))
     examples:
       - {x: "f32[2, 5, 3]", indices: [[4, 0], [0, 2]], axis: 1, target: ethos-u55}
       - {x: "f32[2, 5, 3]", graph: "flipped(x, 2)", target: ethos-u55}
@@ -118,8 +120,8 @@ rewrites:
       rest: sliced(x, range(rank(x)), whole(begin, 0), whole(end, length), whole(strides, 1))
     when:
       - fixed([begin, end, strides]) and flat(strides) != [1] * rank(x) and count(result) > 0
-      - ethos_is_short(x, axis) and fixed(matrix)
-    emit: ethos_along(rest, axis, matrix)
+      - _ethos_is_short(x, axis) and fixed(matrix)
+    emit: _ethos_along(rest, axis, matrix)
     examples: [{x: "f32[4, 5, 7]", graph: "x[1:, ::-1, 1::2]", target: ethos-u55}]
 
   - name: ethos-mean-of-rows  # one run of neighbouring axes at a time

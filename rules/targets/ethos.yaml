@@ -29,7 +29,7 @@ targets:
         needs: {integers to start from: not is_float(x)}
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs: {constant weights: fixed(filter) and (bias is None or fixed(bias))}
-        needs_quantized: {codes that sum to at most 8323072 in each filter: "ethos_sums_fit(op, filter, 16)"}
+        needs_quantized: {codes that sum to at most 8323072 in each filter: "_ethos_sums_fit(op, filter, 16)"}
       TRANSPOSE_CONV:
         needs:
           a result that its windows just fill: |
@@ -39,7 +39,7 @@ targets:
       MAX_POOL_2D, AVERAGE_POOL_2D:
         needs: {a window of at most 256 rows and 65536 values: "window[0] <= 256 and prod(window) <= 65536"}
       AVERAGE_POOL_2D:
-        needs: {a window of at most 8 by 8 if it pads: "max(window) <= 8 or not ethos_pads(x, result, window, stride)"}
+        needs: {a window of at most 8 by 8 if it pads: "max(window) <= 8 or not _ethos_pads(x, result, window, stride)"}
       SUM, MEAN, REDUCE_MAX, REDUCE_MIN:
         needs: {constant axes: fixed(axes)}
       MEAN:
@@ -66,21 +66,21 @@ targets:
     vela: --accelerator-config ethos-u55-128
     quantization:
       BATCH_MATMUL: {types: [i8]}
-      SUB: {wide_when: ethos_is_row_maximum(y)}  # these three are steps of `ethos-short-softmax`
-      EXP: {wide_when: "ethos_is_row_power(x) or (rank(x) > 0 and shape(x)[-1] >= 2048)"}
+      SUB: {wide_when: _ethos_is_row_maximum(y)}  # these three are steps of `ethos-short-softmax`
+      EXP: {wide_when: "_ethos_is_row_power(x) or (rank(x) > 0 and shape(x)[-1] >= 2048)"}
       RSQRT: {wide_when: "made_by(x, 'FULLY_CONNECTED') and made_by(operand(x, 'x'), 'EXP')"}
     accepts:
       CONV_2D:
         needs:
           a stride of at most 3 if it pads or dilates: |
             ethos_short_steps(result, stride)
-            or (max(dilation) == 1 and not ethos_pads(x, result, shape(filter)[1:3], stride))
+            or (max(dilation) == 1 and not _ethos_pads(x, result, shape(filter)[1:3], stride))
       DEPTHWISE_CONV_2D:
         needs: {a stride of at most 3: max(stride) <= 3}
       MAX_POOL_2D, AVERAGE_POOL_2D:
         needs:
           a stride of at most 3 if it pads: |
-            ethos_short_steps(result, stride) or not ethos_pads(x, result, window, stride)
+            ethos_short_steps(result, stride) or not _ethos_pads(x, result, window, stride)
       TRANSPOSE_CONV:
         needs:
           a stride of 1 or 2 along both axes: |
@@ -92,7 +92,7 @@ targets:
       TRANSPOSE:
         needs:
           axes of at most 65536, also as it merges them: ethos_transposes(shape(x), flat(perm))
-          two of the last three axes to swap in 32 bits: dtype(x) != 'i32' or ethos_swaps(shape(x), flat(perm))
+          two of the last three axes to swap in 32 bits: dtype(x) != 'i32' or _ethos_swaps(shape(x), flat(perm))
       ARG_MAX:
         needs:
           the last axis: fixed(axis) and scalar(axis) % rank(x) == rank(x) - 1
@@ -101,11 +101,12 @@ targets:
       RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR:
         needs:
           a batch of 1: shape(x)[0] == 1
-          one factor of 2, 4 or 8: shape(x)[1:3] == [1, 1] or ethos_factors(x, result, align_corners) in [[2], [4], [8]]
+          one factor of 2, 4 or 8: |
+            shape(x)[1:3] == [1, 1] or _ethos_factors(x, result, align_corners) in [[2], [4], [8]]
       RESIZE_BILINEAR:
         needs:
           a factor of 2 with half-pixel centres: |
-            not half_pixel_centers or shape(x)[1:3] == [1, 1] or ethos_factors(x, result, False) == [2]
+            not half_pixel_centers or shape(x)[1:3] == [1, 1] or _ethos_factors(x, result, False) == [2]
     edges:
       Vela aborts on a bool input or output; make it int32, or cut the model with --inputs or --outputs:
         when: ["dtype(x) == 'bool'", "producer.op == 'input' or consumer.op == 'output'"]
@@ -135,16 +136,16 @@ targets:
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {}
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs_quantized:
-          codes that sum to at most 8323072 in each filter: ethos_sums_fit(op, filter, 24 if dtype(x) == 'i16' else 16)
+          codes that sum to at most 8323072 in each filter: _ethos_sums_fit(op, filter, 24 if dtype(x) == 'i16' else 16)
       RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR:
         needs:
           factors of at most 1024: |
-            max([0, *ethos_factors(x, result, align_corners)]) < (2049 if align_corners else 1025)
+            max([0, *_ethos_factors(x, result, align_corners)]) < (2049 if align_corners else 1025)
       RESIZE_BILINEAR:
         needs:
           factors that are powers of two: |
             shape(x)[1:3] == [1, 1]
-            or all([factor in [2 ** i for i in range(12)] for factor in ethos_factors(x, result, align_corners)])
+            or all([factor in [2 ** i for i in range(12)] for factor in _ethos_factors(x, result, align_corners)])
       GATHER:
         needs: {its first axis: axis == batch_dims}
       SCATTER_ND:
@@ -159,33 +160,38 @@ targets:
 
 macros:
   # The distinct factors of a resize, without that of an axis which has and keeps size 1.
-  ethos_factors(x, y, corners):
+  _ethos_factors(x, y, corners):
     let:
       each: |
         [(b - int(corners)) / max(a - int(corners), 1) for a, b in zip(shape(x)[1:3], shape(y)[1:3]) if a * b > 1]
     emit: each[:1] if each[:1] == each[1:] else each
-  # How far the windows reach beyond each axis of an image. SAME padding may come to nothing.
-  ethos_overhang(x, y, window, stride): |
-    [max((n - 1) * s + k - size, 0) for n, s, k, size in zip(shape(y)[1:3], stride, window, shape(x)[1:3])]
-  ethos_pads(x, y, window, stride): max(ethos_overhang(x, y, window, stride)) > 0
-  ethos_short_steps(y, stride): all([step <= 3 or size == 1 for step, size in zip(stride, shape(y)[1:3])])
+  # SAME padding may come to nothing.
+  ethos_overhang(x, y, window, stride):
+    about: How far the windows reach beyond each axis of an image.
+    emit: |
+      [max((n - 1) * s + k - size, 0) for n, s, k, size in zip(shape(y)[1:3], stride, window, shape(x)[1:3])]
+  _ethos_pads(x, y, window, stride): max(ethos_overhang(x, y, window, stride)) > 0
+  ethos_short_steps(y, stride):
+    about: Whether no stride is above 3, on the axes where the result has more than one element.
+    emit: all([step <= 3 or size == 1 for step, size in zip(stride, shape(y)[1:3])])
   # Whether each filter's codes sum to no more than 2 ** power of the largest do.
-  ethos_sums_fit(op, filter, power):
+  _ethos_sums_fit(op, filter, power):
     let:
       rows: RESHAPE(channels_first(filter) if op == 'DEPTHWISE_CONV_2D' else filter, [units, -1])
       units: shape(filter)[-1 if op == 'DEPTHWISE_CONV_2D' else 0]
     emit: count(filter) <= units * 2 ** power or bounds(SUM(ABS(CAST(rows, to='i64')), [1]))[1] <= 127 * 2 ** power
   ethos_transposes(sizes, order):
+    about: Whether the Ethos-U takes this transpose.
     cases:
       - when: prod(sizes[:-3]) == 1 and order[:-3] == range(len(order) - 3)
         emit: max(sizes) <= 65536
       - emit: prod(sorted(sizes)[2:]) <= 65536
-  ethos_swaps(sizes, order):
+  _ethos_swaps(sizes, order):
     let:
       batch, height, width, depth: "[1, 1, 1, *sizes][-4:]"
       whole: "[*range(4 - len(order)), *[axis + 4 - len(order) for axis in order]]"
     emit: |
       (whole == [0, 2, 1, 3] and batch == 1 and depth <= 16384) or (whole == [0, 1, 3, 2] and batch * height <= 65536)
-  ethos_is_row_maximum(y): made_by(y, 'RESHAPE') and made_by(operand(y, 'x'), 'MAX_POOL_2D') and shape(y)[-1:] == [1]
-  ethos_is_row_power(x): |
-    made_by(x, 'MAXIMUM') and made_by(operand(x, 'x'), 'SUB') and ethos_is_row_maximum(operand(operand(x, 'x'), 'y'))
+  _ethos_is_row_maximum(y): made_by(y, 'RESHAPE') and made_by(operand(y, 'x'), 'MAX_POOL_2D') and shape(y)[-1:] == [1]
+  _ethos_is_row_power(x): |
+    made_by(x, 'MAXIMUM') and made_by(operand(x, 'x'), 'SUB') and _ethos_is_row_maximum(operand(operand(x, 'x'), 'y'))

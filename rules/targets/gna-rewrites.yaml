@@ -1,97 +1,101 @@
 # Brings ops into GNA's few layers. The target's `edges` then add the identities, diagonals and copies.
 macros:
   # Layers read their operands as flat memory, so they can look through reshapes.
-  gna_bare(x): gna_bare(operand(x, 'x')) if made_by(x, 'RESHAPE') else x
-  gna_reshaped(x, sizes): RESHAPE(gna_bare(x), sizes)
-  gna_is_wide(x): made_by(gna_bare(x), 'sums_products')
-  gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % 8)
-  gna_affine(x, w, bias, sizes): GNA_AFFINE(gna_bare(x), gna_rows(w), given(bias, zeros(shape(w)[:1])), sizes=sizes)
-  gna_in_pieces(piece, most, sizes): |
+  _gna_bare(x): _gna_bare(operand(x, 'x')) if made_by(x, 'RESHAPE') else x
+  _gna_reshaped(x, sizes): RESHAPE(_gna_bare(x), sizes)
+  _gna_is_wide(x): made_by(_gna_bare(x), 'sums_products')
+  _gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % 8)
+  _gna_affine(x, w, bias, sizes): GNA_AFFINE(_gna_bare(x), _gna_rows(w), given(bias, zeros(shape(w)[:1])), sizes=sizes)
+  _gna_in_pieces(piece, most, sizes): |
     RESHAPE(CONCATENATION([piece(i, min(most, prod(sizes) - i)) for i in range(0, prod(sizes), most)]), sizes)
-  gna_swapped(x):  # of a matrix
+  _gna_swapped(x):  # of a matrix
     cases:
-      - {when: "1 in shape(x)", emit: "gna_reshaped(x, reversed(shape(x)))"}
+      - {when: "1 in shape(x)", emit: "_gna_reshaped(x, reversed(shape(x)))"}
       - {when: "made_by(x, 'TRANSPOSE')", emit: "operand(x, 'x')"}
       - emit: swapped_last(x)
 
   # An activation belongs right after the layer, so it passes what only rearranges the sums.
-  gna_activated(x, function, *parameters):
+  _gna_activated(x, function, *parameters):
     let:
-      inner: gna_activated(operand(x, 'x'), function, *parameters)
-      is_long: count(x) > 65528 and not gna_is_wide(x)  # so no one diagonal can come before it
-      piece(start, length): gna_activated(part(RESHAPE(x, [-1]), 0, start, length), function, *parameters)
+      inner: _gna_activated(operand(x, 'x'), function, *parameters)
+      is_long: count(x) > 65528 and not _gna_is_wide(x)  # so no one diagonal can come before it
+      piece(start, length): _gna_activated(part(RESHAPE(x, [-1]), 0, start, length), function, *parameters)
     cases:
-      - {when: "made_by(x, 'RESHAPE')", emit: "gna_reshaped(inner, shape(x))"}
-      - when: made_by(x, 'TRANSPOSE') and gna_is_wide(operand(x, 'x'))
+      - {when: "made_by(x, 'RESHAPE')", emit: "_gna_reshaped(inner, shape(x))"}
+      - when: made_by(x, 'TRANSPOSE') and _gna_is_wide(operand(x, 'x'))
         emit: TRANSPOSE(inner, operand(x, 'perm'))
       - when: is_long and made_by(x, 'CONCATENATION') and not any([fixed(y) for y in operand(x, 'parts')])
         emit: |
-          CONCATENATION([gna_activated(y, function, *parameters) for y in operand(x, 'parts')], axis=operand(x, 'axis'))
-      - {when: is_long, emit: "gna_in_pieces(piece, 65504, shape(x))"}
+          CONCATENATION([_gna_activated(y, function, *parameters) for y in operand(x, 'parts')],
+                        axis=operand(x, 'axis'))
+      - {when: is_long, emit: "_gna_in_pieces(piece, 65504, shape(x))"}
       - emit: GNA_PWL(x, function=function, parameters=parameters)
 
-  # x * w + b, each broadcast to `sizes`, in as many layers as its length needs.
   gna_diagonal(x, w, b, sizes):
+    about: x * w + b, each broadcast to `sizes`, in as many layers as its length needs.
     let:
       total: prod(sizes)
       spread(y): |
-        BROADCAST_TO(y, sizes) if not is_tensor(y) or fixed(y) else gna_bare(y) if count(y) == total else
-        gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)
+        BROADCAST_TO(y, sizes) if not is_tensor(y) or fixed(y) else _gna_bare(y) if count(y) == total else
+        _gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)
       piece(start, length): |
         GNA_DIAGONAL(*[part(RESHAPE(spread(y), [total]), 0, start, length) for y in [x, w, b]], sizes=[length])
     cases:
       - {when: total <= 65528, emit: "GNA_DIAGONAL(spread(x), spread(w), spread(b), sizes=sizes)"}
-      - emit: gna_in_pieces(piece, 65504, sizes)
+      - emit: _gna_in_pieces(piece, 65504, sizes)
 
   # An affine filter does what `move` does to x, by a matrix of zeros and ones. Numbering x from 1 leaves 0 for padding.
-  gna_numbered(x): RESHAPE(iota(count(x)) + 1, shape(x))
-  gna_selection(numbers, length): ONE_HOT(RESHAPE(numbers, [-1]) - 1, length, 1.0, 0.0)
-  gna_filter_fits(x, result): is_float(x) and 0 < count(x) <= 65528 and 0 < count(x) * count(result) <= 2 ** 25
-  gna_moved(move, x):
+  _gna_numbered(x): RESHAPE(iota(count(x)) + 1, shape(x))
+  _gna_selection(numbers, length): ONE_HOT(RESHAPE(numbers, [-1]) - 1, length, 1.0, 0.0)
+  _gna_filter_fits(x, result): is_float(x) and 0 < count(x) <= 65528 and 0 < count(x) * count(result) <= 2 ** 25
+  _gna_moved(move, x):
     let:
-      moved: move(gna_numbered(x))
+      moved: move(_gna_numbered(x))
       total: count(moved)
       # Each reads from the boundary before the first element that it picks.
       filter(numbers, sizes):
         let:
           start: (bounds(SELECT_V2(numbers > 0, numbers, count(x)))[0] - 1) // 32 * 32
           length: max(bounds(numbers)[1] - start, 1)
-          run: x if length == count(x) else part(gna_reshaped(x, [count(x)]), 0, start, length)
-        emit: gna_affine(run, gna_selection(numbers - start, length), None, sizes)
+          run: x if length == count(x) else part(_gna_reshaped(x, [count(x)]), 0, start, length)
+        emit: _gna_affine(run, _gna_selection(numbers - start, length), None, sizes)
       block(start, length): filter(part(RESHAPE(moved, [total]), 0, start, length), [length])
     cases:
       - {when: total <= 256, emit: "filter(moved, shape(moved))"}
-      - emit: gna_in_pieces(block, 256, shape(moved))
+      - emit: _gna_in_pieces(block, 256, shape(moved))
 
   # The padding before and after the height and the width: that of `pads`, and what else the result's size implies.
-  gna_pads_image(pads): pads is None or (fixed(pads) and values(pads)[0] + values(pads)[3] == [0] * 4)
-  gna_edges(x, pads, window, stride, result):
+  _gna_pads_image(pads): pads is None or (fixed(pads) and values(pads)[0] + values(pads)[3] == [0] * 4)
+  _gna_edges(x, pads, window, stride, result):
     let:
       explicit: "[[0, 0]] * 2 if pads is None else values(pads)[1:3]"
       implied: |
         [max((made - 1) * step + k - size - sum(pair), 0)
          for made, step, k, size, pair in zip(shape(result)[1:3], stride, window, shape(x)[1:3], explicit)]
     emit: "[[before + n // 2, after + n - n // 2] for (before, after), n in zip(explicit, implied)]"
-  gna_convolved(x, w, bias, stride, edges):
+  _gna_convolved(x, w, bias, stride, edges):
     let:
       window: shape(w)[1:3]
-      source: operand(gna_bare(x), 'x')
+      source: operand(_gna_bare(x), 'x')
     cases:
       - when: any([before != after or before >= k for (before, after), k in zip(edges, window)])
         let:
-          padded: "gna_moved(lambda numbers: PAD(numbers, [[0, 0], *edges, [0, 0]]), x)"
-        emit: gna_convolved(padded, w, bias, stride, [[0, 0]] * 2)
+          padded: "_gna_moved(lambda numbers: PAD(numbers, [[0, 0], *edges, [0, 0]]), x)"
+        emit: _gna_convolved(padded, w, bias, stride, [[0, 0]] * 2)
       - name: channels first  # a signal's channels are as well the rows of an image, and then nothing is transposed
         when:
-          - made_by(gna_bare(x), 'TRANSPOSE') and shape(x)[1] == 1 and edges[0] == [0, 0]
+          - made_by(_gna_bare(x), 'TRANSPOSE') and shape(x)[1] == 1 and edges[0] == [0, 0]
           - gna_long_axes(source) == reversed(shape(x)[2:]) and shape(x)[3] <= 255
         emit: |
-          GNA_CONVOLUTION(gna_reshaped(source, [1, shape(x)[3], shape(x)[2], 1]), gna_rows(TRANSPOSE(w, [0, 3, 2, 1])),
+          GNA_CONVOLUTION(_gna_reshaped(source, [1, shape(x)[3], shape(x)[2], 1]),
+                          _gna_rows(TRANSPOSE(w, [0, 3, 2, 1])),
                           bias, window=[shape(x)[3], window[1]], stride=[1, stride[1]], pads=[0, edges[1][0]])
       - emit: |
-          GNA_CONVOLUTION(gna_reshaped(x, shape(x)), gna_rows(w), bias, window=window, stride=stride,
+          GNA_CONVOLUTION(_gna_reshaped(x, shape(x)), _gna_rows(w), bias, window=window, stride=stride,
                           pads=[before for before, _ in edges])
-  gna_identity(length): gna_selection(iota(length) + 1, length)
+  gna_identity(length):
+    about: An identity matrix for the GNA.
+    emit: _gna_selection(iota(length) + 1, length)
 
 rewrites:
   - name: gna-spelled-leaky-relu
@@ -105,7 +109,7 @@ rewrites:
     match:
       - MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
       - LOG(1 + EXP(x))
-    emit: gna_activated(x, 'softplus')
+    emit: _gna_activated(x, 'softplus')
     examples: [{x: "f32[2, 7] in -9..9", graph: onnx.Softplus(x)}]
 
   - name: gna-affine  # a batch is interleaved, and stays so from one layer to the next
@@ -114,11 +118,11 @@ rewrites:
     match: FULLY_CONNECTED(x, w, b, keep_num_dims=keeps)
     let:
       batch: count(x) // shape(w)[1]
-      rows: gna_reshaped(x, [batch, shape(w)[1]])
+      rows: _gna_reshaped(x, [batch, shape(w)[1]])
     when: [fixed(w), b is None or fixed(b), not fixed(x), count(result) > 0]
     cases:
       - when: batch <= 8
-        emit: gna_reshaped(gna_swapped(gna_affine(gna_swapped(rows), w, b, [shape(w)[0], batch])), shape(result))
+        emit: _gna_reshaped(_gna_swapped(_gna_affine(_gna_swapped(rows), w, b, [shape(w)[0], batch])), shape(result))
       - when: rank(x) != 2 or not keeps
         emit: RESHAPE(FULLY_CONNECTED(rows, w, b), shape(result))
     examples:
@@ -129,10 +133,10 @@ rewrites:
     stage: refused
     match: ["MEAN(x, axes, **options)", "SUM(x, axes, **options)"]
     let:
-      goals: BROADCAST_TO(RESHAPE(gna_numbered(result), reduced_shape(x, axes, True)), shape(x))
+      goals: BROADCAST_TO(RESHAPE(_gna_numbered(result), reduced_shape(x, axes, True)), shape(x))
       share: count(result) / count(x) if made_by(result, 'MEAN') else 1
-    when: ["gna_filter_fits(x, result)", fixed(axes)]
-    emit: gna_affine(x, swapped_last(gna_selection(goals, count(result))) * share, None, shape(result))
+    when: ["_gna_filter_fits(x, result)", fixed(axes)]
+    emit: _gna_affine(x, swapped_last(_gna_selection(goals, count(result))) * share, None, shape(result))
     examples: [{x: "f32[2, 3, 4]", graph: "MEAN(x, [1]) + SUM(x, [-2])"}]
   - name: gna-averaging  # its matrix is what it makes of each unit vector
     targets: [gna]
@@ -140,8 +144,8 @@ rewrites:
     match: AVERAGE_POOL_2D(x, activation='NONE', **options)
     let:
       images: AVERAGE_POOL_2D(RESHAPE(gna_identity(count(x)), [-1, *shape(x)[1:]]), **options)
-    when: gna_filter_fits(x, x)
-    emit: gna_affine(x, swapped_last(RESHAPE(images, [count(x), count(result)])), None, shape(result))
+    when: _gna_filter_fits(x, x)
+    emit: _gna_affine(x, swapped_last(RESHAPE(images, [count(x), count(result)])), None, shape(result))
     examples: [{x: "f32[2, 1, 6, 2]", graph: "AVERAGE_POOL_2D(x, window=[1, 3], stride=[1, 2], padding='SAME')"}]
   - name: gna-largest
     targets: [gna]
@@ -150,7 +154,7 @@ rewrites:
     let:
       places: sorted([axis % rank(x) for axis in flat(axes)])
       length: prod(pick(shape(x), places))
-      image: gna_reshaped(x, [1, prod(shape(x)[:places[0]]), length, -1])
+      image: _gna_reshaped(x, [1, prod(shape(x)[:places[0]]), length, -1])
     when: [is_float(x), fixed(axes), "places == range(places[0], places[-1] + 1)", 0 < length <= 255]
     emit: RESHAPE(MAX_POOL_2D(image, window=[1, length]), shape(result))
     examples: [{x: "f32[2, 3, 4]", axes: [1], options: {}}]
@@ -178,13 +182,13 @@ rewrites:
       whole: PAD(filter, [[0, 0], *[[0, k - own] for k, own in zip(window, shape(filter)[1:3])], [0, 0]])
       edges: |
         [[before, max(after, (made - 1) * step + k - size - before)] for (before, after), made, step, k, size
-         in zip(gna_edges(x, pads, shape(filter)[1:3], stride, result), shape(result)[1:3], stride, window,
+         in zip(_gna_edges(x, pads, shape(filter)[1:3], stride, result), shape(result)[1:3], stride, window,
                 shape(x)[1:3])]
     when:
       - fixed([w, b]) and not fixed(x) and shape(x)[0] == 1
-      - gna_pads_image(pads)
+      - _gna_pads_image(pads)
       - all([before == after for before, after in edges]) or count(x) <= 65528
-    emit: gna_convolved(x, whole, b, stride, edges)
+    emit: _gna_convolved(x, whole, b, stride, edges)
     examples:
       - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 3]", graph: "onnx.Conv(x, w, pads=[1, 1])"}
       - {x: "f32[2, 4, 9]", w: "const f32[6, 2, 3]", graph: "onnx.Conv(x, w, pads=[4, 0], dilations=[2], group=2)"}
@@ -197,15 +201,15 @@ rewrites:
     stage: refused
     match: MAX_POOL_2D(PADV2(x, pads, value) or x, window=window, stride=stride, padding=padding)
     let:
-      edges: gna_edges(x, pads, window, stride, result)
+      edges: _gna_edges(x, pads, window, stride, result)
       repeated(y, axis): |
         GATHER(y, [clamp(i - edges[axis - 1][0], 0, shape(x)[axis] - 1)
                    for i in range(shape(x)[axis] + sum(edges[axis - 1]))], axis=axis)
-      padded: "gna_moved(lambda numbers: repeated(repeated(numbers, 1), 2), x)"
+      padded: "_gna_moved(lambda numbers: repeated(repeated(numbers, 1), 2), x)"
     when:
-      - gna_pads_image(pads) and (value is None or (is_number(value) and scalar(value) < -3e38))
+      - _gna_pads_image(pads) and (value is None or (is_number(value) and scalar(value) < -3e38))
       - 0 < max(edges[0] + edges[1]) and all([max(pair) < k for pair, k in zip(edges, window)])
-      - gna_filter_fits(x, x)
+      - _gna_filter_fits(x, x)
     emit: MAX_POOL_2D(padded, window=window, stride=stride)
     examples:
       - {x: "f32[1, 2, 7]", graph: "onnx.MaxPool(x, kernel_shape=[3], pads=[1, 1])"}
@@ -215,7 +219,7 @@ rewrites:
     stage: refused
     match: MAX_POOL_2D(x, window=window, stride=stride, padding=padding)
     let:
-      last: gna_bare(x)
+      last: _gna_bare(x)
       function, parameters: "[operand(last, 'function'), operand(last, 'parameters')]"
       rises: |
         made_by(last, 'GNA_PWL') and
@@ -232,9 +236,9 @@ rewrites:
       - when:
           - made_by(layer, 'GNA_CONVOLUTION') and shape(layer) == shape(x)
           - of('pool') + of('pool_stride') == [1] * 4
-        emit: gna_activated(pooled, function, *parameters) if rises else pooled
+        emit: _gna_activated(pooled, function, *parameters) if rises else pooled
       - emit: |
-          GNA_CONVOLUTION(x, gna_rows(gna_identity(shape(x)[3])), zeros(shape(x)[3:]), window=[1, 1], pool=window,
+          GNA_CONVOLUTION(x, _gna_rows(gna_identity(shape(x)[3])), zeros(shape(x)[3:]), window=[1, 1], pool=window,
                           pool_stride=stride)
     examples:
       - {x: "f32[1, 1, 9, 2]", w: "const f32[3, 1, 2, 2]", graph: "MAX_POOL_2D(TANH(CONV_2D(x, w)), window=[1, 3])"}
@@ -251,7 +255,7 @@ rewrites:
     cases:
       - {when: fixed(y), emit: "sum_of(x, 1.0, y * sign)"}
       - {when: x is y, emit: "sum_of(x, 1 + sign, 0.0)"}
-      - {when: sign < 0 or fixed(x) or (gna_is_wide(x) and not gna_is_wide(y)), emit: "sum_of(y, sign, x)"}
+      - {when: sign < 0 or fixed(x) or (_gna_is_wide(x) and not _gna_is_wide(y)), emit: "sum_of(y, sign, x)"}
       - emit: sum_of(x, 1.0, y)
     examples:
       - {x: "f32[2, 7]", y: "f32[7]", graph: "(x + x) - y + (x - 2)"}
@@ -261,7 +265,7 @@ rewrites:
     stage: refused
     match: [x * y, SQUARE(x)]
     let:
-      narrow: gna_activated(x, 'identity') if gna_is_wide(x) else x
+      narrow: _gna_activated(x, 'identity') if _gna_is_wide(x) else x
       factors: "[narrow, narrow] if y is None or x is y else [y, x] if fixed(x) else [x, y]"
     when: [is_float(x), count(result) > 0]
     emit: gna_diagonal(*factors, 0.0, shape(result))
@@ -282,7 +286,7 @@ rewrites:
     emit: |
       x * -1 if y is None else SQUARE(x - y) if made_by(result, 'SQUARED_DIFFERENCE') else
       RELU(x) + MINIMUM(x, 0) * y if made_by(result, 'PRELU') else
-      x * (1 / y if fixed(y) else gna_activated(y, 'power', -1.0))
+      x * (1 / y if fixed(y) else _gna_activated(y, 'power', -1.0))
     examples: [{x: "f32[2, 7]", y: "f32[7] in 1..2", graph: "SQUARED_DIFFERENCE(-x / y, PRELU(x, y))"}]
 
   - name: gna-activation
@@ -300,7 +304,7 @@ rewrites:
          *[[op, lower(op)] for op in ['LOGISTIC', 'TANH', 'EXP', 'LOG', 'ABS', 'SIGN', 'ELU', 'HARD_SWISH', 'MISH']]]
       found: "[curve[1:] for curve in curves if made_by(result, curve[0])]"
     when: [is_float(x), c is None or is_number(c), found]
-    emit: gna_reshaped(gna_activated(x, *found[0]), shape(result))
+    emit: _gna_reshaped(_gna_activated(x, *found[0]), shape(result))
     examples:
       - {x: "f32[2, 7]", graph: "MINIMUM(LEAKY_RELU(GELU(x), alpha=3), 1)"}
       - {x: "f32[2, 7] in 1..2", graph: "RSQRT(LOGISTIC(x))"}
@@ -316,8 +320,8 @@ rewrites:
     targets: [gna]
     stage: refused
     match: SLICE(x, begin, size)
-    when: [fixed(begin), "gna_filter_fits(x, result)"]
-    emit: "gna_moved(lambda numbers: SLICE(numbers, begin, size), x)"
+    when: [fixed(begin), "_gna_filter_fits(x, result)"]
+    emit: "_gna_moved(lambda numbers: SLICE(numbers, begin, size), x)"
     examples: [{x: "f32[1, 400]", graph: "x[:, 37:390]"}]
   - name: gna-concat-filter  # each part is moved to its place, and added to those before it
     targets: [gna]
@@ -325,10 +329,10 @@ rewrites:
     match: CONCATENATION(*parts, axis=axis)
     let:
       alone(i): |
-        CONCATENATION([gna_numbered(x) if j == i else zeros(shape(x), 'i32') for j, x in enumerate(parts)], axis=axis)
+        CONCATENATION([_gna_numbered(x) if j == i else zeros(shape(x), 'i32') for j, x in enumerate(parts)], axis=axis)
       constants: CONCATENATION([x if fixed(x) else zeros(shape(x)) for x in parts], axis=axis)
-      added(sums, i): gna_affine(parts[i], gna_selection(alone(i), count(parts[i])), sums, shape(result))
-    when: gna_filter_fits(result, result)
+      added(sums, i): _gna_affine(parts[i], _gna_selection(alone(i), count(parts[i])), sums, shape(result))
+    when: _gna_filter_fits(result, result)
     emit: fold(added, constants, [i for i, x in enumerate(parts) if not fixed(x)])
     examples: [{x: "f32[2, 3]", c: "const f32[2, 2]", graph: "CONCATENATION(x, c, TANH(x), axis=1)"}]
   - name: gna-moving-filter  # late, since a layer may yet do without the op
@@ -340,6 +344,6 @@ rewrites:
         made_by(result, 'TRANSPOSE', 'PAD', 'MIRROR_PAD', 'STRIDED_SLICE', 'GATHER', 'TILE', 'BROADCAST_TO',
                 'REVERSE_V2')
       - not (made_by(result, 'TRANSPOSE') and gna_interleaves(x))
-      - fixed(others) and gna_filter_fits(x, result)
-    emit: "gna_moved(lambda numbers: moves_data(numbers, *others, **options), x)"
+      - fixed(others) and _gna_filter_fits(x, result)
+    emit: "_gna_moved(lambda numbers: moves_data(numbers, *others, **options), x)"
     examples: [{x: "f32[3, 5]", graph: "PAD(swapped_last(x), [[1, 0], [0, 2]])"}]

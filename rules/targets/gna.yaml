@@ -24,7 +24,7 @@ targets:
       GNA_AFFINE:
         as: Affine
         needs: {at most 65528 inputs: "shape(filter)[1] <= 65528"}
-        attributes: {inputs: "shape(filter)[1]", outputs: "shape(filter)[0]", batch: "gna_batch(filter, sizes)"}
+        attributes: {inputs: "shape(filter)[1]", outputs: "shape(filter)[0]", batch: "_gna_batch(filter, sizes)"}
       GNA_DIAGONAL:
         as: Diagonal
         needs: {at most 65528 elements: count(x) <= 65528}
@@ -47,7 +47,7 @@ targets:
       SLICE:
         as: Crop
         operands: [x]
-        needs: {one run of elements from a 64-byte boundary on: "fixed(begin) and gna_is_view(x, begin, result)"}
+        needs: {one run of elements from a 64-byte boundary on: "fixed(begin) and _gna_is_view(x, begin, result)"}
       CONCATENATION:
         as: Concat
         needs:
@@ -89,19 +89,19 @@ targets:
       a sum or product on a whole state takes a batch of 1 only:  # a stack is read layer by layer
         when:
           - consumer.op == 'GNA_DIAGONAL'
-          - any([gna_holds(x, held) and rank(held) > 1 and shape(held)[0] > 1 for held in state])
+          - any([_gna_holds(x, held) and rank(held) > 1 and shape(held)[0] > 1 for held in state])
       a layer on the rows of a state takes a batch of 1 only:
         when:
           - consumer.op == 'GNA_AFFINE' and position == 1
-          - gna_batch(x, shape(consumer.result)) > 1
-          - any([gna_batch(x, shape(consumer.result)) in shape(held)[:-1] for held in state])
+          - _gna_batch(x, shape(consumer.result)) > 1
+          - any([_gna_batch(x, shape(consumer.result)) in shape(held)[:-1] for held in state])
       memory shares its bytes with nothing:
         when: (producer.view and consumer.op == 'memory') or (producer.op == 'memory' and consumer.view)
         insert: GNA_COPY(x)
       an output must be written by a layer:
         when:
           - consumer.op in ['output', 'memory']
-          - producer.op in ['input', 'memory'] or (producer.view and not gna_is_written(x))
+          - producer.op in ['input', 'memory'] or (producer.view and not _gna_is_written(x))
         insert: GNA_COPY(x)
 
 traits:
@@ -118,7 +118,7 @@ ops:
     traits: [sums_products]
     options: {sizes: null}
     shape: sizes
-    means: gna_affine_means(RESHAPE(x, [-1, gna_batch(filter, sizes)]), filter, bias, sizes)
+    means: _gna_affine_means(RESHAPE(x, [-1, _gna_batch(filter, sizes)]), filter, bias, sizes)
   GNA_DIAGONAL:  # on equally many elements, whatever their shapes
     traits: [sums_products]
     options: {sizes: null}
@@ -132,7 +132,7 @@ ops:
             for size, pad, k, step, p, q in zip(shape(x)[1:3], pads, window, stride, pool, pool_stride)],
        shape(filter)[0]]
     means: |
-      gna_pooled(CONV_2D(PAD(x, [[0, 0], *zip(pads, pads), [0, 0]]),
+      _gna_pooled(CONV_2D(PAD(x, [[0, 0], *zip(pads, pads), [0, 0]]),
                          RESHAPE(filter[:, :prod(window) * shape(x)[3]], [-1, *window, shape(x)[3]]), bias,
                          stride=stride), pool, pool_stride)
   GNA_PWL:
@@ -142,7 +142,7 @@ ops:
     options: {function: identity, parameters: []}
     dtype: "'f32'"
     shape: shape(x)
-    means: gna_curve(x, function, *parameters)
+    means: _gna_curve(x, function, *parameters)
   GNA_COPY:
     operands: {x: any}
     dtype: "'f32'"
@@ -150,11 +150,11 @@ ops:
     means: copied(x)
 
 macros:
-  gna_batch(filter, sizes): prod(sizes) // shape(filter)[0]
-  gna_affine_means(columns, filter, bias, sizes): |
+  _gna_batch(filter, sizes): prod(sizes) // shape(filter)[0]
+  _gna_affine_means(columns, filter, bias, sizes): |
     RESHAPE(BATCH_MATMUL(filter[:, :shape(columns)[0]], columns) + RESHAPE(bias, [-1, 1]), sizes)
-  gna_pooled(x, pool, stride): x if pool + stride == [1] * 4 else MAX_POOL_2D(x, window=pool, stride=stride)
-  gna_curve(x, function, *p): |
+  _gna_pooled(x, pool, stride): x if pool + stride == [1] * 4 else MAX_POOL_2D(x, window=pool, stride=stride)
+  _gna_curve(x, function, *p): |
     copied(x) if function == 'identity' else MINIMUM(MAXIMUM(x, p[0]), p[1]) if function == 'clamp' else
     LEAKY_RELU(x, alpha=p[0]) if function == 'leaky_relu' else POW(x, p[0]) if function == 'power' else
     LOGISTIC(x) if function == 'logistic' else TANH(x) if function == 'tanh' else EXP(x) if function == 'exp' else
@@ -163,17 +163,21 @@ macros:
     onnx.Softplus(x) if function == 'softplus' else onnx.Mish(x) if function == 'mish' else
     GELU(x, approximate=p[0] == 1)
 
-  gna_long_axes(x): "[size for size in shape(x) if size > 1]"
+  gna_long_axes(x):
+    about: The sizes of x that are above 1.
+    emit: "[size for size in shape(x) if size > 1]"
   gna_interleaves(x):
+    about: Whether x is a matrix that the GNA can transpose.
     let:
       sizes: sorted(gna_long_axes(x))
     emit: len(sizes) == 2 and sizes[0] <= 8 and sizes[1] % 8 == 0 and sizes[1] <= 65528
-  gna_is_view(x, begin, result):
+  _gna_is_view(x, begin, result):
     let:
       cut: max([0, *[i for i in range(rank(x)) if shape(x)[i] != shape(result)[i]]])
       offset: sum([first * prod(shape(x)[i + 1:]) for i, first in enumerate(flat(begin))])
     emit: prod(shape(result)[:cut]) == 1 and offset % 32 == 0
-  gna_holds(x, held): x is held or (made_by(x, 'QUANTIZE', 'RESHAPE', 'GNA_COPY') and gna_holds(operand(x, 'x'), held))
-  gna_is_written(x): |
-    gna_is_written(operand(x, 'x')) if made_by(x, 'RESHAPE', 'SLICE') else
+  _gna_holds(x, held): |
+    x is held or (made_by(x, 'QUANTIZE', 'RESHAPE', 'GNA_COPY') and _gna_holds(operand(x, 'x'), held))
+  _gna_is_written(x): |
+    _gna_is_written(operand(x, 'x')) if made_by(x, 'RESHAPE', 'SLICE') else
     made_by(x, 'GNA_PWL', 'GNA_COPY', 'TRANSPOSE', 'CONCATENATION', 'sums_products')

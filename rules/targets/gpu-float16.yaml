@@ -1,10 +1,10 @@
 # Avoids what float16 cannot hold or cannot add up, where the result in float32 stays the same.
 macros:
   # A sum of scores and masks, with each constant in it that `is_mask` cut to -30000. None if there is no such constant.
-  halved_masks(x, is_mask, depth=8):
+  _halved_masks(x, is_mask, depth=8):
     let:
       a, b: "[operand(x, 'x'), operand(x, 'y')]"
-      inner(y): halved_masks(y, is_mask, depth - 1)
+      inner(y): _halved_masks(y, is_mask, depth - 1)
       first, second: "[inner(a), inner(b)]"
     cases:
       - {when: fixed(x), emit: "MAXIMUM(x, -30000) if count(x) > 0 and is_mask(x) else None"}
@@ -23,10 +23,10 @@ macros:
       - emit: None
 
   # x, with a huge negative border that was padded on and then only moved cut to -65504. None if it has no such border.
-  halved_border(x, depth=4):
+  _halved_border(x, depth=4):
     let:
       of(name): operand(x, name)
-      y: halved_border(of('x'), depth - 1)
+      y: _halved_border(of('x'), depth - 1)
     cases:
       - when: made_by(x, 'PADV2') and overflows_half(of('value')) and scalar(of('value')) < 0
         emit: PADV2(of('x'), of('pads'), -65504)
@@ -38,46 +38,46 @@ macros:
       - emit: |
           STRIDED_SLICE(y, of('begin'), of('end'), of('strides'), begin_mask=of('begin_mask'), end_mask=of('end_mask'))
 
-  squared_factor(y): |
+  _squared_factor(y): |
     operand(y, 'x') if made_by(y, 'SQUARE') or made_by(y, 'MUL') and operand(y, 'x') is operand(y, 'y') else None
   # The tensor whose squares `total` adds up, perhaps in steps, and for no other reader. None if there is none.
-  squared_in(total, is_summed=False):
+  _squared_in(total, is_summed=False):
     let:
-      inner(sums): squared_in(operand(total, 'x'), is_summed or sums)
+      inner(sums): _squared_in(operand(total, 'x'), is_summed or sums)
     cases:
       - {when: "uses(total) != 1 or made_by(total, 'MUL') and operand(total, 'activation') != 'NONE'", emit: None}
-      - {when: squared_factor(total) is not None, emit: squared_factor(total) if is_summed else None}
+      - {when: _squared_factor(total) is not None, emit: _squared_factor(total) if is_summed else None}
       - {when: "made_by(total, 'SUM', 'MEAN') and fixed(operand(total, 'axes'))", emit: inner(True)}
       - when: made_by(total, 'RESHAPE', 'TILE') or made_by(total, 'MUL') and fixed(operand(total, 'y'))
         emit: inner(False)
       - emit: None
   # Whether each step of such a total keeps the first axis apart.
-  sums_each_sample(total):
+  _sums_each_sample(total):
     let:
       x: operand(total, 'x')
     cases:
-      - {when: squared_factor(total) is not None, emit: rank(total) > 1}
+      - {when: _squared_factor(total) is not None, emit: rank(total) > 1}
       - {when: "made_by(total, 'MUL') and rank(x) != rank(total)", emit: false}
       - {when: "made_by(total, 'SUM', 'MEAN') and 0 in summed_axes(x, operand(total, 'axes'))", emit: false}
-      - emit: shape(x)[:1] == shape(total)[:1] and sums_each_sample(x)
-  with_squares_of(total, x):
+      - emit: shape(x)[:1] == shape(total)[:1] and _sums_each_sample(x)
+  _with_squares_of(total, x):
     let:
-      inner: with_squares_of(operand(total, 'x'), x)
+      inner: _with_squares_of(operand(total, 'x'), x)
       reduced(op): op(inner, operand(total, 'axes'), keep_dims=operand(total, 'keep_dims'))
     cases:
-      - {when: squared_factor(total) is not None, emit: x * x}
+      - {when: _squared_factor(total) is not None, emit: x * x}
       - {when: "made_by(total, 'RESHAPE')", emit: "RESHAPE(inner, shape(total))"}
       - {when: "made_by(total, 'TILE')", emit: "TILE(inner, [a // b for a, b in zip(shape(total), shape(inner))])"}
       - {when: "made_by(total, 'MUL')", emit: "inner * operand(total, 'y')"}
       - emit: reduced(SUM if made_by(total, 'SUM') else MEAN)
   # The accelerator makes one kernel of a layer norm along the last axis, and computes that in float32.
-  is_row_mean(y): "made_by(y, 'MEAN') and uses(y) == 1 and shape(y) == [*shape(operand(y, 'x'))[:-1], 1]"
-  is_centred(x): |
-    made_by(x, 'SUB') and uses(x) == 3 and is_row_mean(operand(x, 'y')) and
+  _is_row_mean(y): "made_by(y, 'MEAN') and uses(y) == 1 and shape(y) == [*shape(operand(y, 'x'))[:-1], 1]"
+  _is_centred(x): |
+    made_by(x, 'SUB') and uses(x) == 3 and _is_row_mean(operand(x, 'y')) and
     operand(operand(x, 'y'), 'x') is operand(x, 'x')
-  is_peak(y): |
+  _is_peak(y): |
     made_by(y, 'MAXIMUM') and made_by(operand(y, 'x'), 'REDUCE_MAX') and made_by(operand(operand(y, 'x'), 'x'), 'ABS')
-  is_over_peak(x): made_by(x, 'DIV') and is_peak(operand(x, 'y'))
+  _is_over_peak(x): made_by(x, 'DIV') and _is_peak(operand(x, 'y'))
 
 rewrites:
   # A huge mask swallows the scores, so that a row which is hidden whole comes out even. The floor keeps that.
@@ -85,7 +85,7 @@ rewrites:
     targets: [gpu]
     match: SOFTMAX(x)
     let:
-      masked: "halved_masks(x, lambda c: bounds(c)[0] < -65504)"
+      masked: "_halved_masks(x, lambda c: bounds(c)[0] < -65504)"
     when: [uses(result) == 1, masked is not None]  # a second reader may be looking for the NaN of a row of -inf
     emit: SOFTMAX(MAXIMUM(masked, -15000))
     examples:
@@ -97,8 +97,8 @@ rewrites:
     match: SELECT_V2(shares != shares, 0, shares)
     let:
       x: operand(shares, 'x')
-      masked: "halved_masks(x, lambda c: bounds(c)[0] == -inf)"
-      finite_below(limit): "halved_masks(x, lambda c: bounds(SELECT_V2(c == -inf, 0.0, c))[0] < limit)"
+      masked: "_halved_masks(x, lambda c: bounds(c)[0] == -inf)"
+      finite_below(limit): "_halved_masks(x, lambda c: bounds(SELECT_V2(c == -inf, 0.0, c))[0] < limit)"
       low, finite: "[finite_below(-7000), finite_below(-65504)]"
       is_seen: tensor(REDUCE_MAX(masked, [-1], keep_dims=True) > -15000, 'f32')
     when: made_by(shares, 'SOFTMAX') and operand(shares, 'beta') == 1
@@ -118,8 +118,8 @@ rewrites:
   - name: gpu-border-of-maximum  # no value that float16 holds lies below this border
     targets: [gpu]
     match: ["MAX_POOL_2D(x, **options)", "MAXIMUM(x, y)"]  # the second is what a dilated pool becomes
-    when: halved_border(x) is not None
-    emit: MAX_POOL_2D(halved_border(x), **options) if y is None else MAXIMUM(halved_border(x), y)
+    when: _halved_border(x) is not None
+    emit: MAX_POOL_2D(_halved_border(x), **options) if y is None else MAXIMUM(_halved_border(x), y)
     examples:
       - {x: "f32[1, 6, 6, 2]", graph: "MAX_POOL_2D(PADV2(x, [[0, 0], [1, 1], [1, 1], [0, 0]], -inf), window=[3, 3])"}
       - {x: "f32[1, 6]", graph: "MAXIMUM(PADV2(x, [[0, 0], [1, 1]], -inf)[:, ::2], x[:, :4])"}
@@ -132,21 +132,21 @@ rewrites:
     stage: finish
     match: ["RSQRT(total + epsilon)", "SQRT(total + epsilon)", "SQRT(total)"]
     let:
-      x: squared_in(total)
+      x: _squared_in(total)
       offset: 0 if epsilon is None else scalar(epsilon)
-      is_direct: made_by(total, 'SUM', 'MEAN') and squared_factor(operand(total, 'x')) is not None
+      is_direct: made_by(total, 'SUM', 'MEAN') and _squared_factor(operand(total, 'x')) is not None
       axes: flat(operand(total, 'axes')) if is_direct else range(1, rank(x))
       least: max(sqrt(offset), 2.0 ** -14)
       peak: MAXIMUM(REDUCE_MAX(ABS(x), axes, keep_dims=True), least)
       unit: RESHAPE(peak, shape(total) if is_direct else [shape(x)[0], *[1] * (rank(total) - 1)])
-      scaled: with_squares_of(total, x / peak)
+      scaled: _with_squares_of(total, x / peak)
       share: (least / unit) * (least / unit)
       level: scaled if offset == 0 else scaled + (share if least > 2.0 ** -14 else share * (offset / least ** 2))
     when:
       - not integers and (epsilon is None or is_number(epsilon) and 0 <= scalar(epsilon) < 1e6)
-      - x is not None and not is_over_peak(x) and count(x) > 0
-      - shape(total)[:1] == shape(x)[:1] and (is_direct or sums_each_sample(total))
-      - not (made_by(result, 'RSQRT') and uses(result) == 1 and is_direct and is_row_mean(total) and is_centred(x))
+      - x is not None and not _is_over_peak(x) and count(x) > 0
+      - shape(total)[:1] == shape(x)[:1] and (is_direct or _sums_each_sample(total))
+      - not (made_by(result, 'RSQRT') and uses(result) == 1 and is_direct and _is_row_mean(total) and _is_centred(x))
     emit: RSQRT(level) / unit if made_by(result, 'RSQRT') else SQRT(level) * unit
     examples:
       - {x: "f32[2, 3, 8] in -900..900", graph: "RSQRT(MEAN(x * x, [2], keep_dims=True) + 1e-5)"}
@@ -157,7 +157,7 @@ rewrites:
     targets: [gpu]
     stage: finish
     match: ["x * (RSQRT(level) / peak)", "x / (SQRT(level) * peak)"]
-    when: is_peak(peak) and operand(operand(operand(peak, 'x'), 'x'), 'x') is x
+    when: _is_peak(peak) and operand(operand(operand(peak, 'x'), 'x'), 'x') is x
     emit: (x / peak) * RSQRT(level) if made_by(result, 'MUL') else (x / peak) / SQRT(level)
     examples:
       - {x: "f32[2, 3] = [0, 0, 0, 300, -400, 0]", graph: "x * RSQRT(MEAN(x * x, [1], keep_dims=True) + 1e-12)"}

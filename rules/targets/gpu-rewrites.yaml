@@ -1,14 +1,14 @@
 # What brings an op into the forms of gpu.yaml. The batch is first by now where it can be, and each step leaves it so.
 macros:
   # Unit axes go after the first, once `x` has as many axes as the tensor `other` that it broadcasts to.
-  with_four_axes(x, other):
+  _with_four_axes(x, other):
     let:
       sizes: "[*[1] * (max(rank(other), 1) - rank(x)), *shape(x)]"
     emit: RESHAPE(x, [sizes[0], *[1] * (4 - len(sizes)), *sizes[1:]])
-  one_row_a_sample(x, other): |
+  _one_row_a_sample(x, other): |
     RESHAPE(x, []) if is_number(x) else RESHAPE(BROADCAST_TO(x, shape(other)), [shape(other)[0], 1, 1, -1])
   # A constant with one sample left of it, if all are alike. Folding may have rounded each differently.
-  once_for_all_samples(w):
+  _once_for_all_samples(w):
     let:
       rounding: 2e-6 * bounds(MEAN(ABS(w), range(rank(w))))[1]
     cases:
@@ -24,9 +24,9 @@ rewrites:
     when: not made_by(result, 'PRELU', 'LOGICAL_AND', 'LOGICAL_OR')
     let:  # only a constant may be the one that is broadcast against a constant
       lifted(z, other): |
-        once_for_all_samples(with_four_axes(z, result)) if fixed(z) else
-        with_four_axes(BROADCAST_TO(z, shape(result)) if gpu_stored(other) else z, result)
-      flattened(z): one_row_a_sample(z, result)
+        _once_for_all_samples(_with_four_axes(z, result)) if fixed(z) else
+        _with_four_axes(BROADCAST_TO(z, shape(result)) if gpu_stored(other) else z, result)
+      flattened(z): _one_row_a_sample(z, result)
     cases:
       - when: rank(result) > 4
         emit: RESHAPE(broadcasts(flattened(x), flattened(y), **options), shape(result))
@@ -43,11 +43,11 @@ rewrites:
     stage: refused
     match: SELECT_V2(condition, x, y)
     let:
-      whole(z): with_four_axes(BROADCAST_TO(z, shape(result)), result)
+      whole(z): _with_four_axes(BROADCAST_TO(z, shape(result)), result)
       lifted(z): |
         whole(z) if not is_number(z) else RESHAPE(z, []) if shape(result)[:1] in [[], [1]] else
         whole(like(condition, z) * 0 + z)
-      flattened(z): one_row_a_sample(z, result)
+      flattened(z): _one_row_a_sample(z, result)
       anything: tensor((y if fixed(x) else x) > 0, 'f32')  # 0 or 1, also for NaN
     when: dtype(x) in ['f32', 'i32']
     cases:
@@ -56,7 +56,7 @@ rewrites:
       - when: rank(result) > 4
         emit: RESHAPE(SELECT_V2(flattened(condition), flattened(x), flattened(y)), shape(result))
       - when: rank(condition) < 4 or any([shape(z) != shape(lifted(z)) for z in [x, y]])
-        emit: RESHAPE(SELECT_V2(with_four_axes(condition, result), lifted(x), lifted(y)), shape(result))
+        emit: RESHAPE(SELECT_V2(_with_four_axes(condition, result), lifted(x), lifted(y)), shape(result))
     examples:
       - {condition: "bool[2, 1]", x: "f32[2, 3]", y: "const f32[3]"}
       - {condition: "const bool[3]", x: "f32[2, 3] = [nan, 1, inf, 2, nan, -inf]", y: 7.0}
@@ -134,7 +134,7 @@ rewrites:
     when: rank(result) < 4 and any([fixed(x) for x in parts])
     let:
       place: 0 if axis % rank(result) == 0 else axis % rank(result) + 4 - rank(result)
-    emit: RESHAPE(CONCATENATION([with_four_axes(x, result) for x in parts], axis=place), shape(result))
+    emit: RESHAPE(CONCATENATION([_with_four_axes(x, result) for x in parts], axis=place), shape(result))
     examples: [{x: "f32[2, 4, 3]", c: "const f32[2, 1, 3]", graph: "CONCATENATION([c, x], axis=-2)"}]
   - name: gpu-tile
     targets: [gpu]
@@ -181,7 +181,7 @@ rewrites:
       first, others: "[shape(result)[0] if rank(result) > 2 else 1, shape(result)[1:-2]]"
       groups, rows, depth: "[prod(others), *shape(x)[-2:]]"
       listed(m, samples): RESHAPE(BROADCAST_TO(m, [samples, *others, *shape(m)[-2:]]), [samples, -1, *shape(m)[-2:]])
-      shared: once_for_all_samples(y) if rank(y) == rank(result) > 2 else y
+      shared: _once_for_all_samples(y) if rank(y) == rank(result) > 2 else y
       filter: RESHAPE(swapped_last(listed(shared, 1)), [-1, 1, 1, depth])
       grouped: CONV_2D(RESHAPE(TRANSPOSE(listed(x, first), [0, 2, 1, 3]), [first, 1, rows, -1]), filter)
     cases:

@@ -44,7 +44,7 @@ targets:
       an output must not be merged away:  # as it is if its one reader is merged into the op that gives it
         when:
           - consumer.op == 'output' and len(consumers) == 2 and is_float(x)
-          - any([gpu_merges(producer.op, reader['op']) for reader in consumers])
+          - any([_gpu_merges(producer.op, reader['op']) for reader in consumers])
         insert: MUL(x, 1)
       no tensor is two outputs:  # only one of them would be written
         when:
@@ -144,17 +144,24 @@ targets:
           a list of 32-bit indices: dtype(indices) == 'i32' and rank(indices) == 1 and batch_dims == 0
 
 macros:
-  overflows_half(x): fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > 65504
-  gpu_stored(w): fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
-  gpu_merges(first, second):
+  overflows_half(x):
+    about: Whether a float constant holds a value beyond the range of float16.
+    emit: fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > 65504
+  gpu_stored(w):
+    about: Whether a tensor is a constant, or a dequantized one.
+    emit: fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
+  _gpu_merges(first, second):
     let:
       layers: "['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED']"
     emit: |
       (first in layers and second in ['ADD', 'MUL']) or (first in ['ADD', 'MUL', 'PAD'] and second in layers) or
       (first == 'PAD' and second == 'ADD') or
       (first == 'ADD' and second in ['SUM', 'MEAN', 'REDUCE_MAX', 'REDUCE_MIN', 'REDUCE_PROD'])
-  gpu_per_sample(w): gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1
+  gpu_per_sample(w):
+    about: Whether a stored tensor has four axes and differs along the batch.
+    emit: gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1
   gpu_lines_up(x, y):
+    about: Whether the GPU delegate broadcasts these two operands as TFLite does.
     let:
       constant, other: "[x, y] if gpu_stored(x) else [y, x]"
     cases:

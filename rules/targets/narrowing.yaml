@@ -1,7 +1,9 @@
 # For devices without 64-bit integers. A target's `narrow` puts casts around each op whose values provably fit a
 # narrower type. These rules take the casts out again, and narrow what is not an op's data.
 macros:
-  fits_int32(x): -2 ** 31 <= bounds(x)[0] and bounds(x)[1] < 2 ** 31
+  fits_int32(x):
+    about: Whether all values of an integer tensor are known to fit i32.
+    emit: -2 ** 31 <= bounds(x)[0] and bounds(x)[1] < 2 ** 31
 
 converters:
   - op: convkit.ports.Int32  # what --int32 ends an int64 output with

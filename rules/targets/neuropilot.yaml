@@ -19,7 +19,7 @@ targets:
       ADD:  # the cache's mask is longer, and MNN's converter adds that one too
         needs:
           more than one score to mask, since one is reported to crash NeuroPilot: |
-            not any([shape(z)[-2:] == [1, 1] and mtk_is_scores(z) for z in [x, y]])
+            not any([shape(z)[-2:] == [1, 1] and _mtk_is_scores(z) for z in [x, y]])
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {}
       ABS, NEG, ROUND, SQUARE, SQRT, RSQRT, EXP, LOG, SIN, COS: {}
       RELU, RELU6, LEAKY_RELU, PRELU, LOGISTIC, TANH, HARD_SWISH, SOFTMAX: {}
@@ -48,7 +48,7 @@ ops:
     options: {epsilon: null}
     types: [f32]
     shape: shape(x)
-    means: mtk_scaled(x * RSQRT(mean_square(x, flat(axes)) + epsilon), gamma, beta)
+    means: _mtk_scaled(x * RSQRT(mean_square(x, flat(axes)) + epsilon), gamma, beta)
   MTKEXT_FULLY_CONNECTED:  # x is [1, rows, in]
     custom: true
     traits: [weighted]
@@ -69,12 +69,12 @@ quantization:
     bias: {i8: i32, i16: i32}
 
 macros:
-  mtk_scaled(x, gamma, beta): x if gamma is None else x * gamma + beta
-  mtk_per_feature(c, x): fixed(c) and count(c) == shape(x)[-1] and shape(c)[-1:] == shape(x)[-1:]
-  mtk_is_scores(x, depth=4): |
+  _mtk_scaled(x, gamma, beta): x if gamma is None else x * gamma + beta
+  _mtk_per_feature(c, x): fixed(c) and count(c) == shape(x)[-1] and shape(c)[-1:] == shape(x)[-1:]
+  _mtk_is_scores(x, depth=4): |
     made_by(x, 'BATCH_MATMUL') or (depth > 0 and (
-      (made_by(x, 'RESHAPE', 'QUANTIZE', 'MUL', 'DIV') and mtk_is_scores(operand(x, 'x'), depth - 1)) or
-      (made_by(x, 'MUL') and mtk_is_scores(operand(x, 'y'), depth - 1))))
+      (made_by(x, 'RESHAPE', 'QUANTIZE', 'MUL', 'DIV') and _mtk_is_scores(operand(x, 'x'), depth - 1)) or
+      (made_by(x, 'MUL') and _mtk_is_scores(operand(x, 'y'), depth - 1))))
 
 rewrites:
   - name: mtk-rms-norm  # a layer norm gets here too, with its mean already taken off
@@ -88,13 +88,13 @@ rewrites:
   - name: mtk-norm-scale
     targets: [neuropilot]
     match: MTKEXT_RMS_NORMALIZATION(x, axes, None, None, epsilon=epsilon) * gamma
-    when: [count(axes) == 1, "mtk_per_feature(gamma, x)"]
+    when: [count(axes) == 1, "_mtk_per_feature(gamma, x)"]
     emit: MTKEXT_RMS_NORMALIZATION(x, axes, RESHAPE(gamma, [-1]), zeros([count(gamma)]), epsilon=epsilon)
     examples: [{x: "f32[2, 8]", gamma: "const f32[8]", graph: "standardized(x, [1], 0.1) * gamma"}]
   - name: mtk-norm-shift
     targets: [neuropilot]
     match: MTKEXT_RMS_NORMALIZATION(x, axes, gamma, beta, epsilon=epsilon) + shift
-    when: [gamma is not None, "mtk_per_feature(shift, x)"]
+    when: [gamma is not None, "_mtk_per_feature(shift, x)"]
     emit: MTKEXT_RMS_NORMALIZATION(x, axes, gamma, beta + RESHAPE(shift, [-1]), epsilon=epsilon)
     examples: [{x: "f32[2, 8]", c: "const f32[8]", graph: "standardized(x, [1], 0.1) * c + c"}]
   - name: mtk-four-bit-layer  # its options have no room for an activation, which stays an op of its own

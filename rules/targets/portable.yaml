@@ -8,17 +8,18 @@ targets:
     needs_quantized: {weights that are as wide as a byte: "all([code_bits(x) != 4 for x in operands])"}
 
 macros:
-  # `axis` becomes axis 2 of four. Any other first axis stays.
-  around_axis(x, axis): |
-    RESHAPE(x, [shape(x)[0], *three_axes(shape(x)[1:], axis - 1)] if axis else [1, *three_axes(shape(x), 0)])
-  # Calls `step(y, axis)` for each axis whose size is another in `wanted`, with that axis as axis 2 of four.
+  around_axis(x, axis):
+    about: x reshaped to four axes, of which axis 2 is `axis`.
+    emit: |
+      RESHAPE(x, [shape(x)[0], *three_axes(shape(x)[1:], axis - 1)] if axis else [1, *three_axes(shape(x), 0)])
   axis_by_axis(step, x, wanted):
+    about: Calls `step(y, axis)` for each axis whose size is another in `wanted`, with that axis as axis 2 of four.
     let:
       one(y, axis): RESHAPE(step(around_axis(y, axis), axis), replaced(shape(y), axis, shape(wanted)[axis]))
     emit: fold(one, x, [axis for axis in range(rank(x)) if shape(x)[axis] != shape(wanted)[axis]])
   # Transposes what follows the sizes `lead`, on at most `room` further axes. Neighbours that stay so move as one.
   # While there are too many of those, a rotation brings the next one into place.
-  transposed_in_steps(x, lead, sizes, order, room):
+  _transposed_in_steps(x, lead, sizes, order, room):
     let:
       heads: "[axis for i, axis in enumerate(order) if i == 0 or axis != order[i - 1] + 1]"
       moved(cuts, step): |
@@ -30,7 +31,7 @@ macros:
     cases:
       - {when: len(heads) <= 1, emit: x}
       - {when: len(heads) <= room, emit: "moved(sorted(heads), [index(sorted(heads), axis) for axis in heads])"}
-      - emit: transposed_in_steps(rotated, lead, pick(sizes, turn), [index(turn, axis) for axis in order], room)
+      - emit: _transposed_in_steps(rotated, lead, pick(sizes, turn), [index(turn, axis) for axis in order], room)
 
 rewrites:
   - name: fitted-reshapes  # as are left between ops whose axes were merged
@@ -49,7 +50,7 @@ rewrites:
       moving: "[axis for axis in flat(perm)[len(lead):] if shape(x)[axis] != 1]"
       order: "[index(sorted(moving), axis) for axis in moving]"
     when: [rank(x) > 4, fixed(shape(x))]
-    emit: RESHAPE(transposed_in_steps(x, lead, pick(shape(x), sorted(moving)), order, 4 - len(lead)), shape(result))
+    emit: RESHAPE(_transposed_in_steps(x, lead, pick(shape(x), sorted(moving)), order, 4 - len(lead)), shape(result))
     examples:
       - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [3, 0, 2, 5, 4, 1], target: micro}
       - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [0, 3, 2, 5, 4, 1]}

@@ -27,27 +27,27 @@ targets:
           constant weights: fixed(filter) and (bias is None or fixed(bias))
           weights of the type of its input: dtype(filter) == dtype(x) and code_bits(filter) != 4
       CONV_2D:
-        as: {GroupedConv2d: "vx_groups(x, filter) > 1", Conv2d: true}
-        needs: {a batch of 1 if it has groups: "vx_groups(x, filter) == 1 or shape(x)[0] == 1"}
+        as: {GroupedConv2d: "_vx_groups(x, filter) > 1", Conv2d: true}
+        needs: {a batch of 1 if it has groups: "_vx_groups(x, filter) == 1 or shape(x)[0] == 1"}
         attributes:
           padding: padding
           stride: reversed(stride)
           dilation: reversed(dilation)
-          groups: vx_groups(x, filter) if vx_groups(x, filter) > 1 else None
+          groups: _vx_groups(x, filter) if _vx_groups(x, filter) > 1 else None
       DEPTHWISE_CONV_2D:
         as: Conv2d
         attributes:
           {padding: padding, stride: reversed(stride), dilation: reversed(dilation), multiplier: depth_multiplier}
       TRANSPOSE_CONV:
         as: DeConv2d
-        needs: {a result no larger than its windows reach: "min(vx_cropped(x, filter, stride, result)) >= 0"}
+        needs: {a result no larger than its windows reach: "min(_vx_cropped(x, filter, stride, result)) >= 0"}
         attributes:
           channels: shape(filter)[0]
           padding: "'NONE'"
           ksize: reversed(shape(filter)[1:3])
           stride: reversed(stride)
           output_padding: [0, 0]
-          pad: "[n for crop in reversed(vx_cropped(x, filter, stride, result)) for n in [crop // 2, crop - crop // 2]]"
+          pad: "[n for crop in reversed(_vx_cropped(x, filter, stride, result)) for n in [crop // 2, crop - crop // 2]]"
       FULLY_CONNECTED:
         as: FullyConnected
         needs: {rows as its input: "rank(x) == 2 and shape(x)[1] == shape(filter)[1]"}
@@ -129,7 +129,7 @@ targets:
         operands: [x]
         max_rank: 4
         needs: {constant axes: fixed(axes)}
-        attributes: {axes: "sorted([vx_axis(x, axis) for axis in flat(axes)])", keep_dims: keep_dims}
+        attributes: {axes: "sorted([_vx_axis(x, axis) for axis in flat(axes)])", keep_dims: keep_dims}
       MEAN: {as: ReduceMean}
       SUM: {as: ReduceSum}
       REDUCE_MIN: {as: ReduceMin}
@@ -139,12 +139,12 @@ targets:
       TRANSPOSE:
         as: Transpose
         operands: [x]
-        attributes: {perm: "[vx_axis(x, axis) for axis in reversed(flat(perm))]"}
-      CONCATENATION: {as: Concat, attributes: {axis: "vx_axis(result, axis)", count: len(parts)}}
+        attributes: {perm: "[_vx_axis(x, axis) for axis in reversed(flat(perm))]"}
+      CONCATENATION: {as: Concat, attributes: {axis: "_vx_axis(result, axis)", count: len(parts)}}
       SPLIT:
         as: Split
         operands: [x]
-        attributes: {axis: "vx_axis(x, values(axis))", slices: "[shape(part)[values(axis)] for part in outputs]"}
+        attributes: {axis: "_vx_axis(x, values(axis))", slices: "[shape(part)[values(axis)] for part in outputs]"}
       SLICE:
         as: Slice
         operands: [x]
@@ -182,14 +182,14 @@ targets:
         as: Reverse
         operands: [x]
         needs: {a constant axis: fixed(axes)}
-        attributes: {axes: "[vx_axis(x, axis) for axis in flat(axes)]"}
+        attributes: {axes: "[_vx_axis(x, axis) for axis in flat(axes)]"}
       GATHER:
         as: Gather
         types: [f32, i8, u8, i32]
         needs:
           a table of real numbers: T != 'i32'
           a list or table of 32-bit indices: dtype(indices) == 'i32' and rank(indices) > 0 and batch_dims == 0
-        attributes: {axis: "vx_axis(x, axis)"}
+        attributes: {axis: "_vx_axis(x, axis)"}
 
   timvx-per-tensor:
     about: The same with one scale for each filter, which older chips and drivers run faster.
@@ -197,8 +197,8 @@ targets:
     quantize: {per_channel: false}
 
 macros:
-  vx_axis(x, axis): rank(x) - 1 - axis % rank(x)
-  vx_groups(x, filter): shape(x)[3] // shape(filter)[3]
-  vx_cropped(x, filter, stride, result): |
+  _vx_axis(x, axis): rank(x) - 1 - axis % rank(x)
+  _vx_groups(x, filter): shape(x)[3] // shape(filter)[3]
+  _vx_cropped(x, filter, stride, result): |
     [(size - 1) * step + k - kept
      for size, step, k, kept in zip(shape(x)[1:3], stride, shape(filter)[1:3], shape(result)[1:3])]

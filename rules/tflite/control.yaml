@@ -6,7 +6,7 @@ ops:
     options: {then_graph: null, else_graph: null}
     table: IfOptions
     fields: {then_graph: then_subgraph_index, else_graph: else_subgraph_index}
-    shapes: joined_shapes(results(then_graph), results(else_graph))
+    shapes: _joined_shapes(results(then_graph), results(else_graph))
     dtype: "[dtype(x) for x in results(then_graph)]"
   WHILE:
     traits: [loops]
@@ -14,7 +14,7 @@ ops:
     options: {condition_graph: null, body_graph: null}
     table: WhileOptions
     fields: {condition_graph: cond_subgraph_index, body_graph: body_subgraph_index}
-    shapes: joined_shapes(state, results(body_graph))
+    shapes: _joined_shapes(state, results(body_graph))
     dtype: "[dtype(x) for x in state]"
   RANDOM_UNIFORM: {traits: [draws, random]}
   RANDOM_STANDARD_NORMAL: {traits: [draws, random]}
@@ -33,5 +33,5 @@ traits:
     shape: values(target)
 
 macros:
-  joined_shapes(these, those): |
+  _joined_shapes(these, those): |
     [[a if surely(a == b) else unknown() for a, b in zip(shape(x), shape(y))] for x, y in zip(these, those)]

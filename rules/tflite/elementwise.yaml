@@ -11,7 +11,7 @@ ops:
     types: [f32, i32, i64]
     table: SubOptions
     on_sizes: x - y
-    magnitude: "[] if unrounded(x) is unrounded(y) else None"  # the fraction of a position
+    magnitude: "[] if _unrounded(x) is _unrounded(y) else None"  # the fraction of a position
     version: 4 if T == 'i64' else 3 if rank(result) > 4 and not surely(shape(x) == shape(y)) else 1
   MUL:
     traits: [broadcasts, commutative, fuses_activation, overwrites]
@@ -163,12 +163,12 @@ ops:
 
 macros:
   # The tensor that x stays within a fixed distance of.
-  unrounded(x, depth=6):
+  _unrounded(x, depth=6):
     let:
       a, b: "[operand(x, 'x'), operand(x, 'y')]"
     cases:
       - {when: depth == 0, emit: x}
-      - {when: "made_by(x, 'FLOOR', 'CEIL', 'ROUND', 'CAST', 'cheap')", emit: "unrounded(a, depth - 1)"}
-      - {when: "made_by(x, 'adds') and fixed(b)", emit: "unrounded(a, depth - 1)"}
-      - {when: "made_by(x, 'ADD') and fixed(a)", emit: "unrounded(b, depth - 1)"}
+      - {when: "made_by(x, 'FLOOR', 'CEIL', 'ROUND', 'CAST', 'cheap')", emit: "_unrounded(a, depth - 1)"}
+      - {when: "made_by(x, 'adds') and fixed(b)", emit: "_unrounded(a, depth - 1)"}
+      - {when: "made_by(x, 'ADD') and fixed(a)", emit: "_unrounded(b, depth - 1)"}
       - emit: x

@@ -1,6 +1,6 @@
 # Builtins that other converters write. Their files are run by what these mean, and convkit writes only the meaning.
 macros:
-  foreign_blocks(x, block, to_batch):  # moves a block of pixels between the batch and the two spatial axes
+  _foreign_blocks(x, block, to_batch):  # moves a block of pixels between the batch and the two spatial axes
     let:
       n, h, w, c: shape(x)
       bh, bw: flat(block)
@@ -10,10 +10,10 @@ macros:
                       [n * bh * bw, h // bh, w // bw, c])
       - emit: RESHAPE(TRANSPOSE(RESHAPE(x, [bh, bw, n // (bh * bw), h, w, c]), [2, 3, 0, 4, 1, 5]),
                       [n // (bh * bw), h * bh, w * bw, c])
-  foreign_cropped(x, crops):
+  _foreign_cropped(x, crops):
     let: {edges: "[[0, 0], *values(crops), [0, 0]]"}
     emit: SLICE(x, [e[0] for e in edges], [size - sum(e) for size, e in zip(shape(x), edges)])
-  foreign_lengths(x, axis, lengths): "[shape(x)[axis] - sum(lengths) - 1 if n == -1 else n for n in lengths]"
+  _foreign_lengths(x, axis, lengths): "[shape(x)[axis] - sum(lengths) - 1 if n == -1 else n for n in lengths]"
 
 ops:
   SELECT:  # a condition of one axis chooses rows
@@ -35,7 +35,7 @@ ops:
     table: SplitVOptions
     means: |
       [part(x, along, sum(sizes[:i]), sizes[i])
-       for along in [flat(axis)[0] % rank(x)] for sizes in [foreign_lengths(x, along, flat(lengths))]
+       for along in [flat(axis)[0] % rank(x)] for sizes in [_foreign_lengths(x, along, flat(lengths))]
        for i in range(num_splits)]
   ADD_N:
     operands: {parts: T...}
@@ -45,7 +45,7 @@ ops:
     means: FILL(shape(x), tensor(0, T))
   SPACE_TO_BATCH_ND:
     operands: {x: T, block: i32, pads: i32}
-    means: foreign_blocks(PAD(x, [[0, 0], *values(pads), [0, 0]]), block, True)
+    means: _foreign_blocks(PAD(x, [[0, 0], *values(pads), [0, 0]]), block, True)
   BATCH_TO_SPACE_ND:
     operands: {x: T, block: i32, crops: i32}
-    means: foreign_cropped(foreign_blocks(x, block, False), crops)
+    means: _foreign_cropped(_foreign_blocks(x, block, False), crops)

@@ -14,7 +14,7 @@ ops:
     options: {scale: null, zero_point: null, to: null}
     types: [f32]
     dtype: to
-    means: CAST(grid_steps(x, scale, zero_point, to) + zero_point, to=to)
+    means: CAST(_grid_steps(x, scale, zero_point, to) + zero_point, to=to)
   DECODE:
     traits: [unary, decodes]
     options: {scale: null, zero_point: null}
@@ -24,10 +24,10 @@ ops:
     traits: [unary, jumps, marks_grid]
     options: {scale: null, zero_point: null, to: null}
     types: [f32]
-    means: grid_steps(x, scale, zero_point, to) * scale
+    means: _grid_steps(x, scale, zero_point, to) * scale
 
 macros:
-  grid_steps(x, scale, zero_point, to):
+  _grid_steps(x, scale, zero_point, to):
     let:
       low: 0 if to[0] == 'u' else -2 ** (bits(to) - 1)
     emit: MINIMUM(MAXIMUM(ROUND(x / scale), low - zero_point), low + 2 ** bits(to) - 1 - zero_point)

@@ -81,7 +81,7 @@ ops:
     traits: [moves_data, repeats]
     operands: {x: T, pads: i32}
     types: [f32, i32, i64]
-    shape: padded_shape(x, pads)
+    shape: _padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
     bounds: "[min(bounds(x)[0], 0), max(bounds(x)[1], 0)]"
     layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
@@ -91,7 +91,7 @@ ops:
     traits: [moves_data, repeats]
     operands: {x: T, pads: i32, value: T}
     types: [f32, i32, i64]
-    shape: padded_shape(x, pads)
+    shape: _padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
     layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
     max_rank: 5
@@ -102,7 +102,7 @@ ops:
     options: {mode: REFLECT}
     types: [f32, i32, i64]
     table: MirrorPadOptions
-    shape: padded_shape(x, pads)
+    shape: _padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
     layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
   TILE:
@@ -238,9 +238,13 @@ ops:
     value: shape(x)
 
 macros:
-  strided_starts(x, begin, mask): |
-    [0 if mask // 2 ** i % 2 else clamp(wrapped(first, size), 0, size)
-     for i, (first, size) in enumerate(zip(flat(begin), shape(x)))]
-  padded_shape(x, pads): "[size + sum(pair) for size, pair in zip(shape(x), values(pads))]"
-  by_type(T, bool=1, i8=1, i16=1, i32=1): |
-    bool if T == 'bool' else i8 if T == 'i8' else i16 if T == 'i16' else i32 if T == 'i32' else 1
+  strided_starts(x, begin, mask):
+    about: Where a STRIDED_SLICE with positive steps starts on each axis.
+    emit: |
+      [0 if mask // 2 ** i % 2 else clamp(wrapped(first, size), 0, size)
+       for i, (first, size) in enumerate(zip(flat(begin), shape(x)))]
+  _padded_shape(x, pads): "[size + sum(pair) for size, pair in zip(shape(x), values(pads))]"
+  by_type(T, bool=1, i8=1, i16=1, i32=1):
+    about: The argument that is named after the type T, or else 1.
+    emit: |
+      bool if T == 'bool' else i8 if T == 'i8' else i16 if T == 'i16' else i32 if T == 'i32' else 1

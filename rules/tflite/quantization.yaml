@@ -86,8 +86,8 @@ quantization:
   MUL:
     types: [i8, i16]
     delicate: made_by(x, 'RSQRT') or made_by(y, 'RSQRT')
-    gated_by_x: activation == 'NONE' and is_gate(x, y)
-    gated_by_y: activation == 'NONE' and is_gate(y, x)
+    gated_by_x: activation == 'NONE' and _is_gate(x, y)
+    gated_by_y: activation == 'NONE' and _is_gate(y, x)
     version: by_type(T, i8=3, i16=4)
   SQUARED_DIFFERENCE: {types: [i8], version: 2}
   MAXIMUM: {types: [i8, i16], scale: same, version: 4 if T == 'i16' else 3 if rank(result) > 4 else 2}
@@ -165,7 +165,7 @@ quantization:
   RESIZE_BILINEAR:
     types: [i8, i16]
     too_large_when: |
-      any([positions_drift(old, new, align_corners, half_pixel_centers)
+      any([_positions_drift(old, new, align_corners, half_pixel_centers)
            for old, new in zip(shape(x)[1:3], shape(result)[1:3])])
     scale: same
     version: 4 if T == 'i16' else 3 if half_pixel_centers else 2
@@ -175,7 +175,7 @@ quantization:
     homogeneous: true
     too_large_when: |
       T == 'i8' and not (align_corners or half_pixel_centers) and
-      any([picks_drift(old, new) for old, new in zip(shape(x)[1:3], shape(result)[1:3])])
+      any([_picks_drift(old, new) for old, new in zip(shape(x)[1:3], shape(result)[1:3])])
     scale: same
     version: 4 if T == 'i16' else 3 if half_pixel_centers or align_corners else 2
 
@@ -204,19 +204,22 @@ quantization:
   SHAPE: {types: [i8, i16], scale: same}
 
 macros:
-  sum_may_wrap(terms, T): terms > 2 ** (31 - bits(T)) * (2 if T == 'i16' else 1)  # 16-bit codes have no zero point
+  sum_may_wrap(terms, T):
+    about: Whether a sum of this many quantized terms can overflow 32 bits.
+    emit: terms > 2 ** (31 - bits(T)) * (2 if T == 'i16' else 1)  # 16-bit codes have no zero point
   # A tensor has fewer than 2 ** 31 elements, and a side of a picture at most 2 ** 16.
   most_terms(x, axes):
+    about: The most terms that a sum along `axes` can have.
     let:
       places: summed_axes(x, axes) if fixed(axes) and rank(x) > 0 else range(rank(x))
-      longest(size): min(bounds(size)[1], 2 ** 16) if not fixed(size) and is_picture(x) else bounds(size)[1]
+      longest(size): min(bounds(size)[1], 2 ** 16) if not fixed(size) and _is_picture(x) else bounds(size)[1]
       others: prod([max(bounds(size)[0], 1) for size in without(shape(x), places)])
     emit: min(prod([longest(size) for size in pick(shape(x), places)]), 2 ** 31 // others)
-  is_picture(x): |
-    len([size for size in shape(x)[1:] if not fixed(size)]) > 1 or made_by(x, 'MEAN') and is_picture(operand(x, 'x'))
+  _is_picture(x): |
+    len([size for size in shape(x)[1:] if not fixed(size)]) > 1 or made_by(x, 'MEAN') and _is_picture(operand(x, 'x'))
   # The step between positions has 10 fraction bits, and its error adds up along the axis. Beyond a quarter of an
   # element that blurs edges, and without a flag it can lead past the operand's end.
-  positions_drift(old, new, corners, centres):
+  _positions_drift(old, new, corners, centres):
     let:
       span, steps: "[old - 1, new - 1] if corners else [old, new]"
       drift: abs((1024 * span + steps // 2) // steps * steps - 1024 * span) if fixed([old, new]) else steps // 2
@@ -224,10 +227,10 @@ macros:
       - {when: steps <= 0 or 1024 * span % steps == 0, emit: false}
       - emit: not surely(drift <= 256 and (corners or centres or drift * new < 1024 * max(old, 1)))
   # The optimized 8-bit kernel's step is up to 2 ** -16 too long, and that must not add up to another element.
-  picks_drift(old, new): |
+  _picks_drift(old, new): |
     not surely(old < 2 ** 15 and new * (new // old if surely(new % old == 0) else new) < 2 ** 16)
   # Either operand of a product would hand a factor on. This guesses at the one that could not take it.
-  is_gate(g, x): |
+  _is_gate(g, x): |
     is_float(x) and g is not x and not fixed(g) and not fixed(x) and
     surely(shape(x) == broadcast(shape(x), shape(g))) and
     (not surely(shape(g) == shape(x)) or made_by(g, 'LOGISTIC', 'TANH', 'GELU') or

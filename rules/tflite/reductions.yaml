@@ -3,7 +3,7 @@ ops:
   SUM:
     traits: [reduces]
     types: [f32, i32, i64]
-    bounds: sum_bounds(x)
+    bounds: _sum_bounds(x)
     magnitude: "[[x, 1], [reduced_count(x, axes), 1]]"
   MEAN: {traits: [reduces, ordered, proportional], types: [f32, i32, i64]}  # integers are rounded toward zero
   REDUCE_PROD:
@@ -23,7 +23,7 @@ ops:
     types: [f32, i32, i64]
     table: CumsumOptions
     shape: shape(x)
-    bounds: sum_bounds(x)
+    bounds: _sum_bounds(x)
     magnitude: "[[x, 1], [reduced_count(x, axis), 1]]"
     layout: {follows: [x], axis: axis}
   TOPK_V2:  # along the last axis, largest first, and the lower index first among equals
@@ -86,9 +86,10 @@ traits:
     index_limit: flat(segment_count)[0]
 
 macros:
-  sum_bounds(x): |  # of a sum of any of its elements
+  _sum_bounds(x): |  # of a sum of any of its elements
     [min(bounds(x)[0], 0) * count(x), max(bounds(x)[1], 0) * count(x)] if fixed(shape(x)) else [-inf, inf]
   log_softmax_in_steps(x):
+    about: The log-softmax of the last axis, decomposed into plain ops.
     let:
       shifted: x - REDUCE_MAX(x, [rank(x) - 1], keep_dims=True)
     emit: shifted - LOG(SUM(EXP(shifted), [rank(x) - 1], keep_dims=True))

@@ -11,8 +11,8 @@ releases:
       broadcast over more than four axes:  # floats have a second kernel, for the simple patterns
         ops: [MUL]
         max_rank: 4
-        when: differ_in_shape(x, y) and (T != 'f32' or integers is not None or not broadcast_in_runs(x, y))
-      broadcast over six axes: {ops: [SUB], max_rank: 5, when: "differ_in_shape(x, y)"}
+        when: _differ_in_shape(x, y) and (T != 'f32' or integers is not None or not _broadcast_in_runs(x, y))
+      broadcast over six axes: {ops: [SUB], max_rank: 5, when: "_differ_in_shape(x, y)"}
   "2.16":
     versions: {GATHER_ND: 5}
     marker: {GATHER_ND: 5}
@@ -63,8 +63,8 @@ releases:
         ops: [EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, LOGICAL_AND, LOGICAL_OR,
               FLOOR_DIV, FLOOR_MOD, POW, SQUARED_DIFFERENCE]
         max_rank: 4
-        when: differ_in_shape(x, y)
-      broadcast over six axes: {ops: [DIV, MAXIMUM, MINIMUM], max_rank: 5, when: "differ_in_shape(x, y)"}
+        when: _differ_in_shape(x, y)
+      broadcast over six axes: {ops: [DIV, MAXIMUM, MINIMUM], max_rank: 5, when: "_differ_in_shape(x, y)"}
       on int16 with more than four axes: {ops: [SOFTMAX], max_rank: 4, when: T == 'i16' or integers is not None}
       on integers along more than four axes:
         {ops: [MEAN], when: [count(axes) > 4, T == 'i8' or T == 'i16' or integers is not None]}
@@ -102,9 +102,9 @@ releases:
           - not all([surely(total >= 0) for total in same_overhang(x, filter, stride, dilation)])
 
 macros:
-  differ_in_shape(x, y): not surely(shape(x) == shape(y))
+  _differ_in_shape(x, y): not surely(shape(x) == shape(y))
   # Whether each operand is broadcast along at most one run of neighbouring axes.
-  broadcast_in_runs(x, y):
+  _broadcast_in_runs(x, y):
     let:
       axes: max(rank(x), rank(y))
       pairs: zip([1] * (axes - rank(x)) + shape(x), [1] * (axes - rank(y)) + shape(y))
@@ -113,10 +113,14 @@ macros:
          for a, b in pairs if not (surely(a == 1) and surely(b == 1))]
       runs: "[side for i, side in enumerate(sides) if side != 'none' and (i == 0 or sides[i - 1] != side)]"
     emit: runs in [[], ['x'], ['y'], ['either'], ['x', 'y'], ['y', 'x']]
-  distinct_axes(x, axes): "[i for i in range(rank(x)) if i in [axis % rank(x) for axis in flat(axes)]]"
-  # By how much SAME windows reach beyond the height and the width. It is negative where they stop short.
-  same_overhang(x, filter, stride, dilation): |
-    [(k - 1) * d - (size - 1) % s for size, k, s, d in zip(shape(x)[1:3], shape(filter)[1:3], stride, dilation)]
+  distinct_axes(x, axes):
+    about: The axes in a tensor of axes, counted from the start, sorted, and each once.
+    emit: "[i for i in range(rank(x)) if i in [axis % rank(x) for axis in flat(axes)]]"
+  # It is negative where they stop short.
+  same_overhang(x, filter, stride, dilation):
+    about: By how much SAME windows reach beyond the height and the width.
+    emit: |
+      [(k - 1) * d - (size - 1) % s for size, k, s, d in zip(shape(x)[1:3], shape(filter)[1:3], stride, dilation)]
 
   # The engine calls these for a quantized function whose kernel the oldest runtime lacks. BITCAST drops a tensor's
   # scale, or gives it one. The table is in the order of the codes read as unsigned; the lines start at the lowest code.

@@ -34,8 +34,10 @@ macros:
       blocks: RESHAPE(x, [size for size, _ in axes])
     emit: RESHAPE(MUL(blocks if all_equal(zero_point, 0) else SUB(blocks, spread(zero_point)), spread(scale)), shape(x))
   requantized(x, to): QUANTIZE(x, to=to)
-  looked_up(table, indices): |
-    RESHAPE(EMBEDDING_LOOKUP(RESHAPE(indices, [count(indices)]), table), [*shape(indices), *shape(table)[1:]])
+  looked_up(table, indices):
+    about: The rows of a table at these indices, by EMBEDDING_LOOKUP.
+    emit: |
+      RESHAPE(EMBEDDING_LOOKUP(RESHAPE(indices, [count(indices)]), table), [*shape(indices), *shape(table)[1:]])
   converted(x, to):  # CAST does not know u64
     cases:
       - {when: "fixed(x) or 'u64' not in [dtype(x), to] or dtype(x) == to", emit: "CAST(x, to=to)"}

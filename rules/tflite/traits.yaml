@@ -101,6 +101,7 @@ traits:
 
 macros:
   reduced_shape(x, axes, keep_dims):
+    about: The shape of x after a reduction along `axes`.
     let:
       gone: "[axis % max(rank(x), 1) for axis in flat(axes)]"
     cases:
@@ -108,14 +109,18 @@ macros:
         emit: "[1 if i in gone else size for i, size in enumerate(shape(x)) if keep_dims or i not in gone]"
       - emit: "[unknown() for i in range(rank(x) - (0 if keep_dims else count(axes)))]"
 
-  reduced_count(x, axes): prod(pick(shape(x), flat(axes))) if fixed(axes) and rank(x) > 0 else count(x)
+  reduced_count(x, axes):
+    about: How many elements of x go into each result of a reduction along `axes`.
+    emit: prod(pick(shape(x), flat(axes))) if fixed(axes) and rank(x) > 0 else count(x)
 
-  # How many windows fit along each spatial axis of a channels-last tensor.
-  windows(x, window, stride, dilation, padding): |
-    [ceil_div(size if padding == 'SAME' else size - (k - 1) * d, s)
-     for size, k, s, d in zip(shape(x)[1:-1], window, stride, dilation)]
+  windows(x, window, stride, dilation, padding):
+    about: How many windows fit along each spatial axis of a channels-last tensor.
+    emit: |
+      [ceil_div(size if padding == 'SAME' else size - (k - 1) * d, s)
+       for size, k, s, d in zip(shape(x)[1:-1], window, stride, dilation)]
 
   strided_length(size, begin, end, step, from_start, to_end):
+    about: How many elements a strided slice takes from an axis.
     let:
       low, high: "[0, size] if step > 0 else [-1, size - 1]"
       first: (low if step > 0 else high) if from_start else clamp(wrapped(begin, size), low, high)
@@ -123,6 +128,7 @@ macros:
     emit: max(ceil_div(stop - first, step), 0)
 
   reshaped(x, target):
+    about: The shape that a reshape to `target` gives, with a size of -1 worked out.
     let:
       given: prod([size for size in target if not surely(size == -1)])
       filled(sizes): prod([size for size in sizes if not surely(size == 0 or size == -1)])

@@ -237,7 +237,9 @@ class Linter:
         match node:
             case ast.Name(id=name) if not any(name in x for x in (CONSTANTS, rules.constants, rules.macros, rules.ops)):
                 known = sorted(name for name in names if name != OUTPUT_COUNT)
-                hint = self._hint(name, [*names, *rules.constants]) or f"; the names here are {', '.join(known) or 'none'}"
+                hint = (
+                    self._hint(name, [*names, *rules.constants]) or f"; the names here are {', '.join(known) or 'none'}"
+                )
                 self.report(where, f"unknown name `{name}`{hint}", node.lineno - 1)
             case ast.Lambda(args=parameters):
                 names = names | _parameter_names(parameters)

@@ -1,7 +1,7 @@
 # ONNX Runtime's attention ops, from the steps of the standard one.
 macros:
   # Which keys count: a mask of flags, a length for each sequence, or the ends and then the starts.
-  unpadded_keys(mask, batch, keys):
+  _unpadded_keys(mask, batch, keys):
     let:
       limit(i): on_axis(part(mask, 0, i * batch, batch), 0, 4)
     cases:
@@ -11,13 +11,13 @@ macros:
       - {when: rank(mask) == 1, requires: count(mask) == batch, emit: iota(keys) < limit(0)}
 
   # The scores before softmax. Padding lowers a score by a finite amount, so a row of padding still attends.
-  padded_scores(q, keys, mask, mask_filter_value, attention_bias, scale, causal_offset):
+  _padded_scores(q, keys, mask, mask_filter_value, attention_bias, scale, causal_offset):
     let:
       batch, heads, length, width: shape(q)
       total: shape(keys)[2]
       padding: |
         None if mask is None else
-        SELECT_V2(unpadded_keys(mask, batch, total), 0.0, given(mask_filter_value, -10000.0))
+        SELECT_V2(_unpadded_keys(mask, batch, total), 0.0, given(mask_filter_value, -10000.0))
       bias: padding if causal_offset is None else banded_bias(padding, length, total, causal_offset, -1, 0)
     emit: plus_optional(plus_optional(attention_scores(q, keys, scale), attention_bias), bias)
 
@@ -32,7 +32,7 @@ converters:
       keys: k if past is None else after_past(past[0], k)
       contents: v if past is None else after_past(past[1], v)
       offset: shape(keys)[2] - shape(k)[2] if unidirectional == 1 else None
-      scores: padded_scores(q, keys, mask_index, mask_filter_value, attention_bias, scale, offset)
+      scores: _padded_scores(q, keys, mask_index, mask_filter_value, attention_bias, scale, offset)
     emit:
       output: merged_heads(SOFTMAX(scores) @ contents)
       present: stacked([keys, contents])
@@ -71,7 +71,7 @@ converters:
       keys: after_past(past_key, biased(1))
       contents: after_past(past_value, biased(2))
       offset: (0 if past_key is None else shape(past_key)[2]) if unidirectional == 1 else None
-      scores: padded_scores(biased(0), keys, key_padding_mask, mask_filter_value, attention_bias, scale, offset)
+      scores: _padded_scores(biased(0), keys, key_padding_mask, mask_filter_value, attention_bias, scale, offset)
     emit:
       output: merged_heads(SOFTMAX(scores) @ contents)
       present_key: keys

@@ -1,8 +1,8 @@
 # ONNX Runtime's quantized ops. Each is its float op between dequantizing and quantizing.
 macros:
   # The result has the type of `codes` even if no zero point says so.
-  quantized_like(real, scale, zero_point, codes): onnx.QuantizeLinear(real, scale, given(zero_point, like(0, codes)))
-  on_channels_first(function, x, is_last): channels_last(function(channels_first(x))) if is_last else function(x)
+  _quantized_like(real, scale, zero_point, codes): onnx.QuantizeLinear(real, scale, given(zero_point, like(0, codes)))
+  _on_channels_first(function, x, is_last): channels_last(function(channels_first(x))) if is_last else function(x)
 
 converters:
   - op: com.microsoft.QuantizeLinear
@@ -15,24 +15,24 @@ converters:
   - op: com.microsoft.QLinearAdd
     let:
       real: onnx.DequantizeLinear(A, A_scale, A_zero_point) + onnx.DequantizeLinear(B, B_scale, B_zero_point)
-    emit: quantized_like(real, C_scale, C_zero_point, A)
+    emit: _quantized_like(real, C_scale, C_zero_point, A)
     examples:
       - {A: "i8[n=2, 3]", A_scale: 0.31, A_zero_point: 2, B: "i8[3]", B_scale: 0.17, B_zero_point: 0, C_scale: 0.0217,
          C_zero_point: -5}
   - op: com.microsoft.QLinearMul
     let:
       real: onnx.DequantizeLinear(A, A_scale, A_zero_point) * onnx.DequantizeLinear(B, B_scale, B_zero_point)
-    emit: quantized_like(real, C_scale, C_zero_point, A)
+    emit: _quantized_like(real, C_scale, C_zero_point, A)
     examples:
       - {A: "u8[n=2, 3]", A_scale: 0.31, A_zero_point: 2, B: "u8[3]", B_scale: 0.173, B_zero_point: 9, C_scale: 0.07,
          C_zero_point: 99}
   - op: com.microsoft.QLinearSigmoid
-    emit: quantized_like(LOGISTIC(onnx.DequantizeLinear(X, X_scale, X_zero_point)), Y_scale, Y_zero_point, X)
+    emit: _quantized_like(LOGISTIC(onnx.DequantizeLinear(X, X_scale, X_zero_point)), Y_scale, Y_zero_point, X)
     examples: [{X: "u8[n=9] in 0..255", X_scale: 0.031, X_zero_point: 128, Y_scale: 0.0039, Y_zero_point: 0}]
   - op: com.microsoft.QLinearLeakyRelu
     let:
       real: onnx.LeakyRelu(onnx.DequantizeLinear(X, X_scale, X_zero_point), alpha=alpha)
-    emit: quantized_like(real, Y_scale, Y_zero_point, X)
+    emit: _quantized_like(real, Y_scale, Y_zero_point, X)
     examples: [{X: "i8[9] in -128..127", X_scale: 0.031, X_zero_point: 5, Y_scale: 0.0239, Y_zero_point: 1, alpha: 0.2}]
   - op: com.microsoft.QLinearConcat
     requires: [len(inputs) % 3 == 0, all(x is not None for x in inputs)]  # ONNX Runtime crashes otherwise
@@ -81,8 +81,8 @@ converters:
       pooled(x): |
         onnx.AveragePool(x, auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad,
                          kernel_shape=kernel_shape, pads=pads, strides=strides)
-      real: on_channels_first(pooled, onnx.DequantizeLinear(X, x_scale, x_zero_point), channels_last)
-    emit: quantized_like(real, y_scale, y_zero_point, X)
+      real: _on_channels_first(pooled, onnx.DequantizeLinear(X, x_scale, x_zero_point), channels_last)
+    emit: _quantized_like(real, y_scale, y_zero_point, X)
     examples:
       - X: u8[1, 4, 5, 2]
         x_scale: 0.21
@@ -96,7 +96,7 @@ converters:
     let:
       x: onnx.DequantizeLinear(X, x_scale, x_zero_point)
       pooled(y): onnx.GlobalAveragePool(y)
-    emit: onnx.QuantizeLinear(on_channels_first(pooled, x, channels_last), y_scale, y_zero_point)
+    emit: onnx.QuantizeLinear(_on_channels_first(pooled, x, channels_last), y_scale, y_zero_point)
     examples: [{X: "u8[n=2, 3, 4, 5]", x_scale: 0.21, x_zero_point: 3, y_scale: 0.0371, y_zero_point: 20}]
 
   - op: com.microsoft.QGemm
@@ -105,7 +105,7 @@ converters:
         onnx.Gemm(onnx.DequantizeLinear(A, a_scale, a_zero_point),
                   onnx.DequantizeLinear(B, b_scale, b_zero_point, axis=0 if transB else 1),
                   dequantized_bias(C, a_scale, b_scale), alpha=alpha, beta=alpha, transA=transA, transB=transB)
-    emit: real if y_scale is None else quantized_like(real, y_scale, y_zero_point, A)
+    emit: real if y_scale is None else _quantized_like(real, y_scale, y_zero_point, A)
     examples:
       - A: u8[n=2, 3]
         a_scale: 0.21
