@@ -74,6 +74,13 @@ class Tensor:
         assert self.quantization is not None
         return QParams(self.dtype, self.quantization.scale.item(), self.quantization.zero_point.item())
 
+    def with_qparams(self, qparams: QParams | None) -> Tensor:
+        """A new activation like this one, with no producer yet. It is quantized if there are parameters."""
+        copy = replace(self, content=None, producer=None, packed=(), quantization=None)
+        if qparams:
+            copy.dtype, copy.quantization = qparams.dtype, qparams.quantization
+        return copy
+
     def dequantize(self, array: Array) -> Array:
         """The real values of an array that this tensor holds. One that is not quantized is returned as it is."""
         return self.quantization.dequantize(array) if self.quantization else array

@@ -1,4 +1,9 @@
-"""Quantization: takes a simplified float graph to one with smaller weights, or on integers."""
+"""Post-training quantization of a simplified float graph.
+
+`integer.py` (int8, int16x8), `weights_only.py` (float16, dynamic, int4) and `qdq_import.py` (models that came
+quantized) each go through the same steps: `calibrate/` finds the ranges, `search/` compares candidates, and
+`materialize/` builds the graph.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -6,10 +11,10 @@ from ..builder import Workspace
 from ..ir import Array, Graph, Tensor
 from ..language import OpTable
 from ..language.specs.ops import any_has
-from .given import keep_given_grids
-from .integer import quantize_all
-from .outcome import Dataset, Outcome, Settings, as_fed, concessions
-from .substitutes import with_integer_kernels
+from .integer import quantize_to_integers
+from .kernels import with_integer_kernels
+from .outcome import Dataset, Outcome, Settings, as_fed, old_runtime_notes
+from .qdq_import import import_qdq
 from .weights_only import quantize_weights
 
 __all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "real_values", "with_integer_kernels"]
@@ -19,37 +24,41 @@ _NAMES_SHOWN = 5
 def quantize(
     graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome | None:
-    """None if the model came quantized, and no op of it can run on integers."""
+    """Quantizes a graph in the mode of `settings`. Returns None if the float graph is to be kept."""
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     if came_quantized:
-        outcome = keep_given_grids(graph, workspace, settings, dataset)
+        outcome = import_qdq(graph, workspace, settings, dataset)
     elif settings.integers:
-        outcome = quantize_all(graph, workspace, settings, dataset, progress)
+        outcome = quantize_to_integers(graph, workspace, settings, dataset, progress)
     elif settings.mode:
         return quantize_weights(graph, workspace, settings, dataset, progress)
     else:
         return None
     if outcome:
-        outcome.notes += ["the model came quantized, and keeps its own scales"] * bool(came_quantized and settings.mode)
-        outcome.notes += concessions([need for _, need in outcome.islands], "those steps go through float")
-        outcome.notes += _floats_left(outcome, workspace.rules.ops, settings)
+        if came_quantized and settings.mode:
+            outcome.notes.append("the model came quantized, and keeps its own scales")
+        outcome.notes += old_runtime_notes(
+            [need for _, need in outcome.float_fallbacks], "those steps go through float"
+        )
+        outcome.notes += _float_op_notes(outcome, workspace.rules.ops, settings)
     return outcome
 
 
 def real_values(tensor: Tensor, array: Array) -> Array:
+    """Dequantizes an array that `tensor` holds, if that is quantized."""
     return tensor.dequantize(array)
 
 
-def _floats_left(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:
+def _float_op_notes(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:
     """Names the float ops that compute something, as opposed to converting or assembling at the boundary."""
-    islands = {node for node, _ in outcome.islands}
+    float_fallbacks = {node for node, _ in outcome.float_fallbacks}
     left = {
         f"{op.kind} of {op.origin.node}": None
         for op in outcome.graph.all_ops()
         if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
         if not op.subgraphs and "moves_data" not in table[op.kind].traits and not table[op.kind].reads_only_shape
         if settings.widens_to != "f32" or op.origin.node not in outcome.widened
-        if op.origin.node not in islands
+        if op.origin.node not in float_fallbacks
     }
     if left:
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""

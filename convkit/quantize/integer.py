@@ -1,4 +1,4 @@
-"""All-integer networks: tries each technique, keeps what helps on held-out samples, and widens what it must."""
+"""The int8 and int16x8 modes: tries each technique, keeps what helps on held-out samples, and widens as needed."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,20 +11,20 @@ from ..ir import Graph, Range
 from ..language.specs.stages import FINISH, SIMPLIFY
 from ..passes.legalize import replace_too_new_ops
 from ..passes.rewrite import rewrite
-from . import ranges
-from .calibration import Calibration, calibrate, shuffled
-from .drafts import Draft
-from .eligible import integer_ops, only_for_decisions, unreached
-from .equalising import equalised
-from .network import Network
-from .open_sizes import float_for_sizes
-from .outcome import Dataset, Outcome, Settings, remedies, too_rough
-from .sharing import Group
-from .substitutes import with_integer_kernels
-from .trials import Trials
-from .units import standardise_inputs, standardise_outputs
-from .weights_only import quantize_filters, quantize_unreached
-from .widening import by_worth, fewest, harm
+from .calibrate.calibration import Calibration, calibrate, shuffled
+from .calibrate.eligibility import integer_ops, only_for_decisions, unreached
+from .calibrate.equalization import equalize
+from .calibrate.open_sizes import float_for_sizes
+from .calibrate.ranges import choose_clip_ranges
+from .calibrate.scale_groups import ScaleGroup
+from .calibrate.standardization import standardize_inputs, standardize_outputs
+from .kernels import with_integer_kernels
+from .materialize.weight_formats import WeightFormat, WeightQuantizer, decompose_table_lookups
+from .network import Network, Perturbation
+from .outcome import Dataset, Outcome, Settings, low_sqnr_error, remedies, unreached_note
+from .search.candidate import Candidate
+from .search.sensitivity import fewest, rank_for_widening, sensitivities
+from .search.tuner import Tuner
 
 _FINE_AS_IT_IS = 25  # dB
 _MOST_HALVINGS = 2
@@ -32,7 +32,7 @@ _FAR_BEYOND = 2  # times the range of the other samples
 _GROWTH = 4  # of the count of widened tensors; each step may fit the weights again
 
 
-def quantize_all(
+def quantize_to_integers(
     graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome:
     notes = _legalize(graph, workspace, settings)
@@ -41,32 +41,32 @@ def quantize_all(
     ports = (graph.named_inputs | graph.named_outputs).items()
     if uneven := [f"`{name}`" for name, x in ports if x in calibration.floats]:
         notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
-    notes += _shrink_float_layers(network, calibration, settings)
-    trials, draft = _best_draft(Trials(Network(graph, workspace), calibration, settings), progress)
+    notes += _quantize_float_layers(network, calibration, settings)
+    tuner, candidate = _best_candidate(Tuner(Network(graph, workspace), calibration, settings), progress)
     progress("leaving room for unseen inputs")
-    harms = trials.harms(draft)
-    draft = trials.with_headroom(draft, harms)
+    sensitivity = tuner.group_sensitivities(candidate)
+    candidate = tuner.with_headroom(candidate, sensitivity)
 
-    wanted, seen, expected = settings.min_sqnr, draft.seen[trials.width], draft.expected[trials.width]
+    wanted, seen, expected = settings.min_sqnr, candidate.seen[tuner.width], candidate.expected[tuner.width]
     if calibration.held_out[0] is calibration.fitting[0]:
         notes.append("with one sample, the SQNR is that of the sample that set the ranges")
     is_far = any(np.ptp(span) > _FAR_BEYOND * np.ptp(expected[group]) for group, span in seen.items())
-    if is_far and not trials.keeps(draft, wanted):  # no widening makes up for that much clipping
+    if is_far and not tuner.keeps(candidate, wanted):  # no widening makes up for that much clipping
         notes.append(
             f"the SQNR is that of samples that set the ranges. They went far beyond the others, and kept "
-            f"{trials.score(draft):.1f} dB while they were held out, so pass more samples"
+            f"{tuner.score(candidate):.1f} dB while they were held out, so pass more samples"
         )
-        draft = replace(draft, expected=draft.seen)
+        candidate = replace(candidate, expected=candidate.seen)
     progress("measuring")
-    if not (outcome := trials.outcome(draft, dataset)).reaches(wanted):
+    if not (outcome := tuner.outcome(candidate, dataset)).reaches(wanted):
         progress("finding the layers to widen")
-        outcome = _widened(trials, draft, harms, outcome, dataset)
+        outcome = _widened(tuner, candidate, sensitivity, outcome, dataset)
     outcome.notes += notes
     return outcome
 
 
 def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[str]:
-    """Rebuilds the ops that lack an integer kernel, unless they stay in float anyway. Gives the notes."""
+    """Decomposes the ops that lack an integer kernel, unless they stay in float anyway. Returns the notes."""
     floats = float_for_sizes(graph, workspace)
     nodes = [op.origin.node for op in graph.all_ops() if op in floats][:1]
     with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
@@ -77,105 +77,126 @@ def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[st
     return [f"from {x} on, some ranges follow an open size, and so stay in float; --shape avoids that" for x in nodes]
 
 
-def _shrink_float_layers(network: Network, calibration: Calibration, settings: Settings) -> list[str]:
-    """Gives 8-bit weights to the layers that will not run on integers, in place. Gives the notes."""
-    coded, idle = set(integer_ops(network, calibration, settings.integers or "i8")), unreached(network, calibration)
-    coded.update(op for part in idle for op in part.all_ops())
-    left = (op for op in network.ops if op not in coded and calibration.floats.isdisjoint((*op.inputs, *op.outputs)))
-    quantize_filters(network, list(left))
-    return quantize_unreached(network, idle)
+def _quantize_float_layers(network: Network, calibration: Calibration, settings: Settings) -> list[str]:
+    """Gives 8-bit weights to the layers that will not run on integers, in place. Returns the notes."""
+    quantizer, unreached_parts = WeightQuantizer(network), unreached(network, calibration)
+    others = set(integer_ops(network, calibration, settings.integers or "i8"))
+    others.update(op for part in unreached_parts for op in part.all_ops())
+    for op in network.ops:
+        is_layer = network.is_weighted(op) and network.form(op).bias
+        is_free = op not in others and calibration.floats.isdisjoint((*op.inputs, *op.outputs))
+        if is_layer and is_free and quantizer.takes(op, WeightFormat.INT8):
+            op.inputs = quantizer.operands(op, WeightFormat.INT8)
+    notes = dict[str, None]()
+    for part, parent in unreached_parts.items():
+        for op in part.ops:
+            if quantizer.takes(op, WeightFormat.INT8):
+                op.inputs = quantizer.operands(op, WeightFormat.INT8)
+                notes[unreached_note(parent)] = None
+        decompose_table_lookups(part, network.workspace)
+    return list(notes)
 
 
 def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[Network, Calibration]:
-    """With offsets and units kept out of the integers, if the boundary is float."""
+    """Calibrates the network. With float inputs and outputs, it first standardizes those that need it."""
     graph, count, calibration = network.graph, len(network.ops), calibrate(network, dataset.read(), dataset.signal)
     if settings.io_type != "f32":
         return network, calibration
     samples = shuffled(calibration.fitting + calibration.held_out)
     bits = 8 if settings.integers == "i8" else 15
     uneven = [x for x in graph.outputs if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
-    floats = standardise_outputs(network, uneven, samples)
-    floats |= standardise_inputs(Network(graph, network.workspace), samples, for_integers=True)
+    floats = standardize_outputs(network, uneven, samples)
+    floats |= standardize_inputs(Network(graph, network.workspace), samples, for_integers=True)
     if len(graph.all_ops()) != count:
         network = Network(graph, network.workspace)
         calibration = calibrate(network, dataset.read(), dataset.signal)
     return network, calibration._replace(floats=frozenset(floats | only_for_decisions(network)))
 
 
-def _best_draft(original: Trials, progress: Callable[[str], None]) -> tuple[Trials, Draft]:
-    """Never below plain min/max ranges with nearest rounding."""
+def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[Tuner, Candidate]:
+    """Chooses ranges and weights. The result is never worse than min/max ranges with nearest rounding."""
     progress("choosing ranges")
-    trials, draft = _best_ranges(original)
+    tuner, candidate = _best_ranges(original)
     progress("fitting weights")
-    best = trials, trials.fitted(draft)
-    for rival, its_ranges in dict.fromkeys([(trials, draft), (original, original.plain)]):
+    best = tuner, tuner.fitted(candidate)
+    for rival, its_ranges in dict.fromkeys([(tuner, candidate), (original, original.plain)]):
         if rival.beats(nearest := rival.rounded(its_ranges), best[0].score(best[1])):
             best = rival, nearest
     return best
 
 
-def _best_ranges(trials: Trials) -> tuple[Trials, Draft]:
-    """Judged with float weights, whose error fitting mostly takes away, unless a filter gets only one scale."""
-    per_channel = trials.settings.per_channel
+def _best_ranges(tuner: Tuner) -> tuple[Tuner, Candidate]:
+    """Tries equalization and range clipping. Weights stay float, since fitting takes most of their error away."""
+    per_channel = tuner.settings.per_channel
     # Both steps leave less room for what the samples did not show. Where rounding already costs little,
     # one clipped outlier outweighs all that they can gain.
-    is_coarse = trials.width == "i8" and not trials.keeps(trials.plain, _FINE_AS_IT_IS)
-    draft = trials.plain if per_channel else trials.rounded(trials.plain)
-    if (is_coarse or not per_channel) and (evened := equalised(trials.network, trials.calibration)):
-        rival = Trials(*evened, trials.settings)
+    is_coarse = tuner.width == "i8" and not tuner.keeps(tuner.plain, _FINE_AS_IT_IS)
+    candidate = tuner.plain if per_channel else tuner.rounded(tuner.plain)
+    if (is_coarse or not per_channel) and (evened := equalize(tuner.network, tuner.calibration)):
+        rival = Tuner(*evened, tuner.settings)
         other = rival.plain if per_channel else rival.rounded(rival.plain)
-        if not trials.keeps(draft, rival.score(other)):
-            trials, draft = rival, other
+        if not tuner.keeps(candidate, rival.score(other)):
+            tuner, candidate = rival, other
     if is_coarse:
-        narrow = {group: span for group, span in draft.expected["i8"].items() if group not in draft.wide}
-        scored = {*trials.judge.signals, *(x for op in trials.assembly for x in trials.network.activations(op))}
-        cuts = ranges.cuts(trials.network, narrow, scored, trials.calibration.fitting)
-        draft = _with_cuts(trials, draft, list(cuts.items()), _MOST_HALVINGS)
-    return trials, draft
+        narrow = {group: span for group, span in candidate.expected["i8"].items() if group not in candidate.wide}
+        scored = {*tuner.evaluator.signals, *(x for op in tuner.joining_ops for x in tuner.network.activations(op))}
+        clips = choose_clip_ranges(tuner.network, narrow, scored, tuner.calibration.fitting)
+        candidate = _with_clip_ranges(tuner, candidate, list(clips.items()), _MOST_HALVINGS)
+    return tuner, candidate
 
 
-def _with_cuts(trials: Trials, draft: Draft, cuts: list[tuple[Group, Range]], halvings: int) -> Draft:
-    """Takes the cuts if they help. One bad cut can outweigh all others, so otherwise each half gets a chance."""
-    if trials.beats(trial := replace(draft, cut=draft.cut | dict(cuts)), trials.score(draft)):
+def _with_clip_ranges(
+    tuner: Tuner, candidate: Candidate, clips: list[tuple[ScaleGroup, Range]], halvings: int
+) -> Candidate:
+    """Clips the ranges if that helps. One bad range can outweigh all others, so otherwise each half is tried."""
+    if tuner.beats(
+        trial := replace(candidate, clip_ranges=candidate.clip_ranges | dict(clips)), tuner.score(candidate)
+    ):
         return trial
-    for half in (cuts[: len(cuts) // 2], cuts[len(cuts) // 2 :]) if halvings and len(cuts) > 1 else ():
-        draft = _with_cuts(trials, draft, half, halvings - 1)
-    return draft
+    if halvings and len(clips) > 1:
+        for half in (clips[: len(clips) // 2], clips[len(clips) // 2 :]):
+            candidate = _with_clip_ranges(tuner, candidate, half, halvings - 1)
+    return candidate
 
 
-def _widened(trials: Trials, draft: Draft, harms: dict[Group, float], outcome: Outcome, dataset: Dataset) -> Outcome:
-    """With the fewest of the tensors most worth widening that reach the least SQNR, which `outcome` falls short of."""
-    narrow = {group: decibels for group, decibels in harms.items() if group not in draft.wide}
-    ranked = by_worth(trials.network, narrow, trials.few_samples[0])
-    wanted = trials.settings.min_sqnr or 0
+def _widened(
+    tuner: Tuner, candidate: Candidate, sensitivity: dict[ScaleGroup, float], outcome: Outcome, dataset: Dataset
+) -> Outcome:
+    """Gives 16 bits to the fewest tensors that take `outcome` to the least SQNR."""
+    narrow = {group: decibels for group, decibels in sensitivity.items() if group not in candidate.wide}
+    ranked = rank_for_widening(tuner.network, narrow, tuner.few_samples[0])
+    wanted = tuner.settings.min_sqnr or 0
 
-    def widened(count: int) -> Draft:
-        return draft.widened(ranked[:count])
+    def widened(count: int) -> Candidate:
+        return candidate.widened(ranked[:count])
 
     def is_enough(count: int) -> bool:
-        return trials.keeps(widened(count), aim)
+        return tuner.keeps(widened(count), aim)
 
     # The simulation has fewer samples than the file is measured on, and none of its kernels' own errors.
-    aim, least, most = trials.score(draft) + outcome.shortfall(wanted), 0, 0
+    aim, least, most = tuner.score(candidate) + outcome.shortfall(wanted), 0, 0
     while least < len(ranked):
         most = min(_GROWTH * max(most, 1), len(ranked))
         # Fitted weights make up for noise that widening takes away, so they can hide its gain.
-        if draft.is_fitted and not is_enough(most):
-            draft = replace(trials.fitted(widened(most)), wide=draft.wide)
+        if candidate.is_fitted and not is_enough(most):
+            candidate = replace(tuner.fitted(widened(most)), wide=candidate.wide)
         while least < most and (is_enough(most) or most == len(ranked)):
             count = fewest(is_enough, most) or most
             least = min(max(count, 2 * least), most)
-            if (outcome := trials.outcome(widened(least), dataset)).reaches(wanted):
+            if (outcome := tuner.outcome(widened(least), dataset)).reaches(wanted):
                 return outcome
-            aim = min(trials.score(widened(least)) + outcome.shortfall(wanted), aim + outcome.shortfall(wanted))
-    raise _failure(trials, widened(most), outcome, dataset)
+            aim = min(tuner.score(widened(least)) + outcome.shortfall(wanted), aim + outcome.shortfall(wanted))
+    raise _failure(tuner, widened(most), outcome, dataset)
 
 
-def _failure(trials: Trials, draft: Draft, outcome: Outcome, dataset: Dataset) -> ValidationError:
-    network, nearest, settings = trials.network, trials.rounded(draft).layers, trials.settings
-    changes = {f"the weights of {op.origin.node}": layer.change(network, op) for op, layer in nearest.items()}
-    changes |= {network.name(group.members[0]): draft.change(group) for group in draft.groups}
-    harms = harm(trials.judge, changes, trials.few_samples)
-    return too_rough(
-        outcome, settings.min_sqnr or 0, harms, remedies(settings, network.workspace.rules.target, dataset)
+def _failure(tuner: Tuner, candidate: Candidate, outcome: Outcome, dataset: Dataset) -> ValidationError:
+    network, nearest, settings = tuner.network, tuner.rounded(candidate).weights, tuner.settings
+    perturbations = {
+        f"the weights of {op.origin.node}": Perturbation({}, {op: x.replacement(network, op)})
+        for op, x in nearest.items()
+    }
+    perturbations |= {network.name(group.members[0]): candidate.perturbation(group) for group in candidate.groups}
+    sensitivity = sensitivities(tuner.evaluator, perturbations, tuner.few_samples)
+    return low_sqnr_error(
+        outcome, settings.min_sqnr or 0, sensitivity, remedies(settings, network.workspace.rules.target, dataset)
     )

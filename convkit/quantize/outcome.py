@@ -1,4 +1,4 @@
-"""What a quantized run is asked for, and what it gives."""
+"""The settings and the result of quantization, and the messages that explain a result."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from ..errors import ValidationError
 from ..fidelity import Fidelity, worst
-from ..ir import Graph
+from ..ir import Graph, Op
 from ..language.specs.targets import Target
 from ..passes.legalize import Need
-from .calibration import Inputs
-from .scoring import NewSignal
+from .calibrate.calibration import Inputs
+from .calibrate.scored_tensors import NewSignal
 
 _MOST_BLAMED = 5
 _BLAMELESS_MARGIN = 20  # dB; a part that alone keeps this much more makes a hundredth of the error allowed
-_LOST_DECISIONS = 6  # dB that such a file is taken to fall short by
+_LOST_DECISIONS = 6  # dB that a file is taken to fall short by if only its decisions differ
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,11 @@ class Dataset(NamedTuple):
 @dataclass
 class Outcome:
     graph: Graph
-    sample: Inputs  # one that the graph was measured on, in float
     fidelity: Fidelity = field(default_factory=Fidelity)
     layers: dict[str, float] = field(default_factory=dict)  # each node's own SQNR, in running order
     widened: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    islands: list[tuple[str, Need]] = field(default_factory=list)  # nodes with floats for an old runtime's sake
+    float_fallbacks: list[tuple[str, Need]] = field(default_factory=list)  # nodes whose kernel is too new
 
     def reaches(self, decibels: float | None) -> bool:
         return not any(self.fidelity.shortfalls(decibels))
@@ -56,7 +55,7 @@ class Outcome:
         return missing if missing > 0 or self.reaches(decibels) else _LOST_DECISIONS
 
 
-def concessions(lacks: list[Need], instead: str) -> Iterator[str]:
+def old_runtime_notes(lacks: list[Need], instead: str) -> Iterator[str]:
     """The note on what was given up for the oldest runtime."""
     if lacks:
         release = max((need.release for need in lacks), key=lambda release: release.number)
@@ -65,29 +64,40 @@ def concessions(lacks: list[Need], instead: str) -> Iterator[str]:
 
 
 def as_fed(graph: Graph, sample: Inputs) -> Inputs:
-    """Float samples in the types that a graph takes."""
+    """Quantizes a float sample for those inputs of a graph that are quantized."""
     return [
         x.qparams.quantize(array) if x.quantization else array for x, array in zip(graph.inputs, sample, strict=True)
     ]
 
 
-def too_rough(outcome: Outcome, wanted: float, harm: Mapping[str, float], remedies: list[str]) -> ValidationError:
-    blamed = [(part, decibels) for part, decibels in harm.items() if decibels < wanted + _BLAMELESS_MARGIN]
+def low_sqnr_error(
+    outcome: Outcome, wanted: float, sensitivity: Mapping[str, float], remedies: list[str]
+) -> ValidationError:
+    """The error for a result below --min-sqnr, which names the most sensitive parts."""
+    blamed = [(part, decibels) for part, decibels in sensitivity.items() if decibels < wanted + _BLAMELESS_MARGIN]
     lines = [f"  {part}: {decibels:.1f} dB with nothing else quantized" for part, decibels in blamed[:_MOST_BLAMED]]
     # A kernel's own arithmetic can be at fault too, and that shows only in the real run.
     if worst(outcome.layers) < wanted:
         layer = min(outcome.layers, key=outcome.layers.__getitem__)
         lines.append(f"  {layer}: {outcome.layers[layer]:.1f} dB in its own result")
-    heading = next(outcome.fidelity.shortfalls(wanted)) + ". Most at fault:" * bool(lines)
+    heading = next(outcome.fidelity.shortfalls(wanted)) + (". Most at fault:" if lines else "")
     return ValidationError("\n".join([heading, *lines, ", or ".join([*remedies, "lower --min-sqnr"])]))
 
 
 def remedies(settings: Settings, target: Target, dataset: Dataset) -> list[str]:
-    """What could keep more, of the things that the target can run."""
+    """What the user could change for a better SQNR, within what the target can run."""
     found = [] if dataset.are_real else ["the inputs were made up, so pass real ones with --data"]
-    found += ["pass --io-type float, since an integer input or output has only one scale"] * (settings.io_type != "f32")
+    if settings.io_type != "f32":
+        found.append("pass --io-type float, since an integer input or output has only one scale")
     if not target.is_device and settings.mode != "float16":
         found.append("try --quantize float16")
     elif "f32" in (target.every_op.types or ["f32"]) and not target.quantize.implied:
         found.append("leave out --quantize")
     return found
+
+
+def unreached_note(parent: Op) -> str:
+    return (
+        f"no sample ran a part of {parent.origin.node}, so that has 8-bit weights and float activations, "
+        "and the SQNR leaves it out; add samples that do"
+    )

@@ -9,7 +9,7 @@ from support.models import decibels, model, noise
 
 from convkit import UnsupportedError, UsageError, convert, run_program
 from convkit.execute.integer.gna import SEGMENT, along_segments
-from convkit.quantize.curves import fitted_segments
+from convkit.quantize.materialize.piecewise_linear import fitted_segments
 
 LAYERS = {"Affine", "Diagonal", "Convolution"}
 VIEWS = {"Reshape", "Crop", "Concat"}

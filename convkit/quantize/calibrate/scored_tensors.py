@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ..fidelity import Signal
-from ..ir import Op, Tensor
-from .extremes import Extremes
-from .network import Network
+from ...fidelity import Signal
+from ...ir import Op, Tensor
+from ..network import Network
+from .observer import MinMaxObserver
 
 NewSignal: TypeAlias = Callable[[str, bool], Signal]  # from an output's name, and whether it holds probabilities
 _APART = 8  # parts of an output whose ranges differ by this factor cannot share a scale
 
 
 def signals_for(network: Network, signal: NewSignal) -> dict[Tensor, Signal]:
-    """A fresh one for each float output, and for each tensor that a decision is made from."""
+    """Makes an empty `Signal` for each float output, and for each tensor that a decision is made from."""
     inner = {x: signal("", x in network.probabilities) for tensors in inner_figures(network).values() for x in tensors}
     return inner | {x: signal(name, False) for name, x in network.graph.named_outputs.items() if x in network.signal}
 
@@ -42,12 +42,12 @@ def _decisions(network: Network, output: Tensor) -> Iterator[Op]:
                 yield op
 
 
-def assembly(network: Network, extremes: Extremes) -> set[Op]:
+def output_joining_ops(network: Network, observer: MinMaxObserver) -> set[Op]:
     """The ops that only put an output together from parts that cannot share a scale, such as boxes and scores."""
     found = set[Op]()
     for output in (x for x in network.graph.outputs if x.dtype == "f32" and not x.is_constant):
         parts, ops = _parts(network, output)
-        spans = [high - low for low, high in map(extremes.span, parts)]
+        spans = [high - low for low, high in map(observer.min_max, parts)]
         found.update(ops if max(spans) > _APART * min(spans) else ())
     return found
 

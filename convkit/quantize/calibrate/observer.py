@@ -1,4 +1,4 @@
-"""The least and the largest values that a network's tensors took, and how far unseen inputs may go beyond them."""
+"""The min/max observer: the range that each tensor took, and how far unseen inputs may go beyond it."""
 
 import heapq
 import math
@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import ModelError
-from ..ir import INTEGER_LIMITS, Array, Range, Tensor
-from .grids import HEADROOM
-from .network import Network
+from ...errors import ModelError
+from ...ir import INTEGER_LIMITS, Array, Range, Tensor
+from ..network import Network
 
 Sources: TypeAlias = dict[Tensor, tuple[Tensor, Array | int]]  # each is that tensor, divided channel by channel
+HEADROOM = {"i8": 1, "i16": 2}  # 16 bits can spare one for what the samples did not reach
+MASK_MAGNITUDE = 4096  # a value beyond this may be a mask's, which only has to be large
 _MOST_CHANNELS = 2**14  # a longer last axis is a signal or a flat image, and each sample would leave a copy of it
 _LARGEST = float(np.finfo(np.float32).max)
 _PEAKS = 9
@@ -22,18 +23,18 @@ _CLIPPING_WEIGHT = 8  # so few peaks tell the decay roughly, and a clipped resul
 
 
 class _Tails(NamedTuple):
-    """Of one tensor, the samples that reached furthest below and above zero."""
+    """The largest magnitudes below and above zero that single samples gave one tensor."""
 
     below: list[float]
     above: list[float]
     elements: int  # of all samples
 
-    def joined(self, other: "_Tails") -> "_Tails":
+    def merged(self, other: "_Tails") -> "_Tails":
         below, above = (heapq.nlargest(_PEAKS, a + b) for a, b in zip(self[:2], other[:2], strict=True))
         return _Tails(below, above, self.elements + other.elements)
 
     def factors(self, dtype: str) -> list[float]:
-        """For each end of the range. A tail that decays exponentially is kept until clipping costs less than rounding.
+        """How far to extend each end: along an exponential tail, until clipping costs less than rounding.
 
         So a tensor whose many values have shown its tail gets no more room. Nor does a limit that two samples reached.
         """
@@ -47,8 +48,8 @@ class _Tails(NamedTuple):
 
 
 @dataclass
-class Extremes:
-    """Of each float tensor, by channel where the last axis has a fixed size."""
+class MinMaxObserver:
+    """The least and largest value of each float tensor, by channel where the last axis has a fixed size."""
 
     lows: dict[Tensor, Array] = field(default_factory=dict)
     highs: dict[Tensor, Array] = field(default_factory=dict)
@@ -56,15 +57,15 @@ class Extremes:
     tails: dict[Tensor, _Tails] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, network: Network, samples: Iterable[Sequence[Array]]) -> "Extremes":
-        def of_one(sample: Sequence[Array]) -> Extremes:
+    def of(cls, network: Network, samples: Iterable[Sequence[Array]]) -> "MinMaxObserver":
+        def of_one(sample: Sequence[Array]) -> MinMaxObserver:
             network.observe(sample, partial((own := cls()).add, network))
             return own
 
-        return cls().joined(map(of_one, samples))
+        return cls().merged(map(of_one, samples))
 
     def add(self, network: Network, tensor: Tensor, array: Array) -> None:
-        """All that is added counts as one sample."""
+        """Observes one value of a tensor. All that is added to one observer counts as one sample."""
         if tensor.dtype != "f32":
             return
         by_channel = (
@@ -76,42 +77,42 @@ class Extremes:
             raise ModelError(f"a calibration sample gives NaN in {network.name(tensor)}")
         if tensor not in self.fractional and any((np.rint(x) != x).any() for x in (highs, array)):
             self.fractional.add(tensor)
-        (low, high), before = self.span(tensor), self.tails[tensor].elements if tensor in self.tails else 0
+        (low, high), before = self.min_max(tensor), self.tails[tensor].elements if tensor in self.tails else 0
         self.tails[tensor] = _Tails([-low], [high], before + array.size)
 
     def _reach(self, tensor: Tensor, lows: Array, highs: Array) -> None:
         self.lows[tensor] = np.minimum(self.lows.get(tensor, 0), lows)
         self.highs[tensor] = np.maximum(self.highs.get(tensor, 0), highs)
 
-    def joined(self, others: Iterable["Extremes"]) -> "Extremes":
-        result = Extremes(dict(self.lows), dict(self.highs), set(self.fractional), dict(self.tails))
+    def merged(self, others: Iterable["MinMaxObserver"]) -> "MinMaxObserver":
+        result = MinMaxObserver(dict(self.lows), dict(self.highs), set(self.fractional), dict(self.tails))
         for other in others:
             result.fractional |= other.fractional
             for tensor, tails in other.tails.items():
                 result._reach(tensor, other.lows[tensor], other.highs[tensor])
-                result.tails[tensor] = tails.joined(result.tails[tensor]) if tensor in result.tails else tails
+                result.tails[tensor] = tails.merged(result.tails[tensor]) if tensor in result.tails else tails
         return result
 
-    def carried_over(self, sources: Sources) -> "Extremes":
-        """For the tensors of another network."""
+    def transferred(self, sources: Sources) -> "MinMaxObserver":
+        """The same observations for the tensors of another network."""
         known = [(new, old, divisors) for new, (old, divisors) in sources.items() if old in self.lows]
         lows, highs = ({new: ends[old] / by for new, old, by in known} for ends in (self.lows, self.highs))
         fractional = {new for new, old, by in known if old in self.fractional or np.ndim(by)}
-        return Extremes(lows, highs, fractional, {new: self.tails[old] for new, old, _ in known})
+        return MinMaxObserver(lows, highs, fractional, {new: self.tails[old] for new, old, _ in known})
 
-    def span(self, *tensors: Tensor) -> Range:
+    def min_max(self, *tensors: Tensor) -> Range:
         low, high = min(self.lows[x].min() for x in tensors), max(self.highs[x].max() for x in tensors)
         return max(float(low), -_LARGEST), min(float(high), _LARGEST)
 
-    def limits(self, tensor: Tensor) -> Range:
+    def hard_limits(self, tensor: Tensor) -> Range:
         """The ends that several samples stopped at. The others are infinite."""
-        low, high = self.span(tensor)
+        low, high = self.min_max(tensor)
         is_low, is_high = (len(peaks) > 1 and peaks[0] == peaks[1] for peaks in self.tails[tensor][:2])
         return low if is_low else -math.inf, high if is_high else math.inf
 
-    def range(self, tensors: Iterable[Tensor], dtype: str) -> Range:
-        """The span, with the room that a grid of that type had best leave for unseen inputs."""
-        lows, highs = zip(*(np.multiply(self.span(x), self.tails[x].factors(dtype)) for x in tensors), strict=True)
+    def padded_range(self, tensors: Iterable[Tensor], dtype: str) -> Range:
+        """The observed range, with the room that this type had best leave for unseen inputs."""
+        lows, highs = zip(*(np.multiply(self.min_max(x), self.tails[x].factors(dtype)) for x in tensors), strict=True)
         return max(float(min(lows)), -_LARGEST), min(float(max(highs)), _LARGEST)
 
 

@@ -1,22 +1,18 @@
-"""Rounds a layer's weights so that its results, and not the weights themselves, change least."""
+"""Rounds a layer's weights so that its results change least: ridge regression, then GPTQ."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..execute.registry import CACHED_ELEMENTS, blocks
-from ..ir import Array
+from ...ir import Array
 
 _BLOCK = 32
 _DAMPING = 0.01
 _CAUTION = 0.3  # how strongly refitted weights are drawn to the trained ones
-_SMALLEST_SCALE = 1e-9
-_SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5], np.float32)  # of the largest weight, that a narrow grid may end at
 
 
 class Moments(NamedTuple):
-    """Of the vectors that a filter is multiplied with, in the quantized network. The first axis is the group."""
+    """Statistics of the vectors that a filter is multiplied with in the quantized network, for each group."""
 
     second: Array  # [groups, depth, depth]
     mean: Array  # [groups, depth]
@@ -32,35 +28,7 @@ class Moments(NamedTuple):
         return cls(columns @ vectors / rows, evenly @ vectors, columns @ drift / rows, evenly @ drift, rows)
 
 
-def nearest(weights: Array, bits: int, per_channel: bool = True) -> tuple[Array, Array]:
-    """The codes of a matrix, and a scale for each row. It is worked through in pieces that stay in the cache."""
-    codes, scale = np.empty(weights.shape, np.int8), scales(weights, bits, per_channel)
-    for rows in _row_blocks(weights):
-        codes[rows] = _steps(weights[rows], scale[rows], bits)
-    return codes, scale
-
-
-def scales(weights: Array, bits: int, per_channel: bool = True) -> Array:
-    """One for each row along the last axis. Few steps are better spent on the bulk than on the largest weight."""
-    reach = np.maximum(weights.max(-1, keepdims=True, initial=0), -weights.min(-1, keepdims=True, initial=0))
-    scale = np.maximum(reach / (2 ** (bits - 1) - 1), _SMALLEST_SCALE).astype(np.float32)
-    for rows in _row_blocks(weights) if bits < 8 else ():
-        steps = np.ascontiguousarray(weights[rows]) / scale[rows]
-        errors = (_steps(steps, share, bits) * share - steps for share in _SHARES)
-        scale[rows] *= _SHARES[np.argmin([np.vecdot(error, error) for error in errors], 0), None]
-    return np.asarray(scale if per_channel else np.full_like(scale, scale.max()))
-
-
-def _row_blocks(weights: Array) -> Iterator[Any]:
-    return blocks(weights.shape[:-1], max(CACHED_ELEMENTS // max(weights.shape[-1], 1), _BLOCK))
-
-
-def _steps(weights: Array, scale: Any, bits: int) -> Array:
-    steps, most = weights / scale, 2 ** (bits - 1) - 1
-    return np.asarray(np.rint(steps, out=steps).clip(-most, most, out=steps))
-
-
-def refitted(weights: Array, moments: Moments) -> Array:
+def ridge_refit(weights: Array, moments: Moments) -> Array:
     """The weights that best make up for the errors of the layers before, by ridge regression."""
     mean = moments.mean[..., None]
     spread = moments.second - mean * mean.swapaxes(1, 2)
@@ -69,7 +37,7 @@ def refitted(weights: Array, moments: Moments) -> Array:
     return weights + np.linalg.solve(damped, drift).swapaxes(1, 2)
 
 
-def compensating(steps: Array, bits: int, moments: Moments) -> Array:
+def gptq_round(steps: Array, bits: int, moments: Moments) -> Array:
     """Rounds one input at a time, strongest first, and lets the others make up for its error (as in GPTQ)."""
     depth, most = steps.shape[-1], 2 ** (bits - 1) - 1
     order = np.argsort(np.einsum("gii->gi", moments.second), kind="stable")
@@ -78,15 +46,15 @@ def compensating(steps: Array, bits: int, moments: Moments) -> Array:
     factor = np.linalg.cholesky(_damped(second, _DAMPING, moments.rows))
     shares = np.ascontiguousarray(factor.swapaxes(1, 2)) / np.einsum("gii->gi", factor)[..., None]
     steps = steps.swapaxes(1, 2)[group, order]  # [groups, depth, outputs]
-    codes, errors = np.empty_like(steps), np.zeros_like(steps)
+    values, errors = np.empty_like(steps), np.zeros_like(steps)
     for stop in range(depth, 0, -_BLOCK):
         start = max(stop - _BLOCK, 0)
         wanted = steps[:, start:stop] + shares[:, start:stop, stop:] @ errors[:, stop:]
         for i in reversed(range(start, stop)):
             owed = shares[:, i, None, i + 1 : stop] @ errors[:, i + 1 : stop]
-            codes[:, i] = np.rint(wanted[:, i - start] + owed[:, 0]).clip(-most, most)
-            errors[:, i] = steps[:, i] - codes[:, i]
-    return codes[group, np.argsort(order)].swapaxes(1, 2)
+            values[:, i] = np.rint(wanted[:, i - start] + owed[:, 0]).clip(-most, most)
+            errors[:, i] = steps[:, i] - values[:, i]
+    return values[group, np.argsort(order)].swapaxes(1, 2)
 
 
 def _damped(second: Array, share: float, rows: int) -> Array:

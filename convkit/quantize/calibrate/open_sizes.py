@@ -1,4 +1,4 @@
-"""Finds the ops that integers cannot serve at every size: a kernel gives way, or a range follows an open size.
+"""Finds the ops that integers cannot serve at every size: a kernel overflows, or a range follows an open size.
 
 The magnitude of each tensor is followed as a product of powers of the open sizes. A sum along an axis has one more
 power of its length, and a quotient by that length one less. No calibrated range holds for a tensor with any power left.
@@ -11,14 +11,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..builder import Builder, Workspace
-from ..builder.inference import scope_of
-from ..ir import Dim, Graph, Op, Size, Tensor
-from ..ir.sizes import Atom, symbols_in
-from ..language import OpTable
-from ..language.evaluation.bodies import evaluate, holds
-from .extremes import Extremes
-from .grids import HUGE
+from ...builder import Builder, Workspace
+from ...builder.inference import scope_of
+from ...ir import Dim, Graph, Op, Size, Tensor
+from ...ir.sizes import Atom, symbols_in
+from ...language import OpTable
+from ...language.evaluation.bodies import evaluate
+from ..kernels import is_too_large
+from .observer import MASK_MAGNITUDE, MinMaxObserver
 
 # By the name of an open axis, or by a tensor that follows the sizes in no known way. A norm still cancels the latter.
 Powers: TypeAlias = dict[object, float]
@@ -27,30 +27,24 @@ _NEGLIGIBLE = 1e-4  # as the epsilon of a norm is
 _FAR_BEYOND = 2  # times what the samples picked from a table
 
 
-def is_too_large(workspace: Workspace, op: Op, width: str) -> bool:
-    """Whether the op's kernel for these integers gives way at a size that the op may have."""
-    guard = workspace.rules.ops[op.kind].quantized.too_large_when
-    return guard is not None and holds(guard, scope_of(Builder(workspace), op, T=width, result=op.outputs[0]))
-
-
-def float_for_sizes(graph: Graph, workspace: Workspace, extremes: Extremes | None = None) -> set[Op]:
+def float_for_sizes(graph: Graph, workspace: Workspace, observer: MinMaxObserver | None = None) -> set[Op]:
     """The ops that read or give a float whose range follows an open size.
 
-    With `extremes`, which exist once all ops have been rebuilt that can be, also those whose kernel gives way at some
+    With an observer, which exists once all ops are decomposed that can be, also those whose kernel overflows at some
     open size, and those after a table that the samples saw too little of.
     """
     opened = [op for op in graph.all_ops() if any(x and x.has_open_size for x in (*op.inputs, *op.outputs))]
     if not opened or not any(spec.magnitude is not None for spec in workspace.rules.ops.values()):
         return set()
-    powers = _Magnitudes(graph, workspace, extremes).powers
+    powers = _Magnitudes(graph, workspace, observer).powers
     unbounded = {x for x, own in powers.items() if own and x.dtype == "f32"}
     ops = {op for op in graph.all_ops() if not unbounded.isdisjoint((*op.inputs, *op.outputs))}
     ops |= _terms(graph, workspace.rules.ops, ops) | _scores(graph, workspace.rules.ops)
-    return ops | {op for op in opened if extremes and is_too_large(workspace, op, workspace.integers or "i8")}
+    return ops | {op for op in opened if observer and is_too_large(workspace, op, workspace.integers or "i8")}
 
 
 def _terms(graph: Graph, table: OpTable, floats: set[Op]) -> set[Op]:
-    """The ops that give only the terms of a float sum. On a grid, a few small squares would add up to a norm of 0."""
+    """The ops that give only the terms of a float sum. Quantized, a few small squares would add up to a norm of 0."""
     uses = graph.count_uses()
     uses.subtract(x for op in graph.ops if op in floats for x in op.inputs)
     terms = (op.first_input for op in floats if "reduces" in table[op.kind].traits)
@@ -74,8 +68,8 @@ def _scores(graph: Graph, table: OpTable) -> set[Op]:
 
 
 class _Magnitudes:
-    def __init__(self, graph: Graph, workspace: Workspace, extremes: Extremes | None) -> None:
-        self.table, self.extremes, builder = workspace.rules.ops, extremes, Builder(workspace)
+    def __init__(self, graph: Graph, workspace: Workspace, observer: MinMaxObserver | None) -> None:
+        self.table, self.observer, builder = workspace.rules.ops, observer, Builder(workspace)
         self.factors = {
             x: evaluate(self.table[op.kind].magnitude, scope_of(builder, op, result=x))
             for op in graph.all_ops()
@@ -138,9 +132,9 @@ class _Magnitudes:
         low, high = float(table.data.min(initial=0)), float(table.data.max(initial=0))
         if table.dtype != "f32":
             return low < high
-        if self.extremes is None or picked not in self.extremes.lows:
+        if self.observer is None or picked not in self.observer.lows:
             return False
-        return bool(min(high - low, HUGE) > _FAR_BEYOND * np.ptp(self.extremes.span(picked)))
+        return bool(min(high - low, MASK_MAGNITUDE) > _FAR_BEYOND * np.ptp(self.observer.min_max(picked)))
 
     def _of_largest(self, tensors: list[Tensor], result: Tensor) -> Powers:
         terms = [self.powers[x] for x in tensors if not _is_filler(x)]
@@ -170,7 +164,7 @@ class _Magnitudes:
 
 def _is_filler(x: Tensor) -> bool:
     """Whether it is an epsilon, a zero, or a mask's huge value."""
-    return x.is_constant and x.count == 1 and not _NEGLIGIBLE < abs(float(x.data.item())) < HUGE
+    return x.is_constant and x.count == 1 and not _NEGLIGIBLE < abs(float(x.data.item())) < MASK_MAGNITUDE
 
 
 def _product(factors: Iterable[tuple[Powers, float]]) -> Powers:

@@ -1,4 +1,4 @@
-"""Fits a function from 32-bit to 16-bit codes with straight segments, in the arithmetic that will run them."""
+"""Fits a piecewise linear function from 32-bit to 16-bit integers, in the arithmetic that will run it."""
 
 import heapq
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..execute.integer.gna import MOST_SEGMENTS, SEGMENT
-from ..ir import Array
+from ...execute.integer.gna import MOST_SEGMENTS, SEGMENT
+from ...ir import Array
 
 _POINTS, _POINTS_NEAR_ZERO = 2**15, 2**10
 _GOOD_ENOUGH = 1.0  # steps of the result
@@ -25,7 +25,7 @@ class _Piece(NamedTuple):
 
 
 def fitted_segments(function: Callable[[Array], Array], low: float, high: float) -> Array:
-    """Samples reached from `low` to `high`. The curve goes as far again to both sides, and is flat from there on."""
+    """Approximates `function` from `low` to `high`, and as far again to both sides. Beyond that it is flat."""
     reach = max(high - low, 64)
     ends = np.clip([low - reach, high + reach], -(2**31), 2**31 - 4)
     near = np.geomspace(4, 2**31, _POINTS_NEAR_ZERO)  # where functions bend most

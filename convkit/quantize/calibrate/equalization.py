@@ -1,4 +1,4 @@
-"""Cross-layer equalisation: evens out the channels between layers, whose weights make up for it.
+"""Cross-layer equalization: evens out the channels between layers, whose weights make up for it.
 
 A reader that needs the true values, such as the gate of `x * sigmoid(x)`, gets them back by a product.
 """
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.editor import macro_ops
-from ..errors import RuleError
-from ..fidelity import decibels
-from ..ir import Array, Op, Origin, Tensor
+from ...builder.editor import macro_ops
+from ...errors import RuleError
+from ...fidelity import decibels
+from ...ir import Array, Op, Origin, Tensor
+from ..network import Network
 from .calibration import Calibration, Inputs
-from .extremes import Extremes, Sources
-from .network import Network
+from .observer import MinMaxObserver, Sources
 
 _SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
 _STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
@@ -31,50 +31,56 @@ class _Region(NamedTuple):
     exits: list[tuple[Tensor, Op]]  # the readers that need the true values
 
 
-def equalised(original: Network, calibration: Calibration) -> tuple[Network, Calibration] | None:
-    """A copy of the network that gives the same outputs, unless there is nothing to even out."""
+def equalize(original: Network, calibration: Calibration) -> tuple[Network, Calibration] | None:
+    """An equalized copy of the network, which gives the same outputs, or None if there is nothing to even out."""
     graph, copies = original.graph.copy()
-    calibration = calibration.carried_over({new: (old, 1) for old, new in copies.items()})
+    calibration = calibration.transferred({new: (old, 1) for old, new in copies.items()})
     network = Network(graph, original.workspace)
     for x, end in _shut_gates(network):
-        for extremes in (calibration.extremes, calibration.all_extremes):
-            extremes.lows[x] = extremes.lows[x].clip(end)
-    equaliser = _Equaliser(network, calibration.extremes)
+        for observer in (calibration.observer, calibration.full_observer):
+            observer.lows[x] = observer.lows[x].clip(end)
+    equalizer = _Equalizer(network, calibration.observer)
     # A sum ties more tensors to the same factors, so a region first gets the chance to end there.
-    for region in [*equaliser.regions(through_sums=False), *equaliser.regions(through_sums=True)]:
-        equaliser.try_region(region)
-    if not equaliser.rescaled:
+    for region in [*equalizer.regions(through_sums=False), *equalizer.regions(through_sums=True)]:
+        equalizer.try_region(region)
+    if not equalizer.rescaled:
         return None
-    graph.ops = [x for op in graph.ops for x in (*equaliser.added.get(op, ()), op)]
+    graph.ops = [x for op in graph.ops for x in (*equalizer.added.get(op, ()), op)]
     unchanged: Sources = {x: (x, 1) for x in copies.values()}
     network = Network(graph, original.workspace)
     if not _agree(original, network, calibration.fitting[0]):
         return None
-    return network, calibration.carried_over(unchanged | equaliser.rescaled)
+    return network, calibration.transferred(unchanged | equalizer.rescaled)
 
 
 def _agree(original: Network, copy: Network, sample: Inputs) -> bool:
-    """The copy becomes the reference for the SQNR, so a wrong claim in the op table must not pass into it."""
-    wanted, got = ({x: array for x, array in it.run(sample) if x in it.graph.outputs} for it in (original, copy))
+    """Checks the copy's outputs. It becomes the SQNR's reference, so a wrong op table must not pass into it."""
+    wanted, got = (it.run(sample, kept=it.graph.outputs) for it in (original, copy))
     pairs = zip(original.graph.outputs, copy.graph.outputs, strict=True)
     return all(decibels(got[new], wanted[old]) > _SAME for old, new in pairs if old in wanted)
 
 
 def _shut_gates(network: Network) -> Iterator[tuple[Tensor, float]]:
     """Each x that only goes into `x * gate(x)`, and the value below which that is zero in 8 bits."""
-    for product in (op for op in network.graph.ops if network.says(op, "gated_by_x") or network.says(op, "gated_by_y")):
+    for product in network.graph.ops:
+        form = network.form(product)
+        if not network.holds(product, form.gated_by_x) and not network.holds(product, form.gated_by_y):
+            continue
         x, gate = _joined(network, product)[0], [product]
         [y] = [operand for operand in network.activations(product) if operand is not x]
-        while y is not x and y.producer and _is_curve(network, y.producer) and len(network.readers[y]) == 1:
+        while y is not x and y.producer and _is_pointwise(network, y.producer) and len(network.readers[y]) == 1:
             gate.insert(0, y.producer)
             [y] = network.activations(y.producer)
         if y is x and len(network.readers[x]) == 2 and x not in network.graph.outputs:
-            opening = np.abs(dict(network.stream({x: _GATE_ENDS}, gate))[product.outputs[0]].ravel() / _GATE_ENDS)
+            values = {x: _GATE_ENDS}
+            for op in gate:
+                network.advance(op, values)
+            opening = np.abs(values[product.outputs[0]].ravel() / _GATE_ENDS)
             if opening[-1] < _SHUT:
                 yield x, float(_GATE_ENDS[np.argmax(opening < _SHUT)])
 
 
-def _is_curve(network: Network, op: Op) -> bool:
+def _is_pointwise(network: Network, op: Op) -> bool:
     """Whether `op` does the same to each element of one activation."""
     varying = [x for x in op.inputs if x and not (x.is_constant and x.count == 1)]
     return network.has(op, "unary", "broadcasts") and len(varying) == 1 and varying == network.activations(op)
@@ -82,16 +88,16 @@ def _is_curve(network: Network, op: Op) -> bool:
 
 def _joined(network: Network, op: Op) -> list[Tensor]:
     """The operands and results that a factor passes between."""
-    operands = network.table[op.kind].data_inputs(op.inputs)
-    for condition, passing in ("homogeneous", operands), ("gated_by_y", operands[:1]), ("gated_by_x", operands[1:]):
-        if network.says(op, condition):
+    form, data = network.form(op), network.table[op.kind].data_inputs(op.inputs)
+    for condition, passing in (form.homogeneous, data), (form.gated_by_y, data[:1]), (form.gated_by_x, data[1:]):
+        if network.holds(op, condition):
             return [*passing, *op.outputs]
     return []
 
 
-class _Equaliser:
-    def __init__(self, network: Network, extremes: Extremes) -> None:
-        self.network, self.extremes = network, extremes
+class _Equalizer:
+    def __init__(self, network: Network, observer: MinMaxObserver) -> None:
+        self.network, self.observer = network, observer
         self.restores = network.workspace.rules.target.quantize.restores
         self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32), Origin()).kind
         self.rescaled = Sources()
@@ -106,7 +112,7 @@ class _Equaliser:
                 is_closed &= x.producer is not None
                 for op in [*([x.producer] if x.producer else []), *network.readers.get(x, ())]:
                     if network.is_weighted(op):
-                        is_closed &= network.says(op, "homogeneous") if x in op.outputs else self._reads_channels(op, x)
+                        is_closed &= network.is_homogeneous(op) if x in op.outputs else self._reads_channels(op, x)
                     elif x in (joined := _joined(network, op)) and (through_sums or len(joined) == 2):
                         region.tensors.extend(y for y in dict.fromkeys(joined) if y not in region.tensors)
                     elif op is x.producer:
@@ -118,8 +124,7 @@ class _Equaliser:
                 yield region
 
     def _reads_channels(self, op: Op, x: Tensor) -> bool:
-        filter = self.network.operand(op, "filter")
-        return filter is not None and filter.shape[self.network.axis(op, "in")] == x.shape[-1]
+        return self.network.filter(op).shape[self.network.axis(op, "in")] == x.shape[-1]
 
     def try_region(self, region: _Region) -> None:
         network = self.network
@@ -142,7 +147,7 @@ class _Equaliser:
             self._restore(x, op, factors)
 
     def _factors(self, region: _Region, layers: list[tuple[Tensor, Op]]) -> Array | None:
-        reach = np.max([np.maximum(-self.extremes.lows[x], self.extremes.highs[x]) for x in region.tensors], 0)
+        reach = np.max([np.maximum(-self.observer.lows[x], self.observer.highs[x]) for x in region.tensors], 0)
         # With one value a sample, too little is known of a channel.
         if not 0 < reach.max() < np.inf or region.tensors[0].count == len(reach):
             return None
@@ -153,12 +158,11 @@ class _Equaliser:
         return np.asarray(np.rint(factors * _STEPS).clip(_FEWEST_STEPS) / _STEPS, np.float32)
 
     def _error_saved(self, x: Tensor, layer: Op, factors: Array) -> float:
-        network, extremes, filter = self.network, self.extremes, self.network.operand(layer, "filter")
-        assert filter is not None
+        network, observer, filter = self.network, self.observer, self.network.filter(layer)
         gains = np.square(np.moveaxis(filter.data, network.axis(layer, "in"), 0)).reshape(len(factors), -1).sum(1)
-        evened = (extremes.highs[x] / factors).max() - (extremes.lows[x] / factors).min()
-        saved = gains @ (np.ptp(extremes.span(x)) ** 2 - (evened * factors) ** 2)
-        own = filter.shape[network.axis(layer, "out")] * np.ptp(extremes.span(*layer.outputs)) ** 2
+        evened = (observer.highs[x] / factors).max() - (observer.lows[x] / factors).min()
+        saved = gains @ (np.ptp(observer.min_max(x)) ** 2 - (evened * factors) ** 2)
+        own = filter.shape[network.axis(layer, "out")] * np.ptp(observer.min_max(*layer.outputs)) ** 2
         return float(saved / (own + 1e-30))
 
     def _scale(self, op: Op, name: str, axis: int, factors: Array) -> None:
@@ -173,7 +177,7 @@ class _Equaliser:
         return ops[0]
 
     def _is_scaling(self, op: Op) -> bool:
-        return op.kind == self.scaling_kind and _is_curve(self.network, op)
+        return op.kind == self.scaling_kind and _is_pointwise(self.network, op)
 
     def _restore(self, x: Tensor, reader: Op, factors: Array) -> None:
         if self._is_scaling(reader):

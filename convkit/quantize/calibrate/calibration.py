@@ -1,4 +1,4 @@
-"""What the float network does on samples, and which of them to keep and to hold out."""
+"""Observes the float network on all samples, and splits those that it keeps into a fitting and a held-out set."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import ModelError
-from ..fidelity import Signal
-from ..fidelity.inputs import without_padding
-from ..ir import Array, Tensor
-from .extremes import Extremes, Sources
-from .network import Network
-from .scoring import NewSignal, signals_for
+from ...errors import ModelError
+from ...fidelity import Signal
+from ...fidelity.inputs import without_padding
+from ...ir import Array, Tensor
+from ..network import Network
+from .observer import MinMaxObserver, Sources
+from .scored_tensors import NewSignal, signals_for
 
 Inputs: TypeAlias = list[Array]
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**28
 _HELD_OUT_SHARE = 0.25
-_CLEAR_GAP = 0.2  # in the likeness of samples, which is a cosine
+_CLEAR_GAP = 0.2  # in the similarity of samples, which is a cosine
 
 
 class Calibration(NamedTuple):
@@ -25,15 +25,15 @@ class Calibration(NamedTuple):
 
     fitting: list[Inputs]
     held_out: list[Inputs]
-    extremes: Extremes  # of all but the held-out samples
-    all_extremes: Extremes
+    observer: MinMaxObserver  # of all but the held-out samples
+    full_observer: MinMaxObserver
     signals: dict[Tensor, Signal]  # of the tensors that are scored
     floats: frozenset[Tensor] = frozenset()  # those that no integer op may read or write
 
-    def carried_over(self, sources: Sources) -> "Calibration":
+    def transferred(self, sources: Sources) -> "Calibration":
         return self._replace(
-            extremes=self.extremes.carried_over(sources),
-            all_extremes=self.all_extremes.carried_over(sources),
+            observer=self.observer.transferred(sources),
+            full_observer=self.full_observer.transferred(sources),
             signals={
                 x: self.signals[old] for x, (old, by) in sources.items() if old in self.signals and not np.ndim(by)
             },
@@ -42,25 +42,25 @@ class Calibration(NamedTuple):
 
 
 def calibrate(network: Network, samples: Iterable[Inputs], signal: NewSignal) -> Calibration:
-    """Runs each sample once."""
+    """Runs each sample once, and keeps a bounded number of them."""
     kept, signals = list[Inputs](), signals_for(network, signal)
-    passed = Extremes.of(network, _overflow(samples, kept))
-    own, features = zip(*(_survey(network, sample, signals) for sample in kept), strict=True)
-    held_out = _neighbourhoods(np.nan_to_num(features))
+    passed = MinMaxObserver.of(network, _reservoir(samples, kept))
+    own, features = zip(*(_observe(network, sample, signals) for sample in kept), strict=True)
+    held_out = _choose_held_out(np.nan_to_num(features))
     fitting = [i for i in range(len(kept)) if i not in held_out] or held_out
-    extremes = passed.joined(own[i] for i in fitting)
-    everything = extremes.joined(own[i] for i in held_out if i not in fitting)
-    return Calibration([kept[i] for i in fitting], [kept[i] for i in held_out], extremes, everything, signals)
+    observer = passed.merged(own[i] for i in fitting)
+    everything = observer.merged(own[i] for i in held_out if i not in fitting)
+    return Calibration([kept[i] for i in fitting], [kept[i] for i in held_out], observer, everything, signals)
 
 
-def kept_of(samples: Iterable[Inputs]) -> list[Inputs]:
+def keep_samples(samples: Iterable[Inputs]) -> list[Inputs]:
     kept = list[Inputs]()
-    deque(_overflow(samples, kept), 0)
+    deque(_reservoir(samples, kept), 0)
     return kept
 
 
-def _overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
-    """Leaves a bounded, even draw of the samples in `kept`, and hands all others on."""
+def _reservoir(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]:
+    """Reservoir sampling: leaves a bounded, even draw of the samples in `kept`, and yields all others."""
     random = np.random.default_rng(0)
     for number, sample in enumerate(samples, 1):
         if any(array.dtype.kind == "f" and not (array < np.inf).all() for array in sample):  # a mask may hold -inf
@@ -74,13 +74,13 @@ def _overflow(samples: Iterable[Inputs], kept: list[Inputs]) -> Iterator[Inputs]
             yield sample
 
 
-def _survey(network: Network, sample: Inputs, signals: dict[Tensor, Signal]) -> tuple[Extremes, Array]:
-    """Also how the network sees the sample: the mean of each channel that goes into its last few layers."""
+def _observe(network: Network, sample: Inputs, signals: dict[Tensor, Signal]) -> tuple[MinMaxObserver, Array]:
+    """Observes one sample. Also returns its features: the channel means that go into the last few layers."""
     layers = [op for op in network.graph.ops if network.is_weighted(op)]
-    wanted, extremes, last = [network.operand(op, "x") for op in layers[-3:]], Extremes(), dict[Tensor, Array]()
+    wanted, observer, last = [network.operand(op, "x") for op in layers[-3:]], MinMaxObserver(), dict[Tensor, Array]()
 
     def note(tensor: Tensor, array: Array) -> None:
-        extremes.add(network, tensor, array)
+        observer.add(network, tensor, array)
         if tensor in signals or tensor in wanted:
             last[tensor] = array
 
@@ -89,27 +89,29 @@ def _survey(network: Network, sample: Inputs, signals: dict[Tensor, Signal]) -> 
     for tensor in signals.keys() & last.keys():
         signals[tensor].add(real(last[tensor]))
     rows = [x.reshape(x.size // max(x.shape[-1], 1), x.shape[-1]) for tensor, x in last.items() if tensor in wanted]
-    return extremes, np.concatenate([[0.0], *(x.sum(0) / max(len(x), 1) for x in rows)])
+    return observer, np.concatenate([[0.0], *(x.sum(0) / max(len(x), 1) for x in rows)])
 
 
-def _neighbourhoods(features: Array) -> list[int]:
+def _choose_held_out(features: Array) -> list[int]:
     """Which samples to hold out.
 
     Samples often come in near copies, such as crops of one picture. Whole neighbourhoods are held out, so that
-    the judge is not flattered by a twin of what was fitted.
+    the SQNR is not flattered by a near copy of what was fitted.
     """
     features = features - features.mean(0)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-30
-    likeness, count = features @ features.T, max(round(len(features) * _HELD_OUT_SHARE), 1)
-    centres = likeness[[0, np.argmin(likeness[0])]]
+    similarity, count = features @ features.T, max(round(len(features) * _HELD_OUT_SHARE), 1)
+    centres = similarity[[0, np.argmin(similarity[0])]]
     nearest, half = np.argsort(-centres, kind="stable"), count // 2
     held_out = list(dict.fromkeys(nearest.T.ravel().tolist()))[:count]
-    for own, order in zip(centres, nearest, strict=True) if half > 1 else ():
+    if half <= 1:
+        return held_out
+    for own, order in zip(centres, nearest, strict=True):
         gaps = -np.diff(own[order[half - 1 : half + half // 2 + 1]])
         held_out += order[: half + gaps.argmax()].tolist() if gaps.max() > _CLEAR_GAP else []
     return list(dict.fromkeys(held_out))
 
 
 def shuffled(samples: list[Inputs]) -> list[Inputs]:
-    """So that the first few are a fair draw."""
+    """The samples in a fixed random order, so that the first few are a fair draw."""
     return [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]

@@ -1,15 +1,15 @@
-"""Finds the fewest parts of a network to widen, so that it keeps a given fidelity."""
+"""Sensitivity analysis: finds the parts of a network that lose most by quantization, and so are worth widening."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from ..fidelity import worst
-from ..ir import Op
-from .calibration import Inputs
-from .judge import Errors, Judge
-from .network import Change, Network
-from .sharing import Group
+from ...fidelity import worst
+from ...ir import Op, Tensor
+from ..calibrate.calibration import Inputs
+from ..calibrate.scale_groups import ScaleGroup
+from ..network import Network, Perturbation
+from .evaluator import Errors, SqnrEvaluator
 
 Part = TypeVar("Part")
 _FEWEST_SUSPECTS = 16
@@ -19,57 +19,63 @@ _LARGE_TABLE = 2**16  # elements; such a one is widened last, since that doubles
 _OVERHEAD = 0.02  # of widening all; for the conversions, and for one more layer that an NPU may not take
 
 
-def harm(judge: Judge, changes: Mapping[Part, Change], samples: list[Inputs]) -> dict[Part, float]:
+def sensitivities(
+    evaluator: SqnrEvaluator, perturbations: Mapping[Part, Perturbation], samples: list[Inputs]
+) -> dict[Part, float]:
     """The SQNR of the worst output with each part alone quantized, lowest first.
 
     Each trial runs the rest of the network, so their number is bounded: many parts are tried in blocks of neighbours,
     and only those of the worst blocks one by one. The others share their block's noise evenly.
     """
-    parts, harms = list(changes), dict[Part, float]()
+    parts, sensitivity = list(perturbations), dict[Part, float]()
     if len(parts) > _MOST_BLOCKS + _MOST_SINGLES:
         size = -(-len(parts) // _MOST_BLOCKS)
         blocks = [parts[start : start + size] for start in range(0, len(parts), size)]
-        figures = _tried(judge, [Change.of_all([changes[x] for x in block]) for block in blocks], samples)
-        harms = {
+        figures = _successive_halving(
+            evaluator, [Perturbation.merged([perturbations[x] for x in block]) for block in blocks], samples
+        )
+        sensitivity = {
             x: own + 10 * math.log10(len(block)) for block, own in zip(blocks, figures, strict=True) for x in block
         }
-        parts = sorted(harms, key=harms.__getitem__)[:_MOST_SINGLES]
-    harms |= zip(parts, _tried(judge, [changes[x] for x in parts], samples), strict=True)
-    return dict(sorted(harms.items(), key=lambda entry: entry[1]))
+        parts = sorted(sensitivity, key=sensitivity.__getitem__)[:_MOST_SINGLES]
+    sensitivity |= zip(parts, _successive_halving(evaluator, [perturbations[x] for x in parts], samples), strict=True)
+    return dict(sorted(sensitivity.items(), key=lambda entry: entry[1]))
 
 
-def _tried(judge: Judge, changes: Sequence[Change], samples: list[Inputs]) -> list[float]:
-    """After each sample, only the worse half of the changes is tried further."""
-    network, errors, suspects = judge.network, [Errors() for _ in changes], list(range(len(changes)))
-    figures = [math.inf] * len(changes)
+def _successive_halving(
+    evaluator: SqnrEvaluator, perturbations: Sequence[Perturbation], samples: list[Inputs]
+) -> list[float]:
+    """The SQNR under each perturbation. After each sample, only the worse half is tried further."""
+    network, errors, suspects = evaluator.network, [Errors() for _ in perturbations], list(range(len(perturbations)))
+    figures = [math.inf] * len(perturbations)
     for sample in samples:
-        values, exact = dict(network.run(sample)), network.history(sample, set(judge.signals))
+        values, exact = network.run(sample), network.history(sample, evaluator.signals)
         for i in suspects:
-            followed = changes[i]._replace(rounding={**changes[i].rounding, **network.following(exact)})
-            judge.add(errors[i], sample, exact, network.stream(values, network.affected(changes[i]), followed))
-            figures[i] = worst(judge.decibels(errors[i]))
+            ops, forced = network.affected(perturbations[i]), network.forcing_choices(exact, perturbations[i])
+            evaluator.add(errors[i], sample, exact, network.rerun(values, ops, forced, evaluator.signals))
+            figures[i] = worst(evaluator.decibels(errors[i]))
         untried = [i for i in suspects if figures[i] == math.inf]  # it may lie in a branch that another sample takes
         kept = sorted(suspects, key=figures.__getitem__)[: max((len(suspects) - len(untried)) // 2, _FEWEST_SUSPECTS)]
         suspects = list(dict.fromkeys(kept + untried))
     return figures
 
 
-def by_worth(network: Network, harms: Mapping[Group, float], sample: Inputs) -> list[Group]:
+def rank_for_widening(network: Network, sensitivity: Mapping[ScaleGroup, float], sample: Inputs) -> list[ScaleGroup]:
     """Orders groups by the error that widening takes away, for the work that it moves to slower kernels."""
-    sizes = {tensor: array.size for tensor, array in network.run(sample)}
+    sizes = dict[Tensor, int]()
+    network.observe(sample, lambda tensor, array: sizes.update({tensor: array.size}))
 
     def work(op: Op) -> float:
         filter = network.operand(op, "filter") if network.is_weighted(op) else None
         depth = int(filter.count) // int(filter.shape[network.axis(op, "out")]) if filter else 0
         return sum(sizes.get(x, 0) for x in op.outputs) * (1 + depth / _PRODUCTS_PER_ELEMENT)
 
-    def cost(group: Group) -> float:
-        ops = (op for x in group.members for op in (x.producer, *network.readers.get(x, ())) if op)
-        return 10 * math.log10(sum(map(work, dict.fromkeys(ops))) + overhead)
+    def cost(group: ScaleGroup) -> float:
+        return 10 * math.log10(sum(map(work, network.neighbours(group.members))) + overhead)
 
     overhead = _OVERHEAD * sum(map(work, network.ops)) + 1
-    tables = {group: sum(int(x.count) for x in group.constants) >= _LARGE_TABLE for group in harms}
-    return sorted(harms, key=lambda group: (tables[group], harms[group] + cost(group)))
+    tables = {group: sum(int(x.count) for x in group.constants) >= _LARGE_TABLE for group in sensitivity}
+    return sorted(sensitivity, key=lambda group: (tables[group], sensitivity[group] + cost(group)))
 
 
 def fewest(is_enough: Callable[[int], bool], most: int) -> int | None:

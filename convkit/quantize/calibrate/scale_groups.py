@@ -1,33 +1,31 @@
-"""Finds the activations that must, or had better, lie on one grid."""
+"""Finds the activations that must, or had better, share a scale and a zero point."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from ..ir import Op, Tensor
-from .extremes import Extremes
-from .network import Network
+from ...ir import Op, Tensor
+from ..network import Network
+from .observer import MinMaxObserver
 
 _MOST_WHOLE = 256
 _NEAR = 2  # a tensor gives up this factor of its resolution to save a requantization
 
 
 @dataclass(eq=False)
-class Group:
+class ScaleGroup:
     members: list[Tensor]
-    fixed: Mapping[str, tuple[float, int]] | None = (
-        None  # scale and zero point by type, where the runtime dictates them
-    )
+    fixed: Mapping[str, tuple[float, int]] | None = None  # scale and zero point by type, if the runtime sets them
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
     is_delicate: bool = False  # its smallest values count as much as its largest, so it can spare no steps
 
 
-def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Group]:
+def scale_groups(network: Network, ops: Collection[Op], observer: MinMaxObserver) -> list[ScaleGroup]:
     """The groups of the float tensors that `ops` read and write."""
-    group_of: dict[Tensor, Group] = {}
+    group_of: dict[Tensor, ScaleGroup] = {}
 
-    def join(kept: Group, gone: Group) -> None:
+    def join(kept: ScaleGroup, gone: ScaleGroup) -> None:
         if kept is not gone:
             kept.members += gone.members
             kept.constants += gone.constants
@@ -38,7 +36,7 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
     for op in ordered:
         inputs, outputs = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
         for tensor in (*inputs, *outputs):
-            group_of.setdefault(tensor, Group([tensor]))
+            group_of.setdefault(tensor, ScaleGroup([tensor]))
         form = network.form(op)
         if form.fixed_scale:
             group_of[outputs[0]].fixed = form.fixed_scale
@@ -48,26 +46,26 @@ def groups(network: Network, ops: Collection[Op], extremes: Extremes) -> list[Gr
             group_of[outputs[0]].constants += network.table[op.kind].data_inputs(op.inputs)
         for output in outputs[1:]:
             join(group_of[outputs[0]], group_of[output])
-        low, high = extremes.span(*outputs)
+        low, high = observer.min_max(*outputs)
         for tensor in inputs:
-            own_low, own_high = extremes.span(*group_of[tensor].members)
+            own_low, own_high = observer.min_max(*group_of[tensor].members)
             is_near = _NEAR * (own_high - own_low) >= high - low
             is_private = len(network.readers[tensor]) == 1 == len(group_of[tensor].members)
             is_alone = len(network.table[op.kind].data_inputs(op.inputs)) == 1
-            # A grid that the runtime dictates may not reach what other operands bring.
+            # A range that the runtime dictates may not reach what other operands bring.
             is_free = not group_of[tensor].fixed or (len(inputs) == 1 and own_low <= low and high <= own_high)
             if is_alone or (is_free and (len(inputs) == 1 or is_near or is_private)):
                 join(group_of[tensor], group_of[outputs[0]])
     found = list(dict.fromkeys(group_of.values()))
     for group in found:
-        low, high = extremes.span(*group.members)
+        low, high = observer.min_max(*group.members)
         is_free = not group.fixed and not group.constants
-        group.is_whole = is_free and 0 < high - low < _MOST_WHOLE and extremes.fractional.isdisjoint(group.members)
+        group.is_whole = is_free and 0 < high - low < _MOST_WHOLE and observer.fractional.isdisjoint(group.members)
         group.entries = [tensor for tensor in group.members if not _is_copied(network, tensor, group_of, ops)]
     return found
 
 
-def _is_copied(network: Network, tensor: Tensor, group_of: dict[Tensor, Group], ops: Collection[Op]) -> bool:
+def _is_copied(network: Network, tensor: Tensor, group_of: dict[Tensor, ScaleGroup], ops: Collection[Op]) -> bool:
     op = tensor.producer
     if op is None or op not in ops or not network.has(op, "moves_data"):
         return False

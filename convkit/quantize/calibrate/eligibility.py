@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from ..ir import Graph, Op, Tensor
+from ...ir import Graph, Op, Tensor
+from ..kernels import has_kernel
+from ..network import Network
 from .calibration import Calibration
-from .network import Network
 from .open_sizes import float_for_sizes
-from .substitutes import has_kernel
 
 
 def integer_ops(network: Network, calibration: Calibration, width: str) -> list[Op]:
-    """Those with a kernel and with ranges, but for what has to stay exact or has no bound."""
+    """The ops that have an integer kernel and observed ranges, except where values must stay exact or have no bound."""
     barred = {op for body in _loop_bodies(network) for op in _accumulating(network, body)}
     barred.update(op for part in unreached(network, calibration) for op in part.all_ops())
-    barred |= float_for_sizes(network.graph, network.workspace, calibration.all_extremes)
+    barred |= float_for_sizes(network.graph, network.workspace, calibration.full_observer)
     # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
     ops, exact = [], set[Tensor | None](network.results)
     for op in reversed(network.ops):
@@ -39,7 +39,7 @@ def only_for_decisions(network: Network) -> set[Tensor]:
 
 def unreached(network: Network, calibration: Calibration) -> dict[Graph, Op]:
     """The branches and loop bodies that no sample ran, with the op that would run each."""
-    seen = calibration.all_extremes.lows
+    seen = calibration.full_observer.lows
     return {
         part: op
         for op in network.ops

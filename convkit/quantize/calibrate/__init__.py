@@ -1,0 +1,1 @@
+"""Runs the float network on samples to find its ranges, and prepares it for quantization."""

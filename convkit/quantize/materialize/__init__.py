@@ -1,0 +1,1 @@
+"""Builds the quantized graph from a float one and a plan for each of its ops."""

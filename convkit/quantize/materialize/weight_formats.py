@@ -1,0 +1,132 @@
+"""Stores the weights of an op with float activations in fewer bits."""
+
+from enum import Enum, auto
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from ...builder import Builder, Workspace
+from ...builder.editor import GraphEditor
+from ...ir import Deferred, Graph, Op, Tensor
+from ...ir.pages import release_pages
+from ...passes.legalize import Need
+from ..network import Network
+from .weights import QuantizedWeights, WeightMatrix, round_to_nearest
+
+Operands: TypeAlias = list[Tensor | None]
+_SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
+_HALF_INFINITY = 0xF800  # its bits without the sign, which numpy compares far faster than it tests a half
+
+
+class WeightFormat(Enum):
+    FLOAT = auto()
+    FLOAT16 = auto()
+    INT8 = auto()  # dequantized for a float kernel
+    DYNAMIC_INT8 = auto()  # for a hybrid kernel, which quantizes its input on the fly
+    DYNAMIC_INT4 = auto()
+
+
+class WeightQuantizer:
+    """Gives an op's operands in any format, or in the nearest one that the oldest runtime has a kernel for."""
+
+    def __init__(self, network: Network, requantizes: bool = False) -> None:
+        """Without `requantizes`, weights that the source already stores in few bits are left alone."""
+        self.network, self.requantizes = network, requantizes
+        self.lacks: list[Need] = []  # what kept ops from the format that was asked for
+        self._as_float16 = cache(_as_float16)  # ops may share a weight
+
+    def takes(self, op: Op, format: WeightFormat) -> bool:
+        """Whether the op has weights that this format makes smaller."""
+        weights = self._weights(op)
+        if not weights or format is WeightFormat.FLOAT16:
+            return bool(weights)
+        if self.network.is_weighted(op):
+            return self.network.filter(op) in weights
+        return bool(self.network.form(op).rows_by) and len(weights[0].shape) > 1 and not any(op.options.values())
+
+    def operands(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None = None) -> Operands:
+        """For an op that takes the format. Weights are rounded to nearest, unless fitted ones are given."""
+        if format is WeightFormat.FLOAT:
+            return op.inputs
+        if format is WeightFormat.FLOAT16:
+            weights = self._weights(op)
+            return [self._as_float16(x) if x in weights else x for x in op.inputs]
+        if self.network.is_weighted(op):
+            return self._of_layer(op, format, fitted)
+        return self._of_table(op, format)
+
+    def bits(self, layer: Op, format: WeightFormat) -> int:
+        has_kernel = format is WeightFormat.DYNAMIC_INT4 and 4 in self.network.form(layer).hybrid.get("filter", [])
+        return 4 if has_kernel and int(self.network.filter(layer).shape[-1]) % 2 == 0 else 8
+
+    def _weights(self, op: Op) -> list[Tensor]:
+        constants = (x for x in self.network.table[op.kind].data_inputs(op.inputs) if x.is_constant)
+        large = (x for x in constants if int(x.count) >= _SMALLEST_WEIGHT and self.network.is_weight(x, op))
+        return [x for x in large if self.requantizes or not x.packed]
+
+    def _of_layer(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None) -> Operands:
+        network, form = self.network, self.network.form(op)
+        if format is not WeightFormat.INT8 and form.hybrid and not form.unpack_first:
+            for attempt, (bits, per_channel) in enumerate([(self.bits(op, format), True), (8, True), (8, False)]):
+                weights = fitted if fitted and attempt == 0 else round_to_nearest(network, op, bits, per_channel)
+                operands = weights.operands(network, op, weights.quantized(network.axis(op, "out")))
+                if not (lack := network.runtime.lack(with_inputs(op, operands))):
+                    return operands
+                if attempt == 0:
+                    self.lacks.append(lack)
+        return network.with_operands(op, filter=round_to_nearest(network, op, 8).packed())
+
+    def _of_table(self, op: Op, format: WeightFormat) -> Operands:
+        table = self._weights(op)[0]
+
+        def operands(bits: int, per_row: bool = True) -> Operands:
+            quantized = WeightMatrix(table, 0).rounded(bits, per_row).quantized(0)
+            return [quantized if x is table else x for x in op.inputs]
+
+        if not np.isfinite(table.data).all():
+            return op.inputs
+        best = operands(4 if format is WeightFormat.DYNAMIC_INT4 and int(table.shape[-1]) % 2 == 0 else 8)
+        if not (lack := self._lookup_lack(op, best)):
+            return best
+        self.lacks.append(lack)
+        return op.inputs if format is WeightFormat.INT8 else operands(8, per_row=False)
+
+    def _lookup_lack(self, op: Op, operands: Operands) -> Need | None:
+        """What the oldest runtime lacks for the ops that pick rows from a quantized table."""
+        table, *others = operands
+        builder = Builder(self.network.workspace)
+        builder.keeps_idle_ops = builder.size_tensors.is_building = True
+        builder.budget.renew()
+        builder.call(str(self.network.form(op).rows_by), table, *(x and Tensor(x.dtype, (1,)) for x in others))
+        return next(filter(None, map(self.network.runtime.lack, builder.ops)), None)
+
+
+def decompose_table_lookups(graph: Graph, workspace: Workspace) -> None:
+    """Replaces each op that picks float rows from a quantized table by its `rows_by` macro."""
+    editor = GraphEditor(graph, workspace)
+    for op in editor.visit():
+        macro = workspace.rules.ops[op.kind].quantized.rows_by
+        if macro and op.first_input.quantization and not op.outputs[0].quantization:
+            editor.replace(op.outputs[0], editor.builder.call(macro, *op.inputs))
+        else:
+            editor.keep(op)
+    editor.commit()
+
+
+def with_inputs(op: Op, inputs: Operands) -> Op:
+    """The op on other operands, to inspect or simulate. It does not become the producer of its results."""
+    copy = Op(op.kind, inputs, [], op.options, op.origin)
+    copy.outputs = op.outputs
+    return copy
+
+
+def _as_float16(tensor: Tensor) -> Tensor:
+    data = tensor.data
+    with np.errstate(over="ignore"):
+        half = Tensor.of(data.astype(np.float16))
+    overflows = np.isfinite(data[half.data.view(np.uint16) << 1 == _HALF_INFINITY]).any()
+    release_pages(data)
+    if overflows:
+        return tensor
+    return Tensor("f32", tensor.shape, Deferred(lambda: half.data.astype(np.float32), 2), packed=(half,))

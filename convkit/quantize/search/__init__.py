@@ -1,0 +1,1 @@
+"""Compares candidate quantizations by their SQNR on held-out samples."""

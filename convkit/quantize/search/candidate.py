@@ -1,0 +1,78 @@
+"""A candidate: one choice of ranges, bit widths and weights for an all-integer network."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from ...ir import Op, QParams, Tensor
+from ..calibrate.ranges import Ranges
+from ..calibrate.scale_groups import ScaleGroup
+from ..materialize.weights import QuantizedWeights
+from ..network import Hooks, Network, Perturbation
+from .headroom import Headroom
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    seen: dict[str, Ranges]  # by type, the ranges that all the samples call for
+    expected: dict[str, Ranges]  # the same without the held-out ones
+    clip_ranges: Ranges  # beyond which nothing is worth keeping in 8 bits
+    weights: dict[Op, QuantizedWeights]  # other layers keep their float weights
+    wide: frozenset[ScaleGroup]  # those with 16 bits
+    symmetric: frozenset[ScaleGroup]  # whose zero point must be 0
+    is_fitted: bool = False
+    headroom: Headroom | None = None
+
+    @cached_property
+    def _stretch(self) -> dict[ScaleGroup, float]:
+        return self.headroom.factors(self.wide) if self.headroom else {}
+
+    @property
+    def groups(self) -> list[ScaleGroup]:
+        return list(self.seen["i8"])
+
+    def qparams(self, group: ScaleGroup) -> QParams:
+        return self._qparams(group, self.seen)
+
+    def int8_qparams(self, group: ScaleGroup) -> QParams:
+        """The parameters for an 8-bit kernel or port beside a 16-bit tensor, without the headroom of 16 bits."""
+        return QParams.from_range(*self.seen["i8"][group], "i8")
+
+    def _qparams(self, group: ScaleGroup, ranges: dict[str, Ranges]) -> QParams:
+        dtype = "i16" if group in self.wide else "i8"
+        low, high = ranges[dtype][group]
+        if group.fixed and dtype in group.fixed:
+            return QParams(dtype, group.fixed[dtype][0], int(group.fixed[dtype][1]))
+        if group in self.clip_ranges and group not in self.wide:
+            low, high = max(low, self.clip_ranges[group][0]), min(high, self.clip_ranges[group][1])
+        if self.headroom and group in self._stretch:
+            low, high = self.headroom.stretched(group, (low, high), self._stretch[group])
+        if group in self.symmetric and dtype == "i8":
+            return QParams.symmetric_int8(max(-low, high))
+        if group.is_whole:
+            return QParams.power_of_two(low, high, dtype)
+        return QParams.from_range(low, high, dtype)
+
+    def perturbation(self, group: ScaleGroup) -> Perturbation:
+        """Fake-quantizes a group. It clips at the range without the held-out samples, which stand for unseen ones."""
+        hook = partial(self.qparams(group).fake_quantize, clip=self._qparams(group, self.expected).range)
+        return Perturbation(dict.fromkeys(group.entries, hook), {})
+
+    @property
+    def hooks(self) -> Hooks:
+        return Perturbation.merged([self.perturbation(group) for group in self.groups]).hooks
+
+    def widened(self, more: Iterable[ScaleGroup]) -> "Candidate":
+        return replace(self, wide=self.wide.union(more))
+
+
+def delicate_tensors(network: Network, ops: list[Op]) -> set[Tensor]:
+    """Finds a norm's statistics and the running sum that it reads, where outliers leave 8 bits too few steps."""
+    tensors: set[Tensor] = set()
+    for op in reversed(ops):
+        inputs = network.activations(op)
+        is_affine = network.form(op).adds or (network.has(op, "broadcasts") and len(inputs) == 1)
+        is_second_step = network.has(op, "reduces") and any(x.producer and x.producer.kind == op.kind for x in inputs)
+        if network.holds(op, network.form(op).delicate) or ((is_affine or is_second_step) and op.outputs[0] in tensors):
+            tensors.update(inputs, op.outputs)
+    return tensors

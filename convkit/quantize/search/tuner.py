@@ -1,0 +1,191 @@
+"""Makes and scores the candidates for one network: simulated in float, or materialized and run on integers."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from ...fidelity import worst
+from ...fidelity.inputs import with_altered_copies
+from ...ir import Op, Tensor
+from ..calibrate.calibration import Calibration, Inputs, shuffled
+from ..calibrate.eligibility import integer_ops
+from ..calibrate.observer import MASK_MAGNITUDE, MinMaxObserver
+from ..calibrate.ranges import Ranges, mask_depths, observed_ranges
+from ..calibrate.scale_groups import ScaleGroup, scale_groups
+from ..calibrate.scored_tensors import inner_figures, output_joining_ops
+from ..materialize.plan import QuantizationPlan, decompose_widened, split_outputs
+from ..materialize.tflite import materialize
+from ..materialize.weights import round_to_nearest
+from ..network import Network, Perturbation
+from ..outcome import Dataset, Outcome, Settings
+from .candidate import Candidate, delicate_tensors
+from .evaluator import Decibels, SqnrEvaluator
+from .fitting import fit_weights
+from .headroom import Headroom, feeds_lookup_table, range_limits
+from .measurement import measure
+from .sensitivity import sensitivities
+
+_NOTABLE, _HEADROOM_COST = 2, 1.5  # dB
+_CAUTION = 0.1
+
+
+class Tuner:
+    def __init__(self, network: Network, calibration: Calibration, settings: Settings) -> None:
+        self.network, self.calibration, self.settings = network, calibration, settings
+        self.width, self.joining_ops = settings.integers or "i8", output_joining_ops(network, calibration.full_observer)
+        self.evaluator = SqnrEvaluator(network, calibration.signals, with_altered_copies(calibration.held_out))
+        self.ops = dict.fromkeys(
+            op for op in integer_ops(network, calibration, self.width) if op not in self.joining_ops
+        )
+        self.plain = self._plain()
+        self._known = WeakKeyDictionary[Candidate, Decibels]()
+
+    def _plain(self) -> Candidate:
+        """The candidate with min/max ranges and float weights."""
+        network, calibration = self.network, self.calibration
+        found = scale_groups(network, self.ops, calibration.full_observer)
+        unsafe = {x for op in self.ops if network.holds(op, network.form(op).wide_when) for x in op.outputs}
+        fragile = delicate_tensors(network, list(self.ops))
+        unsafe |= fragile if self.settings.min_sqnr is not None else set()
+        poles = (network.operand(op, name) for op in self.ops for name in network.table[op.kind].singular_in)
+        fragile = fragile.union(filter(None, poles))
+        for group in found:
+            group.is_delicate = not fragile.isdisjoint(group.members)
+        wide = (group for group in found if self.width == "i16" or not unsafe.isdisjoint(group.members))
+        spans = observed_ranges(network, found, calibration.full_observer, "i8")
+        depths = mask_depths(network, spans, calibration.fitting + calibration.held_out)
+
+        def by_type(observer: MinMaxObserver) -> dict[str, Ranges]:
+            known = [group for group in found if group.members[0] in observer.lows]  # a branch may be seldom taken
+            own = {dtype: spans | observed_ranges(network, known, observer, dtype) for dtype in ("i8", "i16")}
+            return {dtype: {x: (depths.get(x, low), high) for x, (low, high) in own[dtype].items()} for dtype in own}
+
+        operands = {x for op in self.ops for x in network.runtime.centred(op)}
+        centred = (group for group in found if not group.is_whole and not operands.isdisjoint(group.members))
+        seen, expected = by_type(calibration.full_observer), by_type(calibration.observer)
+        return Candidate(seen, expected, {}, {}, frozenset(wide), frozenset(centred))
+
+    def rounded(self, candidate: Candidate) -> Candidate:
+        """Gives a candidate weights that are rounded to nearest."""
+        per_channel = self.settings.per_channel
+        nearest = {op: round_to_nearest(self.network, op, bits, per_channel) for op, bits in self._bits().items()}
+        return replace(candidate, weights=nearest, is_fitted=False)
+
+    def fitted(self, candidate: Candidate) -> Candidate:
+        samples, per_channel = self.calibration.fitting, self.settings.per_channel
+        fitted = fit_weights(self.network, self._bits(), candidate.hooks, samples, per_channel)
+        return replace(candidate, weights=fitted, is_fitted=True)
+
+    def group_sensitivities(self, candidate: Candidate) -> dict[ScaleGroup, float]:
+        """The SQNR with each group alone quantized."""
+        return sensitivities(
+            self.evaluator, {group: candidate.perturbation(group) for group in candidate.groups}, self.few_samples
+        )
+
+    @cached_property
+    def few_samples(self) -> list[Inputs]:
+        """Enough samples to rank groups by."""
+        return with_altered_copies(shuffled(self.calibration.fitting)[: self.evaluator.enough_samples])
+
+    def with_headroom(self, candidate: Candidate, sensitivity: dict[ScaleGroup, float]) -> Candidate:
+        """Stretches the ranges for unseen inputs, if that costs little SQNR."""
+        network, observer = self.network, self.calibration.full_observer
+        free = [
+            x
+            for x in candidate.groups
+            if not (
+                x.fixed
+                or x.is_whole
+                or x.is_delicate
+                or x.constants
+                or observer.min_max(*x.members)[0] < -MASK_MAGNITUDE
+            )
+        ]
+        replacements = {op: layer.replacement(network, op) for op, layer in candidate.weights.items()}
+        of_weights = sensitivities(
+            self.evaluator,
+            {"": Perturbation({}, replacements)},
+            self.calibration.held_out[: self.evaluator.enough_samples],
+        )
+        room = Headroom(
+            {group: 10 ** (-sensitivity[group] / 10) for group in free},
+            candidate.wide,
+            10 ** (-max(of_weights[""], 0) / 10),
+            {group: range_limits(network, group, observer) for group in free},
+            {group for group in free if feeds_lookup_table(network, group)},
+        )
+        # A few samples may have missed the sensitivity of some tensor.
+        cautious = room._replace(share=_CAUTION)
+        rivals = (replace(candidate, headroom=x) for x in (room, cautious))
+        return next((x for x in rivals if self.keeps(x, self.score(candidate) - _HEADROOM_COST)), candidate)
+
+    def _bits(self) -> dict[Op, int]:
+        return {op: self.network.form(op).filter_bits for op in self.ops if self.network.is_weighted(op)}
+
+    def keeps(self, candidate: Candidate, decibels: float | None) -> bool:
+        return decibels is None or self.score(candidate, decibels) >= decibels
+
+    def beats(self, candidate: Candidate, score: float) -> bool:
+        return self.score(candidate, score) > score
+
+    def score(self, candidate: Candidate, floor: float = -math.inf) -> float:
+        """The worst SQNR. One below `floor` is not worked out in full."""
+        return worst(self._simulated(candidate, floor))
+
+    def _simulated(self, candidate: Candidate, floor: float = -math.inf) -> Decibels:
+        if candidate in self._known:
+            return self._known[candidate]
+        integer = self._plan(candidate).widths
+        replacements = {
+            op: layer.replacement(self.network, op) for op, layer in candidate.weights.items() if op in integer
+        }
+        if worst(decibels := self.evaluator.simulate(Perturbation(candidate.hooks, replacements), floor)) >= floor:
+            self._known[candidate] = decibels
+        return decibels
+
+    def _plan(self, candidate: Candidate) -> QuantizationPlan:
+        qparams = {tensor: candidate.qparams(group) for group in candidate.groups for tensor in group.members}
+        wide = {tensor for group in candidate.wide for tensor in group.members}
+        widths = {op: "i8" if wide.isdisjoint((*op.inputs, *op.outputs)) else "i16" for op in self.ops}
+        if self.width == "i8" and self.settings.widens_to == "f32":
+            widths = {op: width for op, width in widths.items() if width == "i8"}
+        narrow = {tensor: candidate.int8_qparams(group) for group in candidate.wide for tensor in group.members}
+        return QuantizationPlan(widths, qparams, candidate.weights, narrow)
+
+    def outcome(self, candidate: Candidate, dataset: Dataset) -> Outcome:
+        """Materializes a candidate and measures its file."""
+        plan, io_type = self._plan(candidate), self.settings.io_type
+        network, copied, originals = decompose_widened(
+            self.network, plan, self.calibration.fitting + self.calibration.held_out
+        )
+        if io_type != "f32":
+            assembled = {new for new, old in originals.items() if old.producer in self.joining_ops}
+            network = split_outputs(network, copied, assembled)
+        materialized = materialize(network, copied, io_type)
+        counterparts = {new: originals[old] for new, old in materialized.counterparts.items() if old in originals}
+        outcome = measure(materialized._replace(counterparts=counterparts), self.evaluator, dataset)
+        self._allow_for_clipping(candidate, outcome)
+        if self.width == "i8":
+            outcome.widened = list(dict.fromkeys(op.origin.node for op in self.ops if plan.widths.get(op) != "i8"))
+        return outcome
+
+    def _allow_for_clipping(self, candidate: Candidate, outcome: Outcome) -> None:
+        """Lowers the SQNR where held-out samples went beyond the other samples' ranges, as unseen inputs will."""
+        sqnr, clipped = outcome.fidelity.sqnr, self._simulated(candidate)
+        scored = {name: [x] for name, x in self.network.graph.named_outputs.items()} | inner_figures(self.network)
+        unclipped = replace(candidate, expected=candidate.seen)
+        for name in filter(scored.__contains__, sqnr):
+
+            def figure(decibels: Decibels, tensors: list[Tensor] = scored[name]) -> float:
+                return min((decibels.get(x, math.inf) for x in tensors), default=math.inf)
+
+            if (
+                figure(clipped) < sqnr[name] - _NOTABLE
+                and figure(clipped) < figure(self._simulated(unclipped)) - _NOTABLE
+            ):
+                outcome.notes.append(
+                    f"`{name}` keeps {sqnr[name]:.1f} dB on these samples. Some went beyond the ranges of the "
+                    "others, so its SQNR allows for the clipping of unseen inputs; more samples would help"
+                )
+                sqnr[name] = figure(clipped)
