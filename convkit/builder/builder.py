@@ -52,18 +52,19 @@ class Builder(AbstractBuilder):
         key = (spec, self.size_tensors.is_building, *inputs, *map(frozen, options.values()))
         outputs = self._emitted.get(key)
         if outputs is None:
-            inferred = infer(self, spec, inputs, options)
+            op = Op(spec.name, inputs, [], options, self.workspace.provenance.origin)
+            inferred = infer(self, op)
             if inferred.is_unchanged and not self.keeps_idle_ops:
                 return spec.data_inputs(inputs)[0]
             if spec.is_virtual and all(x is None or x.is_constant for x in inputs):
-                return evaluate(spec.means, op_scope(self, spec, inputs, options))
-            outputs = fold(self, spec, inputs, options, inferred, folds_sizes=not self.size_tensors.is_building)
+                return evaluate(spec.means, op_scope(self, op))
+            outputs = fold(self, op, inferred, folds_sizes=not self.size_tensors.is_building)
             if outputs is None:
                 outputs = [Tensor(dtype, shape) for dtype, shape in inferred.types]
                 for output in outputs:
                     output.bounds = inferred.bounds if output.dtype == outputs[0].dtype else None
                 local = [tensor and self.local(tensor) for tensor in inputs]
-                self.adopt(Op(spec.name, local, outputs, options, self.workspace.provenance.origin))
+                self.adopt(Op(spec.name, local, outputs, options, op.origin))
             if "random" not in spec.traits:
                 self._emitted[key] = outputs
         return list(outputs) if spec.shapes is not None or len(outputs) > 1 else outputs[0]
@@ -142,7 +143,7 @@ class Builder(AbstractBuilder):
             if value is None:
                 if name not in spec.defaults:
                     raise Refusal(f"{spec.name} needs its operand `{name}`")
-                value = evaluate(spec.defaults[name], op_scope(self, spec, inputs, options))
+                value = evaluate(spec.defaults[name], op_scope(self, Op(spec.name, inputs, [], options)))
             if value is None:
                 pass
             elif kind in ("T", "state"):

@@ -22,7 +22,7 @@ _FARTHEST_LAYER = 16  # ops
 
 
 def needed_exactly(graph: Graph, workspace: Workspace) -> set[Tensor | None]:
-    """The floats that lead to an op that jumps or is singular, unless they carry a trained layer's rounding errors."""
+    """The floats that lead to a discontinuity or a singularity, unless they carry a trained layer's rounding errors."""
     is_subgraph = not graph.output_names  # whose results may go anywhere
     needed: set[Tensor | None] = set(graph.outputs if is_subgraph else ())
     inexact: set[Tensor | None] = set()

@@ -15,7 +15,7 @@ from ..language.evaluation.bodies import evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from .base import AbstractBuilder
-from .inference import Inferred, Inputs, Options, op_scope
+from .inference import Inferred, op_scope
 from .workspace import SMALL
 
 # In elements. A result may always be as large as its operands together.
@@ -28,15 +28,14 @@ _LARGEST_FACTOR = 2**24  # sizes are computed in 32 bits at run time
 _SIZE_TYPES = ("i32", "i64", "bool")
 
 
-def fold(
-    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred, folds_sizes: bool
-) -> list[Tensor] | None:
+def fold(builder: AbstractBuilder, op: Op, inferred: Inferred, folds_sizes: bool) -> list[Tensor] | None:
     """The op's results, or None if it must run. Without `folds_sizes`, ops on symbolic sizes are left to run."""
+    spec = builder.table[op.kind]
     if spec.reads_only_shape and folds_sizes:
-        value = evaluate(spec.value, op_scope(builder, spec, inputs, options))
+        value = evaluate(spec.value, op_scope(builder, op))
         return [builder.tensor(value, inferred.types[0][0])]
     is_constant = True
-    for tensor in inputs:
+    for tensor in op.inputs:
         if tensor is not None and tensor.content is None:
             if tensor.sizes is None:
                 return None
@@ -45,16 +44,14 @@ def fold(
         return None
     try:
         if is_constant:
-            return _fold_constants(builder, spec, inputs, options, inferred)
-        return _fold_sizes(builder, spec, inputs, options, inferred) if folds_sizes else None
+            return _fold_constants(builder, op, inferred)
+        return _fold_sizes(builder, op, inferred) if folds_sizes else None
     except (ExecutionError, Undecided):
         return None  # the op stays, and fails only if it is really run, as in the source
 
 
-def _fold_constants(
-    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred
-) -> list[Tensor] | None:
-    op = Op(spec.name, list(inputs), [], options, builder.workspace.provenance.origin)
+def _fold_constants(builder: AbstractBuilder, op: Op, inferred: Inferred) -> list[Tensor] | None:
+    spec, inputs = builder.table[op.kind], op.inputs
     recently_computed = builder.workspace.cache.recently_computed
 
     def compute() -> list[Array]:
@@ -85,13 +82,12 @@ def _fold_constants(
         ]
     else:
         outputs = [builder.workspace.constant(array) for array in compute()]
-    return _with_storage_of_operand(builder, spec, inputs, options, outputs) if "moves_data" in spec.traits else outputs
+    return _with_storage_of_operand(builder, op, outputs) if "moves_data" in spec.traits else outputs
 
 
-def _with_storage_of_operand(
-    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, outputs: list[Tensor]
-) -> list[Tensor]:
+def _with_storage_of_operand(builder: AbstractBuilder, op: Op, outputs: list[Tensor]) -> list[Tensor]:
     """Keeps a view of a tied weight tied, and a view of a compressed weight compressed."""
+    spec, inputs, options = builder.table[op.kind], op.inputs, op.options
     data = spec.data_inputs(inputs)
     for output in outputs:
         output.is_tied |= any(x.is_tied for x in data)
@@ -102,15 +98,14 @@ def _with_storage_of_operand(
     return outputs
 
 
-def _fold_sizes(
-    builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options, inferred: Inferred
-) -> list[Tensor] | None:
+def _fold_sizes(builder: AbstractBuilder, op: Op, inferred: Inferred) -> list[Tensor] | None:
+    spec, inputs = builder.table[op.kind], op.inputs
     if not all(can_carry_sizes(dtype, shape) for dtype, shape in inferred.types):
         return None
     if "moves_data" in spec.traits:
-        arrays = moved_elements(spec, inputs, options, known_elements)
+        arrays = moved_elements(spec, op, known_elements)
     elif spec.on_sizes is not None and all(x is not None and x.dtype in INTEGER_LIMITS for x in inputs):
-        scope = op_scope(builder, spec, inputs, options)
+        scope = op_scope(builder, op)
 
         def element(*operands: Dim) -> object:
             names = dict(zip(spec.operands, operands, strict=True))
@@ -137,12 +132,10 @@ def known_elements(tensor: Tensor) -> Array:
     return tensor.sizes if tensor.sizes is not None else tensor.data.astype(NUMPY_TYPES["i64"]).astype(object)
 
 
-def moved_elements(
-    spec: OpSpec, inputs: Inputs, options: Options, elements_of: Callable[[Tensor], Array]
-) -> list[Array] | None:
+def moved_elements(spec: OpSpec, op: Op, elements_of: Callable[[Tensor], Array]) -> list[Array] | None:
     """Runs an op that only moves data on its operands' elements as sizes."""
-    data = spec.data_inputs(inputs)
-    if not all(x is None or x in data or x.is_constant for x in inputs):
+    data = spec.data_inputs(op.inputs)
+    if not all(x is None or x in data or x.is_constant for x in op.inputs):
         return None
-    arrays = [None if x is None else elements_of(x) if x in data else x.data for x in inputs]
-    return run_op(Op(spec.name, list(inputs), [], options), arrays)
+    arrays = [None if x is None else elements_of(x) if x in data else x.data for x in op.inputs]
+    return run_op(Op(op.kind, op.inputs, [], op.options), arrays)

@@ -14,8 +14,6 @@ from .base import AbstractBuilder
 from .workspace import SMALL
 
 Answer = TypeVar("Answer")
-Inputs = Sequence[Tensor | None]
-Options = dict[str, object]
 
 
 class Inferred(NamedTuple):
@@ -24,20 +22,21 @@ class Inferred(NamedTuple):
     is_unchanged: bool
 
 
-def op_scope(builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options) -> Scope:
+def op_scope(builder: AbstractBuilder, op: Op) -> Scope:
+    """The names that the op table's expressions can read. The op need not have its outputs yet."""
+    spec, inputs = builder.table[op.kind], op.inputs
     names: dict[str, object] = dict(zip(spec.operands, inputs, strict=False))
     if spec.variadic:
         names[spec.variadic] = list(inputs[len(spec.operands) - 1 :])
     data = spec.data_inputs(inputs)
-    return Scope(
-        builder, names | options | {"T": data[0].dtype if data else None, "integers": builder.workspace.integers}
-    )
+    names |= op.options | {"T": data[0].dtype if data else None, "integers": builder.workspace.integers}
+    return Scope(builder, names)
 
 
 def scope_of(builder: AbstractBuilder, op: Op, **names: object) -> Scope:
     """The names that an expression about an op of a graph can read. Renews the budget of steps."""
     builder.budget.renew()
-    scope = op_scope(builder, builder.table[op.kind], op.inputs, op.options)
+    scope = op_scope(builder, op)
     scope.names.update(names)
     return scope
 
@@ -46,12 +45,10 @@ def frozen(value: object) -> object:
     return tuple(map(frozen, value)) if type(value) is list else value
 
 
-def cached_answer(
-    builder: AbstractBuilder, question: str, spec: OpSpec, inputs: Inputs, options: Options, ask: Callable[[], Answer]
-) -> Answer:
+def cached_answer(builder: AbstractBuilder, question: str, op: Op, ask: Callable[[], Answer]) -> Answer:
     """Caches `ask()` for all ops with equal types, shapes and options, since networks repeat their layers."""
-    workspace = builder.workspace
-    key = (question, spec, *map(_cache_key, inputs), *map(frozen, options.values()))
+    workspace, options = builder.workspace, op.options
+    key = (question, builder.table[op.kind], *map(_cache_key, op.inputs), *map(frozen, options.values()))
     if key in workspace.cache.answers:
         answer: Answer = workspace.cache.answers[key]
         return answer
@@ -83,7 +80,7 @@ def evaluated_for(builder: AbstractBuilder, op: Op, expression: Expression) -> A
     def ask() -> Any:
         return evaluate(expression, scope_of(builder, op, result=op.outputs[0]))
 
-    return cached_answer(builder, f"= {expression}", builder.table[op.kind], op.inputs, op.options, ask)
+    return cached_answer(builder, f"= {expression}", op, ask)
 
 
 def holds_for(builder: AbstractBuilder, op: Op, guard: Expression) -> bool:
@@ -91,9 +88,12 @@ def holds_for(builder: AbstractBuilder, op: Op, guard: Expression) -> bool:
     return holds(guard, scope_of(builder, op))
 
 
-def infer(builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Options) -> Inferred:
+def infer(builder: AbstractBuilder, op: Op) -> Inferred:
+    """Type and shape inference. Checks the op's `requires` first."""
+
     def ask() -> Inferred:
-        scope = op_scope(builder, spec, inputs, options)
+        spec, inputs = builder.table[op.kind], op.inputs
+        scope = op_scope(builder, op)
         require(list(spec.requires), scope, lambda: f"{spec.name}({', '.join(map(repr, inputs))})")
         if spec.shape is None and spec.shapes is None:
             results = as_list(evaluate(spec.means, scope))
@@ -105,7 +105,7 @@ def infer(builder: AbstractBuilder, spec: OpSpec, inputs: Inputs, options: Optio
         is_unchanged = spec.unchanged_when is not None and holds(spec.unchanged_when, scope)
         return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)
 
-    return cached_answer(builder, "types", spec, inputs, options, ask)
+    return cached_answer(builder, "types", op, ask)
 
 
 def _checked(spec: OpSpec, shape: object) -> Shape:
@@ -116,7 +116,7 @@ def _checked(spec: OpSpec, shape: object) -> Shape:
     return tuple(size if isinstance(size, Size) else int(size) for size in shape)
 
 
-def _bounds(spec: OpSpec, inputs: Inputs, scope: Scope, dtype: str) -> tuple[int, int] | None:
+def _bounds(spec: OpSpec, inputs: Sequence[Tensor | None], scope: Scope, dtype: str) -> tuple[int, int] | None:
     if dtype not in INTEGER_LIMITS or dtype == "bool":
         return None
     data = spec.data_inputs(inputs)

@@ -37,7 +37,7 @@ class PartialConstants:
         if depth >= DEEPEST_TRACE:
             return None
         if "moves_data" in spec.traits:
-            arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.of(x, depth + 1))
+            arrays = moved_elements(spec, op, lambda x: self.of(x, depth + 1))
             return arrays[op.outputs.index(result)] if arrays else None
         if spec.on_sizes is None and not spec.traits & {"unary", "broadcasts"}:
             return None

@@ -26,7 +26,7 @@ class SizeTensors:
         self._partial_constants = PartialConstants(builder)
 
     def note(self, tensor: Tensor) -> None:
-        """Learns which sizes can be read from a tensor of this graph."""
+        """Records which sizes can be read from a tensor of this graph."""
         for axis, size in enumerate(tensor.shape):
             if type(size) is Size and size not in self._readers:
                 self._readers[size] = ("size_of", tensor, axis)
@@ -45,14 +45,14 @@ class SizeTensors:
         return self._elements[tensor]
 
     def _traced(self, tensor: Tensor, depth: int) -> Array | None:
-        """Keeps the known part of a tensor that was put together from known and unknown ones."""
+        """The elements of a tensor that was put together from known and unknown ones, traced through its op."""
         op = tensor.producer
         if op is None:
             return None
         if "moves_data" not in (spec := self.builder.table[op.kind]).traits:
             return self._shifted(op, depth) if "adds" in spec.traits else None
         try:
-            arrays = moved_elements(spec, op.inputs, op.options, lambda x: self.elements(x, depth + 1))
+            arrays = moved_elements(spec, op, lambda x: self.elements(x, depth + 1))
         except (ExecutionError, Undecided):
             return None
         return arrays[op.outputs.index(tensor)] if arrays else None

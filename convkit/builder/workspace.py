@@ -49,7 +49,7 @@ class Growth:
 
 @dataclass(frozen=True, eq=False)
 class Workspace:
-    """Its settings never change. `dataclasses.replace` gives one with other settings, which shares the rest."""
+    """The rules, settings and caches of a compilation. `dataclasses.replace` changes settings and shares the rest."""
 
     rules: Rules
     journal: Journal | None = None

@@ -34,9 +34,7 @@ def with_float32(model: Model) -> Model:
     for kind in _double_types(proto):
         kind.elem_type = _FLOAT
     cast_back = onnx.helper.make_node("Cast", [], [], to=_DOUBLE)
-    cast = cast_ports(graph, [x.name for x in inputs], [x.name for x in outputs], _FLOAT, cast_back)
-    for value in (x for x in (*graph.input, *graph.output, *graph.value_info) if x.name in cast):
-        value.type.tensor_type.elem_type = _DOUBLE
+    cast_ports(graph, [x.name for x in inputs], [x.name for x in outputs], _FLOAT, _DOUBLE, cast_back)
     return model
 
 

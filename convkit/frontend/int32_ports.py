@@ -17,8 +17,7 @@ def with_int32_ports(model: Model, ports: list[Port]) -> tuple[Model, list[Port]
     graph = model.proto.graph
     inputs = [port.name for port in ports if port.dtype == "i64"]
     outputs = [x.name for x in graph.output if x.type.tensor_type.elem_type == _INT64 and x.name not in inputs]
-    changed = cast_ports(graph, inputs, outputs, _INT64, onnx.NodeProto(op_type="Int32", domain="convkit.ports"))
-    for value in (x for x in (*graph.input, *graph.output, *graph.value_info) if x.name in changed):
-        value.type.tensor_type.elem_type = _INT32
+    cast_back = onnx.NodeProto(op_type="Int32", domain="convkit.ports")
+    changed = cast_ports(graph, inputs, outputs, _INT64, _INT32, cast_back)
     add_function(model, _TO_INT32)
     return model, [port._replace(dtype="i32") if port.name in changed else port for port in ports], changed

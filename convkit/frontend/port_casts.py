@@ -8,9 +8,17 @@ from .graphs import all_nodes, subgraphs
 
 
 def cast_ports(
-    graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], inside: int, cast_back: onnx.NodeProto
+    graph: onnx.GraphProto,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    inside: int,
+    outside: int,
+    cast_back: onnx.NodeProto,
 ) -> list[str]:
-    """Inputs are cast to the type `inside`, and outputs pass through `cast_back`. Returns the changed names."""
+    """Gives ports the type `outside`, while the graph computes in `inside`. Returns the names of those that changed.
+
+    `cast_back` is the node for each output, without its input and output.
+    """
     outputs = [name for name in dict.fromkeys(outputs) if any(name in node.output for node in graph.node)]
     nodes, ending = list(all_nodes(graph.node)), f":{onnx.TensorProto.DataType.Name(inside).lower()}"
     while any(name.endswith(ending) for node in nodes for name in (*node.input, *node.output)):
@@ -26,4 +34,7 @@ def cast_ports(
         graph.node.append(cast_back)
         graph.node[-1].input.append(inner[name])
         graph.node[-1].output.append(name)
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.name in inner:
+            value.type.tensor_type.elem_type = outside
     return list(inner)

@@ -109,7 +109,7 @@ class _Lowering:
         return Lowered(graph, self.steps)
 
     def _without_converter(self, frame: _Frame) -> list[Failure]:
-        """Finds the unsupported ops in subgraphs that were never reached, too."""
+        """The nodes that have neither a converter nor a function body, also in subgraphs that were never reached."""
         graph = self.model.proto.graph
         nodes, _ = needed_nodes(graph.node, (), [output.name for output in graph.output])
         return [

@@ -1,7 +1,7 @@
 """Runs ops with the model's batch on the first axis of every tensor, wherever the source has moved it.
 
 In memory, any tensor is [outer, batch, stride]. An op that treats all samples alike can run on [batch, outer, stride]
-instead, and its layout rule says how. The way back is emitted too, and is pruned once all readers have moved.
+instead, and its layout rule says how. Ops that restore the old order follow, and are pruned if nothing reads them.
 """
 
 import math
@@ -24,13 +24,13 @@ class _Place(NamedTuple):
 class BatchAxis:
     def __init__(self, builder: Builder, batch: int) -> None:
         self.builder, self.batch = builder, batch
-        self._ways_back: set[Op | None] = set()
+        self._restoring_ops: set[Op | None] = set()
 
     def moved_first(self, op: Op) -> list[Tensor] | None:
         """Emits the op with the batch first, and returns its results. None if it is first already, or cannot be."""
         layout, rank = OpLayout(self.builder, op), len(op.outputs[0].shape)
         rule, data = layout.rule, [x for x in layout.followers if not x.is_constant]
-        if not data or rule.new_shape or op in self._ways_back or not layout.has_known_axes():
+        if not data or rule.new_shape or op in self._restoring_ops or not layout.has_known_axes():
             return None
         is_sized = all(x.sizes is None and isinstance(x.count, int) and x.count for x in (*data, *op.outputs))
         if not is_sized or not layout.applies():
@@ -47,16 +47,16 @@ class BatchAxis:
             return None
         groups = [[], *([old] for old in range(len(shape)))]
         idle = {0: self.batch, axis + 1: shape[axis] // self.batch} if axis >= 0 else {0: self.batch}
-        arguments = layout.on_new_axes(groups, lambda x: self._view(x, place, rank), idle=idle)
+        arguments = layout.on_new_axes(groups, lambda x: self._with_batch_first(x, place, rank), idle=idle)
         results = as_list(self.builder.emit(layout.spec, *arguments))
-        results = [self._put_back(x, old, after) for x, old in zip(results, op.outputs, strict=True)]
+        results = [self._restored(x, old, after) for x, old in zip(results, op.outputs, strict=True)]
         return None if results == op.outputs else results
 
     def _stored(self, x: Tensor) -> tuple[Tensor, int]:
         """What holds the elements of `x` with the batch first, and the stride of the batch in `x`."""
         while x.producer and self.builder.table[x.producer.kind].layout.new_shape:
             x = x.producer.first_input
-        if x.producer and x.producer in self._ways_back:
+        if x.producer and x.producer in self._restoring_ops:
             return x.producer.first_input, int(x.shape[-1])
         return x, int(x.count) // self.batch
 
@@ -70,7 +70,7 @@ class BatchAxis:
             inner *= int(x.shape[axis])
         return None
 
-    def _view(self, x: Tensor, place: _Place, rank: int) -> Tensor:
+    def _with_batch_first(self, x: Tensor, place: _Place, rank: int) -> Tensor:
         shape = [int(size) for size in padded(x.shape, rank)]
         if self.batch > 1 and shape[place.axis] > 1:
             stored = self._swapped(x, -1, self.batch, _stride(x, place)) if x.is_constant else self._stored(x)[0]
@@ -78,10 +78,10 @@ class BatchAxis:
             return self.builder.reshape(stored, [self.batch, *shape])
         return x if x.is_constant and len(x.shape) < rank else self.builder.reshape(x, [1, *shape])
 
-    def _put_back(self, x: Tensor, old: Tensor, place: _Place) -> Tensor:
+    def _restored(self, x: Tensor, old: Tensor, place: _Place) -> Tensor:
         if self.batch > 1 and _stride(old, place) * self.batch < int(old.count):
             x = self._swapped(x, self.batch, -1, _stride(old, place))
-            self._ways_back.add(x.producer)
+            self._restoring_ops.add(x.producer)
         return self.builder.reshape(x, old.shape)
 
     def _swapped(self, x: Tensor, *sizes: int) -> Tensor:

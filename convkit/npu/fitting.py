@@ -1,4 +1,4 @@
-"""Brings the ops that a target refuses into its set: by a rewrite, or by merging axes, splitting or padding."""
+"""Legalizes a graph for a device: replaces refused ops by a rewrite, or by merging axes, splitting or padding."""
 
 import contextlib
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _decompose_refused(graph: Graph, device: Device) -> None:
 
 
 def _batch(graph: Graph, workspace: Workspace) -> int:
-    """The first input's first axis. That may be no batch, so 1 is taken if it leaves fewer ops to the CPU."""
+    """Chooses the batch size: the first input's first axis, or 1 if that leaves fewer ops to the CPU."""
 
     def refused_with(batch: int) -> int:
         trial, device = graph.copy()[0], Device(replace(workspace, batch=batch, journal=None))
@@ -99,7 +99,7 @@ class _Fitter(Legalizer):
     def _by_limits(self, spec: OpSpec, op: Op) -> list[Tensor] | None:
         device = self.device
         if spec.one_by_one is not None and op.kind not in device.accepted:
-            return as_list(evaluate(spec.one_by_one, op_scope(self.builder, spec, op.inputs, op.options)))
+            return as_list(evaluate(spec.one_by_one, op_scope(self.builder, op)))
         if device.exceeded_rank(op) is not None:
             return self._on_fewer_axes(spec, op)
         if op.kind in device.accepted and op.outputs[0].sizes is None:

@@ -12,8 +12,9 @@ class Part(NamedTuple):
 
 
 def partition(graph: Graph, on_cpu: Collection[Op]) -> list[Part]:
-    """The CPU and the device take turns, the CPU first, and each does all that it can by then.
+    """Splits the ops into the fewest device partitions.
 
+    The CPU and the device take turns, the CPU first, and each does all that it can by then.
     No order has fewer turns of the device, and since an op only waits for earlier turns there is no cycle.
     """
     turn_of: dict[Op, int] = {}

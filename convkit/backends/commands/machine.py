@@ -32,7 +32,7 @@ class Machine:
             self.device[x][...] = x.quantization.zero_point.item() if x.quantization else 0
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """A variable that `feeds` lacks keeps what the last run left in it."""
+        """Runs the sequence once. A variable that `feeds` lacks keeps what the last run left in it."""
         sequence = self.sequence
         host = {x: feeds[name] for name, x in sequence.inputs.items() if name not in sequence.state}
         for name in sequence.state.keys() & feeds.keys():

@@ -23,7 +23,7 @@ class _WrittenLayout(NamedTuple):
 
 
 class TableBuilder:
-    """Builds back to front. Whatever is built is known by its offset: its distance from the flatbuffer's end."""
+    """Builds a flatbuffer back to front. Each part is known by its offset: its distance from the end."""
 
     def __init__(self) -> None:
         self._bytes = bytearray(1 << 16)  # of which the last `size` are used

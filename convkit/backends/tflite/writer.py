@@ -286,5 +286,5 @@ class _Writer:
 
 
 def _may_omit_last_operand(spec: OpSpec) -> bool:
-    """Kernels with an optional bias count their inputs to find it. The others expect every slot."""
+    """Whether an absent last operand gets no slot. Only kernels with an optional bias count their inputs."""
     return list(spec.operands)[-1:] == ["bias"] and spec.may_lack("bias")

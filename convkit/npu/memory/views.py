@@ -35,7 +35,7 @@ def find_views(
 
 
 def _containment(op: Op, table: OpTable) -> tuple[Tensor, list[tuple[Tensor, int]]] | None:
-    """A tensor of the op, and where in its bytes the others lie. Running the op on numbered elements shows it."""
+    """Finds a tensor of the op that contains the others, and their offsets, by running it on numbered elements."""
     spec = table[op.kind]
     data = spec.data_inputs(op.inputs)
     if "moves_data" not in spec.traits or "repeats" in spec.traits or spec.is_decomposable:

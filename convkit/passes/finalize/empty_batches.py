@@ -33,10 +33,10 @@ def _may_have_no_batch(x: Tensor) -> bool:
 
 
 class _Guard:
-    """With a fixed height and width, a constant reshape after each op restores the shape.
+    """Inserts the ops that keep an empty batch safe.
 
-    With open ones that reshape would split XNNPACK's partition. There an empty batch is padded with one blank image,
-    which is sliced off again after the last op that keeps the batch.
+    With a fixed height and width, a constant reshape after each op restores the shape. With open ones that reshape
+    would split XNNPACK's partition, so the batch is padded with a blank image, which is sliced off again later.
     """
 
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
@@ -64,7 +64,7 @@ class _Guard:
                 self.editor.keep(op.rewired({result: inner}))
                 if has_open_image:  # its readers take any shape
                     result.shape, result.source = (math.prod(result.shape[:-1]), result.shape[-1]), None
-                self._give(result, "with_image_shape", inner, list(result.shape[1:]))
+                self._emit_into(result, "with_image_shape", inner, list(result.shape[1:]))
             else:
                 self.editor.keep(op)
         self._restore(self.graph.outputs)
@@ -74,7 +74,7 @@ class _Guard:
         batch = op.outputs[0].shape[0]
         for x in (x for x in op.inputs if x and x.shape[:1] == (batch,) and x not in self.padded):
             self.padded[x] = self._padded_like(x)
-            self._give(self.padded[x], "with_blank_image", x)
+            self._emit_into(self.padded[x], "with_blank_image", x)
         self.padded |= {x: self._padded_like(x) for x in op.outputs}
         self.missing.update(op.outputs)
         self.editor.keep(op.rewired(self.padded))
@@ -85,9 +85,9 @@ class _Guard:
     def _restore(self, tensors: Iterable[Tensor | None]) -> None:
         for x in (x for x in tensors if x and x in self.missing):
             self.missing.remove(x)
-            self._give(x, "without_blank_image", self.padded[x], x.shape[0])
+            self._emit_into(x, "without_blank_image", self.padded[x], x.shape[0])
 
-    def _give(self, result: Tensor, macro: str, x: Tensor, *arguments: object) -> None:
+    def _emit_into(self, result: Tensor, macro: str, x: Tensor, *arguments: object) -> None:
         """Has the macro's last op write `result`."""
         start = len(self.builder.ops)
         self.builder.keeps_idle_ops = macro == "with_image_shape"
@@ -114,6 +114,6 @@ def _keeps_batch(op: Op) -> bool:
         has_batch = x.shape[:1] == (batch,) and (x.dtype == "f32" or x.quantization is not None)
         if not has_batch and x in op.outputs:
             return False
-        others += [*x.shape[has_batch:], *(() if x.sizes is None else x.sizes.flat)]
+        others += [*(x.shape[1:] if has_batch else x.shape), *(() if x.sizes is None else x.sizes.flat)]
     is_alike = all(x is None or x.shape[:1] == (batch,) or not x.has_open_size for x in op.inputs)
     return bool(symbols) and is_alike and not op.subgraphs and symbols.isdisjoint(sizes.symbols_in(others))

@@ -46,7 +46,7 @@ class OpLayout:
             except Refusal as refusal:
                 raise RuleError(f"the `layout` of {op.kind} in the op table fails: {refusal}") from None
 
-        return when is None or cached_answer(self.builder, "layout", self.spec, op.inputs, op.options, ask)
+        return when is None or cached_answer(self.builder, "layout", op, ask)
 
     def has_known_axes(self, allows_sizes: bool = False) -> bool:
         """Whether the operands that describe axes are constant. `allows_sizes` lets `per_axis` ones be symbolic."""
@@ -89,12 +89,9 @@ class OpLayout:
             for name in rule.per_axis
         )
 
-    def remapped(self, groups: Sequence[Sequence[int]], idle: Mapping[int, Dim] | None = None) -> dict[str, object]:
-        """The arguments that describe axes, for new axes that each merge a group of the old ones.
-
-        An empty group adds an axis in front. `idle` gives the sizes of new axes that the op is to leave alone.
-        """
-        rule, idle = self.rule, idle or {}
+    def _remapped(self, groups: Sequence[Sequence[int]], idle: Mapping[int, Dim]) -> dict[str, object]:
+        """The new values of the operands and options that describe axes."""
+        rule = self.rule
         places = np.array([new for _, new in sorted((old, i) for i, group in enumerate(groups) for old in group)])
         given = {name for name, x in self.operands if x} | self.op.options.keys()
         arguments = {name: places[self.argument(name)].tolist() for name in rule.axis if name in given}
@@ -116,8 +113,12 @@ class OpLayout:
         staying: Callable[[Tensor], Tensor] = lambda x: x,
         idle: Mapping[int, Dim] | None = None,
     ) -> tuple[list[Tensor | None], dict[str, object]]:
-        """The op's operands and options for new axes. The functions convert the followers, and the other operands."""
-        arguments = self.remapped(groups, idle)
+        """The op's operands and options for new axes, each of which merges a group of the old ones.
+
+        An empty group adds an axis in front. `following` converts the followers, and `staying` the other operands.
+        `idle` gives the sizes of new axes that the op is to leave alone.
+        """
+        arguments = self._remapped(groups, idle or {})
 
         def operand(name: str, x: Tensor) -> Tensor:
             if name in self.follower_names:

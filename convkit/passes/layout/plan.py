@@ -37,6 +37,8 @@ class Value:
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """An op that is no transpose, and the axis orders that it runs in."""
+
     op: Op | None  # None stands for the graph's boundary
     rule: LayoutRule | None  # None if it runs only as written
     state: State = ((), ())
@@ -44,6 +46,8 @@ class Node:
 
 
 class Link(NamedTuple):
+    """An edge between an op and a value that it reads or writes."""
+
     node: Node
     value: Value
     view: Order  # the op sees the value transposed by this

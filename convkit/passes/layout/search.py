@@ -44,7 +44,7 @@ def _states(node: Node) -> list[State]:
 
 
 class _Search:
-    """Branch and bound. A value's first order is free, and each further one costs a copy."""
+    """Finds a region's best orders by branch and bound. Each order of a value but the first costs a copy."""
 
     def __init__(self, region: list[Node], scale: int) -> None:
         self.region, self.steps_left = region, _MOST_STEPS

@@ -93,13 +93,12 @@ class Runtime:
             return False
         if gain.max_rank and all(len(x.shape) <= gain.max_rank for x in (*op.inputs, *op.outputs) if x):
             return False
-        builder, spec = self._builder, self._rules.ops[op.kind]
 
         def ask() -> bool:
-            scope = scope_of(builder, op, integers=integers)
+            scope = scope_of(self._builder, op, integers=integers)
             try:
                 return all(holds(guard, scope) for guard in gain.when)
             except Refusal as refusal:
                 raise RuleError(f"the guard of `{name}` among the releases fails on {op.kind}: {refusal}") from None
 
-        return cached_answer(builder, f"{name} {integers}", spec, op.inputs, op.options, ask)
+        return cached_answer(self._builder, f"{name} {integers}", op, ask)
