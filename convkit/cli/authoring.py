@@ -39,7 +39,10 @@ def check(arguments: argparse.Namespace) -> int:
         parts += [f"{tally[verdict]} {words}" for verdict, words in _NOT_COMPARED.items() if tally[verdict]]
     for text in [*(f"warning: {warning}" for warning in warnings), *(f"error: {finding}" for finding in findings)]:
         print(printable(f"{text}\n"), file=sys.stderr)
-    print(", ".join([*parts, counted(len(findings), "problem"), *[counted(len(warnings), "warning")] * bool(warnings)]))
+    parts.append(counted(len(findings), "problem"))
+    if warnings:
+        parts.append(counted(len(warnings), "warning"))
+    print(", ".join(parts))
     return 1 if findings else 0
 
 

@@ -61,7 +61,8 @@ def fuzz_rules(
                 tally[verdict] += 1
                 if verdict == "wrong":
                     findings.append(str(_shrunk(judge, position, subject, entry)))
-                known += [entry] * (verdict == "right")
+                elif verdict == "right":
+                    known.append(entry)
                 if verdict == "wrong" or (tried := tried + (verdict != "invalid")) == count:
                     break
     finally:

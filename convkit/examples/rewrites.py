@@ -96,7 +96,7 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
         if (difference := compare(got, want, END_TO_END)).share_outside:
             others = {event.at: None for event in journal.events if event.kind == "rewritten" and event.at != body.at}
-            also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" * bool(others)
+            also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" if others else ""
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
     is_approximate = workspace.integers or rules.target.quantize.implied

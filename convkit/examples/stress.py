@@ -111,9 +111,9 @@ def _inputs(feeds: list[Array], constants: list[Tensor], takes_nan: bool) -> Ite
         yield f"inputs that cancel the constant {constant}", _changed(feeds, partial(filled, sign * constant.data))
     for position, marker in product(range(len(feeds)), [1e9, np.inf, -np.inf, np.nan][: 3 + takes_nan]):
         yield f"one input value of {marker:g}", _changed(feeds, partial(marked, marker), position)
-    is_plain = len(feeds) > 1 and all(np.isfinite(x).all() for x in feeds)
-    for position in range(len(feeds)) if is_plain else ():  # one value may be the one that a mask keeps
-        yield "an input of infinities", _changed(feeds, lambda x: x * np.inf, position)
+    if len(feeds) > 1 and all(np.isfinite(x).all() for x in feeds):
+        for position in range(len(feeds)):  # one value may be the one that a mask keeps
+            yield "an input of infinities", _changed(feeds, lambda x: x * np.inf, position)
 
 
 def _try(pair: Pair, inputs: list[Array], table: OpTable, case: str, claim: Claim, is_whole: bool) -> str | None:

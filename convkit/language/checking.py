@@ -67,7 +67,7 @@ def checked_packs(
     if problems:
         problems = sorted(set(problems), key=lambda problem: problem[:3])
         heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
-        advice = ["to build on the packaged rules, add `extends: builtin`"] * (not unreadable and not rules.ops)
+        advice = [] if unreadable or rules.ops else ["to build on the packaged rules, add `extends: builtin`"]
         raise RuleError("\n\n".join([heading, *map(str, problems), *advice]))
     for entry in (entry for pack in loaded for document in pack for entry in document.get("converters", [])):
         versions = rules.converter_of(entry).versions
@@ -142,7 +142,7 @@ def _explain(error: Any) -> str:
 def _located(document: Document, file: str) -> Document:
     """Gives each rule and each case its `at`, since plain data has no lines."""
 
-    def locate(body: Any) -> None:
+    def locate(body: object) -> None:
         if isinstance(body, Entries):
             body["at"] = f"{file}:{body.line}"
             if "examples" in body:

@@ -85,9 +85,9 @@ class Converter:
         return next((version for version in self.versions if version.since <= opset), self.versions[-1])
 
     @cached_property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, object]:
         """Every name that the body may read, with the value that it has if the node lacks it."""
-        names: dict[str, Any] = {OUTPUT_COUNT: 1}
+        names: dict[str, object] = {OUTPUT_COUNT: 1}
         for version in reversed(self.versions):
             names |= {self._renamed.get(name.lower(), name): None for name in version.attributes}
         return names | self.newest.attributes | {p.name: [] if p.is_variadic else None for p in self.newest.inputs}
@@ -98,7 +98,7 @@ class Converter:
         return {p.name.lower(): p.name for p in self.newest.inputs if p.name not in self.newest.attributes}
 
     def choose(
-        self, context: Context, opset: int, inputs: Sequence[Any], attributes: dict[str, Any], output_count: int
+        self, context: Context, opset: int, inputs: Sequence[object], attributes: dict[str, Any], output_count: int
     ) -> Choice:
         version = self.version_at(opset)
         given = self._bind_inputs(version, inputs)
@@ -125,7 +125,7 @@ class Converter:
             raise _Dropped("; ".join(filter(None, [describe_failures(failed), unread_note])))
         return Choice(self, *chosen, failed)
 
-    def _bind_inputs(self, version: Signature, inputs: Sequence[Any]) -> dict[str, Any]:
+    def _bind_inputs(self, version: Signature, inputs: Sequence[object]) -> dict[str, object]:
         formals, newest = version.inputs, self.newest.inputs
         if formals and formals[-1].is_variadic:
             rest = list(inputs[len(formals) - 1 :])
@@ -155,7 +155,7 @@ def choose(
     converters: Sequence[Converter],
     context: Context,
     opset: int,
-    inputs: Sequence[Any],
+    inputs: Sequence[object],
     attributes: dict[str, Any],
     output_count: int,
 ) -> Choice:

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from typing import Any
 
 from .documents import Text
 from .evaluation.syntax import heading_name
@@ -20,7 +19,7 @@ def resolve_private_names(document: Entry, file: str) -> None:
     defined = map(heading_name, [*document.get("macros", ()), *document.get("constants", ())])
     new_names = {name: name + suffix_of(file) for name in defined if name.startswith("_")}
 
-    def renamed(value: Any) -> Any:
+    def renamed(value: object) -> object:
         if isinstance(value, Text) and "_" in value:
             text = Text(_TEXT_OR_NAME.sub(lambda found: new_names.get(found[0], found[0]), value))
             text.line = value.line

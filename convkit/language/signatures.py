@@ -112,7 +112,7 @@ def declared(entry: Entry) -> Signature:
     return Signature(1, parameters(entry.get("inputs", [])), outputs, stored)
 
 
-def _as_stored(default: Any) -> Any:
+def _as_stored(default: object) -> object:
     """A model holds float attributes in 32 bits, and one that spells out its default must equal it."""
     if isinstance(default, list):
         return [_as_stored(item) for item in default]
@@ -125,8 +125,10 @@ def describe(signature: Signature) -> list[str]:
     def listed(formals: list[Parameter]) -> str:
         return ", ".join(p.name + ("..." if p.is_variadic else " (optional)" * p.is_optional) for p in formals)
 
-    def default(value: Any) -> str:
-        return f"={value:.7g}" if isinstance(value, float) else f"={value!r}" * isinstance(value, int | str | list)
+    def default(value: object) -> str:
+        if isinstance(value, float):
+            return f"={value:.7g}"
+        return f"={value!r}" if isinstance(value, int | str | list) else ""
 
     attributes = ", ".join(name + default(value) for name, value in sorted(signature.attributes.items()))
     parts = {"inputs": listed(signature.inputs), "attributes": attributes, "outputs": listed(signature.outputs)}
@@ -147,7 +149,7 @@ def _runtime_schemas() -> dict[str, list[Any]]:
     return schemas
 
 
-def _from_schema(schema: Any, attributes: dict[str, Any], type_field: str) -> Signature:
+def _from_schema(schema: Any, attributes: dict[str, object], type_field: str) -> Signature:
     def parameters(formals: list[Any]) -> list[Parameter]:
         return [
             Parameter(p.name, getattr(p, type_field), kind == "Optional", kind == "Variadic", tuple(sorted(p.types)))

@@ -107,7 +107,7 @@ class Body:
                 return chosen
         return None
 
-    def run(self, scope: Scope) -> Any:
+    def run(self, scope: Scope) -> object:
         failed: Failures = []
         chosen = self.choose(scope, failed)
         if chosen is None:

@@ -19,14 +19,14 @@ def compiled(text: str) -> Code:
     return _compile(syntax.parse(text.strip()))
 
 
-def items_of(context: Context, value: Any) -> list[Any]:
+def items_of(context: Context, value: Value) -> list[Any]:
     """What a loop or a `*` takes from `value`."""
     items = value if type(value) is list else list(context.values(value))
     context.budget.spend(len(items))
     return items
 
 
-def assign(target: ast.expr, value: Any, scope: Scope) -> None:
+def assign(target: ast.expr, value: Value, scope: Scope) -> None:
     if type(target) is ast.Name:
         scope.names[target.id] = value
         return
@@ -45,7 +45,7 @@ def define(name: str, parameters: ast.arguments, body: Code) -> Callable[[Scope 
     defaults = dict(zip(names[::-1], map(_compile, parameters.defaults[::-1]), strict=False))
 
     def close(parent: Scope | None) -> Function:
-        def call(context: Context, /, *arguments: Any, **keywords: Any) -> Any:
+        def call(context: Context, /, *arguments: Value, **keywords: Value) -> object:
             context.budget.spend(10)
             scope = Scope(context, dict(zip(names, arguments, strict=False)), parent)
             if len(arguments) == len(names) and not keywords and not rest:
@@ -102,7 +102,7 @@ def _compile(node: ast.expr) -> Code:
 
 
 def _name(name: str) -> Code:
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         value = scope.names.get(name, _UNREAD)
         return scope.value(name) if type(value) is Lazy else value
 
@@ -117,7 +117,7 @@ def _list(elements: list[ast.expr]) -> Code:
         case [(False, a), (False, b)]:
             return lambda scope: [a(scope), b(scope)]
 
-    def run(scope: Scope) -> list[Any]:
+    def run(scope: Scope) -> list[Value]:
         items = []
         for starred, code in parts:
             if starred:
@@ -156,7 +156,7 @@ def _binary(symbol: str, left: Code, right: Code) -> Code:
     plain = OPERATORS[symbol]
     takes_tensors = symbol not in ("is", "is not", "in", "not in")
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         a, b = left(scope), right(scope)
         if takes_tensors and (type(a) is Tensor or type(b) is Tensor):
             return scope.context.operate(symbol, a, b)
@@ -177,7 +177,7 @@ def _unary(node: ast.UnaryOp) -> Code:
         return lambda scope: negation(truth(operand(scope)))
     symbol = "negative" if isinstance(node.op, ast.USub) else "~"
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         value = operand(scope)
         if type(value) is Tensor:
             return scope.context.operate(symbol, value)
@@ -191,7 +191,7 @@ def _logic(is_and: bool, operands: list[Code]) -> Code:
         return operands[0]
     first, rest = operands[0], _logic(is_and, operands[1:])
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         value = first(scope)
         flag = truth(value)
         if isinstance(flag, Size):
@@ -202,7 +202,7 @@ def _logic(is_and: bool, operands: list[Code]) -> Code:
 
 
 def _choice(test: Code, yes: Code, no: Code) -> Code:
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         flag = truth(test(scope))
         if isinstance(flag, Size):
             return select(flag, yes(scope), no(scope))
@@ -216,14 +216,14 @@ def _call(node: ast.Call) -> Code:
     callee, arguments = _compile(node.func), _list(node.args)
     keywords = [(keyword.arg, _compile(keyword.value)) for keyword in node.keywords]
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         # Called names and value names are separate: only a callable value hides a function.
         function = scope.names.get(name)
         if not callable(function):
             function = scope.context.functions.get(name) or callee(scope)
         if not keywords:
             return function(scope.context, *arguments(scope))
-        positional, named = arguments(scope), dict[str, Any]()
+        positional, named = arguments(scope), dict[str, Value]()
         for key, code in keywords:
             named.update(code(scope) if key is None else {key: code(scope)})
         return function(scope.context, *positional, **named)
@@ -240,7 +240,7 @@ def _subscript(node: ast.Subscript) -> Code:
     parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
     target, keys, is_slice = _compile(node.value), [key(part) for part in parts], isinstance(parts[0], ast.Slice)
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Scope) -> object:
         value = target(scope)
         if type(value) is Tensor:
             return scope.context.call("subscript", value, [code(scope) for code in keys])
@@ -258,7 +258,7 @@ def _comprehension(node: ast.ListComp | ast.GeneratorExp) -> Code:
     element = _compile(node.elt)
     loops = [(loop.target, _compile(loop.iter), [_compile(test) for test in loop.ifs]) for loop in node.generators]
 
-    def collect(outer: Scope, level: int, results: list[Any]) -> list[Any]:
+    def collect(outer: Scope, level: int, results: list[Value]) -> list[Value]:
         target, source, tests = loops[level]
         scope = Scope(outer.context, {}, outer)
         for item in items_of(outer.context, source(outer)):

@@ -1,7 +1,7 @@
 """The functions that the engine gives to rules. None of them knows an op."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import reduce
 from itertools import zip_longest
 from typing import Any
@@ -39,22 +39,22 @@ def bounds_of(tensor: Tensor) -> tuple[int, int]:
 
 
 @function
-def shape(context: Context, x: Any) -> list[Dim]:
+def shape(context: Context, x: Value) -> list[Dim]:
     return list(context.tensor(x).shape)
 
 
 @function
-def rank(context: Context, x: Any) -> int:
+def rank(context: Context, x: Value) -> int:
     return len(context.tensor(x).shape)
 
 
 @function
-def count(context: Context, x: Any) -> Dim:
+def count(context: Context, x: Value) -> Dim:
     return sizes.as_count(context.tensor(x).count)
 
 
 @function
-def dtype(context: Context, x: Any) -> str:
+def dtype(context: Context, x: Value) -> str:
     return context.tensor(x).dtype
 
 
@@ -77,17 +77,17 @@ def bits(_: Context, type_name: str) -> int:
 
 
 @function
-def tensor(context: Context, value: Any, type_name: str | None = None) -> Tensor:
+def tensor(context: Context, value: Value, type_name: str | None = None) -> Tensor:
     return context.tensor(value, type_name)
 
 
 @function
-def values(context: Context, x: Any) -> Any:
+def values(context: Context, x: Value) -> object:
     return context.values(x)
 
 
 @function
-def flat(context: Context, x: Any) -> list[Any]:
+def flat(context: Context, x: Value) -> list[Value]:
     value = context.values(x)
     items = value if type(value) is list else [value]
     while list in map(type, items):
@@ -97,12 +97,12 @@ def flat(context: Context, x: Any) -> list[Any]:
 
 
 @function
-def known(_: Context, x: Any) -> bool:
+def known(_: Context, x: Value) -> bool:
     return not isinstance(x, Tensor) or x.is_constant or x.sizes is not None
 
 
 @function
-def fixed(context: Context, x: Any) -> bool:
+def fixed(context: Context, x: Value) -> bool:
     if isinstance(x, list | dict):
         context.budget.spend(len(x))
         return all(fixed(context, item) for item in (x if isinstance(x, list) else x.values()))
@@ -110,7 +110,7 @@ def fixed(context: Context, x: Any) -> bool:
 
 
 @function
-def bounds(context: Context, x: Any) -> list[Any]:
+def bounds(context: Context, x: Tensor | Dim) -> list[float]:
     if not isinstance(x, Tensor):
         return list(sizes.bounds(x))
     if x.dtype in INTEGER_LIMITS:
@@ -164,7 +164,7 @@ def made_by(context: Context, x: Tensor, *ops_or_traits: str) -> bool:
 
 
 @function
-def operand(context: Context, x: Tensor, name: str) -> Any:
+def operand(context: Context, x: Tensor, name: str) -> object:
     if x.producer is None:
         return None
     spec, inputs = context.table[x.producer.kind], x.producer.inputs
@@ -199,7 +199,7 @@ def unknown(_: Context) -> Dim:
 
 
 @function
-def surely(_: Context, condition: Any) -> bool:
+def surely(_: Context, condition: Value) -> bool:
     return operators.truth(condition) is True
 
 
@@ -256,7 +256,7 @@ def items_(context: Context, mapping: dict[Key, Value]) -> list[list[Value]]:
 
 
 @function
-def fold(context: Context, step: Function, state: Any, items: Any, *extra: Any) -> Any:
+def fold(context: Context, step: Function, state: Value, items: Value, *extra: Value) -> Value:
     for item in items_of(context, items):
         state = step(context, state, item, *extra)
     return state
@@ -270,27 +270,27 @@ def range_(context: Context, *limits: int) -> list[int]:
 
 
 @function
-def len_(_: Context, items: Any) -> Dim:
+def len_(_: Context, items: Tensor | Sized) -> Dim:
     return items.shape[0] if isinstance(items, Tensor) else len(items)
 
 
 @function
-def zip_(context: Context, *lists: Any) -> list[list[Any]]:
+def zip_(context: Context, *lists: Value) -> list[list[Value]]:
     return [list(row) for row in zip(*(items_of(context, items) for items in lists), strict=True)]
 
 
 @function
-def sum_(context: Context, items: Any, start: Any = 0) -> Any:
+def sum_(context: Context, items: Value, start: Value = 0) -> Value:
     return reduce(lambda a, b: operators.add(context.budget, a, b), items_of(context, items), start)
 
 
 @function
-def prod(context: Context, items: Any) -> Any:
+def prod(context: Context, items: Value) -> Value:
     return reduce(lambda a, b: operators.multiply(context.budget, a, b), items_of(context, items), 1)
 
 
 @function
-def index(context: Context, items: Any, item: Any) -> int:
+def index(context: Context, items: Value, item: Value) -> int:
     return int(operators.walked(context.budget, items_of(context, items)).index(item))
 
 
@@ -302,7 +302,7 @@ def join(context: Context, parts: list[str], separator: str = "") -> str:
 
 @function
 def split(context: Context, text: str, separator: str) -> list[str]:
-    return items_of(context, text.split(separator))
+    return items_of(context, list(text.split(separator)))
 
 
 @function
@@ -314,17 +314,17 @@ def _extreme(on_sizes: Callable[[Dim, Dim], Dim], plain: Callable[[Any, Any], An
     def pick(a: Any, b: Any) -> Any:
         return on_sizes(a, b) if isinstance(a, Size) or isinstance(b, Size) else plain(a, b)
 
-    def extreme(context: Context, first: Any, *rest: Any) -> Any:
+    def extreme(context: Context, first: Value, *rest: Value) -> object:
         return reduce(pick, operators.walked(context.budget, [first, *rest] if rest else items_of(context, first)))
 
     return extreme
 
 
-def _on_items(plain: Callable[[list[Any]], Any]) -> Function:
+def _on_items(plain: Callable[[list[Value]], object]) -> Function:
     return lambda context, items: plain(items_of(context, items))
 
 
-def _on_value(plain: Callable[[Any], Any]) -> Function:
+def _on_value(plain: Callable[[Any], object]) -> Function:
     return lambda _, x: plain(x)
 
 

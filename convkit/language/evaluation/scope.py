@@ -26,15 +26,15 @@ class Context(ABC):
     uses: Mapping[Tensor | None, int]  # how many ops read each tensor; known only while rewriting
 
     @abstractmethod
-    def operate(self, symbol: str, *operands: Any) -> Any:
+    def operate(self, symbol: str, *operands: Value) -> object:
         """Applies an operator to operands of which one is a tensor."""
 
     @abstractmethod
-    def values(self, value: Any) -> Any:
+    def values(self, value: object) -> Any:
         """A tensor's elements as nested lists; any other value as it is."""
 
     @abstractmethod
-    def tensor(self, value: Any, dtype: str | None = None) -> Tensor:
+    def tensor(self, value: object, dtype: str | None = None) -> Tensor:
         """Numbers or sizes as a tensor."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Context(ABC):
     def require(self, condition: Dim) -> None:
         """Notes that the source runs at no other sizes."""
 
-    def call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
+    def call(self, name: str, *arguments: object, **keywords: object) -> Any:
         if name not in self.functions:
             raise Refusal(f"the rules define no `{name}`")
         return self.functions[name](self, *arguments, **keywords)
@@ -88,7 +88,7 @@ class Scope:
         self.context, self.parent, self.definer = context, parent, definer
         self.names: dict[str, Any] = parent.names | names if parent else names
 
-    def value(self, name: str) -> Any:
+    def value(self, name: str) -> object:
         if name not in self.names:
             found = CONSTANTS[name] if name in CONSTANTS else self.context.functions[name]
             return found.value(self.context) if isinstance(found, Constant) else found

@@ -1,7 +1,7 @@
 """What the operators of the rule language mean on numbers, sizes, strings and lists."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeAlias, TypeVar
@@ -64,7 +64,7 @@ class Budget:
             self.depth -= 1
 
 
-def truth(value: Any) -> bool | Size:
+def truth(value: object) -> bool | Size:
     """True, False, or a size worth 0 or 1 if only the run can tell."""
     if type(value) is bool:
         return value
@@ -83,7 +83,7 @@ def negation(flag: bool | Size) -> bool | Size:
     return decided(1 - flag)
 
 
-def select(flag: Size, yes: Any, no: Any) -> Any:
+def select(flag: Size, yes: Value, no: Value) -> Value:
     """`yes if flag else no`, for a flag that only the run can tell."""
     if isinstance(yes, list) and isinstance(no, list) and len(yes) == len(no):
         return [select(flag, a, b) for a, b in zip(yes, no, strict=True)]
@@ -98,7 +98,7 @@ def select(flag: Size, yes: Any, no: Any) -> Any:
     return chosen
 
 
-def every(flags: Any) -> bool | Size:
+def every(flags: Iterable[object]) -> bool | Size:
     result: sizes.Dim = 1
     for flag in flags:
         result = sizes.minimum(result, truth(flag))
@@ -107,7 +107,7 @@ def every(flags: Any) -> bool | Size:
     return decided(result)
 
 
-def some(flags: Any) -> bool | Size:
+def some(flags: Iterable[object]) -> bool | Size:
     return negation(every(negation(truth(flag)) for flag in flags))
 
 
@@ -125,7 +125,7 @@ def look_up(mapping: dict[Key, Value], key: Value) -> Value:
     return mapping[key]
 
 
-def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
+def equal(budget: Budget, a: Value, b: Value) -> bool | Size:
     if type(a) is type(b) is int:
         return a == b
     if isinstance(a, list) and isinstance(b, list):
@@ -139,7 +139,7 @@ def equal(budget: Budget, a: Any, b: Any) -> bool | Size:
     return bool(a == b)
 
 
-def walked(budget: Budget, value: Any) -> Any:
+def walked(budget: Budget, value: Argument) -> Argument:
     """`value`, paid for in full: a list that holds one list twice is far larger to compare than it was to build."""
     if isinstance(value, list | str | dict):
         budget.spend(len(value))
@@ -157,7 +157,7 @@ def at_most(a: Any, b: Any) -> bool | Size:
     return negation(less(b, a)) if isinstance(a, Size) or isinstance(b, Size) else bool(a <= b)
 
 
-def contains(budget: Budget, item: Any, items: Any) -> bool | Size:
+def contains(budget: Budget, item: Any, items: str | list[Value] | dict[Key, Value]) -> bool | Size:
     budget.spend(len(items))
     if isinstance(items, dict) and not isinstance(item, Size):
         return as_key(item) in items
@@ -206,7 +206,7 @@ def _check_width(bits: int) -> None:
         raise Refusal(f"an integer would need more than {MOST_INTEGER_BITS} bits")
 
 
-OPERATORS: dict[str, Callable[[Budget, Any, Any], Any]] = {
+OPERATORS: dict[str, Callable[[Budget, Any, Any], Value]] = {
     "+": add,
     "-": subtract,
     "*": multiply,

@@ -1,10 +1,10 @@
 """Checks the entries of the op table."""
 
-from typing import Any
-
 from ...ir import NUMPY_TYPES
+from ..documents import Text
 from ..evaluation import syntax
 from ..evaluation.bodies import as_list
+from ..specs.parsing import Entry
 from ..specs.releases import numbered
 from .linter import Linter
 
@@ -12,7 +12,7 @@ _BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "val
 _WITH_RESULT = ("version", "index_limit", "means", "magnitude")
 
 
-def lint_op(lint: Linter, name: Any, own: dict[str, Any]) -> None:
+def lint_op(lint: Linter, name: Text, own: Entry) -> None:
     spec, lint.line = lint.rules.ops[name], name.line
     lint.among(own.get("traits", []), lint.rules.traits, "trait")
     lint.among(own.get("types", []), NUMPY_TYPES, "type")
@@ -34,7 +34,7 @@ def lint_op(lint: Linter, name: Any, own: dict[str, Any]) -> None:
         lint.expression(value, names)
 
 
-def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
+def lint_quantization(lint: Linter, name: Text, form: Entry) -> None:
     lint.line = name.line
     lint.among([name], lint.rules.ops, "op")
     if spec := lint.rules.ops.get(name):
@@ -44,6 +44,7 @@ def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
         lint.among(form.get("types", []), NUMPY_TYPES, "type")
         lint.among([*form.get("narrow", []), *form.get("hybrid", {})], spec.operands, "operand")
         lint.among(as_list(form.get("transposed_by")), spec.options, "option")
+        lint.among(as_list(form.get("rows_by")), lint.callables, "macro")
         for key in ("scale", "bias"):
             if isinstance(form.get(key), dict) and set(form[key]) != set(types):
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
@@ -51,7 +52,7 @@ def lint_quantization(lint: Linter, name: Any, form: dict[str, Any]) -> None:
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})
 
 
-def lint_release(lint: Linter, name: Any, entry: dict[str, Any]) -> None:
+def lint_release(lint: Linter, name: Text, entry: Entry) -> None:
     lint.line = getattr(name, "line", lint.line)
     for number in (number for number in [name, *entry.get("litert", [])] if not numbered(str(number))):
         lint.report(number, f"`{number}` should be a version like 2.14")

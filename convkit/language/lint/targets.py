@@ -2,12 +2,14 @@
 
 import ast
 from collections.abc import Collection
-from typing import Any
+from typing import Literal
 
 from ...ir import NUMPY_TYPES
+from ..documents import Text
 from ..evaluation import syntax
 from ..evaluation.bodies import as_list
 from ..specs.ops import OpSpec
+from ..specs.parsing import Entry
 from ..specs.targets import listed
 from .linter import Linter
 
@@ -16,7 +18,7 @@ _OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers"
 _ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 
 
-def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
+def lint_target(lint: Linter, name: Text, own: Entry) -> None:
     target, lint.line = lint.rules.targets[name], name.line
     lint.among(as_list(own.get("extends")), lint.rules.targets, "target")
     if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]].lineage:
@@ -29,6 +31,7 @@ def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
         lint.among([narrow, *wider], NUMPY_TYPES, "type")
     lint.among([*own.get("narrow", {}), *own.get("narrow", {}).values()], NUMPY_TYPES, "type")
     lint.among(own.get("quantize", {}).get("variants", {}).values(), lint.rules.targets, "target")
+    lint.among(as_list(own.get("quantize", {}).get("restores")), lint.callables, "macro")
     if own.get("oldest_runtime"):
         lint.among([own["oldest_runtime"]], [release.name for release in lint.rules.releases], "release")
     lint.among(own.get("skips", []), [body.name for body in lint.rules.rewrites], "rewrite")
@@ -47,9 +50,11 @@ def lint_target(lint: Linter, name: Any, own: dict[str, Any]) -> None:
         _edge(lint, rule, target.traits)
 
 
-def _accepted(lint: Linter, key: Any, terms: Any, traits: Collection[str]) -> None:
+def _accepted(lint: Linter, key: Text, terms: Entry | Literal[False], traits: Collection[str]) -> None:
     lint.line = key.line
-    for spec in _specs(lint, listed(key)) if terms is not False else ():
+    if terms is False:
+        return
+    for spec in _specs(lint, listed(key)):
         names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
         _terms(lint, terms, names)
         lint.among(terms.get("traits", {}), [*traits, *_ENGINE_TRAITS], "trait")
@@ -59,7 +64,7 @@ def _accepted(lint: Linter, key: Any, terms: Any, traits: Collection[str]) -> No
                 lint.expression(value, names)
 
 
-def _edge(lint: Linter, rule: dict[str, Any], traits: Collection[str]) -> None:
+def _edge(lint: Linter, rule: Entry, traits: Collection[str]) -> None:
     for value in [*as_list(rule["when"]), rule.get("insert")]:
         lint.expression(value, _OF_AN_EDGE)
         for node in ast.walk(lint.parsed(value) or ast.Pass()):
@@ -68,7 +73,7 @@ def _edge(lint: Linter, rule: dict[str, Any], traits: Collection[str]) -> None:
                 lint.among([node.attr], [*traits, *_OF_ANY_OP], "trait")
 
 
-def _terms(lint: Linter, terms: dict[str, Any], names: set[str]) -> None:
+def _terms(lint: Linter, terms: Entry, names: set[str]) -> None:
     lint.among(terms.get("types", []), NUMPY_TYPES, "type")
     for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
         lint.expression(guard, names)

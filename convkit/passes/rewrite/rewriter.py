@@ -273,7 +273,8 @@ class Rewriter:
         if self.workspace.journal:
             before, after = (" ".join(x.kind for x in ops) for ops in (match.ops[::-1], builder.ops[start:]))
             text = f"`{rule.body.name}`: {before} -> {after or 'nothing new'}"
-            text += f", now under {origin.node}" * any(x.origin.node != origin.node for x in match.ops)
+            if any(x.origin.node != origin.node for x in match.ops):
+                text += f", now under {origin.node}"
             self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
         self.workspace.provenance.rules_used[rule.body.at] = None
         self.workspace.provenance.rewrites_applied.append(
