@@ -8,8 +8,10 @@ macros:
   _ethos_by_channel(x, c): |
     is_float(x) and by_channel(c) and not fixed(x) and rank(x) > 1 and 1 < count(c) == shape(x)[-1]
     and count(x) >= 16 * count(c) and bounds(ABS(c))[1] < 4096
-  _ethos_restored(x, factors): |
-    DEPTHWISE_CONV_2D(x, [[[flat(factors)]]], [0.0] * count(factors)) if rank(x) == 4 else MUL(x, factors)
+  ethos_restored(x, factors):
+    about: Each channel of x times its factor, by one op that the Ethos-U takes.
+    emit: |
+      DEPTHWISE_CONV_2D(x, [[[flat(factors)]]], [0.0] * count(factors)) if rank(x) == 4 else MUL(x, factors)
   # A mean or a sum over neighbouring axes, as the sizes before them, of them and after them.
   _ethos_reduced(x, axes):
     let:
