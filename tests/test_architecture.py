@@ -74,7 +74,6 @@ def test_only_the_listed_files_name_ops(file):
     assert bool(named & OPS) == (file in MAY_NAME_OPS), named & OPS
 
 
-@pytest.mark.xfail(reason="builder/functions.py and builder/control_flow.py import the builder")
 def test_no_modules_import_each_other():
     modules = {module_name(file): file for file in FILES}
     imported = {

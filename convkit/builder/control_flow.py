@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..ir import Graph, Size, Tensor, sizes
 from ..language.evaluation.scope import Function
 from ..language.evaluation.values import Invalid, Refusal
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from .base import AbstractBuilder
 
 
 class Fork(Refusal):
@@ -28,7 +26,7 @@ def condition_key(condition: Any) -> object:
     return condition.sizes.item() if isinstance(condition, Tensor) and condition.sizes is not None else condition
 
 
-def branch(builder: Builder, condition: Any, then: Function, otherwise: Function) -> Any:
+def branch(builder: AbstractBuilder, condition: Any, then: Function, otherwise: Function) -> Any:
     if isinstance(condition, Tensor) and condition.is_constant:
         condition = condition.data.item()
     key = condition_key(condition)
@@ -64,7 +62,7 @@ def branch(builder: Builder, condition: Any, then: Function, otherwise: Function
     return _rebuilt(results[True], kept)
 
 
-def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, failure: Invalid) -> Any:
+def _only_arm(builder: AbstractBuilder, condition: Any, taken: bool, arm: Function, failure: Invalid) -> Any:
     """The source fails in the other arm. So must the converted model, which otherwise needs no branch."""
     builder.workspace.note(f"{builder.workspace.provenance.origin.node} has a branch that cannot run: {failure}")
     key = condition_key(condition)
@@ -76,7 +74,7 @@ def _only_arm(builder: Builder, condition: Any, taken: bool, arm: Function, fail
     return _rebuilt(result, (builder.call("asserted", leaf, flag, taken) for leaf in _leaves(result)))
 
 
-def loop(builder: Builder, condition: Function, body: Function, state: Any) -> Any:
+def loop(builder: AbstractBuilder, condition: Function, body: Function, state: Any) -> Any:
     """Lowers the body again and again, until the form and the shapes of the state hold for every iteration."""
     state = _as_tensors(builder, state)
     varying: set[tuple[int, int]] = set()
@@ -125,16 +123,16 @@ def _arguments(state: object, parameters: list[Tensor]) -> list[object]:
     return inside if isinstance(inside, list) else [inside]
 
 
-def at_hand(builder: Builder, size: Any) -> bool:
+def at_hand(builder: AbstractBuilder, size: Any) -> bool:
     """Whether this graph can compute a size, which it cannot if that belongs to a subgraph."""
-    return isinstance(size, int | Size) and builder.size_tensors.can_compute(size)
+    return isinstance(size, int | Size) and builder.can_compute(size)
 
 
-def input_ranks(_: Builder, graph: Any) -> list[int | None]:
+def input_ranks(_: AbstractBuilder, graph: Any) -> list[int | None]:
     return list(graph.input_ranks)
 
 
-def _close(parts: list[tuple[Builder, list[Tensor], list[Tensor], bool]]) -> tuple[list[Graph], list[Tensor]]:
+def _close(parts: list[tuple[AbstractBuilder, list[Tensor], list[Tensor], bool]]) -> tuple[list[Graph], list[Tensor]]:
     """Gives the subgraphs of one op the same inputs: their own, then all that any of them captures."""
     graphs = [builder.graph(inputs, outputs) for builder, inputs, outputs, _ in parts]
     used = {x for graph in graphs for x in (*graph.outputs, *(x for op in graph.ops for x in op.inputs))}
@@ -145,14 +143,14 @@ def _close(parts: list[tuple[Builder, list[Tensor], list[Tensor], bool]]) -> tup
     return graphs, captured
 
 
-def _is_same(builder: Builder, a: Tensor, b: Tensor) -> bool:
+def _is_same(builder: AbstractBuilder, a: Tensor, b: Tensor) -> bool:
     """Whether two tensors surely hold the same, and this graph knows what."""
     if a.sizes is None or b.sizes is None:
         return a is b and a.is_constant
     return a.sizes.tolist() == b.sizes.tolist() and all(at_hand(builder, size) for size in a.sizes.flat)
 
 
-def _as_tensors(builder: Builder, values: Any) -> Any:
+def _as_tensors(builder: AbstractBuilder, values: Any) -> Any:
     """Numbers among the results or the state become tensors. In lists and records further in they stay as they are."""
     if isinstance(values, dict):
         return type(values)(zip(values, _as_tensors(builder, list(values.values())), strict=True))
@@ -161,7 +159,7 @@ def _as_tensors(builder: Builder, values: Any) -> Any:
     return [x if x is None or isinstance(x, list | dict | str) else builder.tensor(x) for x in values]
 
 
-def _alike(builder: Builder, values: Any, others: Any) -> Any:
+def _alike(builder: AbstractBuilder, values: Any, others: Any) -> Any:
     """Lets the rules bring each list among `values` into a form that can hold its counterpart too."""
     if isinstance(values, dict) and isinstance(others, dict) and values.keys() == others.keys():
         fields = _alike(builder, list(values.values()), [others[key] for key in values])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..language import OpSpec, Rules, converters
 from ..language.definitions import Macro
@@ -13,9 +13,7 @@ from ..language.evaluation.scope import Constant, Function
 from ..language.evaluation.values import Refusal
 from ..language.signatures import NEWEST
 from . import control_flow, declared_sizes, exactness
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from .base import AbstractBuilder
 
 
 def function_table(rules: Rules) -> dict[str, Function]:
@@ -29,7 +27,7 @@ def function_table(rules: Rules) -> dict[str, Function]:
 def _macro(name: str, macro: Macro) -> Function:
     """Compiles a macro when it is first called, and then takes its place."""
 
-    def first_call(builder: Builder, /, *arguments: Any, **keywords: Any) -> Any:
+    def first_call(builder: AbstractBuilder, /, *arguments: Any, **keywords: Any) -> Any:
         functions = builder.workspace.cache.functions
         if functions[name] is first_call:
             functions[name] = function_of(macro.heading, definition_of(macro.definition))(None)
@@ -38,11 +36,11 @@ def _macro(name: str, macro: Macro) -> Function:
     return first_call
 
 
-def _emit(spec: OpSpec, builder: Builder, /, *operands: Any, **options: Any) -> Any:
+def _emit(spec: OpSpec, builder: AbstractBuilder, /, *operands: Any, **options: Any) -> Any:
     return builder.emit(spec, operands, options)
 
 
-def _convert(op: str, builder: Builder, /, *operands: Any, **keywords: Any) -> Any:
+def _convert(op: str, builder: AbstractBuilder, /, *operands: Any, **keywords: Any) -> Any:
     """`onnx.X(...)`: gives the op's required outputs, or the first `output_count`."""
     candidates = builder.workspace.rules.converters_for(op)
     signature = candidates[0].newest
