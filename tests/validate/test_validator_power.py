@@ -23,6 +23,7 @@ from convkit.errors import ConvkitError, ValidationError
 from convkit.examples import build_example
 from convkit.execute import control
 from convkit.language.evaluation import bodies
+from convkit.language.evaluation.syntax import as_written
 from convkit.language.evaluation.values import Refusal
 
 RULES = load_rules()
@@ -35,7 +36,7 @@ DRAWS = ("Random", "Bernoulli", "Multinomial", "Dropout")  # their results chang
 def formulas_in(value, is_formula=False):
     if isinstance(value, dict):
         for key, item in value.items():
-            if key not in ("examples", "when", "requires", "ignores", "name"):
+            if key not in ("examples", "when", "requires", "ignores", "name", "about", "match"):
                 yield from formulas_in(item, is_formula or key in ("let", "emit", "macros"))
     elif isinstance(value, list):
         for item in value:
@@ -114,7 +115,7 @@ def trials(example, formulas, attributes, file, random):
         right = results(example, file)
     if not is_validated(example):  # it needs samples, so a refusal would prove nothing
         return
-    for formula in filter(formulas.__contains__, used):
+    for formula in (text for text in used if as_written(text) in formulas):
         for kind, wrong in faults_in(formula, attributes):
             faults.setdefault(kind, []).append({formula: wrong})
     for kind, choices in faults.items():
