@@ -37,9 +37,8 @@ def quantize(
     if outcome:
         if came_quantized and settings.mode:
             outcome.notes.append("the model came quantized, and keeps its own scales")
-        outcome.notes += old_runtime_notes(
-            [need for _, need in outcome.float_fallbacks], "those steps go through float"
-        )
+        lacks = [need for _, need in outcome.float_fallbacks]
+        outcome.notes += old_runtime_notes(lacks, "those steps go through float")
         outcome.notes += _float_op_notes(outcome, workspace.rules.ops, settings)
     return outcome
 

@@ -102,7 +102,7 @@ def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple
     graph, count, calibration = network.graph, len(network.ops), calibrate(network, dataset.read(), dataset.signal)
     if settings.io_type != "f32":
         return network, calibration
-    samples = shuffled(calibration.fitting + calibration.held_out)
+    samples = shuffled(calibration.samples)
     bits = 8 if settings.integers == "i8" else 15
     uneven = [x for x in graph.outputs if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
     floats = standardize_outputs(network, uneven, samples)
@@ -126,7 +126,8 @@ def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[T
 
 
 def _best_ranges(tuner: Tuner) -> tuple[Tuner, Candidate]:
-    """Tries equalization and range clipping. Weights stay float, since fitting takes most of their error away."""
+    """Tries equalization and range clipping."""
+    # Weights stay float here, since fitting takes most of their error away, unless a filter gets only one scale.
     per_channel = tuner.settings.per_channel
     # Both steps leave less room for what the samples did not show. Where rounding already costs little,
     # one clipped outlier outweighs all that they can gain.
@@ -149,9 +150,8 @@ def _with_clip_ranges(
     tuner: Tuner, candidate: Candidate, clips: list[tuple[ScaleGroup, Range]], halvings: int
 ) -> Candidate:
     """Clips the ranges if that helps. One bad range can outweigh all others, so otherwise each half is tried."""
-    if tuner.beats(
-        trial := replace(candidate, clip_ranges=candidate.clip_ranges | dict(clips)), tuner.score(candidate)
-    ):
+    trial = replace(candidate, clip_ranges=candidate.clip_ranges | dict(clips))
+    if tuner.beats(trial, tuner.score(candidate)):
         return trial
     if halvings and len(clips) > 1:
         for half in (clips[: len(clips) // 2], clips[len(clips) // 2 :]):
@@ -190,13 +190,12 @@ def _widened(
 
 
 def _failure(tuner: Tuner, candidate: Candidate, outcome: Outcome, dataset: Dataset) -> ValidationError:
-    network, nearest, settings = tuner.network, tuner.rounded(candidate).weights, tuner.settings
-    perturbations = {
-        f"the weights of {op.origin.node}": Perturbation({}, {op: x.replacement(network, op)})
-        for op, x in nearest.items()
+    network, settings = tuner.network, tuner.settings
+    parts = {
+        f"the weights of {op.origin.node}": Perturbation({}, {op: weights.replacement(network, op)})
+        for op, weights in tuner.rounded(candidate).weights.items()
     }
-    perturbations |= {network.name(group.members[0]): candidate.perturbation(group) for group in candidate.groups}
-    sensitivity = sensitivities(tuner.evaluator, perturbations, tuner.few_samples)
-    return low_sqnr_error(
-        outcome, settings.min_sqnr or 0, sensitivity, remedies(settings, network.workspace.rules.target, dataset)
-    )
+    parts |= {network.name(group.members[0]): candidate.perturbation(group) for group in candidate.groups}
+    advice = remedies(settings, network.workspace.rules.target, dataset)
+    sensitivity = sensitivities(tuner.evaluator, parts, tuner.few_samples)
+    return low_sqnr_error(outcome, settings.min_sqnr or 0, sensitivity, advice)

@@ -30,6 +30,10 @@ class Calibration(NamedTuple):
     signals: dict[Tensor, Signal]  # of the tensors that are scored
     floats: frozenset[Tensor] = frozenset()  # those that no integer op may read or write
 
+    @property
+    def samples(self) -> list[Inputs]:
+        return self.fitting + self.held_out
+
     def transferred(self, sources: Sources) -> "Calibration":
         return self._replace(
             observer=self.observer.transferred(sources),

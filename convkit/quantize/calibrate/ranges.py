@@ -123,8 +123,7 @@ def choose_clip_ranges(network: Network, ranges: Ranges, scored: set[Tensor], sa
     regions = {
         group: _FanOut(network, group, scored)
         for group in ranges
-        if not (group.fixed or group.constants or group.is_whole or group.entries[0] in network.outermost)
-        if sizes[group] >= _FEWEST_VALUES
+        if group.has_free_range and group.entries[0] not in network.outermost and sizes[group] >= _FEWEST_VALUES
     }
     meter = _ErrorMeter(
         regions.values(), map(network.run, samples[:_ROUNDING_SAMPLES]), min(len(samples), _ROUNDING_SAMPLES)

@@ -20,6 +20,11 @@ class ScaleGroup:
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
     is_delicate: bool = False  # its smallest values count as much as its largest, so it can spare no steps
 
+    @property
+    def has_free_range(self) -> bool:
+        """Whether its range may be clipped or stretched."""
+        return not (self.fixed or self.constants or self.is_whole)
+
 
 def scale_groups(network: Network, ops: Collection[Op], observer: MinMaxObserver) -> list[ScaleGroup]:
     """The groups of the float tensors that `ops` read and write."""

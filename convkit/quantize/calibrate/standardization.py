@@ -58,9 +58,8 @@ def standardize_inputs(network: Network, samples: list[Inputs], for_integers: bo
 def _before_the_layers(network: Network) -> list[Op]:
     known, found = set(network.graph.inputs), []
     for op in network.graph.ops:
-        if all(x in known or x.is_constant for x in op.inputs if x) and not network.has(
-            op, "weighted", "branches", "loops"
-        ):
+        is_ready = all(x in known or x.is_constant for x in op.inputs if x)
+        if is_ready and not network.has(op, "weighted", "branches", "loops"):
             known.update(op.outputs)
             found.append(op)
     return found

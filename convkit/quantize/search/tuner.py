@@ -1,13 +1,14 @@
 """Makes and scores the candidates for one network: simulated in float, or materialized and run on integers."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from ...fidelity import worst
 from ...fidelity.inputs import with_altered_copies
-from ...ir import Op, Tensor
+from ...ir import Op
 from ..calibrate.calibration import Calibration, Inputs, shuffled
 from ..calibrate.eligibility import integer_ops
 from ..calibrate.observer import MASK_MAGNITUDE, MinMaxObserver
@@ -35,9 +36,8 @@ class Tuner:
         self.network, self.calibration, self.settings = network, calibration, settings
         self.width, self.joining_ops = settings.integers or "i8", output_joining_ops(network, calibration.full_observer)
         self.evaluator = SqnrEvaluator(network, calibration.signals, with_altered_copies(calibration.held_out))
-        self.ops = dict.fromkeys(
-            op for op in integer_ops(network, calibration, self.width) if op not in self.joining_ops
-        )
+        eligible = integer_ops(network, calibration, self.width)
+        self.ops = dict.fromkeys(op for op in eligible if op not in self.joining_ops)
         self.plain = self._plain()
         self._known = WeakKeyDictionary[Candidate, Decibels]()
 
@@ -54,7 +54,7 @@ class Tuner:
             group.is_delicate = not fragile.isdisjoint(group.members)
         wide = (group for group in found if self.width == "i16" or not unsafe.isdisjoint(group.members))
         spans = observed_ranges(network, found, calibration.full_observer, "i8")
-        depths = mask_depths(network, spans, calibration.fitting + calibration.held_out)
+        depths = mask_depths(network, spans, calibration.samples)
 
         def by_type(observer: MinMaxObserver) -> dict[str, Ranges]:
             known = [group for group in found if group.members[0] in observer.lows]  # a branch may be seldom taken
@@ -79,9 +79,7 @@ class Tuner:
 
     def group_sensitivities(self, candidate: Candidate) -> dict[ScaleGroup, float]:
         """The SQNR with each group alone quantized."""
-        return sensitivities(
-            self.evaluator, {group: candidate.perturbation(group) for group in candidate.groups}, self.few_samples
-        )
+        return sensitivities(self.evaluator, {x: candidate.perturbation(x) for x in candidate.groups}, self.few_samples)
 
     @cached_property
     def few_samples(self) -> list[Inputs]:
@@ -91,27 +89,15 @@ class Tuner:
     def with_headroom(self, candidate: Candidate, sensitivity: dict[ScaleGroup, float]) -> Candidate:
         """Stretches the ranges for unseen inputs, if that costs little SQNR."""
         network, observer = self.network, self.calibration.full_observer
-        free = [
-            x
-            for x in candidate.groups
-            if not (
-                x.fixed
-                or x.is_whole
-                or x.is_delicate
-                or x.constants
-                or observer.min_max(*x.members)[0] < -MASK_MAGNITUDE
-            )
-        ]
-        replacements = {op: layer.replacement(network, op) for op, layer in candidate.weights.items()}
-        of_weights = sensitivities(
-            self.evaluator,
-            {"": Perturbation({}, replacements)},
-            self.calibration.held_out[: self.evaluator.enough_samples],
-        )
+        masks = {x for x in candidate.groups if observer.min_max(*x.members)[0] < -MASK_MAGNITUDE}
+        free = [x for x in candidate.groups if x.has_free_range and not x.is_delicate and x not in masks]
+        weights = Perturbation({}, self._replacements(candidate, candidate.weights))
+        samples = self.calibration.held_out[: self.evaluator.enough_samples]
+        [of_weights] = sensitivities(self.evaluator, {"weights": weights}, samples).values()
         room = Headroom(
             {group: 10 ** (-sensitivity[group] / 10) for group in free},
             candidate.wide,
-            10 ** (-max(of_weights[""], 0) / 10),
+            10 ** (-max(of_weights, 0) / 10),
             {group: range_limits(network, group, observer) for group in free},
             {group for group in free if feeds_lookup_table(network, group)},
         )
@@ -119,6 +105,10 @@ class Tuner:
         cautious = room._replace(share=_CAUTION)
         rivals = (replace(candidate, headroom=x) for x in (room, cautious))
         return next((x for x in rivals if self.keeps(x, self.score(candidate) - _HEADROOM_COST)), candidate)
+
+    def _replacements(self, candidate: Candidate, layers: Container[Op]) -> dict[Op, Op]:
+        """The float ops that simulate these layers with the candidate's weights."""
+        return {op: x.replacement(self.network, op) for op, x in candidate.weights.items() if op in layers}
 
     def _bits(self) -> dict[Op, int]:
         return {op: self.network.form(op).filter_bits for op in self.ops if self.network.is_weighted(op)}
@@ -136,10 +126,7 @@ class Tuner:
     def _simulated(self, candidate: Candidate, floor: float = -math.inf) -> Decibels:
         if candidate in self._known:
             return self._known[candidate]
-        integer = self._plan(candidate).widths
-        replacements = {
-            op: layer.replacement(self.network, op) for op, layer in candidate.weights.items() if op in integer
-        }
+        replacements = self._replacements(candidate, self._plan(candidate).widths)
         if worst(decibels := self.evaluator.simulate(Perturbation(candidate.hooks, replacements), floor)) >= floor:
             self._known[candidate] = decibels
         return decibels
@@ -156,9 +143,7 @@ class Tuner:
     def outcome(self, candidate: Candidate, dataset: Dataset) -> Outcome:
         """Materializes a candidate and measures its file."""
         plan, io_type = self._plan(candidate), self.settings.io_type
-        network, copied, originals = decompose_widened(
-            self.network, plan, self.calibration.fitting + self.calibration.held_out
-        )
+        network, copied, originals = decompose_widened(self.network, plan, self.calibration.samples)
         if io_type != "f32":
             assembled = {new for new, old in originals.items() if old.producer in self.joining_ops}
             network = split_outputs(network, copied, assembled)
@@ -175,17 +160,15 @@ class Tuner:
         sqnr, clipped = outcome.fidelity.sqnr, self._simulated(candidate)
         scored = {name: [x] for name, x in self.network.graph.named_outputs.items()} | inner_figures(self.network)
         unclipped = replace(candidate, expected=candidate.seen)
+
+        def figure(decibels: Decibels, name: str) -> float:
+            return min((decibels.get(x, math.inf) for x in scored[name]), default=math.inf)
+
         for name in filter(scored.__contains__, sqnr):
-
-            def figure(decibels: Decibels, tensors: list[Tensor] = scored[name]) -> float:
-                return min((decibels.get(x, math.inf) for x in tensors), default=math.inf)
-
-            if (
-                figure(clipped) < sqnr[name] - _NOTABLE
-                and figure(clipped) < figure(self._simulated(unclipped)) - _NOTABLE
-            ):
+            own = figure(clipped, name)
+            if own < sqnr[name] - _NOTABLE and own < figure(self._simulated(unclipped), name) - _NOTABLE:
                 outcome.notes.append(
                     f"`{name}` keeps {sqnr[name]:.1f} dB on these samples. Some went beyond the ranges of the "
                     "others, so its SQNR allows for the clipping of unseen inputs; more samples would help"
                 )
-                sqnr[name] = figure(clipped)
+                sqnr[name] = own
