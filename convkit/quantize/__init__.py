@@ -13,7 +13,7 @@ from ..language import OpTable
 from ..language.specs.ops import any_has
 from .integer import quantize_to_integers
 from .kernels import with_integer_kernels
-from .outcome import Dataset, Outcome, Settings, as_fed, old_runtime_notes
+from .outcome import Dataset, Outcome, Settings, as_fed, name_boundary_ops, old_runtime_notes
 from .qdq_import import import_qdq
 from .weights_only import quantize_weights
 
@@ -25,6 +25,7 @@ def quantize(
     graph: Graph, workspace: Workspace, settings: Settings, dataset: Dataset, progress: Callable[[str], None]
 ) -> Outcome | None:
     """Quantizes a graph in the mode of `settings`. Returns None if the float graph is to be kept."""
+    name_boundary_ops(graph)
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     if came_quantized:
         outcome = import_qdq(graph, workspace, settings, dataset)

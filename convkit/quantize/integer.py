@@ -17,7 +17,7 @@ from .calibrate.equalization import equalize
 from .calibrate.open_sizes import float_for_sizes
 from .calibrate.ranges import choose_clip_ranges
 from .calibrate.scale_groups import ScaleGroup
-from .calibrate.standardization import standardize_inputs, standardize_outputs
+from .calibrate.standardization import float_sources, standardize_inputs, standardize_outputs, uneven_ports
 from .kernels import with_integer_kernels
 from .materialize.weight_formats import WeightFormat, WeightQuantizer, decompose_table_lookups
 from .network import Network, Perturbation
@@ -38,9 +38,10 @@ def quantize_to_integers(
     notes = _legalize(graph, workspace, settings)
     progress("calibrating")
     network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
-    ports = (graph.named_inputs | graph.named_outputs).items()
-    if uneven := [f"`{name}`" for name, x in ports if x in calibration.floats]:
+    if uneven := [f"`{name}`" for name in dict.fromkeys(uneven_ports(network, calibration.floats))]:
         notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
+    if settings.io_type == "f32":
+        calibration = calibration._replace(floats=calibration.floats | only_for_decisions(network))
     notes += _quantize_float_layers(network, calibration, settings)
     tuner, candidate = _best_candidate(Tuner(Network(graph, workspace), calibration, settings), progress)
     progress("leaving room for unseen inputs")
@@ -104,13 +105,14 @@ def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple
         return network, calibration
     samples = shuffled(calibration.samples)
     bits = 8 if settings.integers == "i8" else 15
-    uneven = [x for x in graph.outputs if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
+    outputs = (y for x in graph.outputs for y in ([x] if x in network.signal else float_sources(network, x)))
+    uneven = [x for x in dict.fromkeys(outputs) if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
     floats = standardize_outputs(network, uneven, samples)
     floats |= standardize_inputs(Network(graph, network.workspace), samples, for_integers=True)
     if len(graph.all_ops()) != count:
         network = Network(graph, network.workspace)
         calibration = calibrate(network, dataset.read(), dataset.signal)
-    return network, calibration._replace(floats=frozenset(floats | only_for_decisions(network)))
+    return network, calibration._replace(floats=frozenset(floats))
 
 
 def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[Tuner, Candidate]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..errors import ValidationError
 from ..fidelity import Fidelity, worst
-from ..ir import Graph, Op
+from ..ir import Graph, Op, Tensor
 from ..language.specs.targets import Target
 from ..passes.legalize import Need
 from .calibrate.calibration import Inputs
@@ -101,3 +101,14 @@ def unreached_note(parent: Op) -> str:
         f"no sample ran a part of {parent.origin.node}, so that has 8-bit weights and float activations, "
         "and the SQNR leaves it out; add samples that do"
     )
+
+
+def name_boundary_ops(graph: Graph) -> None:
+    """Lists the ops that come from no node, such as the cast of a float64 input, under their input or output."""
+    for side, ports, ops in ("input", graph.named_inputs, graph.ops), ("output", graph.named_outputs, graph.ops[::-1]):
+        names: dict[Tensor | None, str] = {x: f"the {side} `{name}`" for name, x in ports.items()}
+        for op in ops:
+            tensors = (*op.inputs, *op.outputs)
+            if not op.origin.node and (name := next(filter(None, map(names.get, tensors)), None)):
+                op.origin = op.origin._replace(node=name)
+                names |= {x: name for x in tensors if x and not x.is_constant}

@@ -16,7 +16,7 @@ from ...quantize.calibrate.observer import MinMaxObserver
 from ...quantize.materialize.materializer import Materializer
 from ...quantize.materialize.piecewise_linear import fitted_segments
 from ...quantize.network import Network
-from ...quantize.outcome import Dataset, Outcome, Settings, low_sqnr_error
+from ...quantize.outcome import Dataset, Outcome, Settings, low_sqnr_error, name_boundary_ops
 from ...quantize.search.evaluator import SqnrEvaluator
 from ...quantize.search.measurement import measure
 from ..device import Device
@@ -41,6 +41,7 @@ def quantize(
     if not dataset.are_real:
         raise ConvkitError(f"{device.name} measures its ranges on real inputs: pass --data")
     progress("calibrating")
+    name_boundary_ops(graph)
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
         x.content = x.data  # each is read for every sample
     network = Network(graph, workspace)

@@ -1,17 +1,16 @@
 """Chooses the ops that may run on integers."""
 
-from collections.abc import Iterator
-
 from ...ir import Graph, Op, Tensor
 from ..kernels import has_kernel
 from ..network import Network
 from .calibration import Calibration
+from .loops import state_updates
 from .open_sizes import float_for_sizes
 
 
 def integer_ops(network: Network, calibration: Calibration, width: str) -> list[Op]:
     """The ops that have an integer kernel and observed ranges, except where values must stay exact or have no bound."""
-    barred = {op for body in _loop_bodies(network) for op in _accumulating(network, body)}
+    barred = {op for loop in network.ops if network.has(loop, "loops") for op in state_updates(network, loop)}
     barred.update(op for part in unreached(network, calibration) for op in part.all_ops())
     barred |= float_for_sizes(network.graph, network.workspace, calibration.full_observer)
     # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
@@ -46,22 +45,3 @@ def unreached(network: Network, calibration: Calibration) -> dict[Graph, Op]:
         for part in op.subgraphs
         if any(x.dtype == "f32" and x not in seen for step in part.ops for x in step.outputs)
     }
-
-
-def _loop_bodies(network: Network) -> Iterator[Graph]:
-    return (op.subgraphs[-1] for op in network.ops if network.has(op, "loops"))
-
-
-def _accumulating(network: Network, body: Graph) -> Iterator[Op]:
-    """The ops that take a loop's state to its next value past every layer. It may grow with the count of turns."""
-    changing = [(old, new) for old, new in zip(body.inputs, body.outputs, strict=True) if old is not new]
-    plain = [op for op in body.ops if not network.has(op, "weighted") and not network.is_bounded(op)]
-    from_state: set[Tensor | None] = {old for old, _ in changing if old.dtype == "f32"}
-    for op in plain:
-        if not from_state.isdisjoint(op.inputs):
-            from_state.update(x for x in op.outputs if x.dtype == "f32")
-    to_state: set[Tensor | None] = {new for _, new in changing}
-    for op in reversed(plain):
-        if not to_state.isdisjoint(op.outputs) and not from_state.isdisjoint(op.inputs):
-            to_state.update(op.inputs)
-            yield op

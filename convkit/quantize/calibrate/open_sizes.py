@@ -1,7 +1,8 @@
 """Finds the ops that integers cannot serve at every size: a kernel overflows, or a range follows an open size.
 
 The magnitude of each tensor is followed as a product of powers of the open sizes. A sum along an axis has one more
-power of its length, and a quotient by that length one less. No calibrated range holds for a tensor with any power left.
+power of its length, as has a total over the turns of a loop, and a quotient by that length one less. No calibrated
+range holds for a tensor with any power left.
 """
 
 import math
@@ -17,7 +18,10 @@ from ...ir import Dim, Graph, Op, Size, Tensor
 from ...ir.sizes import Atom, symbols_in
 from ...language import OpTable
 from ...language.evaluation.bodies import evaluate
+from ...language.specs.ops import any_has
+from ...passes.dataflow import Dataflow
 from ..kernels import is_too_large
+from .loops import has_open_trip_count, totals
 from .observer import MASK_MAGNITUDE, MinMaxObserver
 
 # By the name of an open axis, or by a tensor that follows the sizes in no known way. A norm still cancels the latter.
@@ -34,7 +38,8 @@ def float_for_sizes(graph: Graph, workspace: Workspace, observer: MinMaxObserver
     open size, and those after a table that the samples saw too little of.
     """
     opened = [op for op in graph.all_ops() if any(x and x.has_open_size for x in (*op.inputs, *op.outputs))]
-    if not opened or not any(spec.magnitude is not None for spec in workspace.rules.ops.values()):
+    has_loops = any_has("loops", graph.all_ops(), workspace.rules.ops)
+    if not (opened or has_loops) or not any(spec.magnitude is not None for spec in workspace.rules.ops.values()):
         return set()
     powers = _Magnitudes(graph, workspace, observer).powers
     unbounded = {x for x, own in powers.items() if own and x.dtype == "f32"}
@@ -76,6 +81,7 @@ class _Magnitudes:
             if self.table[op.kind].magnitude is not None
             for x in op.outputs
         }
+        self.flow = Dataflow(graph, self.table)
         self.powers = defaultdict[Tensor, Powers](dict)
         self._aliases: dict[object, object] = {}
         self._of_atoms: dict[Atom, Powers] = {}
@@ -107,8 +113,25 @@ class _Magnitudes:
             for body in op.subgraphs:
                 passed = zip(reversed(body.inputs), reversed(op.inputs), strict=False)
                 self.powers.update({inner: self.powers[outer] for inner, outer in passed if outer})
-                self._follow(body)
+                if self.flow.has(op, "loops") and body is op.subgraphs[-1] and has_open_trip_count(self.flow, op):
+                    self._follow_turns(op, body)
+                else:
+                    self._follow(body)
             self.powers.update({x: self._of_result(op, x) for x in op.outputs if x.dtype != "bool"})
+
+    def _follow_turns(self, loop: Op, body: Graph) -> None:
+        """Follows a loop with an open count of turns. What it accumulates has one power of that count."""
+        at_entry = {x: self.powers[x] for x in body.inputs}
+        tested = [x for op in loop.subgraphs[0].ops for x in op.inputs if x and x.dtype != "f32"]
+        turns = _highest(self.powers[x] for x in tested) or {loop: 1}
+        self.powers.update({x: _highest([at_entry[x], turns]) for x in totals(self.flow, loop)})
+        self._follow(body)
+        # A turn starts as the one before ended: a norm may have bounded a total, and another state may hold a copy.
+        states = zip(body.inputs, body.outputs, strict=True)
+        carried = {old: at_entry[old] or self.powers[new] for old, new in states}
+        if any(self.powers[x] != powers for x, powers in carried.items()):
+            self.powers.update(carried)
+            self._follow(body)
 
     def _of_result(self, op: Op, result: Tensor) -> Powers:
         spec = self.table[op.kind]

@@ -46,11 +46,16 @@ def standardize_inputs(network: Network, samples: list[Inputs], for_integers: bo
     graph, layers = network.graph, [op for op in network.graph.ops if network.is_weighted(op)]
     ops = _before_the_layers(network)
     statistics = _Statistics(network, ops, [*graph.inputs, *(x for op in ops for x in op.outputs)], samples)
-    uneven = set(filter(statistics.is_uneven, graph.inputs))
+    entries = [
+        *graph.inputs,
+        *(op.outputs[0] for op in ops if _is_cast(network, op) and op.first_input in network.data),
+    ]
+    features = network.signal | network.computed_from(entries, lambda x: x.dtype == "f32") | set(entries)
+    uneven = set(filter(statistics.is_uneven, entries))
     uneven |= network.computed_from(uneven, statistics.is_uneven)
     for op in layers:
         x = network.operand(op, "x")
-        if x and x in network.signal and x in statistics.signals and (x in uneven or not for_integers):
+        if x and x in features and x in statistics.signals and (x in uneven or not for_integers):
             uneven |= _standardize_operand(network, op, x, statistics if x in uneven else None)
     return uneven
 
@@ -109,7 +114,7 @@ def standardize_outputs(network: Network, uneven_outputs: list[Tensor], samples:
     uneven = list(uneven_outputs)
     for x in uneven:
         if x.producer and not network.is_weighted(x.producer):
-            uneven += [y for y in network.activations(x.producer) if statistics.is_uneven(y) and y not in uneven]
+            uneven += [y for y in _float_operands(network, x.producer) if statistics.is_uneven(y) and y not in uneven]
     floats = set(uneven)
     for x in uneven:
         if x.producer and network.is_weighted(x.producer):
@@ -117,12 +122,55 @@ def standardize_outputs(network: Network, uneven_outputs: list[Tensor], samples:
     return floats
 
 
-def _after_the_layers(network: Network, outputs: list[Tensor]) -> Iterator[Tensor]:
+def _after_the_layers(network: Network, outputs: list[Tensor]) -> set[Tensor]:
     needed = set(outputs)
     for op in reversed(network.graph.ops):
         if not needed.isdisjoint(op.outputs) and not network.is_weighted(op):
-            needed.update(network.activations(op))
-    return iter(needed)
+            needed.update(_float_operands(network, op))
+    return needed
+
+
+def _float_operands(network: Network, op: Op) -> list[Tensor]:
+    """The activations that an op reads, directly or by way of casts to other types."""
+    data = [op.first_input] if _is_cast(network, op) else network.table[op.kind].data_inputs(op.inputs)
+    return list(dict.fromkeys([*network.activations(op), *(y for x in data for y in float_sources(network, x))]))
+
+
+def float_sources(network: Network, tensor: Tensor) -> list[Tensor]:
+    """An activation itself, or those that a tensor is cast from, perhaps with further steps after the cast."""
+    found, sources = [tensor], []
+    for x in found:
+        if x.dtype == "f32" and x in network.signal:
+            sources.append(x)
+        elif op := x.producer:
+            alike = (y for y in network.table[op.kind].data_inputs(op.inputs) if y.dtype == x.dtype)
+            found += [y for y in ([op.first_input] if _is_cast(network, op) else alike) if y not in found]
+    return sources
+
+
+def _is_cast(network: Network, op: Op) -> bool:
+    """Whether `op` takes numbers to another type."""
+    if not network.has(op, "unary"):
+        return False
+    types = {op.first_input.dtype, op.outputs[0].dtype}
+    return len(types) == 2 and "bool" not in types
+
+
+def uneven_ports(network: Network, floats: frozenset[Tensor]) -> Iterator[str]:
+    """The names of the inputs and outputs that are among these tensors, or are cast to or from one."""
+    for name, x in network.graph.named_inputs.items():
+        if x in floats or any(y in floats for y in _cast_from(network, x)):
+            yield name
+    for name, x in network.graph.named_outputs.items():
+        if not floats.isdisjoint([x, *float_sources(network, x)]):
+            yield name
+
+
+def _cast_from(network: Network, tensor: Tensor) -> Iterator[Tensor]:
+    """The results of the casts of a tensor that is not float32, and of what is made of it in other types."""
+    if tensor.dtype != "f32":
+        others = network.computed_from([tensor], lambda x: x.dtype != "f32") | {tensor}
+        yield from (op.outputs[0] for x in others for op in network.readers.get(x, ()) if _is_cast(network, op))
 
 
 def _standardize_result(network: Network, layer: Op, signal: Signal) -> set[Tensor]:
