@@ -1,11 +1,11 @@
-"""Brings the arguments of the Python interface into one form, and raises UsageError for what has none."""
+"""Checks and normalizes the arguments of the Python interface. A wrong type raises UsageError."""
 
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import SupportsIndex, TypeAlias
 
 import numpy as np
 import onnx
@@ -22,13 +22,13 @@ Samples: TypeAlias = Path | list[Mapping[str, Array] | Array]
 def _expecting(name: str, what: str, given: object) -> Iterator[None]:
     try:
         yield
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError):
         raise UsageError(f"`{name}` takes {what}, not {given!r:.80}") from None
 
 
-def path(name: str, given: Any) -> Path:
+def path(name: str, given: object) -> Path:
     with _expecting(name, "a path", given):
-        if "\0" in os.fspath(given):
+        if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
             raise ValueError
         return Path(given)
 
@@ -44,56 +44,58 @@ def model(given: object) -> Path | onnx.ModelProto:
     return given if isinstance(given, onnx.ModelProto) else path("model", given)
 
 
-def shapes(given: Any) -> dict[str, list[int | str]]:
-    def sizes(shape: Any) -> list[int | str]:
-        if isinstance(shape, str):
+def shapes(given: object) -> dict[str, list[int | str]]:
+    def sizes(shape: object) -> list[int | str]:
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
             raise TypeError
         return [size if isinstance(size, str) else _size(size) for size in shape]
 
     with _expecting("shapes", 'a mapping like {"image": [1, 3, 224, 224]}', given):
-        return {} if given is None else {_text(name): sizes(shape) for name, shape in given.items()}
+        return {name: sizes(shape) for name, shape in _items(given)}
 
 
-def dims(given: Any) -> dict[str, int]:
+def dims(given: object) -> dict[str, int]:
     with _expecting("dims", 'a mapping like {"batch": 1}', given):
-        return {} if given is None else {_text(name): _size(size) for name, size in given.items()}
+        return {name: _size(size) for name, size in _items(given)}
 
 
-def state(given: Any) -> dict[str, str]:
+def state(given: object) -> dict[str, str]:
     with _expecting("state", 'a mapping like {"h": "h_next"}', given):
-        return {} if given is None else {_text(name): _text(update) for name, update in given.items()}
+        return {name: _text(update) for name, update in _items(given)}
 
 
-def names(name: str, given: Any) -> list[str]:
+def names(name: str, given: object) -> list[str]:
     with _expecting(name, "a list of names", given):
-        return [] if given is None else [given] if isinstance(given, str) else list(map(_text, given))
+        if isinstance(given, Iterable) and not isinstance(given, str):
+            return list(map(_text, given))
+        return [] if given is None else [_text(given)]
 
 
-def text(name: str, given: Any) -> str:
+def text(name: str, given: object) -> str:
     with _expecting(name, "text", given):
         return _text(given)
 
 
-def numbers(name: str, given: Any) -> list[float]:
+def numbers(name: str, given: object) -> list[float]:
     with _expecting(name, "one number or several", given):
         return [] if given is None else list(map(float, _array(given).flat))
 
 
-def decibels(given: Any) -> float | None:
+def decibels(given: object) -> float | None:
     with _expecting("min_sqnr", "decibels, or None", given):
         return None if given is None else float(_array(given).item())
 
 
-def samples(given: Any) -> Samples:
-    """In memory they are listed, so that they can be read more than once."""
+def samples(given: object) -> Samples:
+    """The samples as a path, or as a list of copies that can be read more than once."""
 
-    def sample(item: Any) -> Mapping[str, Array] | Array:
-        return {_text(name): _array(x) for name, x in item.items()} if isinstance(item, Mapping) else _array(item)
+    def sample(item: object) -> Mapping[str, Array] | Array:
+        return {name: _array(x) for name, x in _items(item)} if isinstance(item, Mapping) else _array(item)
 
     if isinstance(given, str | os.PathLike):
         return path("data", given)
-    is_single = isinstance(given, Mapping) or hasattr(given, "__array__") or not isinstance(given, Iterable)
-    items = [given] if is_single else given
+    is_single = isinstance(given, Mapping) or hasattr(given, "__array__")
+    items = given if isinstance(given, Iterable) and not is_single else [given]
     listed = []
     for item in items:  # an error in the caller's own generator is not ours to rename
         with _expecting("data", "a path, an array, a mapping of arrays, or an iterable of those", item):
@@ -101,20 +103,26 @@ def samples(given: Any) -> Samples:
     return listed
 
 
-def pixels(mean: Any, std: Any, data: Samples | None) -> Pixels | None:
+def pixels(mean: object, std: object, data: Samples | None) -> Pixels | None:
     mean, std = numbers("mean", mean), numbers("std", std)
     if (mean or std) and not isinstance(data, Path):
         raise UsageError("--mean and --std apply to images, and --data names none")
     return Pixels.checked(mean, std)
 
 
-def backing_files(data: Any) -> list[Path]:
+def backing_files(data: object) -> list[Path]:
     """The file behind an open .npz or a mapped array, which is read as much as one that is named."""
     name = getattr(getattr(data, "zip", data), "filename", None)
     return [Path(name)] if isinstance(name, str | Path) else []
 
 
-def _array(given: Any) -> Array:
+def _items(given: object) -> list[tuple[str, object]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise TypeError
+    return [(_text(name), value) for name, value in (given or {}).items()]
+
+
+def _array(given: object) -> Array:
     """A copy, since a generator may fill one buffer again and again."""
     array = np.asarray(given).copy()
     if array.dtype.kind in "OSUMm":
@@ -122,13 +130,13 @@ def _array(given: Any) -> Array:
     return array
 
 
-def _size(given: Any) -> int:
-    if (size := operator.index(given)) < 0:
+def _size(given: object) -> int:
+    if not isinstance(given, SupportsIndex) or (size := operator.index(given)) < 0:
         raise ValueError
     return size
 
 
-def _text(given: Any) -> str:
+def _text(given: object) -> str:
     if not isinstance(given, str):
         raise TypeError
     return str(given)

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
 
 from . import arguments
 from .arguments import Samples
@@ -17,7 +19,7 @@ from .options import Packs, PathLike, loaded
 from .passes.legalize import decompose_all
 from .samples.reading import Pixels, Sample, checked_samples, read_samples, sample_files
 
-Data: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Array | Mapping[str, Any]]
+Data: TypeAlias = PathLike | Array | Mapping[str, ArrayLike] | Iterable[Array | Mapping[str, ArrayLike]]
 
 
 def run_program(
@@ -60,6 +62,7 @@ def list_program(program: PathLike) -> str:
 
 
 def runnable(file: Path, rules: Rules) -> Graph:
+    """Reads a .tflite, and decomposes the ops that the executor has no kernel for."""
     graph = read_tflite(file, rules.ops)
     decompose_all(graph, Workspace(rules))
     return graph

@@ -1,17 +1,16 @@
 """A report's nodes as text: the rule that took each, and what became of its ops."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ..errors import UsageError, nearest
 from ..language.paths import is_packaged
-from .facts import Report
+from .facts import OpFacts, Report
 
 
 def explanation(report: Report, wanted: Sequence[str] = ()) -> str:
-    """Of all nodes, or of those with these names or op types. Those also list the packaged rewrites that declined."""
+    """The text of `convkit explain`, for all nodes, or in more detail for the `wanted` names and op types."""
     nodes = {node["node"]: node["events"] for node in report["nodes"]}
-    final: dict[str, list[dict[str, Any]]] = {}
+    final: dict[str, list[OpFacts]] = {}
     for op in report.get("ops", ()):
         final.setdefault(op["node"], []).append(op)
     known = {node: {node, *(part.strip("` ") for part in node.split("`")[:2])} for node in nodes}
@@ -22,7 +21,8 @@ def explanation(report: Report, wanted: Sequence[str] = ()) -> str:
     for node in nodes | final:
         if not wanted or known.get(node, set()).intersection(wanted):
             rows = [*_events(nodes.get(node, []), bool(wanted))]
-            rows += _endings(nodes.get(node, []), final.get(node, [])) if "ops" in report else ()
+            if "ops" in report:
+                rows += _endings(nodes.get(node, []), final.get(node, []))
             lines += [node or "the inputs and outputs", *(f"  {heading:14}{text}" for heading, text in rows)]
     return "\n".join(lines)
 
@@ -31,17 +31,18 @@ def _events(events: list[dict[str, str]], is_full: bool) -> Iterator[tuple[str, 
     for event in events:
         kind, text, rule = event["kind"], event["text"], event["rule"]
         if kind == "converted":
-            yield "rule", f"{rule}{', ' * bool(rule and text)}{text}"
+            yield "rule", ", ".join(filter(None, (rule, text)))
         elif kind != "not rewritten" or is_full or not is_packaged(rule):
             yield kind, f"{text} ({rule})" if rule else text
 
 
-def _endings(events: list[dict[str, str]], ops: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _endings(events: list[dict[str, str]], ops: list[OpFacts]) -> Iterator[tuple[str, str]]:
     kinds = {event["kind"] for event in events}
     if not ops:
-        yield "ends as", "no op of its own" + ": its result is known, or at hand already" * ("emitted" not in kinds)
+        why = "" if "emitted" in kinds else ": its result is known, or at hand already"
+        yield "ends as", f"no op of its own{why}"
     for op in ops:
-        device = " on the NPU" * (op["device"] == "npu")
+        device = " on the NPU" if op["device"] == "npu" else ""
         yield "ends as", f"{op['op']}({', '.join(op['operands'])}) -> {', '.join(op['results'])}{device}"
         if op["transpose_reason"]:
             yield "", f"it stays because {op['transpose_reason']}"

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from ..api import Conversion
 from ..builder import Journal
@@ -15,8 +15,21 @@ from .transposes import why_transposes_stay
 Report: TypeAlias = dict[str, Any]
 
 
+class OpFacts(TypedDict):
+    op: str
+    subgraph: int
+    node: str
+    rules: list[str]
+    operands: list[str]
+    results: list[str]
+    reads: list[int]
+    device: str
+    cpu_reason: str | None
+    transpose_reason: str | None
+
+
 def report_of(conversion: Conversion, journal: Journal) -> Report:
-    """`journal` is the one that `convert` was given."""
+    """The report of a conversion, from the `journal` that `convert` was given."""
     placement, validation, graph = conversion.placement, conversion.validation, journal.graph
     worst = validation.worst if validation and not (conversion.sqnr or conversion.decisions) else {}
     ops = list(_ops(journal, placement is not None))
@@ -54,7 +67,7 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
     }
 
 
-def nodes_of(journal: Journal) -> list[dict[str, Any]]:
+def nodes_of(journal: Journal) -> list[dict[str, object]]:
     nodes: dict[str, list[dict[str, str]]] = {}
     seen = set()
     for event in journal.events:
@@ -64,7 +77,7 @@ def nodes_of(journal: Journal) -> list[dict[str, Any]]:
     return [{"node": node, "events": events} for node, events in nodes.items()]
 
 
-def _ops(journal: Journal, has_device: bool) -> Iterator[dict[str, Any]]:
+def _ops(journal: Journal, has_device: bool) -> Iterator[OpFacts]:
     numbers: dict[Op | None, int] = {op: i for i, op in enumerate(journal.graph.all_ops())}
     for subgraph, graph in enumerate(journal.graph.walk()):
         stays = why_transposes_stay(graph, journal.rules)
@@ -85,7 +98,7 @@ def _ops(journal: Journal, has_device: bool) -> Iterator[dict[str, Any]]:
 
 
 def _described(tensor: Tensor) -> str:
-    return f"{'const ' * tensor.is_constant}{tensor}"
+    return f"const {tensor}" if tensor.is_constant else str(tensor)
 
 
 def _live_bytes(graph: Graph) -> list[int] | None:

@@ -45,8 +45,8 @@ def _described(link: Link, graph: Graph, rules: Rules) -> str:
     op, rule = link.node.op, link.node.rule
     if op is None:
         is_input = link is link.value.links[0]
-        mend = "; see --io-layout nhwc" * (len(link.view) == 4 and bool(graph.input_names))
-        return f"an {'input' if is_input else 'output'} (whose axis order is set{mend})"
+        advice = "; see --io-layout nhwc" if len(link.view) == 4 and graph.input_names else ""
+        return f"an {'input' if is_input else 'output'} (whose axis order is set{advice})"
     if rules.ops[op.kind].layout.is_fixed:
         why = "has a fixed layout"
     elif rule and rule.new_shape:

@@ -2,21 +2,22 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from ..errors import ConvkitError
-from ..frontend.graphs import cut, input_ports, label, needed_nodes, reads, subgraphs, with_graph
+from ..frontend.graphs import input_ports, label, needed_nodes, reads, subgraphs, with_graph
 from ..frontend.reader import Model
 from ..ir import Array, Source, Tensor
 from ..language import OpTable
 from ..lowering import Lowered
 from .compare import is_faint
-from .oracle.onnx_runtime import NoAnswer
-from .oracle.oracle import Oracle, described
-from .stepwise import Trace, divergences
+from .inputs.values import with_floats
+from .oracle.onnx_runtime import NoAnswer, Value
+from .oracle.oracle import Oracle, cut_for, described
+from .stepwise import Trace
 
 _MOST_FAINT_STEPS = 4
 
@@ -37,18 +38,17 @@ class Blame(NamedTuple):
                 sources.setdefault(value, []).append(Source(name))
         trace = Trace(oracle, feeds, [source.name for group in sources.values() for source in group])
         unlimited = {name: spec.without_limits() for name, spec in self.table.items()}
-        found, error = divergences(graph, [feeds[name] for name in graph.input_names], unlimited, sources, trace)
-        if not found:
-            return [f"before any rewrite, the first op that fails is {error}"] if error else []
-        wrong = {divergence.name: divergence.difference for divergence in found}
-        step, name = next((step, name) for step in steps for name in step.node.output if name in wrong)
+        found = trace.first_divergence(graph, [feeds[x] for x in graph.input_names], unlimited, sources, list(results))
+        if not found or not found.name:
+            return [f"before any rewrite, the first op that fails is {found.problem}"] if found else []
+        step = next(step for step in steps if found.name in step.node.output)
         place = label(step.node) + within
         constants = {name for name, x in results.items() if isinstance(x, Tensor) and x.is_constant}
         inner = self._first_wrong(_parts(oracle.model, step.node, trace.values, constants), f" in {place}")
-        return inner or [f"the first node that diverges is {place}: {wrong[name]}", *named("converted", step.rules)]
+        return inner or [f"the first node that diverges is {place}: {found.problem}", *named("converted", step.rules)]
 
     def explain_faint(self, oracle: Oracle, trace: Trace) -> list[str]:
-        """Tries the last steps that gave next to nothing, like a saturated sigmoid, on livelier inputs."""
+        """Tries the last steps that gave next to nothing, like a saturated sigmoid, on random inputs."""
         arrays = {name: x for name, x in trace.values.items() if isinstance(x, np.ndarray)}
         computed = (name for node in oracle.model.proto.graph.node for name in node.output if name in arrays)
         faint = [name for name in computed if is_faint(arrays[name])][-_MOST_FAINT_STEPS:]
@@ -76,18 +76,12 @@ def _step_to(name: str, model: Model, traced: dict[str, Array]) -> _Part:
     """The nodes that give `name` from the nearest traced tensors, with noise in place of those that are floats."""
     _, read = needed_nodes(model.proto.graph.node, traced.keys() - {name}, [name])
     random = np.random.default_rng(0)
-    feeds = {
-        given: np.asarray(random.standard_normal(x.shape), x.dtype) if x.dtype.kind == "f" else x
-        for given, x in traced.items()
-        if given in read and given != name
-    }
-    step = cut(model, list(feeds), [name])
-    del step.proto.graph.input[:]
-    step.proto.graph.input.extend(described(given, x) for given, x in feeds.items())
-    return _Part(step, feeds)
+    given = {other: x for other, x in traced.items() if other in read and other != name}
+    feeds = with_floats(given, lambda x: random.standard_normal(x.shape))
+    return _Part(cut_for(model, feeds, [name]), feeds)
 
 
-def _parts(model: Model, node: onnx.NodeProto, traced: Mapping[str, Any], constants: set[str]) -> Iterator[_Part]:
+def _parts(model: Model, node: onnx.NodeProto, traced: Mapping[str, Value], constants: set[str]) -> Iterator[_Part]:
     """Each graph inside a node as a model of its own, fed with what the node reads."""
     weights = {x.name: model.array(x) for x in model.proto.graph.initializer if x.name in reads(node)}
     outer = {name: np.asarray(x) for name, x in traced.items() if isinstance(x, np.ndarray | np.generic)} | weights

@@ -7,7 +7,7 @@ import numpy as np
 from ..ir import Array
 
 _SMALLEST_SLICE = 8  # elements; fewer do not tell how large the values around them are
-_FLOOR = 2e-7  # what approximations of exp and tanh are off by, whatever the size of the result
+FLOOR = 2e-7  # what approximations of exp and tanh are off by, whatever the size of the result
 _SAMPLE = 4096
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -59,14 +59,14 @@ def compare(got: Array, want: Array, tolerance: Tolerance, noise: float = 0.0) -
         scale = float(size.max())
         usual = _usual_size(size, scale)
         allowed = np.minimum(_slice_sizes(size, scale), usual) * np.float32(tolerance.of_slice)
-        allowed += np.float32(_FLOOR + noise + tolerance.of_tensor * usual)
+        allowed += np.float32(FLOOR + noise + tolerance.of_tensor * usual)
         outside = error > allowed + size * np.float32(tolerance.of_value)
     count, first = np.count_nonzero(outside), outside.argmax()
     instance = f" ({got.flat[first]:.6g} should be {want.flat[first]:.6g})" if count else ""
     return Difference(float(error.max()), scale, count / want.size, instance=instance)
 
 
-def is_telling(want: Array, error: float) -> bool:
+def is_informative(want: Array, error: float) -> bool:
     """Whether a fault further up would show. It may not in a label, a map of zeros, or values that barely vary."""
     if want.dtype.kind != "f" or want.size == 0 or not np.isfinite(want).all() or is_faint(want):
         return False
@@ -76,7 +76,7 @@ def is_telling(want: Array, error: float) -> bool:
 
 def is_faint(want: Array) -> bool:
     """Whether it is so near zero that the tolerance would cover a real fault."""
-    return want.dtype.kind == "f" and want.size > 0 and bool(np.abs(want).max() <= 1e3 * _FLOOR)
+    return want.dtype.kind == "f" and want.size > 0 and bool(np.abs(want).max() <= 1e3 * FLOOR)
 
 
 def _usual_size(size: Array, largest: float) -> float:

@@ -9,23 +9,26 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..frontend.doubles import double_constants, with_float32
-from ..frontend.graphs import cut, reads
+from ..frontend.graphs import reads
 from ..frontend.reader import Model
 from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Graph, Tensor, sizes
 from ..language import OpTable
 from ..language.specs.ops import any_has
 from ..lowering import Lowered
 from ..samples.reading import Sample
-from .compare import END_TO_END, compare
+from .compare import END_TO_END, FLOOR, compare
 from .inputs.size_search import SizeSearch
+from .inputs.values import with_floats
 from .oracle.onnx_runtime import NoAnswer
-from .oracle.oracle import Oracle, described
+from .oracle.oracle import Oracle, cut_for
 
 _TIMESTAMP = 1_700_000_000  # seconds since 1970
 _READING = 60  # as an exponent, this still fits float32
 _LONG_SIGNAL, _LONG_PRODUCT = 2**19, 2**8
 _WHOLE_IN_FLOAT32 = 2**24
 _CLOSE_CALLS = 1e-3  # the share of values that may round the other way, as between any two runtimes
+_VARIATION_LOST = 1e-2  # the share of an output's variation that float32 may turn into noise
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32  # to measure that on
 _DRAWS, _MOST_INPUTS, _MOST_CONSTANTS = 4, 8, 4
 _SMALL_SIZES, _LARGE_SIZES = 500, 1500
 
@@ -37,6 +40,7 @@ def check_doubles(model: Model, lowered: Lowered, samples: list[Sample], table: 
         oracles = _both_widths(model)
         _compare(*oracles, (("on the samples", sample.feeds) for sample in samples), is_strict=True)
         _compare(*oracles, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
+        _check_variation(*oracles, [sample.feeds for sample in samples[:_MOST_SAMPLES]])
     _check_sizes(model, lowered)
 
 
@@ -45,7 +49,7 @@ def _both_widths(model: Model) -> tuple[Oracle, Oracle]:
 
 
 def _compare(wide: Oracle, narrow: Oracle, trials: Iterator[Trial], is_strict: bool = False) -> None:
-    """Unless `is_strict`, a result beyond the range of float32 is taken to show that the inputs are implausible."""
+    """Refuses a model whose two widths differ on a trial. An overflow counts only if `is_strict`."""
     for case, feeds in trials:
         with suppress(NoAnswer):
             wanted, got = wide.run(feeds), narrow.run(feeds)
@@ -55,10 +59,35 @@ def _compare(wide: Oracle, narrow: Oracle, trials: Iterator[Trial], is_strict: b
                 if is_strict and not problem and (np.isinf(got[name]) & np.isfinite(want)).any():
                     problem = "it overflows"
                 if problem:
-                    raise UnsupportedError(
-                        f"the model computes in float64, and TFLite in float32, which changes `{name}` {case}: "
-                        f"{problem}\n  pass --float32 to accept that, or do this part of the model outside it"
-                    )
+                    raise _refusal(name, case, problem)
+
+
+def _check_variation(wide: Oracle, narrow: Oracle, samples: list[dict[str, Array]]) -> None:
+    """Refuses a float64 output that varies only in digits that float32 lacks, such as a position near one place."""
+    random, first = np.random.default_rng(0), samples[0]
+    samples = [feeds for feeds in samples if all(x.shape == first[name].shape for name, x in feeds.items())]
+    while len(samples) < _FEWEST_SAMPLES:
+        samples.append(with_floats(first, lambda x: x + random.standard_normal(x.shape)))
+    with suppress(NoAnswer), np.errstate(all="ignore"):
+        wanted, got = ([oracle.run(feeds) for feeds in samples] for oracle in (wide, narrow))
+        for name, output in wanted[0].items():
+            shapes = {np.shape(results[name]) for results in wanted + got} if isinstance(output, np.ndarray) else set()
+            if len(shapes) != 1 or output.dtype != np.float64:
+                continue
+            exact, rounded = (np.stack([results[name].ravel() for results in runs]) for runs in (wanted, got))
+            variation, noise = exact.std(0), (rounded - exact).std(0)
+            is_lost = (np.minimum(variation, noise) > FLOOR) & (noise > _VARIATION_LOST * variation)
+            if np.count_nonzero(is_lost) > _CLOSE_CALLS * is_lost.size:
+                i = is_lost.argmax()
+                problem = f"a value near {exact[0, i]:.4g} varies by {variation[i]:.2g}, and is off by {noise[i]:.2g}"
+                raise _refusal(name, "from sample to sample", problem)
+
+
+def _refusal(name: str, case: str, problem: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the model computes in float64, and TFLite in float32, which changes `{name}` {case}: {problem}\n"
+        "  pass --float32 to accept that, or do this part of the model outside it"
+    )
 
 
 def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> Iterator[Trial]:
@@ -73,8 +102,9 @@ def _with_many_digits(model: Model, graph: Graph, feeds: Mapping[str, Array], ta
     random = np.random.default_rng(0)
     trials = [dict.fromkeys(group, x) for group in groups if group for x in [_TIMESTAMP] * _DRAWS + epochs]
     # One timestamp may be compared with another that is later by a constant.
-    laters = product(large[:_MOST_INPUTS] if large[1:] else (), durations * _DRAWS)
-    trials += [dict.fromkeys(large, _TIMESTAMP) | {name: _TIMESTAMP + duration} for name, duration in laters]
+    if len(large) > 1:
+        laters = product(large[:_MOST_INPUTS], durations * _DRAWS)
+        trials += [dict.fromkeys(large, _TIMESTAMP) | {name: _TIMESTAMP + duration} for name, duration in laters]
     for centres in trials:
         near = {name: np.asarray(x + random.uniform(-100, 100, feeds[name].shape)) for name, x in centres.items()}
         with np.errstate(invalid="ignore"):
@@ -88,7 +118,7 @@ def _with_readings(graph: Graph, feeds: Mapping[str, Array], table: OpTable) -> 
     random, search = np.random.default_rng(0), SizeSearch(graph, ())
     piles_up = any(any_has(trait, graph.ops, table) for trait in ("accumulates", "periodic"))
     kinds = [
-        (f"values near {_READING}", partial(random.normal, _READING, 0.25), [0, *[_LONG_SIGNAL] * piles_up]),
+        (f"values near {_READING}", partial(random.normal, _READING, 0.25), [0, _LONG_SIGNAL] if piles_up else [0]),
         ("logits of up to 20", partial(random.uniform, -20, 20), [0]),
         ("probabilities", partial(random.uniform, 0, 1), [_LONG_PRODUCT]),
     ]
@@ -152,9 +182,7 @@ def _check_sizes(model: Model, lowered: Lowered) -> None:
 
     small = (dict.fromkeys(search.first_of, size) for size in range(1, _SMALL_SIZES))
     large = map(search.with_elements, np.geomspace(_SMALL_SIZES, 2**22, _LARGE_SIZES))
-    part = cut(model, inputs, ends)
-    del part.proto.graph.input[:]
-    part.proto.graph.input.extend(described(name, x) for name, x in feeds(search.smallest()).items())
+    part = cut_for(model, feeds(search.smallest()), ends)
     trials = ((f"at the size {max(values.values())}", feeds(values)) for values in (*small, *large))
     _compare(*_both_widths(part), trials)
 

@@ -16,8 +16,9 @@ _FEW = 64
 
 
 def check_large_sizes(graph: Graph, search: SizeSearch, table: OpTable) -> None:
-    for elements in _ELEMENTS if search.symbols else ():
-        _check(graph, search.with_elements(elements), table)
+    if search.symbols:
+        for elements in _ELEMENTS:
+            _check(graph, search.with_elements(elements), table)
 
 
 def _check(graph: Graph, given: dict[Atom, int], table: OpTable) -> None:
@@ -27,7 +28,7 @@ def _check(graph: Graph, given: dict[Atom, int], table: OpTable) -> None:
             shapes = [[sizes.evaluate(size, known) for size in x.shape] for x in op.outputs]
             if any(size < 0 or size > sizes.LARGEST_OPEN_SIZE for shape in shapes for size in shape):
                 return
-            if table[op.kind].reads_only_shape and op.first_input not in arrays:  # it reads only the shape
+            if table[op.kind].reads_only_shape and op.first_input not in arrays:
                 shape = [sizes.evaluate(size, known) for size in op.first_input.shape]
                 operands: list[Array | None] = [np.broadcast_to(np.zeros((), bool), shape)]
             elif all(x in arrays or (x and x.is_constant and int(x.count) <= _FEW) for x in op.inputs):
@@ -45,7 +46,7 @@ def _check(graph: Graph, given: dict[Atom, int], table: OpTable) -> None:
 
 
 def _evaluated(tensor: Tensor, known: dict[Atom, int]) -> Array:
-    """Wrapped into the tensor's type, since a term of a sum may be."""
+    """The sizes that a tensor should hold. They wrap around in its type, as a term of a sum may."""
     assert tensor.sizes is not None
     values = [sizes.evaluate(size, known) % 2**64 for size in tensor.sizes.flat]
     return np.array(values, np.uint64).astype(NUMPY_TYPES[tensor.dtype]).reshape(tensor.sizes.shape)

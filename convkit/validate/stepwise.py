@@ -1,13 +1,14 @@
-"""Compares a graph with its source step by step, each step on the source's own inputs to it.
+"""Finds the first tensor at which a graph diverges from its source, for validation and for `verify`.
 
-Rounding errors cannot pile up that way, nor flip a later ranking, so whatever differs is a fault.
+Each step runs on the source's own inputs to it. Rounding errors cannot pile up that way, nor flip a later ranking, so
+whatever differs is a fault.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Flag, auto
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,15 +17,21 @@ from ..execute import execute
 from ..ir import Array, Graph, Op, Source, Tensor
 from ..language import OpTable
 from .compare import ONE_STEP, Difference, compare
-from .oracle.onnx_runtime import NoAnswer
+from .inputs.values import with_floats
+from .oracle.onnx_runtime import NoAnswer, Value
 from .oracle.oracle import Oracle
 
+Counterparts: TypeAlias = Mapping[Tensor, list[Source]]  # the source's tensors that each one of a graph holds
+
+SOURCE_DOES_NOT_RUN = "the source cannot be run, so nothing tells which node diverges first"
 _SHARE_THAT_MAY_JUMP = 0.01
 _NUDGE = 3e-7  # a few roundings' worth, relatively
 _MOST_NOISE = 0.005  # of a tensor's largest value: no source is so unsteady that it excuses more
 
 
 class _Doubt(Flag):
+    """What has happened to a tensor since it was last replaced by the source's, and excuses some difference."""
+
     NONE = 0
     ROUNDED = auto()
     JUMPED = auto()
@@ -33,19 +40,51 @@ class _Doubt(Flag):
 
 
 class Divergence(NamedTuple):
-    name: str
-    difference: Difference
-    op: Op | None
+    name: str  # of the source's tensor; empty if an op failed before any tensor differed
+    problem: str
+    op: Op | None = None
 
 
 class Trace:
-    """The source's tensors for one sample."""
+    """The source's outputs and named inner tensors for one sample, which a graph's are compared with."""
 
-    def __init__(self, oracle: Oracle, feeds: Mapping[str, Array], names: Sequence[str]) -> None:
-        self.values = oracle.trace(feeds, names)
+    def __init__(self, oracle: Oracle, feeds: Mapping[str, Array], names: Iterable[str]) -> None:
+        self._oracle, self._feeds, self._names, self._has_fault = oracle, feeds, list(names), False
+        self.values = oracle.trace(feeds, self._names)
         self.overruled: list[str] = []  # where onnx.reference sides with the conversion
-        self._oracle, self._has_fault = oracle, False
-        self._nudged: Callable[[], dict[str, Any]] = cache(lambda: oracle.trace(_nudged(feeds), names))
+
+    def first_divergence(
+        self, graph: Graph, inputs: list[Array], table: OpTable, counterparts: Counterparts, order: Sequence[str] = ()
+    ) -> Divergence | None:
+        """Runs `graph` step by step. The first is by `order`, which lists names of the source, or else as they run."""
+        found: dict[str, Divergence] = {}
+        doubts: dict[Tensor | None, _Doubt] = {}
+        main = set(graph.ops)
+
+        def replaced(tensor: Tensor, got: Array, doubt: _Doubt, op: Op | None) -> Array:
+            for source in counterparts.get(tensor, ()):
+                if difference := self.judge(got, source, doubt):
+                    found.setdefault(source.name, Divergence(source.name, str(difference), op))
+                if (want := self.get(source)) is not None and want.ndim == got.ndim:
+                    with np.errstate(all="ignore"):
+                        got, doubt = want.astype(got.dtype), _Doubt.NONE
+            doubts[tensor] = doubt
+            return got
+
+        def watch(op: Op, results: list[Array]) -> list[Array]:
+            if op not in main:
+                return results
+            doubt = _doubt_after(op, doubts, table)
+            return [replaced(tensor, got, doubt, op) for tensor, got in zip(op.outputs, results, strict=True)]
+
+        constants = [(x, x.data) for x in counterparts if x.is_constant]
+        for tensor, array in [*zip(graph.inputs, inputs, strict=True), *constants]:
+            replaced(tensor, array, _Doubt.NONE, None)
+        try:
+            execute(graph, inputs, table, watch)
+        except ExecutionError as error:
+            found[""] = Divergence("", str(error))
+        return next((found[name] for name in (*order, *found) if name in found), None)
 
     def get(self, source: Source) -> Array | None:
         return _as_stored(self.values.get(source.name), source)
@@ -78,57 +117,36 @@ class Trace:
         self._has_fault = True
         return False
 
+    @cached_property
+    def _nudged(self) -> dict[str, Value]:
+        random = np.random.default_rng(0)
+        feeds = with_floats(self._feeds, lambda x: x * (1 + _NUDGE * random.standard_normal(x.shape)))
+        return self._oracle.trace(feeds, self._names)
+
     def _noise(self, name: str) -> float:
+        """How far a tensor of the source moves when the last bits of the inputs change."""
         try:
-            noise = compare(np.asarray(self._nudged()[name], np.float32), np.asarray(self.values[name]), ONE_STEP)
+            noise = compare(np.asarray(self._nudged[name], np.float32), np.asarray(self.values[name]), ONE_STEP)
         except NoAnswer:
             return 0.0
         return 0.0 if noise.problem else noise.error
 
 
-def divergences(
-    graph: Graph, inputs: list[Array], table: OpTable, sources: Mapping[Tensor, list[Source]], trace: Trace
-) -> tuple[list[Divergence], Exception | None]:
-    """Every tensor of `sources` that differs, in running order, and the error that ended the run, if one did."""
-    found: list[Divergence] = []
-    doubts: dict[Tensor | None, _Doubt] = {}
-    main = set(graph.ops)
-
-    def settle(tensor: Tensor, got: Array, doubt: _Doubt, op: Op | None) -> Array:
-        doubts[tensor] = doubt
-        for source in sources.get(tensor, ()):
-            if difference := trace.judge(got, source, doubt):
-                found.append(Divergence(source.name, difference, op))
-            if (want := trace.get(source)) is not None and want.ndim == got.ndim:
-                with np.errstate(all="ignore"):
-                    got, doubt, doubts[tensor] = want.astype(got.dtype), _Doubt.NONE, _Doubt.NONE
-        return got
-
-    def watch(op: Op, results: list[Array]) -> list[Array]:
-        if op not in main:
-            return results
-        doubt = _Doubt.NONE
-        for tensor in op.inputs:
-            doubt |= doubts.get(tensor, _Doubt.NONE)
-        for step in [op, *(inner for subgraph in op.subgraphs for inner in subgraph.all_ops())]:
-            traits = table[step.kind].traits
-            doubt |= _Doubt.RANDOM if "random" in traits else _Doubt.NONE
-            doubt |= _Doubt.JUMPED if "jumps" in traits and _Doubt.ROUNDED in doubt else _Doubt.NONE
-            doubt |= _Doubt.SPREAD if "weighted" in traits and _Doubt.JUMPED in doubt else _Doubt.NONE
-            if "moves_data" not in traits and any(tensor.dtype[0] == "f" for tensor in step.outputs):
-                doubt |= _Doubt.ROUNDED
-        return [settle(tensor, got, doubt, op) for tensor, got in zip(op.outputs, results, strict=True)]
-
-    for tensor, array in [*zip(graph.inputs, inputs, strict=True), *((x, x.data) for x in sources if x.is_constant)]:
-        settle(tensor, array, _Doubt.NONE, None)
-    try:
-        execute(graph, inputs, table, watch)
-    except ExecutionError as error:
-        return found, error
-    return found, None
+def _doubt_after(op: Op, doubts: Mapping[Tensor | None, _Doubt], table: OpTable) -> _Doubt:
+    doubt = _Doubt.NONE
+    for tensor in op.inputs:
+        doubt |= doubts.get(tensor, _Doubt.NONE)
+    for step in [op, *(inner for subgraph in op.subgraphs for inner in subgraph.all_ops())]:
+        traits = table[step.kind].traits
+        doubt |= _Doubt.RANDOM if "random" in traits else _Doubt.NONE
+        doubt |= _Doubt.JUMPED if "jumps" in traits and _Doubt.ROUNDED in doubt else _Doubt.NONE
+        doubt |= _Doubt.SPREAD if "weighted" in traits and _Doubt.JUMPED in doubt else _Doubt.NONE
+        if "moves_data" not in traits and any(tensor.dtype[0] == "f" for tensor in step.outputs):
+            doubt |= _Doubt.ROUNDED
+    return doubt
 
 
-def _as_stored(value: Any, source: Source) -> Array | None:
+def _as_stored(value: Value | None, source: Source) -> Array | None:
     if not isinstance(value, np.ndarray | np.generic):
         return None
     if source.qparams:
@@ -138,13 +156,5 @@ def _as_stored(value: Any, source: Source) -> Array | None:
 
 
 def _confirms(want: Array, got: Array) -> bool:
-    """A NaN would accept any result, and so confirms none but itself."""
+    """Whether `got` is close to `want`, and is NaN in just the same places."""
     return not compare(got, want, ONE_STEP).share_outside and np.array_equal(got != got, want != want)
-
-
-def _nudged(feeds: Mapping[str, Array]) -> dict[str, Array]:
-    random = np.random.default_rng(0)
-    return {
-        name: np.asarray(x * (1 + _NUDGE * random.standard_normal(x.shape)), x.dtype) if x.dtype.kind == "f" else x
-        for name, x in feeds.items()
-    }

@@ -16,11 +16,11 @@ from ..lowering import Lowered
 from ..passes.layout import CHANNELS_LAST
 from ..samples.reading import Sample
 from .blame import Blame, named
-from .compare import END_TO_END, ONE_STEP, Difference, compare, is_telling
+from .compare import END_TO_END, ONE_STEP, Difference, compare, is_informative
 from .inputs.maker import InputMaker
 from .oracle.onnx_runtime import NoAnswer
 from .oracle.oracle import Oracle
-from .stepwise import Divergence, Trace, divergences
+from .stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace
 
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
 
@@ -36,7 +36,7 @@ class RewriteFault(ValidationError):
 def answered_samples(
     given: Iterator[Sample] | None, maker: InputMaker, oracle: Oracle, with_probes: bool = False
 ) -> list[Sample]:
-    """Samples with every expected result. ONNX Runtime's session is gone before the rest runs."""
+    """The given samples, or else made-up ones, with the source's results. Frees ONNX Runtime's session."""
     try:
         samples = maker.samples(oracle) if given is None else [oracle.completed(sample) for sample in given]
         samples += maker.probes(oracle) if with_probes and given is None else []
@@ -61,6 +61,8 @@ class Validation:
 
 @dataclass
 class Validator:
+    """Compares a float file's outputs with the source's, and goes node by node where they differ or tell little."""
+
     program: Graph  # as read back from the written bytes
     written: Graph  # what those were written from, which still knows each op's origin
     sources: Mapping[str, Source]  # by the name that a tensor has in the file
@@ -77,9 +79,10 @@ class Validator:
             self.result.samples += not sample.is_probe
         if not self.result.samples:
             raise ValidationError(f"there is no sample to validate on\n  {_WAYS_OUT}")
+        why = f"no sample took it, of the {self.result.samples} that validation ran"
         for op, original in zip(self.program.all_ops(), self.written.all_ops(), strict=False):
             if op in self._ran and any(graph.ops and graph.ops[0] not in self._ran for graph in op.subgraphs):
-                self.result.notes[f"no sample took one of the branches of {original.origin.node}"] = None
+                self.result.notes[f"one of the branches of {original.origin.node} is not validated: {why}"] = None
         return self.result
 
     def _check(self, sample: Sample) -> None:
@@ -92,15 +95,16 @@ class Validator:
         want = {name: self._as_stored(name, array) for name, array in sample.expected.items()}
         differences = {name: compare(got[name], want[name], END_TO_END) for name in want}
         wrong = [name for name, difference in differences.items() if difference.share_outside]
-        if wrong or not (sample.is_probe or all(is_telling(want[name], differences[name].error) for name in want)):
+        if wrong or not (sample.is_probe or all(is_informative(want[name], differences[name].error) for name in want)):
             problem = f"the output `{wrong[0]}` is wrong: {differences[wrong[0]]}" if wrong else ""
             try:
                 self._check_stepwise(sample, inputs, problem)
             except NoAnswer:  # all there is to go by is the expected arrays
                 if any(compare(got[name], want[name], ONE_STEP).share_outside for name in wrong):
                     raise self._without_source(problem) from None
-        for name, difference in () if sample.is_probe else differences.items():
-            self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
+        if not sample.is_probe:
+            for name, difference in differences.items():
+                self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
 
     def _note_run(self, op: Op, results: list[Array]) -> list[Array]:
         self._ran.add(op)
@@ -115,16 +119,16 @@ class Validator:
         for name, tensor in zip(self.program.output_names, self.program.outputs, strict=True):
             sources.setdefault(tensor, []).append(Source(name, CHANNELS_LAST if name in self.channels_last else None))
         trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
-        found, error = divergences(self.program, inputs, self.table, sources, trace)
-        if found or error:
-            first = f"`{found[0].name}` is wrong: {found[0].difference}" if found else str(error)
-            self._blame(sample, problem or first, found[0] if found else None)
+        if found := trace.first_divergence(self.program, inputs, self.table, sources):
+            first = f"`{found.name}` is wrong: {found.problem}" if found.name else found.problem
+            self._blame(sample, problem or first, found)
         if not sample.is_probe and (lines := Blame(self.lower_again, self.table).explain_faint(self.oracle, trace)):
             raise ValidationError("\n  ".join(["a step whose result is near zero is wrong on other inputs", *lines]))
         is_random = any_has("random", self.program.all_ops(), self.table)
-        for name, expected in sample.expected.items() if problem and not is_random else ():
-            if (difference := compare(trace.values[name], expected, ONE_STEP)).share_outside and sample.is_given:
-                raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
+        if problem and sample.is_given and not is_random:
+            for name, expected in sample.expected.items():
+                if (difference := compare(np.asarray(trace.values[name]), expected, ONE_STEP)).share_outside:
+                    raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
         if trace.overruled and not sample.is_probe:
             note = f"ONNX Runtime differs at `{trace.overruled[0]}`, where onnx.reference agrees with the conversion"
             self.result.notes[note] = None
@@ -133,25 +137,22 @@ class Validator:
             self.result.notes[f"the source {cause}, so it was compared node by node"] = None
 
     def _blame(self, sample: Sample, problem: str, in_file: Divergence | None) -> NoReturn:
-        """Checks the graph as the converters left it. If that is right, a later rule is at fault."""
+        """Raises an error that names the rule at fault: a converter, or if all of those are right, a rewrite."""
         try:
             lines = Blame(self.lower_again, self.table).explain(self.oracle, sample.feeds, self.lower_again())
         except NoAnswer:
             raise self._without_source(problem) from None
         if not lines and in_file and in_file.op:
-            origin = self.written.ops[self.program.ops.index(in_file.op)].origin if self._is_as_written() else None
             lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
-            if origin:
+            if len(self.program.ops) == len(self.written.ops):  # no op was decomposed in reading
+                origin = self.written.ops[self.program.ops.index(in_file.op)].origin
                 lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])]
                 raise RewriteFault("\n  ".join([problem, *lines]), origin)
         raise ValidationError("\n  ".join([problem, *lines]))
 
     def _without_source(self, problem: str) -> ValidationError:
-        """No node can be found at fault, so the suspects are the rules that the user added."""
+        """The error for when the source cannot run. It names the rules that the user added as suspects."""
         own = {at: None for op in self.written.all_ops() for at in op.origin.rules if not is_packaged(at)}
         advice = f"try `convkit check` on the added rules that had a hand in it: {', '.join(list(own)[:8])}"
-        lines = [problem, "the source cannot be run, so nothing tells which node diverges first", advice]
-        return ValidationError("\n  ".join(lines[: 2 + bool(own)]))
-
-    def _is_as_written(self) -> bool:
-        return len(self.program.ops) == len(self.written.ops)
+        lines = [problem, SOURCE_DOES_NOT_RUN]
+        return ValidationError("\n  ".join([*lines, advice] if own else lines))

@@ -1,4 +1,4 @@
-"""Runs a program beside its source, and finds where they first part."""
+"""Runs a converted program beside its source, compares their outputs, and finds the first node that differs."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.inputs.batches import split_batches
-from ..validate.stepwise import Trace, divergences
-from .matching import orders, paired, parts_of, stem
-from .programs import Program, name_of, open_program
+from ..validate.stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace
+from .matching import matched_by_name, orders, paired, parts_of
+from .programs import Program, open_program
 
 _SAME_TENSOR = 30.0  # dB: above this, two float tensors of one name are taken to mean the same
 
@@ -69,7 +69,10 @@ def verify(
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
 ) -> Verification:
-    """A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output."""
+    """Compares a converted file with its source model.
+
+    A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output.
+    """
     rules, samples = loaded(rules), None if data is None else arguments.samples(data)
     pixels = arguments.pixels(mean, std, samples)
     opened = open_program(Path(program), runtime, rules)
@@ -104,6 +107,8 @@ def _input_orders(program: Graph, ports: list[Port]) -> list[list[tuple[str, Ord
 
 
 class _Comparison:
+    """Compares a program with its source, for one guess at the axis orders of its inputs."""
+
     def __init__(
         self, source: Model, program: Program, rules: Rules, inputs: list[tuple[str, Order]], min_sqnr: float | None
     ) -> None:
@@ -142,7 +147,7 @@ class _Comparison:
             self.result.notes[f"the {role} `{name}` has the source's axes in the order {list(order)}"] = None
 
     def _lowered(self, ports: list[Port]) -> tuple[Graph, InputMaker]:
-        """Sizes that the source leaves open, and the program does not, are taken from the program."""
+        """Lowers the source to learn about its inputs and outputs. Its open sizes are taken from the program."""
         pinned, shapes = dict[Dim, Dim](), {port.name: port.shape for port in ports}
         for (name, order), tensor in zip(self.inputs, self.program.graph.inputs, strict=True):
             theirs = permuted(tensor.shape, inverse(order))
@@ -176,15 +181,16 @@ class _Comparison:
         self._note_order("output", name, found.order)
 
     def _check(self, sample: Sample) -> None:
-        """A float program is judged sample by sample."""
+        """Compares a float program's outputs on one sample."""
         results, problems = self.program.run(self._fed(sample.feeds), (), 0), []
         for name, tensor in self.outputs.items():
             self._record(name, found := _agreement(tensor, results[tensor], sample.expected[name], self.is_moved))
-            problems += [f"the output `{name}` is wrong: {found.difference}"] * bool(found.difference.share_outside)
+            if found.difference.share_outside:
+                problems.append(f"the output `{name}` is wrong: {found.difference}")
         self._explain(problems, sample)
 
     def _measure(self, source: Graph, samples: list[Sample], are_real: bool) -> None:
-        """A lossy one is judged on all samples together, as when it was converted."""
+        """Measures a lossy program's SQNR on all samples together, as a conversion does."""
         result, reference, wanted = self.result, Reference(self.oracle, source, self.rules.ops), dict[str, Array]()
         if not self.program.graph.ops and any_has("random", source.all_ops(), self.rules.ops):
             raise ValidationError("the source draws random numbers, and only a .tflite on numpy can be given the same")
@@ -195,7 +201,7 @@ class _Comparison:
 
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
             results = self.program.run(self._fed(feeds), (), seed)
-            outputs = {name: _real(x, results[x], wanted[name]) for name, x in self.outputs.items()}
+            outputs = {name: _dequantized(x, results[x], wanted[name]) for name, x in self.outputs.items()}
             for name in dict.fromkeys(self.parts.values()):
                 outputs[name] = self._joined(name, results, wanted[name])
             return {name: self._in_source_order(name, array, wanted[name]) for name, array in outputs.items()}
@@ -213,12 +219,12 @@ class _Comparison:
 
     def _joined(self, name: str, results: Mapping[Tensor, Array], want: Array) -> Array:
         named = self.program.graph.named_outputs
-        parts = {part: _real(named[part], results[named[part]], want) for part in self.parts}
+        parts = {part: _dequantized(named[part], results[named[part]], want) for part in self.parts}
         shapes = [want.shape, want.transpose(CHANNELS_LAST).shape if want.ndim == 4 else want.shape]
         return max((whole(parts, name, shape) for shape in shapes), key=np.size)
 
     def _in_source_order(self, name: str, got: Array, want: Array) -> Array:
-        """The first sample settles the order."""
+        """Transposes an output to the source's axis order, which the first sample settles."""
         if name in self.result.outputs and len(order := self.result.outputs[name].order) == got.ndim == want.ndim:
             self._record(name, _in_order(got, want, order))
         else:
@@ -230,58 +236,58 @@ class _Comparison:
         if not problems:
             return
         try:
-            where = self._parting(sample, self._fed(sample.feeds))
+            where = self._locate(sample)
         except NoAnswer:
-            where = ["the source does not run, so nothing tells where they part"]
+            where = [SOURCE_DOES_NOT_RUN]
         if where:
             self.result.problems = [*problems, *where]
         else:
             self.result.notes["the source amplifies rounding errors, so it was compared node by node"] = None
 
-    def _is_close(self, found: Agreement) -> bool:
-        if self.program.is_lossy:
-            return not found.difference.problem and found.sqnr >= self.min_sqnr
-        return not found.difference.share_outside
-
-    def _told(self, found: Agreement) -> str:
-        is_noisy = self.program.is_lossy and not found.difference.problem
-        return f"its SQNR is {found.sqnr:.1f} dB" if is_noisy else str(found.difference)
-
-    def _parting(self, sample: Sample, fed: list[Array]) -> list[str]:
-        """Where the two first differ. Nowhere, if every step is right on the source's own inputs to it."""
+    def _locate(self, sample: Sample) -> list[str]:
+        """Lines that name the first divergence. None if each step is right on the source's own inputs to it."""
+        program, fed, ends = self.program, self._fed(sample.feeds), set(self.outputs.values())
         nodes = {name: node for node in self.source.proto.graph.node for name in node.output if name}
-        stems = {stem(name): name for name in nodes}
-        twins = {x: name_of(x) if name_of(x) in nodes else stems.get(stem(name_of(x)), "") for x in self.program.inner}
-        twins = {x: name for x, name in twins.items() if name} | {x: name for name, x in self.outputs.items()}
-        trace, results = Trace(self.oracle, sample.feeds, list(twins.values())), self.program.run(fed, twins, 0)
-        ends = set(self.outputs.values())
+        names = matched_by_name(program.inner, nodes) | {x: name for name, x in self.outputs.items()}
+        trace, results = Trace(self.oracle, sample.feeds, names.values()), program.run(fed, names, 0)
         found = {
             x: _agreement(x, results[x], want, self.is_moved or x not in ends)
-            for x, name in twins.items()
+            for x, name in names.items()
             if (want := trace.get(Source(name))) is not None
         }
-        least = self.min_sqnr if self.program.is_lossy else _SAME_TENSOR
+        least = self.min_sqnr if program.is_lossy else _SAME_TENSOR
         same = [x for x, agreement in found.items() if agreement.sqnr >= least and not agreement.difference.problem]
-        sources = {x: [Source(twins[x], found[x].order)] for x in (*same, *ends) if x in found}
         # A tensor that differs though a later one agrees only shares a name with the source's.
-        telling = [twins[x] for x in same if x.dtype != "bool" and results[x].size > 8 and np.ptp(results[x]) > 0]
-        _, vindicated = needed_nodes(self.source.proto.graph.node, (), telling)
-        wrong = [(twins[x], self._told(a)) for x, a in found.items() if x not in sources and twins[x] not in vindicated]
-        if self.program.is_lossy:
-            wrong += [(twins[x], self._told(found[x])) for x in sources if not self._is_close(found[x])]
-        elif self.program.graph.ops:
-            steps, error = divergences(self.program.graph, fed, self.rules.ops, sources, trace)
-            if not steps and not error and not sample.is_given:
-                return []
-            wrong += [(step.name, str(step.difference)) for step in steps]
+        informative = [names[x] for x in same if x.dtype != "bool" and results[x].size > 8 and np.ptp(results[x]) > 0]
+        _, cleared = needed_nodes(self.source.proto.graph.node, (), informative)
+        suspects = [x for x in found if x not in same and (program.is_lossy if x in ends else names[x] not in cleared)]
+        wrong = [Divergence(names[x], self._described(found[x])) for x in suspects]
+        sources = {x: [Source(names[x], found[x].order)] for x in (*same, *ends) if x in found}
+        if program.is_lossy:
+            otherwise = (
+                f"the loss cannot be traced to a node: on the last sample, each tensor reaches {least:g} dB if its "
+                "constant offset counts as signal, which it does not for an output's SQNR"
+            )
         else:
-            wrong += [(to.name, str(gap)) for x, (to,) in sources.items() if (gap := trace.judge(results[x], to))]
-        compared = f"{len(found)} of the source's {len(nodes)} tensors have a namesake in the program"
-        position = {name: i for i, name in enumerate(twins.values())}
-        for name, difference in sorted(wrong, key=lambda pair: position[pair[0]])[:1]:
-            given_by = f", which {label(nodes[name])} gives" if name in nodes else ""
-            return [f"they first part at `{name}`{given_by}: {difference}", compared]
-        return [f"no step differs by more than the source's own noise; {compared}"]
+            otherwise = "no step differs by more than the source's own noise"
+            if not program.graph.ops:
+                gaps = {source.name: trace.judge(results[x], source) for x, (source,) in sources.items()}
+                wrong += [Divergence(name, str(gap)) for name, gap in gaps.items() if gap]
+            elif not (step := trace.first_divergence(program.graph, fed, self.rules.ops, sources, [*names.values()])):
+                if not sample.is_given:
+                    return []
+            elif step.name:
+                wrong.append(step)
+        compared = f"{len(found)} of the source's {len(nodes)} tensors have one of the same name in the program"
+        if not wrong:
+            return [otherwise, compared]
+        first = min(wrong, key=lambda divergence: list(names.values()).index(divergence.name))
+        given_by = f", which {label(nodes[first.name])} gives" if first.name in nodes else ""
+        return [f"they first part at `{first.name}`{given_by}: {first.problem}", compared]
+
+    def _described(self, found: Agreement) -> str:
+        is_noisy = self.program.is_lossy and not found.difference.problem
+        return f"its SQNR is {found.sqnr:.1f} dB" if is_noisy else str(found.difference)
 
 
 def _stored(array: Array, tensor: Tensor) -> Array:
@@ -290,15 +296,13 @@ def _stored(array: Array, tensor: Tensor) -> Array:
     return array.astype(NUMPY_TYPES[tensor.dtype], order="C")
 
 
-def _real(tensor: Tensor, got: Array, want: Array) -> Array:
-    if (grid := tensor.quantization) and want.dtype.kind == "f" and grid.scale.size == 1:
-        return np.asarray((got.astype(np.float32) - int(grid.zero_point.item())) * grid.scale.item())
-    return got
+def _dequantized(tensor: Tensor, got: Array, want: Array) -> Array:
+    return tensor.dequantize(got) if want.dtype.kind == "f" else got
 
 
 def _agreement(tensor: Tensor, got: Array, want: Array, may_be_moved: bool) -> Agreement:
-    """In the axis order that fits best."""
-    got = _real(tensor, got, want)
+    """Compares a result with the source's, in the axis order that fits best."""
+    got = _dequantized(tensor, got, want)
     candidates = orders(want.shape, got.shape, may_be_moved) or [identity(want.ndim)]
     return max((_in_order(got, want, order) for order in candidates), key=lambda agreement: agreement.sqnr)
 

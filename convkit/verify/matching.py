@@ -1,17 +1,28 @@
 """Works out which tensor of a program stands for which of the source, and in what axis order."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import permutations
 
 from ..errors import ValidationError
-from ..ir import Shape
+from ..ir import Shape, Tensor
 from ..passes.layout.orders import Order, identity, permuted
 
 
 def stem(name: str) -> str:
     """A name without what converters add to it or change in it."""
     return re.sub(r"^(serving_default_|wa/)|:\d+$|[\W_]", "", name.rpartition(";")[2])
+
+
+def name_of(tensor: Tensor) -> str:
+    return tensor.source.name if tensor.source else ""
+
+
+def matched_by_name(tensors: Iterable[Tensor], ours: Collection[str]) -> dict[Tensor, str]:
+    """The source's name for each of the program's tensors that has the same name, or the same stem."""
+    stems = {stem(name): name for name in ours}
+    found = {x: name_of(x) if name_of(x) in ours else stems.get(stem(name_of(x))) for x in tensors}
+    return {x: name for x, name in found.items() if name}
 
 
 def paired(theirs: Sequence[str], ours: Sequence[str], what: str) -> list[str]:

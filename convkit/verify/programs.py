@@ -1,4 +1,4 @@
-"""What can be verified: a .tflite on numpy or in LiteRT, or a command sequence."""
+"""Opens a program for `verify`: a .tflite on numpy or in LiteRT, or a command sequence."""
 
 import warnings
 from collections.abc import Callable, Collection
@@ -12,6 +12,7 @@ from ..execute import Draws, execute
 from ..ir import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language import Rules
 from ..programs import runnable
+from .matching import name_of
 
 Results: TypeAlias = dict[Tensor, Array]
 _TRY_LITERT = "to run it in LiteRT itself, pass --runtime litert"
@@ -38,7 +39,7 @@ def open_program(path: Path, runtime: str, rules: Rules) -> Program:
 
 
 def _is_lossy(graph: Graph, tensors: Collection[Tensor | None]) -> bool:
-    """With float16 at its boundary, a program only follows a source that has it."""
+    """Whether any tensor is quantized or float16. Float16 at the boundary only follows a source that has it."""
     follows_source = any(x.dtype == "f16" for x in (*graph.inputs, *graph.outputs))
     return any(x and (x.quantization or (x.dtype == "f16" and not follows_source)) for x in tensors)
 
@@ -84,7 +85,7 @@ def _sequence(path: Path) -> Program:
 
 
 def _in_litert(path: Path) -> Program:
-    """Asks LiteRT for everything, so that it works for files that convkit cannot read."""
+    """Loads a file in LiteRT alone, which also works for files that convkit cannot read."""
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError:
@@ -101,7 +102,7 @@ def _in_litert(path: Path) -> Program:
         written = [int(index) for op in interpreter._get_ops_details() for index in op["outputs"]]
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"LiteRT cannot load {path}: {error}") from None
-    signature: Any = signatures.get("serving_default") or next(iter(signatures.values()), {})
+    signature: dict[str, dict[str, int]] = signatures.get("serving_default") or next(iter(signatures.values()), {})
     names = []
     for side, indices in zip(("inputs", "outputs"), ends, strict=True):
         named = {index: name for name, index in signature.get(side, {}).items()}
@@ -133,10 +134,6 @@ def _in_litert(path: Path) -> Program:
 def _tensor(details: dict[str, Any]) -> Tensor:
     shape = tuple(sizes.symbol() if size < 0 else int(size) for size in details["shape_signature"])
     tensor = Tensor(TYPE_NAMES.get(np.dtype(details["dtype"]), "?"), shape, source=Source(details["name"]))
-    if (grid := details["quantization_parameters"])["scales"].size:
-        tensor.quantization = Quantization(grid["scales"], grid["zero_points"])
+    if (parameters := details["quantization_parameters"])["scales"].size:
+        tensor.quantization = Quantization(parameters["scales"], parameters["zero_points"])
     return tensor
-
-
-def name_of(tensor: Tensor) -> str:
-    return tensor.source.name if tensor.source else ""

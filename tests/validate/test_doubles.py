@@ -71,3 +71,12 @@ def test_an_incidental_double_converts(name):
 def test_float32_on_request_is_right_for_short_numbers():
     content = convert(model(NEEDED["minutes"], **CONSTANTS), float32=True).content
     assert run_litert(content, [np.array([59, 60, 3600])])[0].tolist() == [0, 1, 60]
+
+
+@pytest.mark.parametrize("samples", [0, 1, 16])
+def test_an_output_that_varies_only_in_the_digits_of_float64_is_refused(samples):
+    graph = "(double[1, 4] x) => (double[1, 3] y) { h = MatMul(x, w) y = Add(h, place) }"
+    data = [{"x": noise(1, 4, seed=seed).astype(float)} for seed in range(samples)] or None
+    with pytest.raises(UnsupportedError, match=r"a value near 48\.1 varies"):
+        convert(model(graph, w=CONSTANTS["w"] * 1e-5, place=np.array(48.1)), data=data)
+    assert convert(model(graph, w=CONSTANTS["w"] * 1e-2, place=np.array(48.1)), data=data).validation.samples

@@ -121,6 +121,9 @@ def test_a_branch_that_no_sample_takes_is_reported():
     )
     assert not convert(proto).notes
     assert "choice" in convert(proto, data={"x": noise(8), "c": np.array(True)}).notes[0]
+    data = [{"x": noise(8, seed=seed), "c": np.array(seed < 4)} for seed in range(8)]
+    assert not convert(proto, data=data).notes
+    assert "no sample took it, of the 4 that validation ran" in convert(proto, data=data, quantize="float16").notes[-1]
 
 
 def test_expected_arrays_are_held_to():

@@ -8,6 +8,7 @@ import ast
 import os
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -18,13 +19,19 @@ import pytest
 import yaml
 from support.random_graphs import random_case
 
-from convkit import convert, load_rules, run_program
+from convkit import arguments, convert, load_rules, run_program
+from convkit.builder import Workspace
+from convkit.compiler.source import selected
 from convkit.errors import ConvkitError, ValidationError
 from convkit.examples import build_example
-from convkit.execute import control
+from convkit.execute import control, execute
+from convkit.frontend.reader import read_model
 from convkit.language.evaluation import bodies
 from convkit.language.evaluation.syntax import as_written
 from convkit.language.evaluation.values import Refusal
+from convkit.lowering import lower
+from convkit.passes.legalize import expand_meanings
+from convkit.programs import samples_of
 
 RULES = load_rules()
 FAULTS_EACH = int(os.environ.get("CONVKIT_FAULTS", 1))
@@ -45,9 +52,10 @@ def formulas_in(value, is_formula=False):
         yield value
 
 
+@cache
 def formulas_under(folder):
     files = Path(__file__).parents[2].glob(f"rules/{folder}/**/*.yaml")
-    return {text for file in files for text in formulas_in(yaml.safe_load(file.read_text()))}
+    return {text for file in files for text in formulas_in(yaml.load(file.read_text(), yaml.CSafeLoader))}
 
 
 def spoiled(node, attributes):
@@ -87,7 +95,16 @@ def respelled(change):
         yield
 
 
-def results(example, file):
+def lowered_results(example):
+    """What the converters alone make of the example, which takes a fraction of a conversion's time."""
+    workspace = Workspace(RULES)
+    graph = lower(*selected(read_model(example.model), RULES, {}, {}, (), ()), workspace).graph
+    expand_meanings(graph, workspace)
+    feeds = next(samples_of(arguments.samples(example.data), graph)).feeds
+    return execute(graph, [feeds[name] for name in graph.input_names], None)
+
+
+def converted_results(file, example):
     convert(example.model, file, rules=RULES, validate=False)
     return run_program(file, example.data, rules=RULES)[0].values()
 
@@ -108,21 +125,24 @@ def is_validated(example):
     return not any("gave a wrong result" in note for note in notes)
 
 
-def trials(example, formulas, attributes, file, random):
+def trials(example, formulas, attributes, results, random):
     """For each fault that matters: its kind, its formula, and whether validation catches it."""
     used, faults = {}, {}
     with respelled(lambda text: used.setdefault(text, text)):
-        right = results(example, file)
-    if not is_validated(example):  # it needs samples, so a refusal would prove nothing
-        return
-    for formula in (text for text in used if as_written(text) in formulas):
+        right = results(example)
+    passes_without_faults = cache(partial(is_validated, example))
+    for formula in filter(formulas.__contains__, used):
         for kind, wrong in faults_in(formula, attributes):
             faults.setdefault(kind, []).append({formula: wrong})
     for kind, choices in faults.items():
         for change in random.sample(choices, min(FAULTS_EACH, len(choices))):
+            is_caught = None
             with respelled(lambda text, change=change: change.get(text, text)), suppress(ConvkitError, Refusal):
-                if any(map(differ, results(example, file), right)):
-                    yield kind, *change.values(), not is_validated(example)
+                if any(map(differ, results(example), right)):
+                    is_caught = not is_validated(example)
+            # Where validation needs samples, a refusal proves nothing.
+            if is_caught is not None and passes_without_faults():
+                yield kind, *change.values(), is_caught
 
 
 def in_converters(file):
@@ -132,17 +152,19 @@ def in_converters(file):
             random, entries = Random(op + SEED), converter.body.examples
             for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
                 example = build_example(converter, entry)
-                yield from ((op, *x) for x in trials(example, formulas, converter.newest.attributes, file, random))
+                attributes = converter.newest.attributes
+                yield from ((op, *x) for x in trials(example, formulas, attributes, lowered_results, random))
 
 
 def in_graphs(file):
     """Here a fault may be hidden by the ops that follow it, and may lie in a rewrite."""
-    formula_sets = [formulas_under("onnx"), formulas_under("rewrites")]
+    places = [("a converter", "onnx", lowered_results), ("a rewrite", "rewrites", partial(converted_results, file))]
     for number in range(GRAPHS):
         case = random_case(random := Random(f"{number}{SEED}"))
         example = SimpleNamespace(model=case.model, data=case.feeds[0])
-        for name, formulas in zip(("a converter", "a rewrite"), formula_sets, strict=True):
-            yield from ((f"graph {number}, {name}", *x) for x in trials(example, formulas, {}, file, random))
+        for name, folder, results in places:
+            found = trials(example, formulas_under(folder), {}, results, random)
+            yield from ((f"graph {number}, {name}", *x) for x in found)
 
 
 @pytest.mark.parametrize(("plant", "least"), [(in_converters, 100), (in_graphs, 10)])
@@ -151,7 +173,8 @@ def test_validation_catches_planted_faults(plant, least, tmp_path, monkeypatch):
     planted, missed = Counter(), []
     for place, kind, formula, is_caught in plant(tmp_path / "model.tflite"):
         planted[kind] += 1
-        missed += [f"{place}, {kind}: {' '.join(formula.split())}"] * (not is_caught)
+        if not is_caught:
+            missed.append(f"{place}, {kind}: {' '.join(formula.split())}")
     print(*missed, f"missed {len(missed)} of {planted.total()}: {dict(planted)}", sep="\n")
     assert planted.total() > least
     assert len(missed) <= 0.05 * planted.total()

@@ -55,6 +55,15 @@ def test_a_quantized_file_is_judged_by_its_sqnr(tmp_path, runtime):
     assert verify(net("Neg"), path, runtime=runtime, data=data).problems
 
 
+def test_a_loss_that_an_offset_hides_in_each_tensor_is_not_called_noise(tmp_path):
+    source = model("(float[1, 8] x) => (float[1, 8] y) { y = Add(x, far) }", far=np.float32(3000))
+    data = [{"x": noise(1, 8, seed=seed)} for seed in range(8)]
+    path = convert(source, tmp_path / "a.tflite", quantize="int8", io_type="int8", data=data, min_sqnr=None).path
+    problems = "\n".join(verify(source, path, data=data).problems)
+    assert "cannot be traced to a node" in problems
+    assert "own noise" not in problems
+
+
 def test_a_command_sequence(tmp_path):
     convert(net(), tmp_path / "a.tflite", target="timvx")
     assert not verify(net(), tmp_path / "a.npu.json").problems

@@ -17,8 +17,8 @@ from .size_search import SizeSearch
 from .values import FURTHER_STYLES, STYLES, ValueMaker
 
 # Pairs of a batch size and another size, most telling first.
-_WISHES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
-_WISHES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
+_PREFERRED_SIZES = [(1, 32), (2, 64), (1, 96), (1, 128), (1, 224), (1, 256), (1, 512), (2, 8), (1, 4), (2, 2), (1, 1)]
+_PREFERRED_SIZES += [(9, 9), (32, 32)]  # a first axis that is no batch may have to be long
 _LAST_RESORTS = (1024, 4096, 16000, 48000)  # as audio needs; attention that long would fill the memory
 _MOST_TOTALS = 4
 _MOST_AXES_APART = 16  # the search is quadratic, and a language model's cache has hundreds
@@ -31,14 +31,16 @@ _FIRST_FURTHER_TURN = 8  # turns seed the values
 
 
 class InputMaker:
+    """Makes up samples: tries sizes and styles of values until the source runs and gives useful results."""
+
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         """`graph` is the freshly lowered one, whose inputs are still as the source has them."""
         self.search = SizeSearch(graph, workspace.sizes.expectations)
         self.ports = dict(zip(graph.input_names, graph.inputs, strict=True))
         self._wanted = 2 if self.search.symbols or any(op.subgraphs for op in graph.ops) else 1
         self._is_tiny = _is_tiny(graph, workspace)
-        has_namesakes = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
-        self._apart = SizeSearch(graph, workspace.sizes.expectations, by_name=False) if has_namesakes else None
+        shares_names = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
+        self._apart = SizeSearch(graph, workspace.sizes.expectations, by_name=False) if shares_names else None
         self._declared = list(graph.outputs) if workspace.sizes.declared else []
         self._first: dict[Atom, int] = {}
         self._latest: tuple[object, dict[str, Array]] = None, {}
@@ -57,21 +59,16 @@ class InputMaker:
 
     def samples(self, oracle: Oracle) -> list[Sample]:
         """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
-        try:
-            return self._accepted(oracle)
-        except NoAnswer as error:
-            if oracle.is_stepwise or isinstance(error, Unanswerable):
-                raise
-        oracle.is_stepwise = True  # ONNX Runtime may have a kernel that turns down these attributes
-        return self._accepted(oracle)
+        return oracle.with_fallback(lambda: self._accepted(oracle))
 
     def probes(self, oracle: Oracle) -> list[Sample]:
-        """After `samples`, some that are less plausible: at other sizes, and at the values where models break."""
+        """Stress inputs, at other sizes and at the values where models break. Call `samples` first."""
         trials = []
         if self._apart:
             wish = {s: size + i * (1 if size < 32 else 32) for i, (s, size) in enumerate(self._first.items())}
             values = self._apart.near(wish) if self._apart.is_affordable(wish) else self._first
-            trials += [(values, "varied")] * (values != self.search.completed(values))
+            if values != self.search.completed(values):
+                trials.append((values, "varied"))
         if self._is_cheap(self._first) and not self._has_narrow_floats:
             trials += [(self._first, style) for style in self._values.probes]
         samples = []
@@ -81,11 +78,13 @@ class InputMaker:
         return [sample for sample in samples if _finite_share(sample) == 1]
 
     def further(self, oracle: Oracle, first: Sample) -> list[Sample]:
-        """After `samples`, more plausible ones, since a few values say little about an SQNR."""
+        """More plausible samples, since a few values say little about an SQNR. Call `samples` first."""
+        if not self.ports:
+            return []
         has_few_results = sum(x.size for x in first.expected.values()) < _FEW_RESULTS
-        count = _CHEAP_SAMPLES if self._is_cheap(self._first) else _COSTLY_SAMPLES * has_few_results
+        count = _CHEAP_SAMPLES if self._is_cheap(self._first) else _COSTLY_SAMPLES if has_few_results else 0
         samples = []
-        for turn in range(_FIRST_FURTHER_TURN, _FIRST_FURTHER_TURN + count * bool(self.ports)):
+        for turn in range(_FIRST_FURTHER_TURN, _FIRST_FURTHER_TURN + count):
             with suppress(NoAnswer):
                 samples.append(self._best(oracle, self._first, turn, STYLES))
         return [sample for sample in samples if _finite_share(sample) == 1]
@@ -109,7 +108,9 @@ class InputMaker:
                 break
         if not samples and first_refusal:
             raise first_refusal
-        for turn, style in enumerate(FURTHER_STYLES if self._is_tiny and samples and self.ports else (), 2):
+        if not (self._is_tiny and samples and self.ports):
+            return samples
+        for turn, style in enumerate(FURTHER_STYLES, 2):
             with suppress(NoAnswer):
                 if (cheap := self._cheap_sizes(self._first, 2**turn)) is not None:
                     samples += [x for x in [self._best(oracle, cheap, turn, [style])] if _worth(x) == 1]
@@ -126,7 +127,7 @@ class InputMaker:
     def _sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
         seen: list[dict[Atom, int]] = []
         symbols = self.search.symbols
-        for wish in self._wishes(accepted) if symbols else [{}] * self._wanted:
+        for wish in self._preferred_sizes(accepted) if symbols else [{}] * self._wanted:
             values = self.search.near(wish, seen[0] if seen else None)
             if seen == [values]:  # the conditions come from the rules, which may be what is wrong
                 values = self.search.completed(wish)
@@ -134,23 +135,26 @@ class InputMaker:
                 seen.append(values)
                 yield values
 
-    def _wishes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
+    def _preferred_sizes(self, accepted: list[Sample]) -> Iterator[dict[Atom, int]]:
         symbols = self.search.symbols
         others = [symbol for symbol in symbols if not self.search.is_batch(symbol)]
         # Sizes that differ show swapped axes; later turns make them equal, which more models accept.
         plain = [
-            dict.fromkeys(symbols, batch) | {s: size + 32 * (i % 2) * (turn < 2) for i, s in enumerate(others)}
-            for turn, (batch, size) in enumerate(_WISHES)
+            dict.fromkeys(symbols, batch) | {s: size + 32 if i % 2 and turn < 2 else size for i, s in enumerate(others)}
+            for turn, (batch, size) in enumerate(_PREFERRED_SIZES)
         ]
         yield from plain[:2]
         # One size may have to cover the others, as a mask covers the past and the new tokens.
-        for wish, total in product(plain[1::-1], others[:_MOST_TOTALS] if len(others) > 2 else ()):
-            yield wish | {total: sum(wish[symbol] for symbol in others if symbol is not total)}
+        if len(others) > 2:
+            for wish, total in product(plain[1::-1], others[:_MOST_TOTALS]):
+                yield wish | {total: sum(wish[symbol] for symbol in others if symbol is not total)}
         yield from plain[2:]
         # A size that is declared as 0 may have to be just that.
-        yield from () if accepted else (plain[-3] | dict.fromkeys(empty, 0) for empty in [symbols, *zip(symbols)][:4])
+        if not accepted:
+            yield from (plain[-3] | dict.fromkeys(empty, 0) for empty in [symbols, *zip(symbols)][:4])
         long = [dict.fromkeys(symbols, 1) | dict.fromkeys(others, size) for size in _LAST_RESORTS]
-        yield from filter(self.search.is_affordable, () if accepted else long)
+        if not accepted:
+            yield from filter(self.search.is_affordable, long)
 
     def _check_declared(self, results: dict[str, Array]) -> None:
         for tensor, (name, result) in zip(self._declared, results.items(), strict=False):
@@ -158,7 +162,7 @@ class InputMaker:
                 raise NoAnswer(f"`{name}` has the shape {list(result.shape)}, and not the one that the model declares")
 
     def _feeds(self, values: dict[Atom, int], style: str, turn: int) -> dict[str, Array]:
-        """The same arguments give the very same arrays twice in a row, which the oracle may have run ahead on."""
+        """Makes up inputs. A repeated call gives the very same arrays, which the oracle may have run ahead on."""
         if self._latest[0] != (values, style, turn):
             random = np.random.default_rng(turn)
             feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
@@ -166,7 +170,7 @@ class InputMaker:
         return self._latest[1]
 
     def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int, styles: Sequence[str]) -> Sample:
-        """The first style of values that gives finite and lively results, or else the one that comes nearest."""
+        """The first style of values that gives finite and varied results, or else the one that comes nearest."""
         tried: list[tuple[float, Sample]] = []
         refusal = None
         has_integers = any(tensor.dtype in INTEGER_LIMITS for tensor in self.ports.values())
@@ -203,7 +207,7 @@ def _has_few_elements(sample: Sample) -> bool:
 
 
 def _is_small(graph: Graph, workspace: Workspace) -> bool:
-    """A quantized model never is: off its range, inputs tell nothing about it."""
+    """Whether to try stress inputs. Not on a quantized model, since inputs beyond its range tell nothing."""
     return len(graph.ops) <= _FEW_OPS and not any_has("marks_grid", graph.ops, workspace.rules.ops)
 
 

@@ -19,14 +19,16 @@ class SizeSearch:
         every = sizes.symbols_in(size for tensor in graph.inputs for size in tensor.shape)
         self.first_of = {symbol: firsts.setdefault(symbol.name if by_name else symbol, symbol) for symbol in every}
         self.symbols = list(firsts.values())
+        self._conditions: dict[Atom, list[Size]] = {symbol: [] for symbol in self.symbols}
+        if not self.symbols:
+            return
         inner = {s: None for op in graph.ops for x in op.outputs for s in x.shape if type(s) is Size}
         for op in (op for op in graph.ops if any(x.dtype[0] == "f" for x in op.outputs)):
             # A size that becomes a real number is often divided by.
             if len(op.inputs) == 1 and op.inputs[0] and op.inputs[0].sizes is not None:
                 inner |= {s: None for s in op.inputs[0].sizes.flat if type(s) is Size}
         # A condition holds if its size is positive. Those that also depend on data cannot be judged here.
-        self._conditions: dict[Atom, list[Size]] = {symbol: [] for symbol in self.symbols}
-        for condition in chain(expectations, inner) if self.symbols else ():
+        for condition in chain(expectations, inner):
             mentioned = sizes.symbols_in([condition])
             if all(symbol in self.first_of for symbol in mentioned):
                 for first in {self.first_of[symbol] for symbol in mentioned}:
@@ -40,14 +42,15 @@ class SizeSearch:
         return all(sizes.from_atom(other) in batches for other, first in self.first_of.items() if first is symbol)
 
     def near(self, wish: Mapping[Atom, int], avoiding: Mapping[Atom, int] | None = None) -> dict[Atom, int]:
-        """Changes one size at a time, as long as that makes more conditions hold."""
+        """Sizes near `wish` that meet the most conditions, found by changing one at a time."""
         values = dict(wish)
         for symbol in self.symbols * 2:
-            best = self._failures(symbol, values)
+            if not (best := self._failures(symbol, values)):
+                continue
             unwanted = (avoiding or {}).get(symbol)
             nearby = range(values[symbol] + 1, values[symbol] + 33)
             candidates = chain(values.copy().values(), nearby, _ROUND_SIZES, range(1, _LARGEST_TRIED))
-            for candidate in sorted(dict.fromkeys(candidates), key=lambda x: x == unwanted) if best else ():
+            for candidate in sorted(dict.fromkeys(candidates), key=lambda x: x == unwanted):
                 trial = values | {symbol: candidate}
                 if (failures := self._failures(symbol, trial, best)) < best and self.is_affordable(trial):
                     values, best = trial, failures

@@ -1,7 +1,9 @@
-"""Makes up the values of one input, in a style, from what the graph does with it."""
+"""Makes up the values of one input, in a named style, from what the graph does with it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -16,23 +18,29 @@ _PROBES = ("saturating", "pixels", "thresholds", "steps")
 _LARGEST_THRESHOLD = 1e9  # beyond this it tests for overflow
 
 
+def with_floats(feeds: Mapping[str, Array], change: Callable[[Array], Array]) -> dict[str, Array]:
+    """The same inputs, with `change` applied to those that are floats."""
+    return {name: np.asarray(change(x), x.dtype) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+
+
 @dataclass
 class _Uses:
-    """What the graph does with an input before it is anything but an integer."""
+    """How the graph uses an input: as an index below some limits, in comparisons with constants, or as a mask."""
 
     limits: list[Dim] = field(default_factory=list)
-    compared_with: list[Any] = field(default_factory=list)
+    compared_with: list[float] = field(default_factory=list)
     is_mask: bool = False
 
 
 class ValueMaker:
     def __init__(self, graph: Graph, workspace: Workspace, knows_thresholds: bool) -> None:
-        telling = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1 or knows_thresholds]
+        analyzed = [x for x in graph.inputs if x.dtype in INTEGER_LIMITS or x.count == 1 or knows_thresholds]
         readers: dict[Tensor | None, list[Op]] = {}
-        for op in graph.ops if telling else ():
-            for tensor in op.inputs:
-                readers.setdefault(tensor, []).append(op)
-        self._uses = {tensor: _uses_of(tensor, readers, Builder(workspace)) for tensor in telling}
+        if analyzed:
+            for op in graph.ops:
+                for tensor in op.inputs:
+                    readers.setdefault(tensor, []).append(op)
+        self._uses = {tensor: _uses_of(tensor, readers, Builder(workspace)) for tensor in analyzed}
         self._normalizations = {
             x: Normalization(graph, x, workspace.rules.ops) for x in graph.inputs if x.dtype[0] == "f"
         }
@@ -40,9 +48,13 @@ class ValueMaker:
     @property
     def probes(self) -> list[str]:
         """The styles of floats at which models break."""
-        return [*_PROBES, *["noise"] * any(self._normalizations.values())] if self._normalizations else []
+        if any(self._normalizations.values()):
+            return [*_PROBES, "noise"]
+        return list(_PROBES) if self._normalizations else []
 
-    def array(self, tensor: Tensor, values: dict[Atom, int], style: str, turn: int, random: Any) -> Array:
+    def array(
+        self, tensor: Tensor, values: dict[Atom, int], style: str, turn: int, random: np.random.Generator
+    ) -> Array:
         shape = tuple(sizes.evaluate(size, dict(values)) for size in tensor.shape)
         dtype, uses = NUMPY_TYPES[tensor.dtype], self._uses.get(tensor, _Uses())
         if style in (*_PROBES, "noise") and dtype.kind == "f":
@@ -63,7 +75,7 @@ class ValueMaker:
             return np.asarray(low + width * random.random(shape, np.float32), dtype)
         if dtype.kind == "b" or (uses.is_mask and shape and not uses.limits and dtype.itemsize > 2):
             mask = np.asarray(random.random(shape) < 0.75, dtype)
-            mask[(..., slice(1))[: 1 + bool(shape)]] = 1  # a row with nothing in it is not plausible
+            np.atleast_1d(mask)[..., :1] = 1  # a row with nothing in it is not plausible
             return mask
         limit = min((sizes.evaluate(limit, dict(values), 2) for limit in uses.limits), default=None)
         if style == "varied" and limit:
@@ -78,7 +90,7 @@ class ValueMaker:
         normalization = self._normalizations[tensor]
         return normalization.undone(normalized) if normalization else normalized
 
-    def _probe(self, tensor: Tensor, shape: tuple[int, ...], style: str, random: Any) -> Any:
+    def _probe(self, tensor: Tensor, shape: tuple[int, ...], style: str, random: np.random.Generator) -> Array:
         noise = np.asarray(random.standard_normal(shape, np.float32))
         if style == "pixels":
             return random.integers(0, 256, shape)

@@ -48,9 +48,11 @@ class _Guard:
     def __init__(self, near: str) -> None:
         self.near, self.nodes = near, list[onnx.NodeProto]()
 
-    def add(self, kind: str, *inputs: str, **attributes: object) -> str:
+    def add(self, kind: str, *inputs: str, name: str = "", **attributes: int | onnx.TensorProto) -> str:
         result = f"{self.near} (guard {len(self.nodes)})"
-        self.nodes.append(helper.make_node(kind, inputs, [result], **attributes))  # type: ignore[arg-type]
+        node = helper.make_node(kind, inputs, [result], name)
+        node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
+        self.nodes.append(node)
         return result
 
     def constant(self, value: object, dtype: type) -> str:

@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Protocol, TypeAlias
 
 from ...frontend.graphs import with_graph
 from ...frontend.reader import Model, stored_tensors
+from ...ir import Array
 from .guards import guarded, tripped_guard
 from .unsigned_weights import with_unsigned_weights
 
+Value: TypeAlias = Array | list[Array]  # a tensor or a sequence
+
 _FATAL = 4  # ONNX Runtime warns of its own limits, and the errors that it logs are raised too
+
+
+class Session(Protocol):
+    def run(self, names: list[str], feeds: dict[str, Value], options: object, /) -> list[Array]: ...
 
 
 class NoAnswer(Exception):
@@ -20,7 +27,7 @@ class Unanswerable(NoAnswer):
     """These inputs are at fault, so no other way of running the source is worth a try."""
 
 
-def open_session(model: Model, recycles: bool = False) -> Any:
+def open_session(model: Model, recycles: bool = False) -> Session:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -43,13 +50,15 @@ def open_session(model: Model, recycles: bool = False) -> Any:
                 x for tensor in stored_tensors(proto.graph) for x in tensor.external_data if x.key == "location"
             ):
                 entry.value = str((model.folder / entry.value).resolve().relative_to(folder))
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
+    content, providers = proto.SerializeToString(), ["CPUExecutionProvider"]
+    session: Session = onnxruntime.InferenceSession(content, options, providers, enable_fallback=0)
+    return session
 
 
 class Run:
     """One run of a session, on a thread of its own, so that Ctrl-C can end it and the caller can work meanwhile."""
 
-    def __init__(self, session: Any, names: list[str], feeds: Mapping[str, object]) -> None:
+    def __init__(self, session: Session, names: list[str], feeds: Mapping[str, Value]) -> None:
         from onnxruntime import RunOptions
 
         self.names, self.feeds, self._options, self._thread = names, feeds, RunOptions(), ThreadPoolExecutor(1)
@@ -60,7 +69,7 @@ class Run:
         self._options.terminate = True
         self._thread.shutdown()
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> dict[str, Array]:
         try:
             error = self._answer.exception()
         finally:
@@ -71,7 +80,3 @@ class Run:
             raise Unanswerable(cause)
         is_too_large = "bad_alloc" in str(error) or "Failed to allocate memory" in str(error)
         raise NoAnswer("there is not enough memory" if is_too_large else " ".join(str(error).split()))
-
-
-def ask(session: Any, names: list[str], feeds: Mapping[str, object]) -> dict[str, Any]:
-    return Run(session, names, feeds).results()

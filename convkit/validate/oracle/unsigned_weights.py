@@ -8,7 +8,7 @@ from ...frontend.graphs import all_nodes, subgraphs, with_graph
 from ...frontend.reader import Model
 
 _INT8, _UINT8, _INT32 = onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.INT32
-# The places among an op's inputs of some codes and their zero point: the activations', and then each weight's.
+# The places among an op's inputs of a quantized operand and its zero point: the activations', and then each weight's.
 _OPERANDS = {
     "MatMulInteger": [(0, 2), (1, 3)],
     "ConvInteger": [(0, 2), (1, 3)],
@@ -56,5 +56,5 @@ def _shifted(node: onnx.NodeProto, position: int) -> list[onnx.NodeProto]:
         helper.make_node("Cast", [given], [f"{stem} wide"], to=_INT32),
         helper.make_node("Add", [f"{stem} wide", *offset.output], [f"{stem} sum"]),
     ]
-    nodes = [offset, *steps * bool(given)]
+    nodes = [offset, *steps] if given else [offset]
     return [*nodes, helper.make_node("Cast", nodes[-1].output, [stem], to=_UINT8)]
