@@ -1,4 +1,13 @@
-"""Runs graphs on numpy, with the results and the refusals of the real runtime."""
+"""The executor: runs graphs on numpy, with the results and the refusals of the real runtime.
+
+To add a kernel, write a function named after the op, decorated with `@kernel`, in the file of its family:
+
+    elementwise.py  arithmetic, activations, casts     movement.py  reshapes, slices, pads
+    layers.py       convolutions, products, pools      indexing.py  gathers, scatters, sorting
+    reductions.py   sums, softmax, transforms          control.py   If, While, random numbers
+
+Kernels for quantized operands are in integer/. registry.py says what a kernel takes and how it refuses.
+"""
 
 from . import control, elementwise, indexing, layers, movement, reductions  # noqa: F401  (they fill KERNELS)
 from .draws import Draws

@@ -8,14 +8,14 @@ from .run import Watch, run_op
 
 
 class Draws:
-    """The passes keep random ops in their order, so an op's place among them tells which one it is."""
+    """Seeds each random op by its place among the graph's random ops, whose order the passes keep."""
 
     def __init__(self, graph: Graph, table: OpTable) -> None:
         random = (op for op in graph.all_ops() if op.kind in table and "draws" in table[op.kind].traits)
         self.places = {op: place for place, op in enumerate(random, 1)}
 
     def of(self, op: Op, results: list[Array], seed: int) -> list[Array]:
-        """What takes the place of an op's results."""
+        """The results of `op` for this seed. Those of an op that is not random stay as they are."""
         if op not in self.places:
             return results
         seeded = Op(op.kind, op.inputs, [], {"seed": seed, "seed2": self.places[op]})

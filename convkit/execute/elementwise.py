@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
 
 import numpy as np
 
 from ..ir import NUMPY_TYPES, Array
-from .registry import CACHED_ELEMENTS, KERNELS, Kernel, blocks, extremes, kernel, require
+from .registry import CACHED_ELEMENTS, KERNELS, ArrayKernel, Block, blocks, extremes, kernel, require
 from .threads import for_each
 
 CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -46,12 +45,12 @@ def activate(fresh: Array, activation: str) -> Array:
     return _clamp(fresh, *CLAMPS[activation], out=fresh)
 
 
-def _fusing(function: Callable[[Array, Array], Array]) -> Kernel:
+def _fusing(function: Callable[[Array, Array], Array]) -> ArrayKernel:
     return lambda x, y, activation="NONE": activate(function(x, y), activation)
 
 
 def _extreme(pick: np.ufunc, x: Array, y: Array) -> Array:
-    """Where either operand is NaN, the runtime gives the second."""
+    """The elementwise maximum or minimum. Where either operand is NaN, the runtime gives the second."""
     result = np.empty(np.broadcast(x, y).shape, x.dtype)
     result[...] = y  # numpy compares with a broadcast operand five times as slowly
     pick(x, result, out=result)
@@ -60,15 +59,15 @@ def _extreme(pick: np.ufunc, x: Array, y: Array) -> Array:
     return result
 
 
-def _in_blocks(function: Kernel) -> Kernel:
-    """Has `function` fill in its second operand from its first, in pieces whose temporaries stay in the cache."""
+def _in_blocks(function: Callable[..., None]) -> ArrayKernel:
+    """Makes a kernel of `function(x, result)`, which it calls on blocks whose temporaries stay in the cache."""
 
     @wraps(function)
-    def run(x: Array, **options: Any) -> Array:
+    def run(x: Array, **options: object) -> Array:
         flat, working_type = x.reshape(-1), np.promote_types(x.dtype, np.float32)
         result = np.empty(x.size, working_type)
 
-        def fill(block: Any) -> None:
+        def fill(block: Block) -> None:
             function(flat[block].astype(working_type, copy=False), result[block], **options)
 
         for_each(fill, blocks(flat.shape, CACHED_ELEMENTS), x.size)
@@ -77,16 +76,16 @@ def _in_blocks(function: Kernel) -> Kernel:
     return run
 
 
-def divide(x: Array, y: Array) -> Any:
-    """Integers are rounded toward zero."""
+def divide(x: Array, y: Array) -> Array:
+    """Divides, and rounds integers toward zero."""
     if x.dtype.kind not in "iu":
         return np.divide(x, y)
     require(y.all(), "division by zero")
-    return np.floor_divide(x - np.fmod(x, y), y)
+    return np.asarray(np.floor_divide(x - np.fmod(x, y), y))
 
 
 @kernel
-def floor_div(x: Array, y: Array) -> Any:
+def floor_div(x: Array, y: Array) -> Array:
     require(y.all(), "division by zero")
     if x.dtype.kind == "f":
         return np.floor(np.divide(x, y, dtype=np.float64)).astype(x.dtype)
@@ -94,13 +93,13 @@ def floor_div(x: Array, y: Array) -> Any:
 
 
 @kernel
-def floor_mod(x: Array, y: Array) -> Any:
+def floor_mod(x: Array, y: Array) -> Array:
     require(y.dtype.kind == "f" or y.all(), "division by zero")
     return np.mod(x, y)
 
 
 @kernel
-def pow_(x: Array, y: Array) -> Any:
+def pow_(x: Array, y: Array) -> Array:
     if x.dtype.kind != "f":
         return np.power(x, y)
     # numpy is a hundred times slower on a negative base, so the sign is put back afterwards.
@@ -114,18 +113,18 @@ def pow_(x: Array, y: Array) -> Any:
 
 
 @kernel
-def right_shift(x: Array, y: Array) -> Any:
-    return np.right_shift(x, y.clip(0, 8 * x.itemsize - 1))
+def right_shift(x: Array, y: Array) -> Array:
+    return np.asarray(np.right_shift(x, y.clip(0, 8 * x.itemsize - 1)))
 
 
 @kernel
-def prelu(x: Array, y: Array) -> Any:
+def prelu(x: Array, y: Array) -> Array:
     slope = np.broadcast_to(y, x.shape)
-    return _negative_part(x) * slope + relu(x)
+    return np.asarray(_negative_part(x) * slope + relu(x))
 
 
 @kernel
-def atan2(x: Array, y: Array) -> Any:
+def atan2(x: Array, y: Array) -> Array:
     require(x.shape == y.shape, f"the shapes {x.shape} and {y.shape} differ, and nothing is broadcast")
     return np.arctan2(x, y)
 
@@ -168,11 +167,11 @@ def gelu(x: Array, result: Array, *, approximate: bool = False) -> None:
     np.multiply(x, _nearly_normal(x) if approximate else _normal(x), out=result)
 
 
-def _nearly_normal(x: Array) -> Any:
-    return 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+def _nearly_normal(x: Array) -> Array:
+    return np.asarray(0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))))
 
 
-def _normal(x: Array) -> Any:
+def _normal(x: Array) -> Array:
     """The normal distribution, by its tail erfc(|x| / sqrt(2)) / 2, which is precise where 1 + erf is not."""
     t = math.sqrt(8) / (np.abs(x) + math.sqrt(8))
     tail = t * _ERFC_EXPONENT[0]
@@ -187,7 +186,7 @@ def _normal(x: Array) -> Any:
 
 
 @kernel
-def cast(x: Array, *, to: str) -> Any:
+def cast(x: Array, *, to: str) -> Array:
     dtype = NUMPY_TYPES[to]
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         x = x.real

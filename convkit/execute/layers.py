@@ -4,13 +4,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 
 from ..ir import Array, Op
 from .elementwise import activate
-from .registry import blocks, extremes, integers, kernel, require
+from .registry import Block, blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each
 from .windows import gathered, placement, windows_of
 
@@ -20,12 +20,23 @@ _CACHED_WEIGHTS = 1 << 17
 _CACHED_TAPS = 1 << 20  # how many products a depthwise convolution forms at a time
 
 
+class _TransposedOptions(TypedDict, total=False):
+    padding: str
+    stride: Sequence[int]
+    activation: str
+
+
+class _Options(_TransposedOptions, total=False):
+    dilation: Sequence[int]
+
+
 def _require_fit(fits: object, filter: Array, x: Array) -> None:
     if not fits:
         raise ValueError(f"a filter of {filter.shape} does not match {x.shape[-1]} channels")
 
 
-def _finish(fresh: Array, bias: Array | None, activation: str) -> Array:
+def finish(fresh: Array, bias: Array | None, activation: str = "NONE") -> Array:
+    """Adds the bias and applies the activation, in place."""
     if bias is not None and bias.size != fresh.shape[-1]:
         raise ValueError(f"a bias of {bias.size} does not match {fresh.shape[-1]} channels")
     if bias is not None and np.count_nonzero(bias):
@@ -41,7 +52,7 @@ def _product(x: Array, y: Array) -> Array:
     result = np.empty((*x.shape[:-1], y.shape[-1]), np.result_type(x, y))
     rows = max(_PATCH_ELEMENTS // max(*y.shape[-2:], 1), _PRODUCT_ROWS)
 
-    def fill(block: Any) -> None:
+    def fill(block: Block) -> None:
         np.matmul(x[block], y[block[: len(batch)]], out=result[block])
 
     for_each(fill, blocks(x.shape[:-1], rows), result.size * x.shape[-1] // PRODUCTS_PER_ELEMENT)
@@ -70,11 +81,11 @@ def conv_2d(
     weights = np.ascontiguousarray(filter).reshape(groups, outputs // groups, depth).swapaxes(1, 2)
     result = np.empty((*positions, outputs), x.dtype)
 
-    def fill(block: Any) -> None:
+    def fill(block: Block) -> None:
         rows = gathered(patches[block]).reshape(-1, groups, depth)
         products = result[block].reshape(len(rows), groups, outputs // groups)
         np.matmul(rows.swapaxes(0, 1), weights, out=products.swapaxes(0, 1))
-        _finish(result[block], bias, activation)
+        finish(result[block], bias, activation)
 
     pixels = max(_PATCH_ELEMENTS // max(groups * depth, outputs), _PRODUCT_ROWS // groups)
     for_each(fill, blocks(positions, pixels), result.size * depth // PRODUCTS_PER_ELEMENT)
@@ -82,9 +93,10 @@ def conv_2d(
 
 
 @kernel
-def conv_3d(x: Array, filter: Array, bias: Array | None = None, **options: Any) -> Array:
+def conv_3d(x: Array, filter: Array, bias: Array | None = None, **options: Unpack[_Options]) -> Array:
     _require_fit(filter.shape[3:4] == x.shape[4:], filter, x)
-    options = {"stride": (1, 1, 1), "dilation": (1, 1, 1)} | options
+    options.setdefault("stride", (1, 1, 1))
+    options.setdefault("dilation", (1, 1, 1))
     return conv_2d(x, np.moveaxis(filter, -1, 0), bias, **options)
 
 
@@ -113,20 +125,20 @@ def depthwise_conv_2d(
     width = max(-(-result.shape[2] // strips), 1)
     weights = filter.reshape(*window, 1, channels).repeat(width, 2).reshape(*window, -1)
 
-    def fill(block: Any) -> None:
+    def fill(block: Block) -> None:
         part = result[block]
         batch, rows, length = len(part), part.shape[1], part.shape[2] * channels
         taps = windows[block].transpose(0, 1, 3, 4, 2, 5)
         taps = (taps if stride[1] == 1 else gathered(taps)).reshape(batch, rows, *window, length)
         np.einsum("nhijx,ijx->nhx", taps, weights[..., :length], out=part.reshape(batch, rows, length))
-        _finish(part, bias, activation)
+        finish(part, bias, activation)
 
     for_each(fill, _tiles(result.shape, max(_CACHED_TAPS // max(weights.size, 1), 1), width), result.size)
     return result
 
 
 @lru_cache(256)
-def _tiles(shape: tuple[int, ...], rows: int, width: int) -> list[tuple[slice, ...]]:
+def _tiles(shape: tuple[int, ...], rows: int, width: int) -> list[Block]:
     tile = max(rows // max(shape[1], 1), 1), rows, width
     spans = ([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(shape, tile, strict=False))
     return list(itertools.product(*spans))
@@ -143,7 +155,7 @@ def transpose_conv(
     stride: Sequence[int] = (1, 1),
     activation: str = "NONE",
 ) -> Array:
-    """Works over any number of spatial axes, with a filter of [out, *window, in]."""
+    """A transposed convolution over any number of spatial axes, with a filter of [out, *window, in]."""
     batch, *sizes, channels = shape = integers(target)
     _, *window, inputs = filter.shape
     counts, pads = zip(*(placement(*axis, padding) for axis in zip(sizes, window, stride, strict=True)), strict=True)
@@ -158,12 +170,14 @@ def transpose_conv(
         reached = (slice(i, i + count * step, step) for i, count, step in zip(tap, counts, stride, strict=True))
         canvas[:, *reached] += products.reshape(*x.shape[:-1], channels)
     kept = (slice(before, before + size) for size, (before, _) in zip(sizes, pads, strict=True))
-    return _finish(canvas[:, *kept], bias, activation)
+    return finish(canvas[:, *kept], bias, activation)
 
 
 @kernel
-def conv_3d_transpose(target: Array, filter: Array, x: Array, bias: Array | None = None, **options: Any) -> Array:
-    options = {"stride": (1, 1, 1)} | options
+def conv_3d_transpose(
+    target: Array, filter: Array, x: Array, bias: Array | None = None, **options: Unpack[_TransposedOptions]
+) -> Array:
+    options.setdefault("stride", (1, 1, 1))
     return transpose_conv(target, np.moveaxis(filter, 3, 0), x, bias, **options)
 
 
@@ -175,18 +189,18 @@ def fully_connected(
     _require_fit(not keep_num_dims or x.shape[-1] == inputs, filter, x)
     leading = x.shape[:-1] if keep_num_dims else (x.size // max(inputs, 1),)
     rows = np.ascontiguousarray(x).reshape(math.prod(leading), inputs)
-    return _finish(_product(rows, filter.T), bias, activation).reshape(*leading, outputs)
+    return finish(_product(rows, filter.T), bias, activation).reshape(*leading, outputs)
 
 
 @kernel
-def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Any:
+def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
     require(min(x.ndim, y.ndim) >= 2, "each operand needs at least two axes")
     x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)  # other strides can keep numpy from using BLAS
     return _product(x.mT if adj_x else x, y.mT if adj_y else y)
 
 
 def pool(combine: np.ufunc, x: Array, window: Sequence[int], stride: Sequence[int], padding: str, fill: float) -> Array:
-    """Combines down the height first, and then along the width of what is left."""
+    """Pools a window with `combine`: down the height first, and then along the width."""
     for taps, steps in (((window[0], 1), (stride[0], 1)), ((1, window[1]), (1, stride[1]))):
         windows = windows_of(x, taps, steps, (1, 1), padding, fill)
         first, *others = (windows[:, :, :, i, j] for i, j in np.ndindex(*taps))
@@ -257,7 +271,7 @@ def _recur(steps: Array, weights: Array, recurrence: Array, bias: Array, state: 
 
 @kernel
 def bidirectional_sequence_rnn(
-    x: Array, *operands: Any, time_major: bool = True, activation: str = "TANH"
+    x: Array, *operands: Array, time_major: bool = True, activation: str = "TANH"
 ) -> list[Array]:
     forward, backward, auxiliary = operands[:4], operands[4:8], operands[8:]
     require(x.ndim == 3, "the operand must have 3 axes")

@@ -1,4 +1,4 @@
-"""Operands that have a plain answer, which folding may use, but that the runtime fails on or gets wrong."""
+"""Refuses operands that the runtime fails on or gets wrong, though they have a plain answer that folding may use."""
 
 from collections.abc import Callable
 

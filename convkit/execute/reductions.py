@@ -3,63 +3,58 @@
 import math
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
 
 import numpy as np
 
 from ..ir import NUMPY_TYPES, Array
 from .elementwise import divide
-from .registry import CACHED_ELEMENTS, KERNELS, Kernel, axis_of, blocks, extremes, integers, kernel, require
+from .registry import CACHED_ELEMENTS, KERNELS, ArrayKernel, axis_of, blocks, extremes, integers, kernel, require
 from .threads import for_each
 
 _SMALLEST_NORM = 1e-6
-_MOST_NARROW_TERMS = 256
+_MOST_FLOAT32_TERMS = 256
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
     return tuple({axis_of(axis, x.ndim) for axis in integers(axes)}) if x.ndim else ()
 
 
-def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False, **start: Any) -> Any:
-    return combine.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims, **start)
+def _reduce(combine: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    initial = combine.identity
+    if initial is None:
+        lowest, highest = extremes(x.dtype)
+        initial = lowest if combine is np.fmax else highest
+    return np.asarray(combine.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims, initial=initial))
 
 
-def _wide_sum(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Any:
+def _wide_sum(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
     # numpy sums pairwise only along the last axis; along the others, float32 would drift.
     wide = {"f": "float64", "u": "uint64"}.get(x.dtype.kind, "int64")
-    if x.dtype == np.float32 and len(axes) > 1 and x.shape[min(axes)] <= _MOST_NARROW_TERMS:
+    if x.dtype == np.float32 and len(axes) > 1 and x.shape[min(axes)] <= _MOST_FLOAT32_TERMS:
         x = x.sum(min(axes), keepdims=True)  # widening every element takes four times as long
-    return x.sum(axes, wide, keepdims=keep_dims)
+    return np.asarray(x.sum(axes, wide, keepdims=keep_dims))
 
 
 @kernel
-def sum_(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
+def sum_(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return _wide_sum(x, _axes(x, axes), keep_dims).astype(x.dtype)
 
 
 @kernel
-def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
+def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     gone = _axes(x, axes)
     total = _wide_sum(x, gone, keep_dims)
     count = math.prod(x.shape[axis] for axis in gone)
     return divide(total, np.array(count if x.dtype.kind == "f" else max(count, 1), total.dtype)).astype(x.dtype)
 
 
-@kernel
-def reduce_max(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
-    return _reduce(np.fmax, x, axes, keep_dims=keep_dims, initial=extremes(x.dtype)[0])
-
-
-@kernel
-def reduce_min(x: Array, axes: Array, *, keep_dims: bool = False) -> Any:
-    return _reduce(np.fmin, x, axes, keep_dims=keep_dims, initial=extremes(x.dtype)[1])
-
-
-def _find(search: Callable[[Array, int], Any], x: Array, axis: Array, *, output_type: str = "i64") -> Any:
+def _find(search: Callable[[Array, int], Array], x: Array, axis: Array, *, output_type: str = "i64") -> Array:
     return search(x, axis_of(axis, x.ndim)).astype(NUMPY_TYPES[output_type])
 
 
 KERNELS.update(
+    REDUCE_MAX=partial(_reduce, np.fmax),
+    REDUCE_MIN=partial(_reduce, np.fmin),
     REDUCE_PROD=partial(_reduce, np.multiply),
     REDUCE_ANY=partial(_reduce, np.logical_or),
     REDUCE_ALL=partial(_reduce, np.logical_and),
@@ -77,11 +72,11 @@ def cumsum(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = Fa
     return result
 
 
-def _by_rows(function: Kernel) -> Kernel:
-    """Has `function` fill in its second operand from its first, as many rows at a time as stay in the cache."""
+def _by_rows(function: Callable[..., None]) -> ArrayKernel:
+    """Makes a kernel of `function(rows, result)`, which it calls on as many rows as stay in the cache."""
 
     @wraps(function)
-    def run(x: Array, **options: Any) -> Array:
+    def run(x: Array, **options: object) -> Array:
         require(x.ndim, "the operand needs at least one axis")
         result = np.empty(x.shape, x.dtype)
         if x.size:

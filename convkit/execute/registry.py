@@ -1,4 +1,4 @@
-"""The table of kernels, and the few things that every family of them needs.
+"""The table of kernels, and helpers that every family of them needs.
 
 A kernel takes its operands in the op table's order and its options by keyword. It never writes to an
 operand, which may be read-only, strided or unaligned. It refuses by raising ValueError or IndexError.
@@ -8,23 +8,29 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from ..ir import INTEGER_LIMITS, TYPE_NAMES, Array
 
-Kernel: TypeAlias = Callable[..., Any]
+Kernel: TypeAlias = Callable[..., Array | list[Array]]
+ArrayKernel: TypeAlias = Callable[..., Array]  # of an op with one result
+Block: TypeAlias = tuple[slice | EllipsisType, ...]  # an index of part of an array
 _Function = TypeVar("_Function", bound=Kernel)
 
-KERNELS: dict[str, Kernel] = {}
 CACHED_ELEMENTS = 1 << 16  # a few float32 arrays of this size fit in a core's own cache
 
 
-def kernel(function: _Function) -> _Function:
-    """Registers `function` for the op of the same name in upper case, less any trailing underscore."""
-    KERNELS[function.__name__.rstrip("_").upper()] = function
-    return function
+class KernelTable(dict[str, Kernel]):
+    def register(self, function: _Function) -> _Function:
+        """Makes `function` the kernel of the op of the same name in upper case, less any trailing underscore."""
+        self[function.__name__.rstrip("_").upper()] = function
+        return function
+
+
+KERNELS = KernelTable()
+kernel = KERNELS.register
 
 
 def require(condition: object, complaint: str) -> None:
@@ -44,7 +50,7 @@ def axis_of(axis: int | Array, rank: int) -> int:
     return number % rank
 
 
-def extremes(dtype: np.dtype[Any], finite: bool = False) -> tuple[float, float]:
+def extremes(dtype: np.dtype, finite: bool = False) -> tuple[float, float]:
     """The lowest and the highest value of a type."""
     if dtype.kind != "f":
         return INTEGER_LIMITS[TYPE_NAMES[dtype]]
@@ -52,7 +58,7 @@ def extremes(dtype: np.dtype[Any], finite: bool = False) -> tuple[float, float]:
     return -highest, highest
 
 
-def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice | EllipsisType, ...]]:
+def blocks(shape: Sequence[int], limit: int) -> Iterator[Block]:
     """Cuts `shape` into runs, in C order, of at most `limit` elements and at least one."""
     if math.prod(shape) <= max(limit, 1):
         yield (...,)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,51 +18,53 @@ from .registry import KERNELS, Kernel
 
 Watch: TypeAlias = Callable[[Op, list[Array]], list[Array]]
 MOST_ELEMENTS = 2**32  # in a tensor that is fed or computed
-# By op, what runs in place of a kernel that the executor lacks.
-FALLBACK = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback")
+# By op kind, what runs an op that has no kernel, only a decomposition. It is set around calibration, which runs single
+# ops without an op table. Decomposing takes the builder, which imports this package.
+FALLBACK_KERNELS = ContextVar[Mapping[str, Callable[[Op, list[Array | None]], list[Array]]]]("fallback_kernels")
 
 
 def run_op(op: Op, arrays: list[Array | None]) -> list[Array]:
     """Runs `op` on operands of any type and rank, whether or not the runtime has a kernel for them."""
     with np.errstate(all="ignore"):
-        return _apply(op, _Run(None, None).kernel(op), arrays)
+        return _apply(op, Executor(None, None).kernel(op), arrays)
 
 
 def execute(graph: Graph, inputs: list[Array], table: OpTable | None, watch: Watch | None = None) -> list[Array]:
     """Runs `graph` once. `watch` sees the results of every op, in subgraphs too, and returns those to go on with."""
-    return _Run(table, watch, once=graph).start(graph, inputs)
+    return Executor(table, watch, once=graph).start(graph, inputs)
 
 
 def prepared(graph: Graph, table: OpTable | None, watch: Watch | None = None) -> Callable[[list[Array]], list[Array]]:
     """`execute` for many inputs to a graph that does not change, which is checked only on the first."""
-    return partial(_Run(table, watch).start, graph)
+    return partial(Executor(table, watch).start, graph)
 
 
 def check_sizes(graph: Graph) -> None:
     """Refuses a graph that could only exhaust the memory, before anything tries to run it."""
 
-    def excess(tensor: Tensor) -> str | None:
-        count = math.prod([size for size in tensor.shape if type(size) is int])
-        return _excess(tensor) if count > MOST_ELEMENTS else None
+    def too_large(tensor: Tensor) -> bool:
+        return math.prod([size for size in tensor.shape if type(size) is int]) > MOST_ELEMENTS
 
     for name, tensor in zip(graph.input_names, graph.inputs, strict=False):
-        if complaint := excess(tensor):
-            raise ExecutionError(f"the input `{name}` is too large: {complaint}")
+        if too_large(tensor):
+            raise ExecutionError(f"the input `{name}` is too large: {_excess(tensor)}")
     for op in graph.all_ops():
-        for complaint in filter(None, map(excess, op.outputs)):
-            raise _refusal(op, complaint)
+        for tensor in filter(too_large, op.outputs):
+            raise _refusal(op, _excess(tensor))
 
 
 def _excess(shown: object) -> str:
     return f"{shown} has more than the {MOST_ELEMENTS:,} elements that a tensor may"
 
 
-class _Run:
+class Executor:
+    """Runs graphs. With a `table`, it also refuses what the runtime would."""
+
     def __init__(self, table: OpTable | None, watch: Watch | None, once: Graph | None = None) -> None:
         self.table, self.watch = table, watch
         self.once = once  # a graph whose weights are not needed again
         self.plans: dict[Graph, list[tuple[Op, Kernel, list[Tensor]]]] = {}
-        self.stored: dict[Graph, dict[Any, Any]] = {}  # the operands that need no working out
+        self.constants: dict[Graph, dict[Tensor, Array]] = {}
 
     def start(self, graph: Graph, inputs: list[Array]) -> list[Array]:
         keep_freed_memory()
@@ -76,14 +78,14 @@ class _Run:
             self.check(graph)
             self.plans[graph] = list(zip(graph.ops, map(self.kernel, graph.ops), _last_uses(graph), strict=True))
             constants = (x for op in graph.ops for x in op.inputs if x and isinstance(x.content, np.ndarray))
-            self.stored[graph] = {x: x.content for x in constants} | {None: None}
+            self.constants[graph] = {x: x.data for x in constants}
         elif self.once:  # the body of a loop, whose weights are not to be read again at each turn
-            stored = self.stored[graph]
-            stored.update({x: x.data for op in graph.ops for x in op.inputs if x and x.is_constant and x not in stored})
-        values = _Values(self.stored[graph])
+            known = self.constants[graph]
+            known.update({x: x.data for op in graph.ops for x in op.inputs if x and x.is_constant and x not in known})
+        values = _Values(self.constants[graph])
         values.update(zip(graph.inputs, inputs, strict=True))
         for op, kernel, finished in self.plans[graph]:
-            results = _apply(op, kernel, [values[x] for x in op.inputs])
+            results = _apply(op, kernel, [None if x is None else values[x] for x in op.inputs])
             if complaint := _mismatch("result", op.outputs, results):
                 raise _refusal(op, complaint)
             values.update(zip(op.outputs, self.watch(op, results) if self.watch else results, strict=True))
@@ -100,10 +102,12 @@ class _Run:
             for name, value in op.options.items()
         }
         if runs_on_codes(op):
-            compute: Kernel = partial(_run_on_codes, op, options)
+            from .integer import run_quantized
+
+            compute: Kernel = partial(run_quantized, op, options)
         elif op.kind in KERNELS:
             compute = partial(KERNELS[op.kind], **options)
-        elif fallback := FALLBACK.get({}).get(op.kind):
+        elif fallback := FALLBACK_KERNELS.get({}).get(op.kind):
             return lambda *arrays: fallback(op, list(arrays))
         else:
             raise _refusal(op, "the executor has no kernel for this op")
@@ -128,7 +132,7 @@ def _apply(op: Op, kernel: Kernel, arrays: list[Array | None]) -> list[Array]:
         results = kernel(*arrays)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
         raise _refusal(op, str(error).strip()) from error
-    results = list(map(np.asarray, results)) if type(results) is list else [np.asarray(results)]
+    results = list(map(np.asarray, results)) if isinstance(results, list) else [np.asarray(results)]
     for result in results:  # a broadcast costs nothing until the next op reads it
         if result.size > MOST_ELEMENTS:
             raise _refusal(op, _excess("its result"))
@@ -137,18 +141,11 @@ def _apply(op: Op, kernel: Kernel, arrays: list[Array | None]) -> list[Array]:
 
 def runs_on_codes(op: Op) -> bool:
     """Whether `op` is quantized, and has an integer kernel of its own."""
-    return op.is_quantized and op.kind in _integer().INTEGER_KERNELS
+    if not op.is_quantized:
+        return False
+    from .integer import INTEGER_KERNELS  # a float model need not wait for these
 
-
-def _run_on_codes(op: Op, options: dict[str, Any], *arrays: Array | None) -> Any:
-    return _integer().run_quantized(op, list(arrays), options)
-
-
-def _integer() -> Any:
-    """The integer kernels, which a float model need not wait for."""
-    from . import integer
-
-    return integer
+    return op.kind in INTEGER_KERNELS
 
 
 def _refusal(op: Op, cause: str) -> ExecutionError:
@@ -156,7 +153,7 @@ def _refusal(op: Op, cause: str) -> ExecutionError:
     return ExecutionError(f"{op.kind}{node}: {cause}")
 
 
-class _Values(dict[Tensor | None, Any]):
+class _Values(dict[Tensor, Array]):
     def __missing__(self, tensor: Tensor) -> Array:
         if tensor.is_constant:
             return tensor.data

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-Block = TypeVar("Block")
+from .registry import Block
+
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MOST_THREADS = 8  # more would only wait for Python's lock
 _ELEMENTS_PER_THREAD = 1 << 19  # about a millisecond of work, which repays starting a thread
@@ -22,12 +22,13 @@ PRODUCTS_PER_ELEMENT = 64  # multiplications in BLAS that take as long as one el
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
-    return _blas().limit(limits=1)  # type: ignore[no-any-return]
+def single_threaded_blas() -> AbstractContextManager[object]:
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
 
 
 def for_each(work: Callable[[Block], object], blocks: Iterable[Block], elements: int) -> None:

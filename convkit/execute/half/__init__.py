@@ -7,15 +7,14 @@ the error comes from. Doing that term by term would take hundreds of times as lo
 import math
 from collections.abc import Collection, Mapping
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from ...ir import Array, Graph, Op, Tensor
 from ...language.specs.ops import OpTable
 from ..elementwise import gelu
-from ..registry import KERNELS, Kernel
-from ..run import Watch, _Run, runs_on_codes
+from ..registry import KERNELS, ArrayKernel, Kernel
+from ..run import Executor, Watch, runs_on_codes
 from ..threads import for_each
 from .layers import layer
 from .rounding import pieces, rounded
@@ -39,10 +38,10 @@ def execute_in_half(
 
     The errors of sums are as large as the accelerator's, and the same on each run, but they are not the same errors.
     """
-    return _HalfRun(table, watch, graph, on_cpu).start(graph, inputs)
+    return _HalfExecutor(table, watch, graph, on_cpu).start(graph, inputs)
 
 
-class _HalfRun(_Run):
+class _HalfExecutor(Executor):
     def __init__(self, table: OpTable | None, watch: Watch | None, graph: Graph, on_cpu: Collection[Op]) -> None:
         super().__init__(table, watch, once=graph)
         # A loop or a branch only hands its operands on, to ops that are placed by themselves.
@@ -60,19 +59,22 @@ class _HalfRun(_Run):
             return plain
         if op in self.in_float32:
             return lambda x, *others: plain(x if op.first_input.producer in self.on_gpu else rounded(x), *others)
-        on_reals = runs_on_codes(op) and op.kind in KERNELS and op.kind != "DEQUANTIZE"
-        compute = _in_half(op, partial(KERNELS[op.kind], **op.options) if on_reals else plain)
+        # The accelerator computes on real values, also where the CPU has an integer or a hybrid kernel.
+        dequantizes = runs_on_codes(op) and op.kind in KERNELS and op.kind != "DEQUANTIZE"
+        compute = _in_half(op, partial(KERNELS[op.kind], **op.options) if dequantizes else plain)
 
-        def operand(tensor: Tensor | None, array: Array | None) -> Any:
+        def operand(tensor: Tensor | None, array: Array | None) -> Array | None:
             if tensor is None or array is None:
                 return None
-            if on_reals and tensor.quantization:
-                return rounded(_decoded(tensor, array))
+            if dequantizes and tensor.quantization:
+                return rounded(tensor.dequantize(array))
             return array if tensor.producer in self.on_gpu else rounded(array)
 
-        def run(*arrays: Array | None) -> Any:
+        def run(*arrays: Array | None) -> Array | list[Array]:
             result = compute(*map(operand, op.inputs, arrays))
-            return _encoded(op.outputs[0], result) if on_reals and op.outputs[0].quantization else result
+            if dequantizes and op.outputs[0].quantization:
+                return op.outputs[0].qparams.quantize(np.nan_to_num(result))
+            return result
 
         return run
 
@@ -112,28 +114,28 @@ def _in_half(op: Op, plain: Kernel) -> Kernel:
         if op.kind == "POW":
             return partial(_power, plain)
         if op.kind == "CUMSUM":
-            return lambda x, axis: plain(x.astype(np.float16), axis).astype(np.float32)
+            return lambda x, axis: np.asarray(plain(x.astype(np.float16), axis), np.float32)
     finish = partial(rounded, bits=_BITS.get(op.kind, 10), whole=np.trunc if op.kind in _TRUNCATING else np.rint)
 
-    def run(*arrays: Array | None) -> Any:
+    def run(*arrays: Array | None) -> Array | list[Array]:
         result = plain(*arrays)
-        return list(map(finish, result)) if type(result) is list else finish(result)
+        return list(map(finish, result)) if isinstance(result, list) else finish(result)
 
     return run
 
 
-def _exp(x: Array) -> Any:
+def _exp(x: Array) -> Array:
     return np.exp2(x * math.log2(math.e))
 
 
-def _gelu(x: Array, approximate: bool = False) -> Any:
+def _gelu(x: Array, approximate: bool = False) -> Array:
     wide = x.astype(np.float32)
     erf = np.nan_to_num(2 * gelu(wide, approximate=approximate) / wide - 1)
-    return x * 0.5 * (1 + erf.astype(np.float16))
+    return np.asarray(x * 0.5 * (1 + erf.astype(np.float16)))
 
 
 # The steps that these ops take, each of which is rounded. They work on arrays of float16.
-_STEPS: dict[str, Kernel] = {
+_STEPS: dict[str, ArrayKernel] = {
     "EXP": _exp,
     "LOGISTIC": lambda x: 1 / (1 + _exp(-x)),
     "ELU": lambda x: np.where(x < 0, _exp(x) - 1, x),
@@ -145,8 +147,8 @@ _STEPS: dict[str, Kernel] = {
 
 
 @cache
-def _results_of(kind: str, **options: Any) -> Array:
-    """For each float16, under the leading bits that it has as a float32."""
+def _results_of(kind: str, **options: object) -> Array:
+    """A table of the op's result for each float16, indexed by the leading bits that it has as a float32."""
     halves = (np.arange(1 << 19, dtype=np.uint32) << 13).view(np.float32).astype(np.float16)
     results = _STEPS[kind](np.arange(1 << 16, dtype=np.uint16).view(np.float16), **options)
     return np.asarray(results.astype(np.float32)[halves.view(np.uint16)])
@@ -158,20 +160,6 @@ def _looked_up(results: Array, x: Array) -> Array:
     return found.reshape(x.shape)
 
 
-def _power(plain: Kernel, x: Array, y: Array) -> Any:
-    size, exact = rounded(np.exp2(rounded(rounded(np.log2(np.abs(x))) * y))), rounded(plain(x, y))
+def _power(plain: Kernel, x: Array, y: Array) -> Array:
+    size, exact = rounded(np.exp2(rounded(rounded(np.log2(np.abs(x))) * y))), rounded(np.asarray(plain(x, y)))
     return np.where(np.isnan(size + exact), exact, np.copysign(size, exact))
-
-
-def _decoded(tensor: Tensor, codes: Array) -> Array:
-    """The accelerator computes on real values, also where the CPU has an integer or a hybrid kernel."""
-    from ..integer.codes import Codes, Grid
-
-    return Codes(**vars(Grid.of(tensor)), data=codes).real()
-
-
-def _encoded(tensor: Tensor, real: Array) -> Array:
-    from ..integer.codes import Grid
-
-    grid = Grid.of(tensor)
-    return grid.fill(lambda x: np.rint(np.nan_to_num(x) / grid.scale), real)

@@ -1,13 +1,12 @@
 """The accelerator's convolutions and matrix products in float16, by the kernel that it picks for each."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ...ir import Array, Op
 from ..elementwise import activate
-from ..layers import linear_view
+from ..layers import finish, linear_view
 from ..registry import KERNELS
 from ..windows import windows_of
 from .rounding import rounded
@@ -16,17 +15,19 @@ from .sums import matrix_sums, sums_in_half
 _FEW_ROWS = 16
 
 
-def layer(op: Op, *operands: Any) -> Array:
-    *target, x, weights, bias = _in_order(op, list(operands))
+def layer(op: Op, *operands: Array) -> Array:
+    is_transposed = op.kind == "TRANSPOSE_CONV"  # its operands are the result's shape, the weights and the input
+    x, weights = operands[2 if is_transposed else 0], operands[1]
+    bias = next(iter(operands[3 if is_transposed else 2 :]), None)
     options = {name: value for name, value in op.options.items() if name != "activation"}
     if op.kind == "BATCH_MATMUL":
         x, weights = x.mT if options.get("adj_x") else x, weights if options.get("adj_y") else weights.mT
-        return _finished(matrix_sums(x, weights))
+        return rounded(matrix_sums(x, weights))
     is_depthwise = op.kind == "DEPTHWISE_CONV_2D"
 
-    def product(table: Array) -> Any:
+    def product(table: Array) -> Array:
         w = (table.T if is_depthwise else table).reshape(weights.shape)
-        return KERNELS[op.kind](*([*target, w, x] if target else [x, w]), **options)
+        return np.asarray(KERNELS[op.kind](*([operands[0], w, x] if is_transposed else [x, w]), **options))
 
     def pairs(count: int) -> tuple[Array, Array] | None:
         if (vectors := linear_view(op, x, count)) is None:
@@ -39,21 +40,7 @@ def layer(op: Op, *operands: Any) -> Array:
         sums = _winograd(x, weights, options.get("padding", "VALID"))
     else:
         sums = sums_in_half(x, table, product, pairs, _lanes(op, x, weights))
-    return activate(_finished(sums, bias), op.options.get("activation", "NONE"))
-
-
-def _in_order(op: Op, arrays: list[Any]) -> list[Any]:
-    """The result's shape if it is an operand, and then the input, the weights and the bias."""
-    if op.kind == "TRANSPOSE_CONV":
-        target, weights, x, bias = [*arrays, None][:4]
-        return [target, x, weights, bias]
-    return [*arrays, None][:3]
-
-
-def _finished(sums: Array, bias: Array | None = None) -> Array:
-    if bias is not None:
-        sums += bias.reshape(1, -1).repeat(sums.shape[-2] if sums.ndim > 2 else 1, 0)
-    return np.asarray(rounded(sums))
+    return activate(rounded(finish(sums, bias)), op.options.get("activation", "NONE"))
 
 
 def _lanes(op: Op, x: Array, weights: Array) -> int:
@@ -80,7 +67,7 @@ def _winograd(x: Array, filter: Array, padding: str) -> Array:
     def powers(count: int) -> Array:  # the last point is at infinity
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]]).astype(np.float32)
 
-    def on_both_sides(matrix: Array, tiles: Array, bits: int = 9) -> Any:  # a bit less, for the steps within a pass
+    def on_both_sides(matrix: Array, tiles: Array, bits: int = 9) -> Array:  # a bit less, for the steps within a pass
         half_done = rounded(matrix @ tiles.reshape(len(tiles), -1), bits)
         return rounded(matrix @ half_done.reshape(len(matrix), len(tiles), -1), bits)
 
@@ -90,7 +77,7 @@ def _winograd(x: Array, filter: Array, padding: str) -> Array:
     tiles = windows_of(x, (6, 6), (4, 4), (1, 1), "VALID").transpose(3, 4, 0, 1, 2, 5)
     inputs = on_both_sides(np.linalg.inv(powers(6)).T, tiles).reshape(36, -1, x.shape[-1])
     weights = on_both_sides(powers(3), filter.transpose(1, 2, 0, 3), 10).reshape(36, len(filter), -1)
-    sums = on_both_sides(powers(4).T, _finished(matrix_sums(inputs, weights)).reshape(6, 6, -1))
+    sums = on_both_sides(powers(4).T, rounded(matrix_sums(inputs, weights)).reshape(6, 6, -1))
     batch, rows, columns = tiles.shape[2:5]
     image = sums.reshape(4, 4, batch, rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
     return np.asarray(image.reshape(batch, 4 * rows, 4 * columns, -1)[:, : sizes[0], : sizes[1]])

@@ -1,18 +1,18 @@
 """Rounds float32 arrays to the values of float16."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...ir import Array
-from ..registry import CACHED_ELEMENTS, blocks
+from ..registry import CACHED_ELEMENTS, Block, blocks
 from ..threads import for_each
 
 LARGEST, SMALLEST_STEP = 65504, 2**-24
 
 
-def rounded(x: Any, bits: int = 10, whole: np.ufunc = np.rint) -> Any:
-    """A float32 array with float16's range, and so many bits after the first. numpy's own cast is much slower."""
+def rounded(x: Array, bits: int = 10, whole: np.ufunc = np.rint) -> Array:
+    """Rounds float32 to float16's range and to `bits` fraction bits. numpy's own cast is much slower."""
     if x.dtype != np.float32:
         return x
     flat, result = x.reshape(-1), np.empty(x.size, np.float32)
@@ -20,7 +20,7 @@ def rounded(x: Any, bits: int = 10, whole: np.ufunc = np.rint) -> Any:
     return result.reshape(x.shape)
 
 
-def pieces(count: int) -> Any:
+def pieces(count: int) -> Iterator[Block]:
     return blocks([count], CACHED_ELEMENTS // 2)
 
 

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ...ir import Array
 from ..layers import batch_matmul
+from ..registry import Block
 from ..threads import for_each
 from .rounding import LARGEST, SMALLEST_STEP, pieces
 
@@ -53,7 +54,7 @@ def sums_in_half(x: Array, table: Array, product: _Product, pairs: _Pairs, lanes
     gain, spread = _probed(np.multiply(*probes), lanes) if probes else (0, _share_of_roundings(x))
     all_sums, all_errors = sums.reshape(-1), errors.reshape(-1)
 
-    def add(block: Any) -> None:
+    def add(block: Block) -> None:
         # All rows share a drift, so each error takes its sign from a low bit of its own. Equal rows still err alike.
         total, error, bits = all_sums[block], all_errors[block], all_errors[block].view(np.uint32)
         bits ^= bits >> 6 << 31

@@ -1,18 +1,20 @@
-"""Builds the tables by which the runtime computes curves on codes."""
+"""Builds the tables by which the runtime computes nonlinear functions of quantized values."""
 
 import ctypes
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from ...ir import Array
-from .codes import Grid
+from ...ir import Array, QParams
 from .fixed_point import rounded, saturated, wrapped
+from .operands import (
+    every_centered,
+)
 
-Curve: TypeAlias = Callable[[Array], Any]
+Curve: TypeAlias = Callable[[Array], Array]
 
 _SEGMENTS = 512
 
@@ -25,10 +27,10 @@ def c_function(name: str) -> Curve:
     return lambda x: np.array([function(value) for value in x.tolist()], np.float32)
 
 
-def knots(curve: Curve, source: Grid, result: Grid, real: Any = np.float32) -> Array:
+def knots(curve: Curve, source: QParams, result: QParams, real: type[np.floating] = np.float32) -> Array:
     """The ends of 512 straight segments, each moved by half of the error at its segment's middle."""
     first, last, low, high = (
-        real(grid.scale) * real(code - grid.zero) for grid in (source, result) for code in (-32768, 32767)
+        real(qparams.scale) * real(end - qparams.zero_point) for qparams in (source, result) for end in (-32768, 32767)
     )
     width, gain = (last - first) / _SEGMENTS, 65536 / (high - low)
     places = first + np.arange(_SEGMENTS + 1, dtype=real) * width
@@ -45,9 +47,9 @@ def interpolated(table: Array, x: Array) -> Array:
     return wrapped(table[segment] + (slope * (x & 127) + 64 >> 7), np.int16)
 
 
-def tabulated(curve: Curve, out: Grid, x: Grid) -> Array:
-    """The steps of a float32 curve at every code: sampled for 8 bits, and interpolated for 16."""
-    if x.is_wide:
-        return interpolated(knots(curve, x, out), x.every_step())
-    values = curve(x.every_step().astype(np.float32) * np.float32(x.scale))
+def tabulated(curve: Curve, out: QParams, x: QParams) -> Array:
+    """A float32 function's centered result for every operand value: sampled for 8 bits, and interpolated for 16."""
+    if x.dtype == "i16":
+        return interpolated(knots(curve, x, out), every_centered(x))
+    values = curve(every_centered(x).astype(np.float32) * np.float32(x.scale))
     return np.asarray(rounded(values * (1 / np.float32(out.scale))))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...builder.builder import Builder
 from ...builder.workspace import Workspace
 from ...execute import execute
-from ...execute.run import FALLBACK
+from ...execute.run import FALLBACK_KERNELS
 from ...ir import Array, Graph, Op, Tensor
 from .decompose import decompose_all
 
@@ -40,8 +40,8 @@ def running_meanings(workspace: Workspace) -> Iterator[None]:
         decompose_all(graph, workspace)
         return graph
 
-    token = FALLBACK.set({kind: run for kind, spec in workspace.rules.ops.items() if spec.is_decomposable})
+    token = FALLBACK_KERNELS.set({kind: run for kind, spec in workspace.rules.ops.items() if spec.is_decomposable})
     try:
         yield
     finally:
-        FALLBACK.reset(token)
+        FALLBACK_KERNELS.reset(token)
