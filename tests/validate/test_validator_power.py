@@ -30,7 +30,7 @@ from convkit.language.evaluation import bodies
 from convkit.language.evaluation.syntax import as_written
 from convkit.language.evaluation.values import Refusal
 from convkit.lowering import lower
-from convkit.passes.legalize import expand_meanings
+from convkit.passes.legalize import decompose_all
 from convkit.programs import samples_of
 
 RULES = load_rules()
@@ -99,12 +99,12 @@ def lowered_results(example):
     """What the converters alone make of the example, which takes a fraction of a conversion's time."""
     workspace = Workspace(RULES)
     graph = lower(*selected(read_model(example.model), RULES, {}, {}, (), ()), workspace).graph
-    expand_meanings(graph, workspace)
+    decompose_all(graph, workspace)
     feeds = next(samples_of(arguments.samples(example.data), graph)).feeds
     return execute(graph, [feeds[name] for name in graph.input_names], None)
 
 
-def converted_results(file, example):
+def converted_results(example, file):
     convert(example.model, file, rules=RULES, validate=False)
     return run_program(file, example.data, rules=RULES)[0].values()
 
@@ -125,46 +125,44 @@ def is_validated(example):
     return not any("gave a wrong result" in note for note in notes)
 
 
-def trials(example, formulas, attributes, results, random):
+def trials(example, folder, attributes, file, random):
     """For each fault that matters: its kind, its formula, and whether validation catches it."""
+    # Most faults change nothing, and for those in converters the lowered graph shows that.
+    results = partial(lowered_results, example) if folder == "onnx" else partial(converted_results, example, file)
     used, faults = {}, {}
     with respelled(lambda text: used.setdefault(text, text)):
-        right = results(example)
-    passes_without_faults = cache(partial(is_validated, example))
-    for formula in filter(formulas.__contains__, used):
+        right = results()
+    for formula in filter(formulas_under(folder).__contains__, used):
         for kind, wrong in faults_in(formula, attributes):
             faults.setdefault(kind, []).append({formula: wrong})
+    passes_without_faults = cache(partial(is_validated, example))  # if it needs samples, a refusal proves nothing
     for kind, choices in faults.items():
         for change in random.sample(choices, min(FAULTS_EACH, len(choices))):
             is_caught = None
             with respelled(lambda text, change=change: change.get(text, text)), suppress(ConvkitError, Refusal):
-                if any(map(differ, results(example), right)):
+                if any(map(differ, results(), right)) and any(map(differ, converted_results(example, file), right)):
                     is_caught = not is_validated(example)
-            # Where validation needs samples, a refusal proves nothing.
             if is_caught is not None and passes_without_faults():
                 yield kind, *change.values(), is_caught
 
 
 def in_converters(file):
-    formulas = formulas_under("onnx")
     for op, converters in sorted(RULES.converters.items()):
         for converter in converters if not op.startswith(DRAWS) else ():
             random, entries = Random(op + SEED), converter.body.examples
             for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
                 example = build_example(converter, entry)
                 attributes = converter.newest.attributes
-                yield from ((op, *x) for x in trials(example, formulas, attributes, lowered_results, random))
+                yield from ((op, *x) for x in trials(example, "onnx", attributes, file, random))
 
 
 def in_graphs(file):
     """Here a fault may be hidden by the ops that follow it, and may lie in a rewrite."""
-    places = [("a converter", "onnx", lowered_results), ("a rewrite", "rewrites", partial(converted_results, file))]
     for number in range(GRAPHS):
         case = random_case(random := Random(f"{number}{SEED}"))
         example = SimpleNamespace(model=case.model, data=case.feeds[0])
-        for name, folder, results in places:
-            found = trials(example, formulas_under(folder), {}, results, random)
-            yield from ((f"graph {number}, {name}", *x) for x in found)
+        for name, folder in (("a converter", "onnx"), ("a rewrite", "rewrites")):
+            yield from ((f"graph {number}, {name}", *x) for x in trials(example, folder, {}, file, random))
 
 
 @pytest.mark.parametrize(("plant", "least"), [(in_converters, 100), (in_graphs, 10)])

@@ -42,7 +42,9 @@ class QuantizedArray(NamedTuple):
         return values
 
     def dequantized(self) -> Array:
-        return self.quantization.dequantize(self.data)
+        values = self.centered(np.float32)
+        values *= self.quantization.broadcast(values.ndim)[0]  # in place, which halves a hybrid layer's time
+        return values
 
     def rows(self, index: Array | Block) -> "QuantizedArray":
         """Some rows of symmetric weights, whose scales lie along the first axis."""
