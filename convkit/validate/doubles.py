@@ -153,9 +153,11 @@ def _may_be_large(start: Tensor, graph: Graph, table: OpTable) -> bool:
             if spec.traits & {"along_last_axis", "multiplies_matrices"}:
                 return False
             is_cast = "unary" in spec.traits and spec.sets_result_type
-            copies.update(op.outputs if is_cast or "moves_data" in spec.traits else ())
+            if is_cast or "moves_data" in spec.traits:
+                copies.update(op.outputs)
         reached.update(op.outputs)
-    return True
+    # A faulty converter may ignore a length, at which the source would exhaust the memory.
+    return not reached.isdisjoint(graph.outputs)
 
 
 def _check_sizes(model: Model, lowered: Lowered) -> None:

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from support.litert import assert_litert_agrees, run_litert
-from support.models import model, noise
+from support.models import model, noise, pack
 
 from convkit import convert
-from convkit.errors import UnsupportedError
+from convkit.errors import UnsupportedError, ValidationError
+from convkit.validate import Oracle
 
 CONSTANTS = {
     "minute": 60.0,
@@ -80,3 +81,16 @@ def test_an_output_that_varies_only_in_the_digits_of_float64_is_refused(samples)
     with pytest.raises(UnsupportedError, match=r"a value near 48\.1 varies"):
         convert(model(graph, w=CONSTANTS["w"] * 1e-5, place=np.array(48.1)), data=data)
     assert convert(model(graph, w=CONSTANTS["w"] * 1e-2, place=np.array(48.1)), data=data).validation.samples
+
+
+def test_a_length_that_a_faulty_converter_ignores_is_not_tried_as_a_timestamp(tmp_path, monkeypatch):
+    run = Oracle.run
+
+    def checked(oracle, feeds):
+        assert feeds["n"] < 1000
+        return run(oracle, feeds)
+
+    monkeypatch.setattr(Oracle, "run", checked)
+    rules = pack(tmp_path, "converters: [{op: HannWindow, emit: 'onnx.Cast(0.5, to=11)'}]")
+    with pytest.raises(ValidationError, match="HannWindow"):
+        convert(model("(int32 n) => (double[m] y) { y = HannWindow<output_datatype = 11>(n) }"), rules=rules)

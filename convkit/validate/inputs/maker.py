@@ -45,7 +45,7 @@ class InputMaker:
         self._first: dict[Atom, int] = {}
         self._latest: tuple[object, dict[str, Array]] = None, {}
         # On large values the source's own rounding would look like a fault.
-        self._has_narrow_floats = any(
+        self._has_small_floats = any(
             x.declared == "f16" or "float" in (x.declared or "") for op in graph.ops for x in op.outputs
         )
         self._reads = (
@@ -69,7 +69,7 @@ class InputMaker:
             values = self._apart.near(wish) if self._apart.is_affordable(wish) else self._first
             if values != self.search.completed(values):
                 trials.append((values, "varied"))
-        if self._is_cheap(self._first) and not self._has_narrow_floats:
+        if self._is_cheap(self._first) and not self._has_small_floats:
             trials += [(self._first, style) for style in self._values.probes]
         samples = []
         for turn, (values, style) in enumerate(trials):
@@ -79,10 +79,11 @@ class InputMaker:
 
     def further(self, oracle: Oracle, first: Sample) -> list[Sample]:
         """More plausible samples, since a few values say little about an SQNR. Call `samples` first."""
-        if not self.ports:
-            return []
+        is_cheap = self._is_cheap(self._first)
         has_few_results = sum(x.size for x in first.expected.values()) < _FEW_RESULTS
-        count = _CHEAP_SAMPLES if self._is_cheap(self._first) else _COSTLY_SAMPLES if has_few_results else 0
+        if not self.ports or not (is_cheap or has_few_results):
+            return []
+        count = _CHEAP_SAMPLES if is_cheap else _COSTLY_SAMPLES
         samples = []
         for turn in range(_FIRST_FURTHER_TURN, _FIRST_FURTHER_TURN + count):
             with suppress(NoAnswer):
