@@ -132,7 +132,7 @@ def trials(example, folder, attributes, file, random):
     used, faults = {}, {}
     with respelled(lambda text: used.setdefault(text, text)):
         right = results()
-    for formula in filter(formulas_under(folder).__contains__, used):
+    for formula in (text for text in used if as_written(text) in formulas_under(folder)):
         for kind, wrong in faults_in(formula, attributes):
             faults.setdefault(kind, []).append({formula: wrong})
     passes_without_faults = cache(partial(is_validated, example))  # if it needs samples, a refusal proves nothing
