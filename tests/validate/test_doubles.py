@@ -91,6 +91,7 @@ def test_a_length_that_a_faulty_converter_ignores_is_not_tried_as_a_timestamp(tm
         return run(oracle, feeds)
 
     monkeypatch.setattr(Oracle, "run", checked)
-    rules = pack(tmp_path, "converters: [{op: HannWindow, emit: 'onnx.Cast(0.5, to=11)'}]")
+    faulty = "{op: HannWindow, ignores: [size, periodic], emit: 'onnx.Cast(0.5, to=output_datatype)'}"
+    rules = pack(tmp_path, f"converters: [{faulty}]")
     with pytest.raises(ValidationError, match="HannWindow"):
         convert(model("(int32 n) => (double[m] y) { y = HannWindow<output_datatype = 11>(n) }"), rules=rules)
