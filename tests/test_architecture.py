@@ -30,7 +30,7 @@ MAY_NAME_OPS = {
     "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",
     "validate/oracle/unsigned_weights.py": "rewrites the integer ops that ONNX Runtime saturates on some processors",
 }
-TOO_LARGE = {"convkit/quantize", "rules/onnx"}
+TOO_LARGE = {"rules/onnx"}
 FOLDER_SIZES = Counter(
     file.parent.relative_to(PACKAGE.parent).as_posix()
     for top in ("convkit", "rules", "tests")

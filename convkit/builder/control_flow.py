@@ -1,7 +1,5 @@
 """`branch` and `loop`: lowers callables into subgraphs, and lifts what they capture into operands."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Everything that a rule can call: the engine's functions, the op table's ops, the converters and the macros."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
