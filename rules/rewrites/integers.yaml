@@ -124,7 +124,7 @@ rewrites:
     when: is_float(x)
     cases:
       - {when: fixed(y), emit: "MUL(x, 1 / y, **options)"}
-      - {when: "made_by(y, 'SQRT')", emit: "MUL(x, RSQRT(operand(y, 'x')), **options)"}
+      - {match: {y: SQRT(square)}, emit: "MUL(x, RSQRT(square), **options)"}
       - let: {root: RSQRT(ABS(y))}  # 1 / y is y / |y|^2, in steps that stay within range
         emit: MUL(x * root, y * root * root * root, **options)
     examples:

@@ -1,4 +1,9 @@
 # Equal forms that reach XNNPACK's faster float kernels, or keep their data in the cache.
+constants:
+  _WIDEST_KERNEL: 32  # the output channels that a kernel gives at a time
+  _NARROWEST_KERNEL: 16
+  _MOST_DEPTHWISE_TAPS: 25
+
 macros:
   # A filter for blocks of outputs, one block for each phase of a transposed convolution's stride.
   _phase_filters(w, stride, taps):
@@ -16,7 +21,7 @@ macros:
     let:
       outputs, window: "[shape(w)[0], shape(w)[1:3]]"
       taps: "[ceil_div(k, s) for k, s in zip(window, stride)]"
-      crop: "[max((n - 1) * s + k - size, 0) // 2 for n, s, k, size in zip(shape(x)[1:3], stride, window, sizes)]"
+      crop: "[window_overhang(*axis) // 2 for axis in zip(sizes, shape(x)[1:3], window, stride)]"
       before: "[t - 1 - c // s for t, c, s in zip(taps, crop, stride)]"
       offset: "[c % s for c, s in zip(crop, stride)]"
       steps: "[ceil_div(size + skip, s) for size, skip, s in zip(sizes, offset, stride)]"
@@ -28,12 +33,13 @@ macros:
           filter: part(_phase_filters(w, stride, taps), 0, first * outputs, number * outputs)
           pads: "[p - n for p, n in zip(before, lacking)]"
           seen: x[:, max(-pads[0], 0):, max(-pads[1], 0):]
-        emit: |
-          CONV_2D(pad_spatial(seen, [max(p, 0) for p in pads], after), filter[:, lacking[0]:, lacking[1]:],
-                  None if b is None else TILE(b, [number]), activation=activation)
-      runs: |
-        [phases(row * stride[1] + column, number, [int(row >= full[0]), int(column > 0)]) for row in range(stride[0])
-         for column, number in [[0, full[1]], [full[1], stride[1] - full[1]]] if number > 0]
+          padded: pad_spatial(seen, [max(p, 0) for p in pads], after)
+          bias: None if b is None else TILE(b, [number])
+        emit: CONV_2D(padded, filter[:, lacking[0]:, lacking[1]:], bias, activation=activation)
+      # In each row of phases, those with all the taps come first, and then those that lack one.
+      column_runs: "[[0, full[1]], [full[1], stride[1] - full[1]]]"
+      run(row, column, number): phases(row * stride[1] + column, number, [int(row >= full[0]), int(column > 0)])
+      runs: "[run(row, column, number) for row in range(stride[0]) for column, number in column_runs if number > 0]"
       blocks: joined_by_fives(runs, 3) if apart and full != stride else phases(0, prod(stride), [0, 0])
     emit: "[blocks if fixed([*before, *after, *offset]) and min([*before, *after]) >= 0 else None, offset]"
   _as_rows(x): RESHAPE(x, [*shape(x)[:-2], prod(shape(x)[-2:])])
@@ -43,25 +49,28 @@ macros:
   # n channels of x. Where nothing else needs the others, the layer that makes x gives only these, and none is copied.
   _some_channels(x, first, n, readers=1):
     let:
-      inner, other, filter, bias: "[operand(x, name) for name in ['x', 'y', 'filter', 'bias']]"
       some(y, readers=1): _some_channels(y, first, n, readers)
     cases:
       - {when: fixed(x) or uses(x) != readers, emit: "part(x, -1, first, n)"}
-      - when: made_by(x, 'HARD_SWISH')
+      - match: {x: HARD_SWISH(inner)}
         emit: HARD_SWISH(some(inner))
-      - when: made_by(x, 'ADD') and is_number(other)
-        emit: ADD(some(inner), other, activation=operand(x, 'activation'))
-      - when: made_by(x, 'MUL') and made_by(other, 'LOGISTIC') and operand(other, 'x') is inner and uses(other) == 1
-        emit: MUL(some(inner, 2), LOGISTIC(some(inner, 2)), activation=operand(x, 'activation'))
-      - when:
-          - made_by(x, 'CONV_2D') and shape(filter)[1:] == [1, 1, shape(inner)[3]] and operand(x, 'stride') == [1, 1]
-          - adjustable(filter) and adjustable(bias)
-        emit: CONV_2D(inner, part(filter, 0, first, n), part(bias, 0, first, n), activation=operand(x, 'activation'))
+      - match: {x: "ADD(inner, shift, activation=activation)"}
+        when: [is_number(shift), "shift is operand(x, 'y')"]
+        emit: ADD(some(inner), shift, activation=activation)
+      - match: {x: "MUL(inner, gate, activation=activation)", gate: LOGISTIC(inner)}
+        when: [uses(gate) == 1, "gate is operand(x, 'y')"]
+        emit: MUL(some(inner, 2), LOGISTIC(some(inner, 2)), activation=activation)
+      - match: {x: "CONV_2D(inner, filter, bias, stride=[1, 1], activation=activation, **_)"}
+        when: shape(filter)[1:] == [1, 1, shape(inner)[3]] and adjustable(filter) and adjustable(bias)
+        emit: CONV_2D(inner, part(filter, 0, first, n), part(bias, 0, first, n), activation=activation)
       - emit: part(x, -1, first, n)
   # Whether a layer is a matrix product that is deep enough to pay for a copy of its result.
-  _is_deep_product(result, x, w, b): |
-    made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and shape(x)[-1] == shape(w)[-1] and prod(shape(w)[1:]) >= 72
-    and not surely(count(result) * prod(shape(w)[1:]) < 2 ** 17) and adjustable(w) and adjustable(b)
+  _is_deep_product(result, x, w, b):
+    let:
+      is_product: made_by(result, 'CONV_2D', 'FULLY_CONNECTED') and shape(x)[-1] == shape(w)[-1]
+      depth: prod(shape(w)[1:])
+      is_deep: depth >= 72 and not surely(count(result) * depth < 2 ** 17)
+    emit: is_product and is_deep and adjustable(w) and adjustable(b)
 
 rewrites:
   - &by_phases
@@ -101,10 +110,10 @@ rewrites:
     match: weighted(x=x, filter=w, bias=b, **others)
     let:
       channels: shape(w)[0]
-      odd: channels % 32
+      odd: channels % _WIDEST_KERNEL
       layer(first, n): weighted(x=x, filter=part(w, 0, first, n), bias=some_biases(b, first, n), **others)
     when:
-      - 0 < odd <= 16 and 32 < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
+      - 0 < odd <= _NARROWEST_KERNEL and _WIDEST_KERNEL < channels < (3200 if prod(shape(w)[1:-1]) == 1 else 128)
       - _is_deep_product(result, x, w, b)
     emit: joined([layer(0, channels - odd), layer(channels - odd, odd)], -1)
     examples:
@@ -114,9 +123,9 @@ rewrites:
     stage: tune
     match: weighted(x=x, filter=w, bias=b, **others)
     let:
-      missing: 32 - shape(w)[0]
+      missing: _WIDEST_KERNEL - shape(w)[0]
       filled(c): None if c is None else PAD(c, replaced([[0, 0]] * rank(c), 0, [0, missing]))
-    when: ["16 < shape(w)[0] < 32", "_is_deep_product(result, x, w, b)"]
+    when: ["_NARROWEST_KERNEL < shape(w)[0] < _WIDEST_KERNEL", "_is_deep_product(result, x, w, b)"]
     emit: part(weighted(x=x, filter=filled(w), bias=filled(b), **others), -1, 0, shape(w)[0])
     examples: [{x: "f32[1, 9, 9, 8]", w: "const f32[24, 3, 3, 8]", graph: "CONV_2D(x, w, padding='SAME') + 1"}]
 
@@ -127,7 +136,8 @@ rewrites:
     let:
       outputs, height, width, inputs: shape(w)
       growth(n): 4 * outputs * height * inputs * (n * (width + n - 1) - width)
-      each: max([n for n in range(1, 16 // outputs + 1) if shape(result)[2] % n == 0 and growth(n) <= 2 ** 18])
+      most: _NARROWEST_KERNEL // outputs
+      each: max([n for n in range(1, most + 1) if shape(result)[2] % n == 0 and growth(n) <= 2 ** 18])
       shifted: "[PAD(w, [[0, 0], [0, 0], [i, each - 1 - i], [0, 0]]) for i in range(each)]"
       blocks: |
         CONV_2D(x, joined(shifted, 0), TILE(b, [each]), padding=padding, activation=activation,
@@ -173,11 +183,9 @@ rewrites:
       window: shape(w)[1:3]
       axis: 1 if window[0] > 1 else 2
       length: shape(w)[axis]
-      each: max(25 * length // prod(window), 1)
-      missing: |
-        [max((outputs - 1) * s + (k - 1) * d + 1 - size, 0) if padding == 'SAME' else 0
-         for outputs, size, k, s, d in zip(shape(result)[1:3], shape(x)[1:3], window, stride, dilation)]
-      padded: pad_spatial(x, [n // 2 for n in missing], [n - n // 2 for n in missing])
+      each: max(_MOST_DEPTHWISE_TAPS * length // prod(window), 1)
+      missing: image_overhang(x, result, window_reach(window, dilation), stride) if padding == 'SAME' else [0, 0]
+      padded: pad_evenly(x, missing)
       strip(first):
         let:
           taps: min(each, length - first)
@@ -186,7 +194,7 @@ rewrites:
         emit: |
           DEPTHWISE_CONV_2D(seen, part(w, axis, first, taps), None if first else b, stride=stride, dilation=dilation)
       strips: "[strip(first) for first in range(0, length, each)]"
-    when: [25 < prod(window) <= 1024, adjustable(w), fixed(missing)]
+    when: [_MOST_DEPTHWISE_TAPS < prod(window) <= 1024, adjustable(w), fixed(missing)]
     emit: ADD(fold(ADD, strips[0], strips[1:-1]), strips[-1], activation=activation)
     examples:
       - {x: "f32[n=2, 8, 9, 3]", w: "const f32[1, 7, 7, 3]", graph: "RELU(DEPTHWISE_CONV_2D(x, w, padding='SAME') + 1)"}
@@ -205,7 +213,7 @@ rewrites:
           some(y): _some_channels(y, first, min(each, channels - first))
         emit: DEPTHWISE_CONV_2D(some(x) if pads is None else PAD(some(x), pads), some(w), some(b), **options)
     when:
-      - channels > 256 and 9 < prod(shape(w)[1:3]) <= 25
+      - channels > 256 and 9 < prod(shape(w)[1:3]) <= _MOST_DEPTHWISE_TAPS
       - fixed(shape(x)) and shape(x)[3] == channels and adjustable(w) and adjustable(b)
       - prod(shape(result)[:3]) >= 32
     emit: joined_by_fives([group(first) for first in range(0, channels, each)], 3)

@@ -2,13 +2,11 @@
 macros:
   upsampling(x):
     about: How often a nearest resize repeats each row and each column of x's source. [1, 1] if it does no such thing.
-    let:
-      old, new: "[shape(operand(x, 'x'))[1:3], shape(x)[1:3]]"
-      factors: "[_exact_repeats(a, b, operand(x, 'half_pixel_centers')) for a, b in zip(old, new)]"
     cases:
-      - when:
-          - made_by(x, 'RESIZE_NEAREST_NEIGHBOR') and not operand(x, 'align_corners')
-          - not surely(count(x) == 0) and all(factors)
+      - match: {x: "RESIZE_NEAREST_NEIGHBOR(source, size, half_pixel_centers=is_centered)"}
+        let:
+          factors: "[_exact_repeats(old, new, is_centered) for old, new in zip(shape(source)[1:3], shape(x)[1:3])]"
+        when: not surely(count(x) == 0) and all(factors)
         emit: factors
       - emit: "[1, 1]"
   # The factor, or 0. The kernel finds each source in floats, which for some factors falls short of a whole number.
@@ -26,10 +24,11 @@ macros:
     about: Whether a convolution has a 1x1 filter and a stride of 1.
     emit: shape(w)[1:3] == [1, 1] and options['stride'] == [1, 1]
   # Whether a convolution gains from a doubled input. A window's filter grows by 7/9, so it must be small.
-  _gains_from_doubling(w, channels, options): |
-    adjustable(w) and (is_pointwise(w, options) or (
-      shape(w)[1:3] == [3, 3] and shape(w)[0] * channels <= 4096
-      and [options['padding'], options['stride'], options['dilation']] == ['SAME', [1, 1], [1, 1]]))
+  _gains_from_doubling(w, channels, options):
+    let:
+      is_small: shape(w)[1:3] == [3, 3] and shape(w)[0] * channels <= 4096
+      is_plain: options['padding'] == 'SAME' and options['stride'] == options['dilation'] == [1, 1]
+    emit: adjustable(w) and (is_pointwise(w, options) or is_small and is_plain)
   # What each of the four outputs that see one input through a window of three takes from it.
   _spread_taps(w, axis): |
     ADD(*[PAD(flipped(w, axis), replaced([[0, 0]] * 4, axis, pair)) for pair in [[0, 1], [1, 0]]])

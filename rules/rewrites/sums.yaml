@@ -15,9 +15,12 @@ macros:
     emit: RESHAPE(filled, [*shape(x)[:axis], blocks, block, *shape(x)[axis + 1:]])
   follows_softmax(x, depth=6):
     about: Whether x comes from a softmax or an exponential, with no layer between.
+    let:
+      is_layer: made_by(x, 'weighted', 'multiplies_matrices')
+      sources: "[y for y in [operand(x, 'x'), operand(x, 'y')] if y is not None]"
     emit: |
-      made_by(x, 'SOFTMAX', 'EXP') or depth > 0 and not made_by(x, 'weighted', 'multiplies_matrices') and
-      any([follows_softmax(y, depth - 1) for y in [operand(x, 'x'), operand(x, 'y')] if y is not None])
+      made_by(x, 'SOFTMAX', 'EXP') or depth > 0 and not is_layer
+      and any([follows_softmax(y, depth - 1) for y in sources])
 
 rewrites:
   - &in_blocks

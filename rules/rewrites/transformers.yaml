@@ -1,9 +1,12 @@
 # The cheapest forms of norms and attention.
 macros:
   # Whether x is a product of queries and keys, in which no mask has put an infinity yet.
-  _is_scores(x): |
-    made_by(x, 'BATCH_MATMUL') or (made_by(x, 'RESHAPE') or made_by(x, 'MUL', 'DIV') and is_number(operand(x, 'y')))
-    and _is_scores(operand(x, 'x'))
+  _is_scores(x):
+    cases:
+      - {when: "made_by(x, 'BATCH_MATMUL')", emit: true}
+      - match: {x: ["RESHAPE(source, _)", "MUL(source, factor, **_)", "DIV(source, factor, **_)"]}
+        emit: (factor is None or is_number(factor)) and _is_scores(source)
+      - emit: false
 
 rewrites:
   - name: inverse-deviation  # only of what is surely positive, since XNNPACK's RSQRT gives NaN at zero
@@ -39,14 +42,13 @@ rewrites:
         graph: x @ RESHAPE(BROADCAST_TO(y, [1, 2, 3, 3, 4]), [1, 6, 3, 4])
   - name: softmax-without-empty-rows  # PyTorch guards against rows that a mask hides whole
     match: SELECT_V2(weights != weights, 0, weights)
-    let:
-      masked: operand(weights, 'x')
-      masks: "[y for y in [operand(masked, 'x'), operand(masked, 'y')] if fixed(y) and rank(y) > 0]"
-    when:
-      - nan_free and made_by(weights, 'SOFTMAX') and made_by(masked, 'ADD') and masks
-      - any([_is_scores(operand(masked, side)) for side in ['x', 'y']])
-      - bounds(REDUCE_MAX(masks[0], [-1]))[0] > -1e30 and bounds(masks[0])[1] < 1e30
-    emit: weights
+    when: nan_free
+    cases:
+      - match: {weights: "SOFTMAX(ADD(scores, mask, **options), beta=_)"}
+        when:
+          - fixed(mask) and rank(mask) > 0 and _is_scores(scores)
+          - bounds(REDUCE_MAX(mask, [-1]))[0] > -1e30 and bounds(mask)[1] < 1e30
+        emit: weights
     examples:
       - tokens: i32[2] in 0..3
         table: const f32[4, 2]

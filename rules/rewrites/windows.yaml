@@ -1,11 +1,20 @@
-# Explicit padding that an op can do itself.
+# The padding of windows, and explicit padding that an op can do itself.
 macros:
+  window_overhang(size, windows, reach, stride):
+    about: How much padding an axis needs in all, to hold this many windows that each span `reach` elements.
+    emit: max((windows - 1) * stride + reach - size, 0)
+  image_overhang(x, y, reach, stride):
+    about: How much padding the height and the width of x need in all, to give those of y.
+    emit: "[window_overhang(*axis) for axis in zip(shape(x)[1:3], shape(y)[1:3], reach, stride)]"
+  pad_evenly(x, totals):
+    about: A channels-last tensor with this many zeros along each spatial axis, the smaller half in front.
+    emit: pad_spatial(x, [total // 2 for total in totals], [total - total // 2 for total in totals])
   _pads_as_same(sizes, pads, window, stride, dilation):
     let:
       fits(size, pair, k, s, d):
         let:
           outputs: ceil_div(size, s)
-          total: max((outputs - 1) * s + (k - 1) * d + 1 - size, 0)
+          total: window_overhang(size, outputs, (k - 1) * d + 1, s)
         # Trailing padding may go unread, so there only the number of windows counts.
         emit: pair[0] == total // 2 and ceil_div(size + sum(pair) - (k - 1) * d, s) == outputs
     emit: |

@@ -121,7 +121,7 @@ rewrites:
     let:
       span, height, width, depth, units: shape(w)
       planes: shape(result)[1]
-      spare: max((planes - 1) * stride[0] + (span - 1) * dilation[0] + 1 - shape(x)[1], 0)
+      spare: window_overhang(shape(x)[1], planes, (span - 1) * dilation[0] + 1, stride[0])
       padded: PAD(x, replaced([[0, 0]] * 5, 1, [spare // 2, spare - spare // 2]))
       tap(first): sliced(padded, [1], [first], [first + (planes - 1) * stride[0] + 1], stride[:1])
       images: RESHAPE(joined([tap(i * dilation[0]) for i in range(span)], 4), [-1, *shape(x)[2:4], span * depth])
@@ -155,12 +155,14 @@ rewrites:
     targets: [micro]
     stage: refused
     match: TILE(x, times)
+    let:
+      tiled(y, axis):
+        let:
+          outer, inner: "[prod(shape(y)[:axis]), prod(shape(y)[axis:])]"
+          copies: BROADCAST_TO(RESHAPE(y, [outer, 1, inner]), [outer, flat(times)[axis], inner])
+        emit: RESHAPE(copies, replaced(shape(y), axis, shape(result)[axis]))
     when: fixed(times) and min(flat(times)) > 0
-    emit: |
-      fold(lambda y, axis: RESHAPE(
-        BROADCAST_TO(RESHAPE(y, [prod(shape(y)[:axis]), 1, prod(shape(y)[axis:])]),
-                     [prod(shape(y)[:axis]), flat(times)[axis], prod(shape(y)[axis:])]),
-        replaced(shape(y), axis, shape(result)[axis])), x, range(rank(x)))
+    emit: fold(tiled, x, range(rank(x)))
     examples: [{x: "f32[2, 3, 2]", times: [2, 1, 3]}]
   - name: broadcast-as-tile
     targets: [gpu, ethos, neuropilot]

@@ -49,8 +49,7 @@ rewrites:
     match: windowed(x=x, filter=w, padding='SAME', stride=stride, dilation=dilation, **others)
     let:
       totals: "[max(total, 0) for total in same_overhang(x, w, stride, dilation)]"
-      padded: PAD(x, [[0, 0], *[[total // 2, total - total // 2] for total in totals], [0, 0]])
-    emit: windowed(x=padded, filter=w, stride=stride, dilation=dilation, **others)
+    emit: windowed(x=pad_evenly(x, totals), filter=w, stride=stride, dilation=dilation, **others)
     examples:
       - {x: "f32[1, 8, 8, 2]", w: "const f32[3, 3, 1, 2]", graph: "CONV_2D(x, w, padding='SAME', stride=[2, 2])"}
       - x: f32[1, h=8, 7, 2]

@@ -7,11 +7,14 @@ rewrites:
       # The numbers that Python's slicing might have had for a position.
       guesses(position, whole): "[n for n in [bounds(position)[1], -bounds(whole - position)[1]] if abs(n) < 2 ** 30]"
       placed(n, whole): clamp(wrapped(n, whole), 0, whole)
-      spellings(whole, first, length): |
-        [[start, stop] for start in guesses(first, whole) for stop in [None, *guesses(first + length, whole)]
-         if stop != 0 and (surely(first == wrapped(start, whole)) or surely(first == placed(start, whole))) and
-         (surely(first + length == (whole if stop is None else wrapped(stop, whole))) or
-          surely(length == max((whole if stop is None else placed(stop, whole)) - placed(start, whole), 0)))]
+      spellings(whole, first, length):
+        let:
+          begins_at(start): surely(first == wrapped(start, whole)) or surely(first == placed(start, whole))
+          ends_at(stop): surely(first + length == (whole if stop is None else wrapped(stop, whole)))
+          span(start, stop): max((whole if stop is None else placed(stop, whole)) - placed(start, whole), 0)
+          fits(start, stop): stop != 0 and begins_at(start) and (ends_at(stop) or surely(length == span(start, stop)))
+          ends: "[None, *guesses(first + length, whole)]"
+        emit: "[[start, stop] for start in guesses(first, whole) for stop in ends if fits(start, stop)]"
       options: "[spellings(*axis) for axis in zip(shape(x), values(begin), values(size))]"
       starts, stops: zip(*[found[0] for found in options])
     when: [known(begin), known(size), "not fixed([begin, size])", "all([len(found) > 0 for found in options])"]

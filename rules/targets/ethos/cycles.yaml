@@ -22,19 +22,20 @@ macros:
       - emit: "[0, 0, 0]"
   # Some channels of x, taken from before the concatenations that joined them; or None if there are none.
   _ethos_channels(x, start, length):
-    let:
-      parts: operand(x, 'parts')
-      starts: "[sum([shape(y)[-1] for y in parts[:i]]) for i in range(len(parts))]"
-      found: "[y for y, first in zip(parts, starts) if [first, shape(y)[-1]] == [start, length]]"
-      inner: |
-        [_ethos_channels(y, start, length) for y in (parts if made_by(x, 'CONCATENATION') else [operand(x, 'x')])]
     cases:
-      - when: made_by(x, 'CONCATENATION') and operand(x, 'axis') % rank(x) == rank(x) - 1
-        emit: found[0] if found else None
-      - when: made_by(x, 'CONCATENATION') and all([y is not None for y in inner])
-        emit: CONCATENATION(inner, axis=operand(x, 'axis'))
-      - when: made_by(x, 'RESHAPE') and shape(operand(x, 'x'))[-1:] == shape(x)[-1:] and inner[0] is not None
-        emit: RESHAPE(inner[0], [*shape(x)[:-1], length])
+      - match: {x: "CONCATENATION(*parts, axis=axis)"}
+        let:
+          starts: "[sum([shape(y)[-1] for y in parts[:i]]) for i in range(len(parts))]"
+          found: "[y for y, first in zip(parts, starts) if [first, shape(y)[-1]] == [start, length]]"
+          of_each: "[_ethos_channels(y, start, length) for y in parts]"
+        cases:
+          - {when: axis % rank(x) == rank(x) - 1, emit: "found[0] if found else None"}
+          - {when: "all([y is not None for y in of_each])", emit: "CONCATENATION(of_each, axis=axis)"}
+      - match: {x: "RESHAPE(source, _)"}
+        let:
+          found: _ethos_channels(source, start, length)
+        when: shape(source)[-1:] == shape(x)[-1:] and found is not None
+        emit: RESHAPE(found, [*shape(x)[:-1], length])
       - emit: None
 
 rewrites:
@@ -50,7 +51,8 @@ rewrites:
       width, depth: shape(x)[2:]
       window: shape(w)[1:3]
       is_thin: depth * stride[1] <= 8 and width % stride[1] == 0
-      down, across: "[stride[0] if stride[0] > 3 else 1, stride[1] if stride[1] > 3 or is_thin else 1]"
+      down: stride[0] if stride[0] > ETHOS_LONGEST_STRIDE else 1
+      across: stride[1] if stride[1] > ETHOS_LONGEST_STRIDE or is_thin else 1
       joins: "[down, across]"
       steps: "[s // j for s, j in zip(stride, joins)]"
       before: |
@@ -89,7 +91,7 @@ rewrites:
     let:
       units, rows, columns, depth: shape(w)
       results: shape(result)[1:3]
-      before: "[((k - 1) * d) // 2 * (padding == 'SAME') for k, d in zip([rows, columns], dilation)]"
+      before: "[total // 2 for total in ethos_overhang(x, result, window_reach([rows, columns], dilation), [1, 1])]"
       offsets(i, j): "[i * dilation[0] - before[0], j * dilation[1] - before[1]]"
       is_read(i, j): all([-n < at < size for at, n, size in zip(offsets(i, j), results, shape(x)[1:3])])
       taps: "[[i, j] for i in range(rows) for j in range(columns) if is_read(i, j)]"
@@ -165,7 +167,8 @@ rewrites:
     match: reduces(x, axes, keep_dims=_)
     let:
       outer, length, inner: _ethos_reduced(x, axes)
-      run: shape(x)[-1] if 8 <= shape(x)[-1] <= 4096 else _ethos_divisor(length, 4096)  # a reshape may cost a copy
+      # A reshape may cost a copy.
+      run: shape(x)[-1] if 8 <= shape(x)[-1] <= ETHOS_LONGEST_SUM else _ethos_divisor(length, ETHOS_LONGEST_SUM)
       weights: FILL([1, run], 1 / run if made_by(result, 'MEAN') else 1.0)
       sums: FULLY_CONNECTED(x if run == shape(x)[-1] else RESHAPE(x, [count(x) // run, run]), weights)
       rest: RESHAPE(sums, [outer, length // run])
@@ -219,7 +222,8 @@ rewrites:
       powers: EXP(MAXIMUM(image - RESHAPE(largest, [*shape(image)[:3], 1]), -14))  # keeps the table fine
       root: RSQRT(FULLY_CONNECTED(powers, FILL([1, length], 1.0)))
     when:
-      - integers == 'i8' and 8 <= length <= 32 and 256 <= rows <= 65536  # longer sums outgrow the table of RSQRT
+      - integers == 'i8' and 8 <= length <= 32  # longer sums outgrow the table of RSQRT
+      - 256 <= rows <= ETHOS_LONGEST_AXIS
       - not made_by(x, 'ADD', 'SELECT_V2')  # masked scores keep more in the stock op
     emit: RESHAPE(powers * (root * root), shape(x))
     examples: [{x: "f32[1, 64, 4, 16] in -9..9", integers: i8}]

@@ -19,10 +19,10 @@ rewrites:
     stage: finish
     match: CONV_2D(x, w, b, stride=stride, padding=padding, dilation=dilation, activation=activation)
     let:
-      window: "[(k - 1) * d + 1 for k, d in zip(shape(w)[1:3], dilation)]"
+      window: window_reach(shape(w)[1:3], dilation)
       totals: ethos_overhang(x, result, window, stride)
-      padded: pad_spatial(x, [total // 2 for total in totals], [total - total // 2 for total in totals])
-      steps: "[max([step for step in [1, 2, 3] if s % step == 0]) for s in stride]"
+      padded: pad_evenly(x, totals)
+      steps: "[max([step for step in range(1, ETHOS_LONGEST_STRIDE + 1) if s % step == 0]) for s in stride]"
       dense: CONV_2D(padded, w, b, stride=steps, dilation=dilation, activation=activation)
     when:
       - not ethos_short_steps(result, stride)
@@ -35,10 +35,10 @@ rewrites:
     stage: refused
     match: DEPTHWISE_CONV_2D(x, w, b, stride=stride, padding=padding, **options)
     let:
-      window: "[(k - 1) * d + 1 for k, d in zip(shape(w)[1:3], options['dilation'])]"
+      window: window_reach(shape(w)[1:3], options['dilation'])
       totals: ethos_overhang(x, result, window, stride)
-      padded: pad_spatial(x, [total // 2 for total in totals], [total - total // 2 for total in totals])
-    when: max(stride) > 3
+      padded: pad_evenly(x, totals)
+    when: max(stride) > ETHOS_LONGEST_STRIDE
     emit: DEPTHWISE_CONV_2D(padded, w, b, **options)[:, ::stride[0], ::stride[1]]
     examples:
       - {x: "f32[1, 9, 9, 2]", w: "const f32[1, 3, 3, 2]", graph: "DEPTHWISE_CONV_2D(x, w, stride=[4, 4])"}
@@ -145,7 +145,10 @@ rewrites:
     let:
       outer, length, inner: three_axes(shape(x), scalar(axis) % rank(x))
       rows: swapped_last(RESHAPE(x, [outer, length, inner])) if inner > 1 else RESHAPE(x, [1, outer, length])
-    when: [is_float(x), fixed(axis), "rank(x) > 3 or inner > 1", "length <= 127 or prod(shape(x)[:-3]) > 1"]
+    when:
+      - is_float(x) and fixed(axis)
+      - rank(x) > 3 or inner > 1
+      - length <= ETHOS_MOST_CHOICES or prod(shape(x)[:-3]) > 1
     emit: RESHAPE(ARG_MAX(rows, 2, **options), shape(result))
     examples:
       - {x: "f32[2, 5, 3]", axis: 1, options: {}}

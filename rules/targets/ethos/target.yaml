@@ -1,4 +1,11 @@
 # Arm's Ethos-U NPUs, as Vela 5.2 places ops on them.
+constants:
+  ETHOS_LONGEST_AXIS: 2 ** 16  # also the most values in a window
+  ETHOS_LONGEST_SUM: 4096  # along one axis of a mean
+  ETHOS_LONGEST_STRIDE: 3  # on the U55 and the U65
+  ETHOS_MOST_CHOICES: 127  # of an ARG_MAX there
+  _TAKE_PLAIN_INTEGERS: "['TRANSPOSE', 'PAD', 'PADV2', 'MIRROR_PAD', 'EXPAND_DIMS', 'GATHER', 'SELECT_V2', 'ARG_MAX']"
+
 targets:
   ethos:
     about: What the Ethos-U NPUs have in common.
@@ -10,8 +17,7 @@ targets:
     needs:
       at least one axis: all([rank(x) > 0 for x in operands + outputs if not fixed(x)])
       narrow integers to be quantized: |
-        op in ['TRANSPOSE', 'PAD', 'PADV2', 'MIRROR_PAD', 'EXPAND_DIMS', 'GATHER', 'SELECT_V2', 'ARG_MAX']
-        or all([dtype(x) not in ['i8', 'u8', 'i16'] or scales(x) for x in operands + outputs if not fixed(x)])
+        op in _TAKE_PLAIN_INTEGERS or not any([_ethos_is_plain_narrow(x) for x in operands + outputs])
     quantization:
       SQRT: {types: []}
       LOG_SOFTMAX: {types: []}
@@ -37,7 +43,8 @@ targets:
                                    for size, s, k in zip(shape(x)[1:3], stride, shape(filter)[1:3])]
       BATCH_MATMUL, MEAN, SLICE, SPLIT: {max_rank: 4}  # Vela crashes on more
       MAX_POOL_2D, AVERAGE_POOL_2D:
-        needs: {a window of at most 256 rows and 65536 values: "window[0] <= 256 and prod(window) <= 65536"}
+        needs:
+          a window of at most 256 rows and 65536 values: window[0] <= 256 and prod(window) <= ETHOS_LONGEST_AXIS
       AVERAGE_POOL_2D:
         needs: {a window of at most 8 by 8 if it pads: "max(window) <= 8 or not _ethos_pads(x, result, window, stride)"}
       SUM, MEAN, REDUCE_MAX, REDUCE_MIN:
@@ -45,12 +52,12 @@ targets:
       MEAN:
         needs:
           a batch of 1: rank(x) < 4 or shape(x)[-4] == 1
-          axes of at most 4096: max(pick(shape(x), flat(axes))) <= 4096
+          axes of at most 4096: max(pick(shape(x), flat(axes))) <= ETHOS_LONGEST_SUM
           an axis of size 1 if it averages channels: |
             rank(x) < 3 or 1 in shape(x)[-3:] or rank(x) - 1 not in [axis % rank(x) for axis in flat(axes)]
-          at most 65536 values in 16 bits: dtype(x) != 'i16' or count(x) <= 65536 * count(result)
+          at most 65536 values in 16 bits: dtype(x) != 'i16' or count(x) <= ETHOS_LONGEST_AXIS * count(result)
       SOFTMAX:
-        needs: {at most 65536 rows: "prod(shape(x)[-3:-1]) <= 65536"}
+        needs: {at most 65536 rows: "prod(shape(x)[-3:-1]) <= ETHOS_LONGEST_AXIS"}
       ARG_MAX: {types: [i8, u8, i32, i64]}
       TRANSPOSE, SLICE, STRIDED_SLICE, PAD, PADV2, MIRROR_PAD, TILE:
         needs: {constant parameters: "fixed(operands[1:])"}
@@ -76,7 +83,7 @@ targets:
             ethos_short_steps(result, stride)
             or (max(dilation) == 1 and not _ethos_pads(x, result, shape(filter)[1:3], stride))
       DEPTHWISE_CONV_2D:
-        needs: {a stride of at most 3: max(stride) <= 3}
+        needs: {a stride of at most 3: max(stride) <= ETHOS_LONGEST_STRIDE}
       MAX_POOL_2D, AVERAGE_POOL_2D:
         needs:
           a stride of at most 3 if it pads: |
@@ -88,7 +95,8 @@ targets:
             or (stride == [2, 1] and shape(x)[2] == shape(filter)[2] == 1)
       BATCH_MATMUL:
         types: [i8]
-        needs: {at most 65536 terms and columns: "max(shape(x)[-2 if adj_x else -1], shape(result)[-1]) <= 65536"}
+        needs:
+          at most 65536 terms and columns: max(shape(x)[-2 if adj_x else -1], shape(result)[-1]) <= ETHOS_LONGEST_AXIS
       TRANSPOSE:
         needs:
           axes of at most 65536, also as it merges them: ethos_transposes(shape(x), flat(perm))
@@ -97,7 +105,7 @@ targets:
         needs:
           the last axis: fixed(axis) and scalar(axis) % rank(x) == rank(x) - 1
           a batch of 1: prod(shape(x)[:-3]) == 1
-          at most 127 values to choose from: shape(x)[-1] <= 127
+          at most 127 values to choose from: shape(x)[-1] <= ETHOS_MOST_CHOICES
       RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR:
         needs:
           a batch of 1: shape(x)[0] == 1
@@ -159,6 +167,7 @@ targets:
           - consumer.op == 'SELECT_V2' or not (fixed(x) or made_by(consumer.result, 'moves_data'))
 
 macros:
+  _ethos_is_plain_narrow(x): not fixed(x) and dtype(x) in ['i8', 'u8', 'i16'] and not scales(x)
   # The distinct factors of a resize, without that of an axis which has and keeps size 1.
   _ethos_factors(x, y, corners):
     let:
@@ -168,12 +177,11 @@ macros:
   # SAME padding may come to nothing.
   ethos_overhang(x, y, window, stride):
     about: How far the windows reach beyond each axis of an image.
-    emit: |
-      [max((n - 1) * s + k - size, 0) for n, s, k, size in zip(shape(y)[1:3], stride, window, shape(x)[1:3])]
+    emit: image_overhang(x, y, window, stride)
   _ethos_pads(x, y, window, stride): max(ethos_overhang(x, y, window, stride)) > 0
   ethos_short_steps(y, stride):
     about: Whether no stride is above 3, on the axes where the result has more than one element.
-    emit: all([step <= 3 or size == 1 for step, size in zip(stride, shape(y)[1:3])])
+    emit: all([step <= ETHOS_LONGEST_STRIDE or size == 1 for step, size in zip(stride, shape(y)[1:3])])
   # Whether each filter's codes sum to no more than 2 ** power of the largest do.
   _ethos_sums_fit(op, filter, power):
     let:
@@ -184,14 +192,23 @@ macros:
     about: Whether the Ethos-U takes this transpose.
     cases:
       - when: prod(sizes[:-3]) == 1 and order[:-3] == range(len(order) - 3)
-        emit: max(sizes) <= 65536
-      - emit: prod(sorted(sizes)[2:]) <= 65536
+        emit: max(sizes) <= ETHOS_LONGEST_AXIS
+      - emit: prod(sorted(sizes)[2:]) <= ETHOS_LONGEST_AXIS
   _ethos_swaps(sizes, order):
     let:
       batch, height, width, depth: "[1, 1, 1, *sizes][-4:]"
       whole: "[*range(4 - len(order)), *[axis + 4 - len(order) for axis in order]]"
-    emit: |
-      (whole == [0, 2, 1, 3] and batch == 1 and depth <= 16384) or (whole == [0, 1, 3, 2] and batch * height <= 65536)
-  _ethos_is_row_maximum(y): made_by(y, 'RESHAPE') and made_by(operand(y, 'x'), 'MAX_POOL_2D') and shape(y)[-1:] == [1]
-  _ethos_is_row_power(x): |
-    made_by(x, 'MAXIMUM') and made_by(operand(x, 'x'), 'SUB') and _ethos_is_row_maximum(operand(operand(x, 'x'), 'y'))
+    cases:
+      - {when: "whole == [0, 2, 1, 3]", emit: batch == 1 and depth <= 16384}
+      - {when: "whole == [0, 1, 3, 2]", emit: batch * height <= ETHOS_LONGEST_AXIS}
+      - emit: false
+  _ethos_is_row_maximum(y):
+    cases:
+      - match: {y: "RESHAPE(MAX_POOL_2D(x, **options), _)"}
+        emit: shape(y)[-1:] == [1]
+      - emit: false
+  _ethos_is_row_power(x):
+    cases:
+      - match: {x: "MAXIMUM(SUB(scores, largest, **options), floor)"}
+        emit: _ethos_is_row_maximum(largest)
+      - emit: false

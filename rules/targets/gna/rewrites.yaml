@@ -1,53 +1,62 @@
 # Brings ops into GNA's few layers. The target's `edges` then add the identities, diagonals and copies.
+constants:
+  _LONGEST_PIECE: GNA_MOST_INPUTS // GNA_BOUNDARY * GNA_BOUNDARY  # so that the next piece starts at a boundary
+  _MOST_FILTER_WEIGHTS: 2 ** 25
+  _FILTER_BLOCK: 256  # the outputs of one affine filter
+
 macros:
   # Layers read their operands as flat memory, so they can look through reshapes.
   _gna_bare(x): _gna_bare(operand(x, 'x')) if made_by(x, 'RESHAPE') else x
   _gna_reshaped(x, sizes): RESHAPE(_gna_bare(x), sizes)
   _gna_is_wide(x): made_by(_gna_bare(x), 'sums_products')
-  _gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % 8)
+  _gna_rows(w): zeros_after(RESHAPE(w, [shape(w)[0], -1]), 1, -prod(shape(w)[1:]) % GNA_ROW_MULTIPLE)
   _gna_affine(x, w, bias, sizes): GNA_AFFINE(_gna_bare(x), _gna_rows(w), given(bias, zeros(shape(w)[:1])), sizes=sizes)
   _gna_in_pieces(piece, most, sizes): |
     RESHAPE(CONCATENATION([piece(i, min(most, prod(sizes) - i)) for i in range(0, prod(sizes), most)]), sizes)
   _gna_swapped(x):  # of a matrix
     cases:
       - {when: "1 in shape(x)", emit: "_gna_reshaped(x, reversed(shape(x)))"}
-      - {when: "made_by(x, 'TRANSPOSE')", emit: "operand(x, 'x')"}
+      - {match: {x: "TRANSPOSE(source, _)"}, emit: source}
       - emit: swapped_last(x)
 
   # An activation belongs right after the layer, so it passes what only rearranges the sums.
   _gna_activated(x, function, *parameters):
     let:
-      inner: _gna_activated(operand(x, 'x'), function, *parameters)
-      is_long: count(x) > 65528 and not _gna_is_wide(x)  # so no one diagonal can come before it
-      piece(start, length): _gna_activated(part(RESHAPE(x, [-1]), 0, start, length), function, *parameters)
+      activated(y): _gna_activated(y, function, *parameters)
+      is_long: count(x) > GNA_MOST_INPUTS and not _gna_is_wide(x)  # so no one diagonal can come before it
+      piece(start, length): activated(part(RESHAPE(x, [-1]), 0, start, length))
     cases:
-      - {when: "made_by(x, 'RESHAPE')", emit: "_gna_reshaped(inner, shape(x))"}
-      - when: made_by(x, 'TRANSPOSE') and _gna_is_wide(operand(x, 'x'))
-        emit: TRANSPOSE(inner, operand(x, 'perm'))
-      - when: is_long and made_by(x, 'CONCATENATION') and not any([fixed(y) for y in operand(x, 'parts')])
-        emit: |
-          CONCATENATION([_gna_activated(y, function, *parameters) for y in operand(x, 'parts')],
-                        axis=operand(x, 'axis'))
-      - {when: is_long, emit: "_gna_in_pieces(piece, 65504, shape(x))"}
+      - match: {x: "RESHAPE(source, _)"}
+        emit: _gna_reshaped(activated(source), shape(x))
+      - match: {x: "TRANSPOSE(source, order)"}
+        when: _gna_is_wide(source)
+        emit: TRANSPOSE(activated(source), order)
+      - match: {x: "CONCATENATION(*parts, axis=axis)"}
+        when: is_long and not any([fixed(y) for y in parts])
+        emit: CONCATENATION([activated(y) for y in parts], axis=axis)
+      - {when: is_long, emit: "_gna_in_pieces(piece, _LONGEST_PIECE, shape(x))"}
       - emit: GNA_PWL(x, function=function, parameters=parameters)
 
   gna_diagonal(x, w, b, sizes):
     about: x * w + b, each broadcast to `sizes`, in as many layers as its length needs.
     let:
       total: prod(sizes)
-      spread(y): |
-        BROADCAST_TO(y, sizes) if not is_tensor(y) or fixed(y) else _gna_bare(y) if count(y) == total else
-        _gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)
+      spread(y):
+        cases:
+          - {when: not is_tensor(y) or fixed(y), emit: "BROADCAST_TO(y, sizes)"}
+          - {when: count(y) == total, emit: _gna_bare(y)}
+          - emit: "_gna_moved(lambda numbers: BROADCAST_TO(numbers, sizes), y)"
       piece(start, length): |
         GNA_DIAGONAL(*[part(RESHAPE(spread(y), [total]), 0, start, length) for y in [x, w, b]], sizes=[length])
     cases:
-      - {when: total <= 65528, emit: "GNA_DIAGONAL(spread(x), spread(w), spread(b), sizes=sizes)"}
-      - emit: _gna_in_pieces(piece, 65504, sizes)
+      - {when: total <= GNA_MOST_INPUTS, emit: "GNA_DIAGONAL(spread(x), spread(w), spread(b), sizes=sizes)"}
+      - emit: _gna_in_pieces(piece, _LONGEST_PIECE, sizes)
 
   # An affine filter does what `move` does to x, by a matrix of zeros and ones. Numbering x from 1 leaves 0 for padding.
   _gna_numbered(x): RESHAPE(iota(count(x)) + 1, shape(x))
   _gna_selection(numbers, length): ONE_HOT(RESHAPE(numbers, [-1]) - 1, length, 1.0, 0.0)
-  _gna_filter_fits(x, result): is_float(x) and 0 < count(x) <= 65528 and 0 < count(x) * count(result) <= 2 ** 25
+  _gna_filter_fits(x, result): |
+    is_float(x) and 0 < count(x) <= GNA_MOST_INPUTS and 0 < count(x) * count(result) <= _MOST_FILTER_WEIGHTS
   _gna_moved(move, x):
     let:
       moved: move(_gna_numbered(x))
@@ -55,41 +64,42 @@ macros:
       # Each reads from the boundary before the first element that it picks.
       filter(numbers, sizes):
         let:
-          start: (bounds(SELECT_V2(numbers > 0, numbers, count(x)))[0] - 1) // 32 * 32
+          start: (bounds(SELECT_V2(numbers > 0, numbers, count(x)))[0] - 1) // GNA_BOUNDARY * GNA_BOUNDARY
           length: max(bounds(numbers)[1] - start, 1)
           run: x if length == count(x) else part(_gna_reshaped(x, [count(x)]), 0, start, length)
         emit: _gna_affine(run, _gna_selection(numbers - start, length), None, sizes)
       block(start, length): filter(part(RESHAPE(moved, [total]), 0, start, length), [length])
     cases:
-      - {when: total <= 256, emit: "filter(moved, shape(moved))"}
-      - emit: _gna_in_pieces(block, 256, shape(moved))
+      - {when: total <= _FILTER_BLOCK, emit: "filter(moved, shape(moved))"}
+      - emit: _gna_in_pieces(block, _FILTER_BLOCK, shape(moved))
 
   # The padding before and after the height and the width: that of `pads`, and what else the result's size implies.
   _gna_pads_image(pads): pads is None or (fixed(pads) and values(pads)[0] + values(pads)[3] == [0] * 4)
   _gna_edges(x, pads, window, stride, result):
     let:
       explicit: "[[0, 0]] * 2 if pads is None else values(pads)[1:3]"
-      implied: |
-        [max((made - 1) * step + k - size - sum(pair), 0)
-         for made, step, k, size, pair in zip(shape(result)[1:3], stride, window, shape(x)[1:3], explicit)]
+      needed: image_overhang(x, result, window, stride)
+      implied: "[max(total - sum(pair), 0) for total, pair in zip(needed, explicit)]"
     emit: "[[before + n // 2, after + n - n // 2] for (before, after), n in zip(explicit, implied)]"
   _gna_convolved(x, w, bias, stride, edges):
     let:
       window: shape(w)[1:3]
-      source: operand(_gna_bare(x), 'x')
+      height, width, channels: shape(x)[1:]
     cases:
       - when: any([before != after or before >= k for (before, after), k in zip(edges, window)])
         let:
           padded: "_gna_moved(lambda numbers: PAD(numbers, [[0, 0], *edges, [0, 0]]), x)"
         emit: _gna_convolved(padded, w, bias, stride, [[0, 0]] * 2)
       - name: channels first  # a signal's channels are as well the rows of an image, and then nothing is transposed
+        match: {_gna_bare(x): "TRANSPOSE(source, _)"}
+        let:
+          image: _gna_reshaped(source, [1, channels, width, 1])
+          rows: _gna_rows(TRANSPOSE(w, [0, 3, 2, 1]))
         when:
-          - made_by(_gna_bare(x), 'TRANSPOSE') and shape(x)[1] == 1 and edges[0] == [0, 0]
-          - gna_long_axes(source) == reversed(shape(x)[2:]) and shape(x)[3] <= 255
+          - height == 1 and edges[0] == [0, 0]
+          - gna_long_axes(source) == [channels, width] and channels <= GNA_LARGEST_WINDOW
         emit: |
-          GNA_CONVOLUTION(_gna_reshaped(source, [1, shape(x)[3], shape(x)[2], 1]),
-                          _gna_rows(TRANSPOSE(w, [0, 3, 2, 1])),
-                          bias, window=[shape(x)[3], window[1]], stride=[1, stride[1]], pads=[0, edges[1][0]])
+          GNA_CONVOLUTION(image, rows, bias, window=[channels, window[1]], stride=[1, stride[1]], pads=[0, edges[1][0]])
       - emit: |
           GNA_CONVOLUTION(_gna_reshaped(x, shape(x)), _gna_rows(w), bias, window=window, stride=stride,
                           pads=[before for before, _ in edges])
@@ -121,7 +131,7 @@ rewrites:
       rows: _gna_reshaped(x, [batch, shape(w)[1]])
     when: [fixed(w), b is None or fixed(b), not fixed(x), count(result) > 0]
     cases:
-      - when: batch <= 8
+      - when: batch <= GNA_MOST_BATCH
         emit: _gna_reshaped(_gna_swapped(_gna_affine(_gna_swapped(rows), w, b, [shape(w)[0], batch])), shape(result))
       - when: rank(x) != 2 or not keeps
         emit: RESHAPE(FULLY_CONNECTED(rows, w, b), shape(result))
@@ -155,7 +165,7 @@ rewrites:
       places: sorted([axis % rank(x) for axis in flat(axes)])
       length: prod(pick(shape(x), places))
       image: _gna_reshaped(x, [1, prod(shape(x)[:places[0]]), length, -1])
-    when: [is_float(x), fixed(axes), "places == range(places[0], places[-1] + 1)", 0 < length <= 255]
+    when: [is_float(x), fixed(axes), "places == range(places[0], places[-1] + 1)", 0 < length <= GNA_LARGEST_WINDOW]
     emit: RESHAPE(MAX_POOL_2D(image, window=[1, length]), shape(result))
     examples: [{x: "f32[2, 3, 4]", axes: [1], options: {}}]
 
@@ -180,14 +190,13 @@ rewrites:
       # A stride may not be larger than the kernel, so zeros lengthen that, and the input if need be.
       window: "[max(pair) for pair in zip(shape(filter)[1:3], stride)]"
       whole: PAD(filter, [[0, 0], *[[0, k - own] for k, own in zip(window, shape(filter)[1:3])], [0, 0]])
-      edges: |
-        [[before, max(after, (made - 1) * step + k - size - before)] for (before, after), made, step, k, size
-         in zip(_gna_edges(x, pads, shape(filter)[1:3], stride, result), shape(result)[1:3], stride, window,
-                shape(x)[1:3])]
+      own_edges: _gna_edges(x, pads, shape(filter)[1:3], stride, result)
+      needed: image_overhang(x, result, window, stride)
+      edges: "[[before, max(after, total - before)] for (before, after), total in zip(own_edges, needed)]"
     when:
       - fixed([w, b]) and not fixed(x) and shape(x)[0] == 1
       - _gna_pads_image(pads)
-      - all([before == after for before, after in edges]) or count(x) <= 65528
+      - all([before == after for before, after in edges]) or count(x) <= GNA_MOST_INPUTS
     emit: _gna_convolved(x, whole, b, stride, edges)
     examples:
       - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 3]", graph: "onnx.Conv(x, w, pads=[1, 1])"}
@@ -221,21 +230,16 @@ rewrites:
     let:
       last: _gna_bare(x)
       function, parameters: "[operand(last, 'function'), operand(last, 'parameters')]"
-      rises: |
-        made_by(last, 'GNA_PWL') and
-        (function in ['clamp', 'logistic', 'tanh', 'exp', 'elu'] or (function == 'leaky_relu' and parameters[0] >= 0))
+      rises: made_by(last, 'GNA_PWL') and GNA_CURVES[function].rises(*parameters)
       layer: operand(last, 'x') if rises else last
-      of(name): operand(layer, name)
-      pooled: |
-        GNA_CONVOLUTION(of('x'), of('filter'), of('bias'), window=of('window'), stride=of('stride'), pads=of('pads'),
-                        pool=window, pool_stride=stride)
     when:
-      - shape(x)[0] == 1 and max(window) <= 255 and not made_by(x, 'PADV2')
-      - all([(n - 1) * step + k <= size for n, step, k, size in zip(shape(result)[1:3], stride, window, shape(x)[1:3])])
+      - shape(x)[0] == 1 and max(window) <= GNA_LARGEST_WINDOW and not made_by(x, 'PADV2')
+      - image_overhang(x, result, window, stride) == [0, 0]
     cases:
-      - when:
-          - made_by(layer, 'GNA_CONVOLUTION') and shape(layer) == shape(x)
-          - of('pool') + of('pool_stride') == [1] * 4
+      - match: {layer: "GNA_CONVOLUTION(image, filter, bias, pool=[1, 1], pool_stride=[1, 1], **options)"}
+        let:
+          pooled: GNA_CONVOLUTION(image, filter, bias, pool=window, pool_stride=stride, **options)
+        when: shape(layer) == shape(x)
         emit: _gna_activated(pooled, function, *parameters) if rises else pooled
       - emit: |
           GNA_CONVOLUTION(x, _gna_rows(gna_identity(shape(x)[3])), zeros(shape(x)[3:]), window=[1, 1], pool=window,
@@ -283,10 +287,11 @@ rewrites:
     regroups: true
     match: [-x, x / y, "SQUARED_DIFFERENCE(x, y)", "PRELU(x, y)"]
     when: is_float(x)
-    emit: |
-      x * -1 if y is None else SQUARE(x - y) if made_by(result, 'SQUARED_DIFFERENCE') else
-      RELU(x) + MINIMUM(x, 0) * y if made_by(result, 'PRELU') else
-      x * (1 / y if fixed(y) else _gna_activated(y, 'power', -1.0))
+    cases:
+      - {when: "made_by(result, 'NEG')", emit: x * -1}
+      - {when: "made_by(result, 'SQUARED_DIFFERENCE')", emit: SQUARE(x - y)}
+      - {when: "made_by(result, 'PRELU')", emit: "RELU(x) + MINIMUM(x, 0) * y"}
+      - emit: x * (1 / y if fixed(y) else _gna_activated(y, 'power', -1.0))
     examples: [{x: "f32[2, 7]", y: "f32[7] in 1..2", graph: "SQUARED_DIFFERENCE(-x / y, PRELU(x, y))"}]
 
   - name: gna-activation
@@ -295,16 +300,11 @@ rewrites:
     match: ["unary(x, **options)", "MINIMUM(x, c)", "MAXIMUM(x, c)", x ** c]
     let:
       number: scalar(c) if c is not None else None
-      curves: |
-        [['RELU', 'clamp', 0.0, inf], ['RELU6', 'clamp', 0.0, 6.0], ['RELU_N1_TO_1', 'clamp', -1.0, 1.0],
-         ['RELU_0_TO_1', 'clamp', 0.0, 1.0], ['MINIMUM', 'clamp', -inf, number], ['MAXIMUM', 'clamp', number, inf],
-         ['POW', 'power', number], ['SQRT', 'power', 0.5], ['RSQRT', 'power', -0.5],
-         ['LEAKY_RELU', 'leaky_relu', operand(result, 'alpha') if made_by(result, 'LEAKY_RELU') else None],
-         ['GELU', 'gelu', int(made_by(result, 'GELU') and operand(result, 'approximate'))],
-         *[[op, lower(op)] for op in ['LOGISTIC', 'TANH', 'EXP', 'LOG', 'ABS', 'SIGN', 'ELU', 'HARD_SWISH', 'MISH']]]
-      found: "[curve[1:] for curve in curves if made_by(result, curve[0])]"
+      found: "[name for name, curve in items(GNA_CURVES) if made_by(result, *curve.ops)]"
+      function: found[0]
+      parameters: GNA_CURVES[function].parameters(result, number)
     when: [is_float(x), c is None or is_number(c), found]
-    emit: _gna_reshaped(_gna_activated(x, *found[0]), shape(result))
+    emit: _gna_reshaped(_gna_activated(x, function, *parameters), shape(result))
     examples:
       - {x: "f32[2, 7]", graph: "MINIMUM(LEAKY_RELU(GELU(x), alpha=3), 1)"}
       - {x: "f32[2, 7] in 1..2", graph: "RSQRT(LOGISTIC(x))"}

@@ -1,5 +1,12 @@
 # Intel's Gaussian & Neural Accelerator, with the limits of version 3.5. Arithmetic reads 16 bits and writes 32, and
 # only an activation narrows them again. Reshapes, crops and concats are mere offsets, in steps of 32 elements.
+constants:
+  GNA_MOST_INPUTS: 2 ** 16 - 8  # of one layer
+  GNA_MOST_BATCH: 8  # of an affine layer, and so the most rows that can be interleaved
+  GNA_ROW_MULTIPLE: 8  # of the weights in a row
+  GNA_BOUNDARY: 32  # the elements in 64 bytes
+  GNA_LARGEST_WINDOW: 255  # rows of a kernel, and either side of a pool
+
 targets:
   gna:
     about: Intel GNA 3.5, on 16-bit data with 32-bit sums.
@@ -23,11 +30,11 @@ targets:
         traits: {wide_input: 2, output_bits: 32}
       GNA_AFFINE:
         as: Affine
-        needs: {at most 65528 inputs: "shape(filter)[1] <= 65528"}
+        needs: {at most 65528 inputs: "shape(filter)[1] <= GNA_MOST_INPUTS"}
         attributes: {inputs: "shape(filter)[1]", outputs: "shape(filter)[0]", batch: "_gna_batch(filter, sizes)"}
       GNA_DIAGONAL:
         as: Diagonal
-        needs: {at most 65528 elements: count(x) <= 65528}
+        needs: {at most 65528 elements: count(x) <= GNA_MOST_INPUTS}
         attributes: {}
       GNA_CONVOLUTION:
         as: Convolution
@@ -35,12 +42,12 @@ targets:
           at most 1024 channels and 8192 filters: shape(x)[3] <= 1024 and shape(filter)[0] <= 8192
           a height and a width of at most 65535: max(shape(x)[1:3]) <= 65535
           a kernel of at most 255 by 256, or of 2048 weights on one row: |
-            (window[0] <= 255 and window[1] <= 256) or (shape(x)[1] == 1 and shape(filter)[1] <= 2048)
+            (window[0] <= GNA_LARGEST_WINDOW and window[1] <= 256) or (shape(x)[1] == 1 and shape(filter)[1] <= 2048)
           a stride no larger than its kernel: all([step <= size for step, size in zip(stride, window)])
       GNA_PWL: {as: PiecewiseLinear, traits: {wide_input: 0}}
       GNA_COPY: {as: Copy}
       TRANSPOSE:
-        as: {Interleave: "gna_long_axes(x)[0] <= 8", Deinterleave: true}
+        as: {Interleave: "gna_long_axes(x)[0] <= GNA_MOST_BATCH", Deinterleave: true}
         operands: [x]
         needs: {an axis of at most 8 and one in multiples of 8: gna_interleaves(x)}
       RESHAPE: {as: Reshape, operands: [x]}
@@ -53,7 +60,7 @@ targets:
         needs:
           computed parts that follow each other at 64-byte boundaries: |
             prod(shape(result)[:axis]) == 1 and not any([fixed(x) for x in parts]) and
-            all([count(x) % 32 == 0 for x in parts[:-1]])
+            all([count(x) % GNA_BOUNDARY == 0 for x in parts[:-1]])
         attributes: {}
       # The driver scales floats as it copies them to and from the device.
       QUANTIZE: {as: ScaleInput, attributes: {}}
@@ -128,13 +135,9 @@ ops:
     traits: [sums_products]
     options: {window: null, stride: [1, 1], pads: [0, 0], pool: [1, 1], pool_stride: [1, 1]}
     shape: |
-      [1, *[((size + 2 * pad - k) // step + 1 - p) // q + 1
-            for size, pad, k, step, p, q in zip(shape(x)[1:3], pads, window, stride, pool, pool_stride)],
+      [1, *[_gna_pooled_size(*axis) for axis in zip(shape(x)[1:3], pads, window, stride, pool, pool_stride)],
        shape(filter)[0]]
-    means: |
-      _gna_pooled(CONV_2D(PAD(x, [[0, 0], *zip(pads, pads), [0, 0]]),
-                         RESHAPE(filter[:, :prod(window) * shape(x)[3]], [-1, *window, shape(x)[3]]), bias,
-                         stride=stride), pool, pool_stride)
+    means: _gna_pooled(_gna_convolution_means(x, filter, bias, window, stride, pads), pool, pool_stride)
   GNA_PWL:
     traits: [follows_curve]
     operands: {x: any, segments: i32}
@@ -142,7 +145,7 @@ ops:
     options: {function: identity, parameters: []}
     dtype: "'f32'"
     shape: shape(x)
-    means: _gna_curve(x, function, *parameters)
+    means: GNA_CURVES[function].means(x, *parameters)
   GNA_COPY:
     operands: {x: any}
     dtype: "'f32'"
@@ -154,14 +157,15 @@ macros:
   _gna_affine_means(columns, filter, bias, sizes): |
     RESHAPE(BATCH_MATMUL(filter[:, :shape(columns)[0]], columns) + RESHAPE(bias, [-1, 1]), sizes)
   _gna_pooled(x, pool, stride): x if pool + stride == [1] * 4 else MAX_POOL_2D(x, window=pool, stride=stride)
-  _gna_curve(x, function, *p): |
-    copied(x) if function == 'identity' else MINIMUM(MAXIMUM(x, p[0]), p[1]) if function == 'clamp' else
-    LEAKY_RELU(x, alpha=p[0]) if function == 'leaky_relu' else POW(x, p[0]) if function == 'power' else
-    LOGISTIC(x) if function == 'logistic' else TANH(x) if function == 'tanh' else EXP(x) if function == 'exp' else
-    LOG(x) if function == 'log' else ABS(x) if function == 'abs' else SIGN(x) if function == 'sign' else
-    ELU(x) if function == 'elu' else HARD_SWISH(x) if function == 'hard_swish' else
-    onnx.Softplus(x) if function == 'softplus' else onnx.Mish(x) if function == 'mish' else
-    GELU(x, approximate=p[0] == 1)
+  _gna_pooled_size(size, pad, window, stride, pool, pool_stride):
+    let:
+      convolved: (size + 2 * pad - window) // stride + 1
+    emit: (convolved - pool) // pool_stride + 1
+  _gna_convolution_means(x, rows, bias, window, stride, pads):
+    let:
+      channels: shape(x)[3]
+      filter: RESHAPE(rows[:, :prod(window) * channels], [-1, *window, channels])
+    emit: CONV_2D(pad_spatial(x, pads, pads), filter, bias, stride=stride)
 
   gna_long_axes(x):
     about: The sizes of x that are above 1.
@@ -170,14 +174,17 @@ macros:
     about: Whether x is a matrix that the GNA can transpose.
     let:
       sizes: sorted(gna_long_axes(x))
-    emit: len(sizes) == 2 and sizes[0] <= 8 and sizes[1] % 8 == 0 and sizes[1] <= 65528
+      batch, length: sizes
+    emit: len(sizes) == 2 and batch <= GNA_MOST_BATCH and length % GNA_ROW_MULTIPLE == 0 and length <= GNA_MOST_INPUTS
   _gna_is_view(x, begin, result):
     let:
       cut: max([0, *[i for i in range(rank(x)) if shape(x)[i] != shape(result)[i]]])
       offset: sum([first * prod(shape(x)[i + 1:]) for i, first in enumerate(flat(begin))])
-    emit: prod(shape(result)[:cut]) == 1 and offset % 32 == 0
+    emit: prod(shape(result)[:cut]) == 1 and offset % GNA_BOUNDARY == 0
   _gna_holds(x, held): |
     x is held or (made_by(x, 'QUANTIZE', 'RESHAPE', 'GNA_COPY') and _gna_holds(operand(x, 'x'), held))
-  _gna_is_written(x): |
-    _gna_is_written(operand(x, 'x')) if made_by(x, 'RESHAPE', 'SLICE') else
-    made_by(x, 'GNA_PWL', 'GNA_COPY', 'TRANSPOSE', 'CONCATENATION', 'sums_products')
+  _gna_is_written(x):
+    cases:
+      - match: {x: ["RESHAPE(source, _)", "SLICE(source, *_)"]}
+        emit: _gna_is_written(source)
+      - emit: made_by(x, 'GNA_PWL', 'GNA_COPY', 'TRANSPOSE', 'CONCATENATION', 'sums_products')

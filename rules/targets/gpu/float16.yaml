@@ -1,55 +1,63 @@
 # Avoids what float16 cannot hold or cannot add up, where the result in float32 stays the same.
+constants:
+  _MASK: -30000  # two such masks still add up to a finite float16
+  _HIDDEN: _MASK // 2  # a score below this is a masked one
+  _SMALLEST_HALF: 2.0 ** -14  # the smallest normal float16
+
 macros:
-  # A sum of scores and masks, with each constant in it that `is_mask` cut to -30000. None if there is no such constant.
+  # A sum of scores and masks, with each constant in it that `is_mask` cut to _MASK. None if there is no such constant.
   _halved_masks(x, is_mask, depth=8):
     let:
-      a, b: "[operand(x, 'x'), operand(x, 'y')]"
-      inner(y): _halved_masks(y, is_mask, depth - 1)
-      first, second: "[inner(a), inner(b)]"
+      halved(y): _halved_masks(y, is_mask, depth - 1)
     cases:
-      - {when: fixed(x), emit: "MAXIMUM(x, -30000) if count(x) > 0 and is_mask(x) else None"}
+      - {when: fixed(x), emit: "MAXIMUM(x, _MASK) if count(x) > 0 and is_mask(x) else None"}
       - {when: depth == 0, emit: None}
-      - when: made_by(x, 'RESHAPE')
-        let: {y: "inner(operand(x, 'x'))"}
+      - match: {x: "RESHAPE(source, _)"}
+        let: {y: halved(source)}
         emit: None if y is None else RESHAPE(y, shape(x))
-      - {when: "not made_by(x, 'ADD', 'MUL', 'SELECT_V2')", emit: None}
-      - {when: "made_by(x, 'MUL') and not (is_number(a) or is_number(b))", emit: None}
-      - {when: first is None and second is None, emit: None}
-      - {when: "made_by(x, 'SELECT_V2')", emit: "SELECT_V2(operand(x, 'condition'), given(first, a), given(second, b))"}
-      - {when: "made_by(x, 'ADD')", emit: "given(first, a) + given(second, b)"}
-      # A factor may be cut if it is the huge one. A huge term that is scaled afterwards might not mask any more.
-      - {when: "(is_number(a) and first is not None) or (is_number(b) and second is not None)",
-         emit: "given(first, a) * given(second, b)"}
+      - match: {x: [a + b, a * b, "SELECT_V2(condition, a, b)"]}
+        let:
+          first, second: "[halved(a), halved(b)]"
+          terms: "[given(first, a), given(second, b)]"
+        cases:
+          - {when: "made_by(x, 'MUL') and not (is_number(a) or is_number(b))", emit: None}
+          - {when: first is None and second is None, emit: None}
+          - {when: condition is not None, emit: "SELECT_V2(condition, *terms)"}
+          - {when: "made_by(x, 'ADD')", emit: "terms[0] + terms[1]"}
+          # A factor may be cut if it is the huge one. A huge term that is scaled afterwards might not mask any more.
+          - when: (is_number(a) and first is not None) or (is_number(b) and second is not None)
+            emit: terms[0] * terms[1]
+          - emit: None
       - emit: None
 
-  # x, with a huge negative border that was padded on and then only moved cut to -65504. None if it has no such border.
+  # x, with a huge negative border that was padded on and then only moved cut to fit. None if it has no such border.
   _halved_border(x, depth=4):
-    let:
-      of(name): operand(x, name)
-      y: _halved_border(of('x'), depth - 1)
     cases:
-      - when: made_by(x, 'PADV2') and overflows_half(of('value')) and scalar(of('value')) < 0
-        emit: PADV2(of('x'), of('pads'), -65504)
-      - when: depth == 0 or not made_by(x, 'RESHAPE', 'TRANSPOSE', 'SLICE', 'STRIDED_SLICE') or y is None
-        emit: None
-      - {when: "made_by(x, 'RESHAPE')", emit: "RESHAPE(y, shape(x))"}
-      - {when: "made_by(x, 'TRANSPOSE')", emit: "TRANSPOSE(y, of('perm'))"}
-      - {when: "made_by(x, 'SLICE')", emit: "SLICE(y, of('begin'), of('size'))"}
-      - emit: |
-          STRIDED_SLICE(y, of('begin'), of('end'), of('strides'), begin_mask=of('begin_mask'), end_mask=of('end_mask'))
+      - match: {x: "PADV2(source, pads, value)"}
+        when: overflows_half(value) and scalar(value) < 0
+        emit: PADV2(source, pads, -LARGEST_HALF)
+      - match: {x: "moves_data(source, *layout, **options)"}
+        let:
+          halved: _halved_border(source, depth - 1)
+        when: depth > 0 and made_by(x, 'RESHAPE', 'TRANSPOSE', 'slices') and halved is not None
+        emit: RESHAPE(halved, shape(x)) if made_by(x, 'RESHAPE') else moves_data(halved, *layout, **options)
+      - emit: None
 
-  _squared_factor(y): |
-    operand(y, 'x') if made_by(y, 'SQUARE') or made_by(y, 'MUL') and operand(y, 'x') is operand(y, 'y') else None
+  _squared_factor(y):
+    cases:
+      - {match: {y: [SQUARE(x), "MUL(x, x, activation=_)"]}, emit: x}
+      - emit: None
   # The tensor whose squares `total` adds up, perhaps in steps, and for no other reader. None if there is none.
   _squared_in(total, is_summed=False):
-    let:
-      inner(sums): _squared_in(operand(total, 'x'), is_summed or sums)
     cases:
-      - {when: "uses(total) != 1 or made_by(total, 'MUL') and operand(total, 'activation') != 'NONE'", emit: None}
-      - {when: _squared_factor(total) is not None, emit: _squared_factor(total) if is_summed else None}
-      - {when: "made_by(total, 'SUM', 'MEAN') and fixed(operand(total, 'axes'))", emit: inner(True)}
-      - when: made_by(total, 'RESHAPE', 'TILE') or made_by(total, 'MUL') and fixed(operand(total, 'y'))
-        emit: inner(False)
+      - {when: uses(total) != 1, emit: None}
+      - match: {total: [SQUARE(x), x * x]}
+        emit: x if is_summed else None
+      - match: {total: ["SUM(terms, axes, keep_dims=_)", "MEAN(terms, axes, keep_dims=_)"]}
+        when: fixed(axes)
+        emit: _squared_in(terms, True)
+      - match: {total: ["RESHAPE(source, _)", "TILE(source, _)", source * factor]}
+        emit: _squared_in(source, is_summed) if factor is None or fixed(factor) else None
       - emit: None
   # Whether each step of such a total keeps the first axis apart.
   _sums_each_sample(total):
@@ -60,24 +68,33 @@ macros:
       - {when: "made_by(total, 'MUL') and rank(x) != rank(total)", emit: false}
       - {when: "made_by(total, 'SUM', 'MEAN') and 0 in summed_axes(x, operand(total, 'axes'))", emit: false}
       - emit: shape(x)[:1] == shape(total)[:1] and _sums_each_sample(x)
+  # Such a total, of the squares of x instead.
   _with_squares_of(total, x):
-    let:
-      inner: _with_squares_of(operand(total, 'x'), x)
-      reduced(op): op(inner, operand(total, 'axes'), keep_dims=operand(total, 'keep_dims'))
     cases:
       - {when: _squared_factor(total) is not None, emit: x * x}
-      - {when: "made_by(total, 'RESHAPE')", emit: "RESHAPE(inner, shape(total))"}
-      - {when: "made_by(total, 'TILE')", emit: "TILE(inner, [a // b for a, b in zip(shape(total), shape(inner))])"}
-      - {when: "made_by(total, 'MUL')", emit: "inner * operand(total, 'y')"}
-      - emit: reduced(SUM if made_by(total, 'SUM') else MEAN)
+      - match: {total: "RESHAPE(source, _)"}
+        emit: RESHAPE(_with_squares_of(source, x), shape(total))
+      - match: {total: "TILE(source, _)"}
+        emit: TILE(_with_squares_of(source, x), [a // b for a, b in zip(shape(total), shape(source))])
+      - match: {total: source * factor}
+        emit: _with_squares_of(source, x) * factor
+      - match: {total: "reduces(terms, axes, **options)"}
+        emit: reduces(_with_squares_of(terms, x), axes, **options)
   # The accelerator makes one kernel of a layer norm along the last axis, and computes that in float32.
   _is_row_mean(y): "made_by(y, 'MEAN') and uses(y) == 1 and shape(y) == [*shape(operand(y, 'x'))[:-1], 1]"
-  _is_centred(x): |
-    made_by(x, 'SUB') and uses(x) == 3 and _is_row_mean(operand(x, 'y')) and
-    operand(operand(x, 'y'), 'x') is operand(x, 'x')
-  _is_peak(y): |
-    made_by(y, 'MAXIMUM') and made_by(operand(y, 'x'), 'REDUCE_MAX') and made_by(operand(operand(y, 'x'), 'x'), 'ABS')
-  _is_over_peak(x): made_by(x, 'DIV') and _is_peak(operand(x, 'y'))
+  _is_centred(x):
+    cases:
+      - match: {x: "SUB(source, mean, activation=_)", mean: "MEAN(source, axes, **options)"}
+        emit: uses(x) == 3 and _is_row_mean(mean)
+      - emit: false
+  # The tensor whose peak `gpu-scaled-squares` has taken as y, or None.
+  _peak_source(y):
+    cases:
+      - match: {y: "MAXIMUM(largest, least)", largest: "REDUCE_MAX(ABS(x), axes, **options)"}
+        when: largest is operand(y, 'x')
+        emit: x
+      - emit: None
+  _is_over_peak(x): made_by(x, 'DIV') and _peak_source(operand(x, 'y')) is not None
 
 rewrites:
   # A huge mask swallows the scores, so that a row which is hidden whole comes out even. The floor keeps that.
@@ -85,9 +102,9 @@ rewrites:
     targets: [gpu]
     match: SOFTMAX(x)
     let:
-      masked: "_halved_masks(x, lambda c: bounds(c)[0] < -65504)"
+      masked: "_halved_masks(x, lambda c: bounds(c)[0] < -LARGEST_HALF)"
     when: [uses(result) == 1, masked is not None]  # a second reader may be looking for the NaN of a row of -inf
-    emit: SOFTMAX(MAXIMUM(masked, -15000))
+    emit: SOFTMAX(MAXIMUM(masked, _HIDDEN))
     examples:
       - {x: "f32[1, 2, 3, 3]", mask: "const f32[3] = [0, -inf, 0]", graph: SOFTMAX(x + mask)}
       - {x: "f32[2, 3]", hidden: "f32[2, 3] = [0, 1, 0, 1, 1, 1]", graph: "SOFTMAX(x + hidden * -3e38)"}
@@ -99,12 +116,12 @@ rewrites:
       x: operand(shares, 'x')
       masked: "_halved_masks(x, lambda c: bounds(c)[0] == -inf)"
       finite_below(limit): "_halved_masks(x, lambda c: bounds(SELECT_V2(c == -inf, 0.0, c))[0] < limit)"
-      low, finite: "[finite_below(-7000), finite_below(-65504)]"
-      is_seen: tensor(REDUCE_MAX(masked, [-1], keep_dims=True) > -15000, 'f32')
+      low, finite: "[finite_below(-7000), finite_below(-LARGEST_HALF)]"
+      is_seen: tensor(REDUCE_MAX(masked, [-1], keep_dims=True) > _HIDDEN, 'f32')
     when: made_by(shares, 'SOFTMAX') and operand(shares, 'beta') == 1
     cases:
-      - {when: [masked is not None, low is None], emit: "SOFTMAX(MAXIMUM(masked, -15000)) * is_seen"}
-      - {when: [masked is None, finite is not None], emit: "SOFTMAX(MAXIMUM(finite, -15000))"}
+      - {when: [masked is not None, low is None], emit: "SOFTMAX(MAXIMUM(masked, _HIDDEN)) * is_seen"}
+      - {when: [masked is None, finite is not None], emit: "SOFTMAX(MAXIMUM(finite, _HIDDEN))"}
     examples:
       - {x: "f32[2, 2]", mask: "const f32[2, 2] = [0, -inf, -inf, -inf]",
          graph: &guarded "[SELECT_V2(p != p, 0, p) for p in [SOFTMAX(x + mask)]]"}
@@ -136,12 +153,12 @@ rewrites:
       offset: 0 if epsilon is None else scalar(epsilon)
       is_direct: made_by(total, 'SUM', 'MEAN') and _squared_factor(operand(total, 'x')) is not None
       axes: flat(operand(total, 'axes')) if is_direct else range(1, rank(x))
-      least: max(sqrt(offset), 2.0 ** -14)
+      least: max(sqrt(offset), _SMALLEST_HALF)
       peak: MAXIMUM(REDUCE_MAX(ABS(x), axes, keep_dims=True), least)
       unit: RESHAPE(peak, shape(total) if is_direct else [shape(x)[0], *[1] * (rank(total) - 1)])
       scaled: _with_squares_of(total, x / peak)
       share: (least / unit) * (least / unit)
-      level: scaled if offset == 0 else scaled + (share if least > 2.0 ** -14 else share * (offset / least ** 2))
+      level: scaled if offset == 0 else scaled + (share if least > _SMALLEST_HALF else share * (offset / least ** 2))
     when:
       - not integers and (epsilon is None or is_number(epsilon) and 0 <= scalar(epsilon) < 1e6)
       - x is not None and not _is_over_peak(x) and count(x) > 0
@@ -157,7 +174,7 @@ rewrites:
     targets: [gpu]
     stage: finish
     match: ["x * (RSQRT(level) / peak)", "x / (SQRT(level) * peak)"]
-    when: _is_peak(peak) and operand(operand(operand(peak, 'x'), 'x'), 'x') is x
+    when: _peak_source(peak) is x
     emit: (x / peak) * RSQRT(level) if made_by(result, 'MUL') else (x / peak) / SQRT(level)
     examples:
       - {x: "f32[2, 3] = [0, 0, 0, 300, -400, 0]", graph: "x * RSQRT(MEAN(x * x, [1], keep_dims=True) + 1e-12)"}

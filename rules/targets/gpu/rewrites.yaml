@@ -1,4 +1,4 @@
-# What brings an op into the forms of gpu.yaml. The batch is first by now where it can be, and each step leaves it so.
+# What brings an op into the forms that the GPU takes. The batch is first by now where it can be, and stays so.
 macros:
   # Unit axes go after the first, once `x` has as many axes as the tensor `other` that it broadcasts to.
   _with_four_axes(x, other):

@@ -1,5 +1,15 @@
 # LiteRT's GPU accelerator, and the classic delegate before it. Both read 1 to 4 axes as B, BC, BWC and BHWC. With
 # fewer than four, the accelerator takes some ops and then computes them wrongly, so those are asked for four here.
+constants:
+  LARGEST_HALF: 65504  # the largest finite float16
+  _LAYERS: "['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED']"
+  # The delegate makes one kernel of an op of the first list and a following one of the second.
+  _MERGED_OPS:
+    - "[_LAYERS, ['ADD', 'MUL']]"
+    - "[['ADD', 'MUL', 'PAD'], _LAYERS]"
+    - "[['PAD'], ['ADD']]"
+    - "[['ADD'], ['SUM', 'MEAN', 'REDUCE_MAX', 'REDUCE_MIN', 'REDUCE_PROD']]"
+
 targets:
   gpu:
     about: LiteRT's GPU accelerator.
@@ -28,7 +38,7 @@ targets:
         when: |
           producer.op in ['PAD', 'PADV2'] and consumer.op in ['MAX_POOL_2D', 'AVERAGE_POOL_2D'] or
           producer.op == 'PADV2' and consumer.op in ['CONV_2D', 'DEPTHWISE_CONV_2D', 'ADD']
-        insert: MAXIMUM(x, -65504 if is_float(x) else x)
+        insert: MAXIMUM(x, -LARGEST_HALF if is_float(x) else x)
       a grouped 1 by 1 convolution needs float weights, or `--quantize int8`:  # or the accelerator gets it wrong
         when:
           - consumer.op == 'CONV_2D' and position == 1 and scales(x)
@@ -146,17 +156,11 @@ targets:
 macros:
   overflows_half(x):
     about: Whether a float constant holds a value beyond the range of float16.
-    emit: fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > 65504
+    emit: fixed(x) and is_float(x) and count(x) > 0 and max(-bounds(x)[0], bounds(x)[1]) > LARGEST_HALF
   gpu_stored(w):
     about: Whether a tensor is a constant, or a dequantized one.
     emit: fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
-  _gpu_merges(first, second):
-    let:
-      layers: "['CONV_2D', 'DEPTHWISE_CONV_2D', 'TRANSPOSE_CONV', 'FULLY_CONNECTED']"
-    emit: |
-      (first in layers and second in ['ADD', 'MUL']) or (first in ['ADD', 'MUL', 'PAD'] and second in layers) or
-      (first == 'PAD' and second == 'ADD') or
-      (first == 'ADD' and second in ['SUM', 'MEAN', 'REDUCE_MAX', 'REDUCE_MIN', 'REDUCE_PROD'])
+  _gpu_merges(first, second): any([first in firsts and second in seconds for firsts, seconds in _MERGED_OPS])
   gpu_per_sample(w):
     about: Whether a stored tensor has four axes and differs along the batch.
     emit: gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1

@@ -71,10 +71,14 @@ quantization:
 macros:
   _mtk_scaled(x, gamma, beta): x if gamma is None else x * gamma + beta
   _mtk_per_feature(c, x): fixed(c) and count(c) == shape(x)[-1] and shape(c)[-1:] == shape(x)[-1:]
-  _mtk_is_scores(x, depth=4): |
-    made_by(x, 'BATCH_MATMUL') or (depth > 0 and (
-      (made_by(x, 'RESHAPE', 'QUANTIZE', 'MUL', 'DIV') and _mtk_is_scores(operand(x, 'x'), depth - 1)) or
-      (made_by(x, 'MUL') and _mtk_is_scores(operand(x, 'y'), depth - 1))))
+  _mtk_is_scores(x, depth=4):
+    cases:
+      - {when: "made_by(x, 'BATCH_MATMUL')", emit: true}
+      - match:
+          x: ["RESHAPE(source, _)", "QUANTIZE(source, **_)", "MUL(source, factor, **_)", "DIV(source, divisor, **_)"]
+        when: depth > 0 and _mtk_is_scores(source, depth - 1)
+        emit: true
+      - emit: false
 
 rewrites:
   - name: mtk-rms-norm  # a layer norm gets here too, with its mean already taken off
