@@ -3,6 +3,17 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_LINE, _LONGEST_MESSAGE = 2_000, 16_000  # characters
+
+
+def _shortened(text: str, most: int) -> str:
+    kept = most // 2
+    return (
+        f"{text[:kept]} [... {len(text) - most:,} more characters ...] {text[-kept:]}"
+        if len(text) > most + 99
+        else text
+    )
+
 
 def nearest(word: str, candidates: Iterable[str]) -> str:
     """The end of a message that suggests the likely mend for a misspelt word."""
@@ -13,6 +24,11 @@ def nearest(word: str, candidates: Iterable[str]) -> str:
 
 class ConvkitError(Exception):
     """Something stopped the work, and the message says what. The command line exits with 1."""
+
+    def __str__(self) -> str:
+        """The message without the middle of a long line or a long list."""
+        lines = (_shortened(line, _LONGEST_LINE) for line in super().__str__().split("\n"))
+        return _shortened("\n".join(lines), _LONGEST_MESSAGE)
 
 
 class UsageError(ConvkitError):

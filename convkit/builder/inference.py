@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..ir import INTEGER_LIMITS, Graph, Op, Shape, Size, Tensor, Undecided, sizes
+from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Graph, Op, Shape, Size, Tensor, Undecided, sizes
 from ..language import OpSpec
 from ..language.evaluation.bodies import as_list, evaluate, holds, require
 from ..language.evaluation.functions import bounds_of
@@ -101,6 +101,8 @@ def infer(builder: AbstractBuilder, op: Op) -> Inferred:
         shapes = [evaluate(spec.shape, scope)] if spec.shapes is None else evaluate(spec.shapes, scope)
         dtypes = evaluate(spec.dtype or "T", scope)
         dtypes = dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)
+        if not all(isinstance(dtype, str) and dtype in NUMPY_TYPES for dtype in dtypes):
+            raise Refusal(f"{spec.name} would have the type {dtypes}")
         types = [(dtype, _checked(spec, shape)) for dtype, shape in zip(dtypes, shapes, strict=True)]
         is_unchanged = spec.unchanged_when is not None and holds(spec.unchanged_when, scope)
         return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)

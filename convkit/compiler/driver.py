@@ -2,6 +2,7 @@
 
 Only a float graph can be held to the source exactly. So a model that is to be quantized is first compiled and validated
 in float, and then compiled again, since integers call for other rewrites than floats do.
+Likewise, a file with a rule that `approximates` is only measured, and a compilation without such rules is validated.
 """
 
 from __future__ import annotations
@@ -14,9 +15,12 @@ from typing import TYPE_CHECKING
 from ..backends import TFLiteBackend
 from ..builder import Journal, Workspace
 from ..compilation import Backend, Compilation, Purpose
+from ..errors import UnsupportedError, ValidationError
 from ..execute import check_sizes
+from ..language.failures import located_failures
 from ..language.specs.ops import any_has
 from ..lowering import lower
+from ..lowering.refusals import first_few
 from ..options import Options
 from ..passes.rewrite import suspect
 from ..validate import RewriteFault, SizeSearch, Validation
@@ -31,6 +35,11 @@ if TYPE_CHECKING:
 
 _MOST_FAULTY_REWRITES = 16  # each costs a whole compilation
 _CHECKED_BY_BACK_ENDS = 4  # samples
+
+
+def _approximations(compilation: Compilation) -> list[str]:
+    found = compilation.workspace.provenance.approximations
+    return [f"approximated: {words}, in {first_few(list(nodes))}" for words, nodes in found.items()]
 
 
 @dataclass
@@ -51,6 +60,12 @@ class Driver:
 
     def run(self) -> Compilation:
         """Writes the files, and returns the compilation that they come from."""
+        with located_failures(self.options.rules):
+            result = self._compiled()
+        self.notes += _approximations(result)
+        return result
+
+    def _compiled(self) -> Compilation:
         options, floats = self.options, self._lowered()
         checker = Checker(self.source, floats)
         came_quantized = any_has("encodes", floats.graph.ops, options.rules.ops)
@@ -64,8 +79,10 @@ class Driver:
             floats = self._validated(self._lowered(), checker, Purpose.RESULT) if options.validate else self._lowered()
         if not options.validate:
             compile(floats)
-        elif options.target.in_float16:
+        elif (approximations := _approximations(floats)) or options.target.in_float16:
             self.fidelity = checker.measurement.of(floats)
+            if approximations and (shortfall := next(self.fidelity.shortfalls(options.min_sqnr), None)):
+                raise ValidationError("\n".join([shortfall, *approximations]))
             checker.measurement.check_half(self.fidelity, options.min_sqnr)
         return floats
 
@@ -116,6 +133,13 @@ class Driver:
                 compilation.backends = [TFLiteBackend(), *self.backends]
             with checker.source_running():
                 compile(compilation)
+            if compilation.workspace.provenance.approximations:
+                disabled = self._disabled_rewrites
+                self._validate_exact_part(compilation, checker)
+                if disabled == self._disabled_rewrites:
+                    return compilation
+                compilation = self._lowered()
+                continue
             try:
                 self.validation = checker.validate(compilation)
             except RewriteFault as fault:
@@ -125,6 +149,27 @@ class Driver:
                 compilation = self._lowered()
             else:
                 return compilation
+
+    def _validate_exact_part(self, approximate: Compilation, checker: Checker) -> None:
+        """Validates the model by exact rules, or else the model without its approximated nodes."""
+        rules, file = self.options.rules, self.files[".tflite"].with_name(f"{self.files['.tflite'].name}.exact")
+        options = replace(self.options, rules=rules.without_approximations())
+        exact = replace(self, options=options, files={".tflite": file}, journal=None)
+        try:
+            exact._validate_reference()
+        except UnsupportedError:
+            nodes = [node for nodes in approximate.workspace.provenance.approximations.values() for node in nodes]
+            exact.validation = Validation(len(checker.samples()))
+            if rest := self.source.without(nodes, rules):
+                exact.source, exact.options = rest, replace(options, state={})
+                exact._validate_reference()
+        finally:
+            file.unlink(missing_ok=True)
+        self.validation, self._disabled_rewrites = exact.validation, exact._disabled_rewrites
+
+    def _validate_reference(self) -> None:
+        lowered = self._lowered()
+        self._validated(lowered, Checker(self.source, lowered), Purpose.FLOAT_REFERENCE)
 
     def _disable_rewrite(self, fault: RewriteFault, compilation: Compilation) -> bool:
         """Returns whether there was one to blame."""

@@ -12,7 +12,7 @@ from ..builder import Workspace
 from ..errors import UnsupportedError
 from ..frontend.checks import check_model
 from ..frontend.doubles import has_doubles, with_float32
-from ..frontend.graphs import Port, cut, input_ports, with_zeros_open
+from ..frontend.graphs import Port, cut, input_ports, label, reads, with_zeros_open
 from ..frontend.reader import Model
 from ..ir import NUMPY_TYPES, Graph, Tensor
 from ..language import Rules
@@ -62,6 +62,19 @@ class SourceModel:
 
             read = partial(with_state, read, model, options.state)
         return cls(model, ports, read, notes)
+
+    def without(self, origins: Sequence[str], rules: Rules) -> "SourceModel | None":
+        """The rest of the model: what these nodes give becomes an input, and what they read an output."""
+        graph = self.model.proto.graph
+        gone = [node for node in graph.node if any(origin.endswith(label(node)) for origin in origins)]
+        given = [name for node in gone for name in node.output if name]
+        computed = {name for node in graph.node for name in node.output}.difference(given)
+        ends = dict.fromkeys([*(x.name for x in graph.output), *(name for node in gone for name in reads(node))])
+        if not (outputs := [name for name in ends if name in computed]):
+            return None
+        inputs = {name for node in graph.node if node not in gone for name in reads(node)}.intersection(given)
+        shapes = {x.name: [n if isinstance(n, int) else str(n) for n in x.shape or ()] for x in self.ports}
+        return SourceModel(*_chosen(self.model, rules, shapes, {}, (sorted(inputs), outputs)), None, [])
 
 
 def selected(

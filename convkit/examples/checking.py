@@ -8,17 +8,19 @@ import onnx
 from ..api import Conversion, convert
 from ..errors import ConvkitError, UsageError, ValidationError, nearest
 from ..language import Rules, signatures
-from ..language.converters import Converter
+from ..language.converters import Converter, reads
 from ..language.definitions import Rewrite
 from ..language.evaluation.bodies import Body
+from ..language.failures import located_failures
 from ..language.problems import Problem
 from ..language.specs.parsing import Entry
 from ..lowering.skeleton import flow
 from .building import Example, build_example
-from .rewrites import Untried, check_rewrite, plain_example
+from .rewrites import LEAST_SQNR, Untried, check_rewrite, plain_example
 from .stress import Rounds
+from .targets import target_faults
 
-Also: TypeAlias = Callable[[Example, Conversion], None]
+ExtraCheck: TypeAlias = Callable[[Example, Conversion], None]
 
 
 class Subject(NamedTuple):
@@ -48,16 +50,21 @@ def subjects(rules: Rules, only: Collection[str] = ()) -> list[Subject]:
 
 
 def check_rules(
-    rules: Rules, only: Collection[str] = (), also: Also | None = None, warn: Callable[[str], None] = lambda text: None
+    rules: Rules,
+    only: Collection[str] = (),
+    also: ExtraCheck | None = None,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> tuple[list[str], int]:
-    """What is wrong with the last pack's converters and rewrites, and how many examples were run."""
+    """What is wrong with the last pack's converters, rewrites and targets, and how many examples were run."""
     chosen, problems, warnings = subjects(rules, only), list[Problem](), list[Problem]()
     for subject in chosen:
         (warnings if _may_grow(subject) else problems).extend(_unread(subject))
         problems += _tried(rules, subject, also, warnings)
     for warning in warnings:
         warn(str(warning))
-    return [str(problem) for problem in problems], sum(len(subject.body.examples) for subject in chosen)
+    return [*map(str, problems), *([] if only else target_faults(rules))], sum(
+        len(subject.body.examples) for subject in chosen
+    )
 
 
 def _may_grow(subject: Subject) -> bool:
@@ -69,19 +76,18 @@ def _may_grow(subject: Subject) -> bool:
 def _unread(subject: Subject) -> Iterator[Problem]:
     if subject.converter is None:
         return
-    read = set().union(*(case.mentioned for case in subject.body.leaves()))
-    signature = subject.converter.newest
+    signature, cases = subject.converter.newest, list(subject.body.leaves())
     names = [*(formal.name for formal in signature.inputs), *sorted(signature.attributes)]
-    if unread := ", ".join(f"`{name}`" for name in names if name not in read):
+    if unread := ", ".join(f"`{name}`" for name in names if not any(reads(case, name) for case in cases)):
         fault = f"`{subject.name}` never reads {unread}, and so refuses a node that sets one"
         yield Problem.at(subject.body.at, f"{fault}; use each, test it under `when`, or list it under `ignores`")
 
 
-def _tried(rules: Rules, subject: Subject, also: Also | None, warnings: list[Problem]) -> Iterator[Problem]:
+def _tried(rules: Rules, subject: Subject, also: ExtraCheck | None, warnings: list[Problem]) -> Iterator[Problem]:
     name, body, converter = subject
     for case in body.leaves():
         case.was_taken = False
-    examples = list(zip(body.examples_at, subject.body.examples, strict=True))
+    examples = list(zip(body.examples_at, body.examples, strict=True))
     if not examples:
         entry = plain_example(rules, body) if isinstance(body, Rewrite) else None
         yield Problem.at(body.at, f"`{name}` has no example; add one under `examples`, so that it is tested")
@@ -110,16 +116,22 @@ def _is_compared(converter: Converter, entry: Entry) -> bool:
     return bool(schema_of(converter)) or "graph" in entry or any(output.name in entry for output in signature.outputs)
 
 
-def _fault(rules: Rules, subject: Subject, entry: Entry, also: Also | None = None) -> ConvkitError | None:
+def _fault(rules: Rules, subject: Subject, entry: Entry, also: ExtraCheck | None = None) -> ConvkitError | None:
     try:
         if subject.converter is None:
             assert isinstance(subject.body, Rewrite)
-            check_rewrite(rules, subject.body, entry)
+            with located_failures(rules):
+                check_rewrite(rules, subject.body, entry)
             return None
         example = build_example(subject.converter, entry)
         is_compared = _is_compared(subject.converter, entry)
         conversion = convert(
-            example.model, rules=rules, shapes=example.empty_shapes, data=example.data, validate=is_compared
+            example.model,
+            rules=rules,
+            shapes=example.empty_shapes,
+            data=example.data,
+            validate=is_compared,
+            min_sqnr=LEAST_SQNR,
         )
         if also and is_compared:
             also(example, conversion)

@@ -23,7 +23,7 @@ from ..lowering.skeleton import flow
 from ..validate import Oracle
 from .building import Example, build_example
 from .checking import Subject, subjects
-from .rewrites import Untried, check_rewrite, plain_example
+from .rewrites import LEAST_SQNR, Untried, check_rewrite, plain_example
 from .stress import Rounds
 from .variants import simpler, varied
 
@@ -126,7 +126,7 @@ def _verdict(only: list[str], position: int, entry: Entry) -> tuple[str, str]:
             check_rewrite(rules, body, entry)
         elif converter:
             example = _valid_example(converter, entry)
-            convert(example.model, rules=rules, shapes=example.empty_shapes, data=example.data)
+            convert(example.model, rules=rules, shapes=example.empty_shapes, data=example.data, min_sqnr=LEAST_SQNR)
     except Rounds:
         pass  # the examples have warned of it
     except Untried:

@@ -11,6 +11,7 @@ from ..compilation import Compilation
 from ..compiler.schedule import BEFORE_QUANTIZATION, compile
 from ..errors import ExecutionError, RuleError, UnsupportedError, ValidationError
 from ..execute import execute
+from ..fidelity.sqnr import decibels
 from ..ir import TYPE_NAMES, Array, Dim, Graph, Origin, Tensor, Undecided, sizes
 from ..language import Rules
 from ..language.definitions import Rewrite
@@ -19,6 +20,7 @@ from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from ..language.specs.parsing import Entry
+from ..npu.device import Device
 from ..options import Options
 from ..passes.finalize import finalize
 from ..passes.legalize import decompose_all
@@ -28,6 +30,7 @@ from ..validate.compare import END_TO_END, compare
 from .building import ARRAY, operand_of
 from .stress import Change, Claim, Pair, float_constants, stress
 
+LEAST_SQNR = 0  # dB: on an example, an approximation's error may be as large as the signal
 _TURNS_TO_SETTLE = 3
 
 
@@ -41,10 +44,11 @@ def plain_example(rules: Rules, body: Rewrite) -> Entry:
     return {name: "f32[2, 7]" for name in names if name not in rules.ops}
 
 
-def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
+def check_rewrite(rules: Rules, body: Rewrite, entry: Entry, stresses: bool = True) -> None:
     """Raises a ConvkitError unless the example shows that the rewrite is right."""
     named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
     rules = rules.for_target([*named, *(body.targets or ["tflite"])][0])
+    rules = rules.with_rewrites(lambda other: other is body or not any(x.approximates for x in other.leaves()))
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", body.patterns[0])
     arrays = {name: value for name, value in entry.items() if isinstance(value, str) and ARRAY.fullmatch(value)}
@@ -93,14 +97,17 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
     _optimise(graph, workspace)
     if body.at not in workspace.provenance.rules_used:
         raise Untried(_why_idle(body, journal, graph))
+    approximates = bool(workspace.provenance.approximations)
     for got, want in zip(execute(graph, feeds, rules.ops), before, strict=True):
+        if approximates and decibels(got, want) >= LEAST_SQNR:
+            continue
         if (difference := compare(got, want, END_TO_END)).share_outside:
             others = {event.at: None for event in journal.events if event.kind == "rewritten" and event.at != body.at}
             also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" if others else ""
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
-    is_approximate = workspace.integers or rules.target.quantize.implied
-    if not is_approximate and not rules.target.finite_math:
+    is_approximate = approximates or workspace.integers or rules.target.quantize.implied
+    if stresses and not is_approximate and not rules.target.finite_math:
         _check_under_stress(rules, body, build, feeds)
 
 
@@ -119,7 +126,11 @@ def _check_under_stress(rules: Rules, body: Rewrite, build: Callable[[Workspace]
 def _optimise(graph: Graph, workspace: Workspace) -> None:
     compilation = Compilation(Options(workspace.rules), workspace, graph, gets_integers=bool(workspace.integers))
     compile(compilation, BEFORE_QUANTIZATION)
-    if not workspace.rules.target.is_device:
+    if workspace.rules.target.is_device:
+        device = Device(workspace)
+        for op in graph.ops:  # so that the guards of the ops that the rewrite emits are evaluated
+            device.refusal(op, is_final=False)
+    else:
         finalize(graph, workspace)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)

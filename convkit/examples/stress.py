@@ -109,7 +109,8 @@ def _inputs(feeds: list[Array], constants: list[Tensor], takes_nan: bool) -> Ite
     yield "inputs near 10,000", _changed(feeds, lambda x: x + 1e4)
     for constant, sign in product([x for x in constants if len(x.shape) < 2][:_MOST_CONSTANTS], (-1, 1)):
         yield f"inputs that cancel the constant {constant}", _changed(feeds, partial(filled, sign * constant.data))
-    for position, marker in product(range(len(feeds)), [1e9, np.inf, -np.inf, np.nan][: 3 + takes_nan]):
+    markers = [1e9, np.inf, -np.inf, np.nan] if takes_nan else [1e9, np.inf, -np.inf]
+    for position, marker in product(range(len(feeds)), markers):
         yield f"one input value of {marker:g}", _changed(feeds, partial(marked, marker), position)
     if len(feeds) > 1 and all(np.isfinite(x).all() for x in feeds):
         for position in range(len(feeds)):  # one value may be the one that a mask keeps

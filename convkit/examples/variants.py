@@ -21,8 +21,8 @@ _TYPES = {f"tensor({name})": short for short, dtype in NUMPY_TYPES.items() if (n
 _TYPES |= {"tensor(float)": "f32", "tensor(double)": "f64"}
 
 
-class _Spelled(NamedTuple):
-    """A tensor as an example spells it."""
+class _TensorText(NamedTuple):
+    """A tensor as an example writes it."""
 
     const: str
     dtype: str
@@ -32,7 +32,7 @@ class _Spelled(NamedTuple):
     def __str__(self) -> str:
         return f"{self.const}{self.dtype}[{', '.join(self.axes)}]{self.values}"
 
-    def resized(self, old: int, new: str) -> _Spelled:
+    def resized(self, old: int, new: str) -> _TensorText:
         return self._replace(axes=[new if _size(axis) == old else axis for axis in self.axes])
 
 
@@ -40,7 +40,7 @@ def _size(axis: str) -> int:
     return int(axis.rpartition("=")[2])
 
 
-def _changed(entry: Entry, change: Callable[[_Spelled], _Spelled], only: list[str] | None = None) -> Entry:
+def _changed(entry: Entry, change: Callable[[_TensorText], _TensorText], only: list[str] | None = None) -> Entry:
     """Changes each tensor that does not list its values."""
 
     def changed(value: object) -> object:
@@ -51,15 +51,15 @@ def _changed(entry: Entry, change: Callable[[_Spelled], _Spelled], only: list[st
         axes = [axis.strip() for axis in parts[3].split(",") if axis.strip()]
         if not all(axis.rpartition("=")[2].strip().isdecimal() for axis in axes):
             return value
-        return str(change(_Spelled(parts[1] or "", parts[2], axes, value[parts.end(3) + 1 :])))
+        return str(change(_TensorText(parts[1] or "", parts[2], axes, value[parts.end(3) + 1 :])))
 
     return dict(entry) | {name: changed(entry[name]) for name in only or entry if name in entry and name != "graph"}
 
 
-def _tensors(entry: Entry) -> list[_Spelled]:
-    found: list[_Spelled] = []
+def _tensors(entry: Entry) -> list[_TensorText]:
+    found: list[_TensorText] = []
 
-    def note(tensor: _Spelled) -> _Spelled:
+    def note(tensor: _TensorText) -> _TensorText:
         found.append(tensor)
         return tensor
 
@@ -69,7 +69,7 @@ def _tensors(entry: Entry) -> list[_Spelled]:
 
 def varied(entry: Entry, signature: Signature | None, random: Random) -> Entry:
     """One random change. It may well give an invalid node, which the caller weeds out."""
-    tensors = _tensors(entry) or [_Spelled("", "f32", ["2", "3"], "")]
+    tensors = _tensors(entry) or [_TensorText("", "f32", ["2", "3"], "")]
     some, one = random.choice(tensors), [random.choice([*entry] or [""])]
     old, new, values = _size(random.choice(some.axes or ["1"])), random.choice(_SIZES), random.choice(_RANGES)
     changes = [
@@ -90,7 +90,7 @@ def varied(entry: Entry, signature: Signature | None, random: Random) -> Entry:
         dtype = random.choice([_TYPES[name] for name in formal.types if name in _TYPES] or ["f32"])
         tied = [other.name for other in signature.inputs if other.type_variable == formal.type_variable]
         changes.append(_changed(entry, lambda x: x._replace(dtype=dtype), tied))
-        added = str(_Spelled("", some.dtype, random.choice([some.axes, some.axes[-1:], some.axes[:1], []]), ""))
+        added = str(_TensorText("", some.dtype, random.choice([some.axes, some.axes[-1:], some.axes[:1], []]), ""))
         changes.append({formal.name: [added] if formal.is_variadic else added} | dict(entry))
     for name in random.choices(sorted(signature.attributes), k=5) if signature.attributes else ():
         value = _attribute(signature.schema.attributes[name], entry.get(name), len(some.axes), random)

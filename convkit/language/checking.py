@@ -15,10 +15,11 @@ from . import signatures
 from .documents import Entries, read_document
 from .evaluation.syntax import heading_name
 from .lint import mistakes
-from .paths import BUILTIN, DATA
+from .paths import BUILTIN, DATA, is_packaged
 from .private_names import resolve_private_names
 from .problems import Problem
-from .rules import Document, Rules
+from .rules import Document, Rules, named_bodies
+from .specs.parsing import texts_in
 
 _SECTIONS = (
     "converters",
@@ -48,8 +49,7 @@ def checked_packs(
     loaded: list[list[Document]] = [[] for _ in packs]
     for pack, files in zip(loaded, packs, strict=True):
         for path in files:
-            is_packaged = path.is_relative_to(BUILTIN)
-            file = path.relative_to(DATA).as_posix() if is_packaged else str(path)
+            file = path.relative_to(DATA).as_posix() if path.is_relative_to(BUILTIN) else str(path)
             document = read_document(path, file, problems)
             if document is not None and (not validator or _conform(document, file, validator, problems)):
                 resolve_private_names(document, file)
@@ -59,6 +59,7 @@ def checked_packs(
         problems += _duplicates(pack)
     extends = any("extends" in document for document in loaded[0]) or b"extends: builtin" in unreadable
     rules = Rules([*(packaged() if extends else []), *loaded])
+    problems += _disable_cases(rules.packs)
     for problem in mistakes(rules, [document for pack in loaded for document in pack]) if validator else ():
         # What an unreadable file may define is not reported as unknown.
         unknown = _UNKNOWN.match(problem.message)
@@ -66,14 +67,18 @@ def checked_packs(
             problems.append(problem)
     if problems:
         problems = sorted(set(problems), key=lambda problem: problem[:3])
-        heading = f"the rules have {len(problems)} mistake{'s' * (len(problems) > 1)}:"
+        heading = f"the rules have {len(problems)} mistake{'s' if len(problems) > 1 else ''}:"
         advice = [] if unreadable or rules.ops else ["to build on the packaged rules, add `extends: builtin`"]
         raise RuleError("\n\n".join([heading, *map(str, problems), *advice]))
     for entry in (entry for pack in loaded for document in pack for entry in document.get("converters", [])):
         versions = rules.converter_of(entry).versions
         # The cache is renewed when onnx changes, but not when ONNX Runtime does.
         if all(isinstance(version.schema, onnx.defs.OpSchema) for version in versions):
-            entry["signatures"] = signatures.spelled_out(versions)
+            entry["signatures"] = signatures.to_json(versions)
+    for document in (document for pack in loaded for document in pack if not is_packaged(f"{document['file']}:1")):
+        names = [name for section in ("quantization", "ops", "macros") for name in document.get(section, {})]
+        document["names_at"] = {heading_name(name): f"{document['file']}:{name.line}" for name in names}
+        document["lines"] = [getattr(holder[key], "line", 0) for holder, key in texts_in(document)]
     return rules.packs
 
 
@@ -141,20 +146,28 @@ def _explain(error: Any) -> str:
 
 def _located(document: Document, file: str) -> Document:
     """Gives each rule and each case its `at`, since plain data has no lines."""
-
-    def locate(body: object) -> None:
+    for _, body in named_bodies(document):
         if isinstance(body, Entries):
             body["at"] = f"{file}:{body.line}"
             if "examples" in body:
                 body["examples_at"] = [f"{file}:{example.line}" for example in body["examples"]]
-            for inner in [*body.get("cases", []), *body.get("let", {}).values()]:
-                locate(inner)
-
-    for body in [*document.get("converters", []), *document.get("rewrites", []), *document.get("macros", {}).values()]:
-        locate(body)
     document["file"] = file
     document["macros_at"] = [f"{file}:{heading.line}" for heading in document.get("macros", {})]
     return document
+
+
+def _disable_cases(packs: list[list[Document]]) -> Iterator[Problem]:
+    """Marks the cases that a later pack lists under `disables`. Gives a problem for each that does not exist."""
+    for position, document in ((i, x) for i, pack in enumerate(packs) for x in pack if "disables" in x):
+        earlier = [named for pack in packs[:position] for other in pack for named in named_bodies(other)]
+        for rule, names in document["disables"].items():
+            cases = [x for own, body in earlier if own == rule for x in body.get("cases", []) if "name" in x]
+            known = dict.fromkeys(case["name"] for case in cases)
+            for case in cases:
+                case["is_disabled"] = case.get("is_disabled") or case["name"] in names
+            for name in (name for name in names if name not in known):
+                hint = f"; it has {', '.join(known)}" if known else nearest(rule, dict(earlier).keys() - {rule})
+                yield Problem(document["file"], name.line, f"no earlier `{rule}` has a case `{name}`{hint}")
 
 
 def _duplicates(pack: list[Document]) -> Iterator[Problem]:

@@ -9,40 +9,36 @@ from typing import Any, NamedTuple
 from ..ir import Size, Tensor
 from . import signatures
 from .evaluation.bodies import Body, Failures, describe_failures, evaluate
-from .evaluation.scope import Context, Scope
+from .evaluation.scope import Context, Function, Scope
 from .evaluation.values import Refusal
 from .signatures import Signature
 from .specs.parsing import Entry
 
 OUTPUT_COUNT = "output_count"
+OVERRIDDEN = "overridden"  # calls the rule of an earlier pack
 SCALARS = (int, float, Size)
 
 
-class _Dropped(Refusal):
+class Dropped(Refusal):
     """A case took the node and would lose part of it. An earlier pack must not hide that from its author."""
 
 
-class _NoCase(Refusal):
-    """No case's guards hold."""
+class Node(NamedTuple):
+    """An ONNX node, or a rule's call of a converter."""
 
-    failed: Failures
+    opset: int
+    inputs: Sequence[object]
+    attributes: dict[str, Any]  # one with an input's name takes that input's place
+    wanted: Sequence[bool]  # for each output, whether anything reads it
 
 
 class Choice(NamedTuple):
     converter: Converter
     case: Body
     scope: Scope
-    passed_over: Failures
 
     def outputs(self, wanted: Sequence[bool]) -> list[Any]:
         """The value of each wanted output. The others are None, and cost nothing if `emit` names them."""
-        try:
-            return self._emitted(wanted)
-        except Refusal as refusal:
-            refusal.args = (f"{refusal} ({self.case.at})",)
-            raise
-
-    def _emitted(self, wanted: Sequence[bool]) -> list[Any]:
         emit, formals = self.case.emit, self.converter.newest.outputs
         names = [formal.name for formal in self.converter.newest.first_outputs(len(wanted))]
         if isinstance(emit, dict):
@@ -74,7 +70,7 @@ class Converter:
         if self.is_private:
             return [signatures.declared(self._entry)]
         if "signatures" in self._entry:
-            return signatures.read_back(self._entry["signatures"])
+            return signatures.from_json(self._entry["signatures"])
         return signatures.versions(self.op, self.since, self.until)
 
     @property
@@ -97,13 +93,12 @@ class Converter:
         """The inputs that were attributes once, by their name in lower case."""
         return {p.name.lower(): p.name for p in self.newest.inputs if p.name not in self.newest.attributes}
 
-    def choose(
-        self, context: Context, opset: int, inputs: Sequence[object], attributes: dict[str, Any], output_count: int
-    ) -> Choice:
-        version = self.version_at(opset)
-        given = self._bind_inputs(version, inputs)
-        names = self.defaults | {OUTPUT_COUNT: output_count}
-        for name, value in (version.attributes | attributes).items():
+    def choose(self, context: Context, node: Node, overridden: Function, failed: Failures) -> Choice:
+        """The case that takes the node. `failed` collects those that are passed over."""
+        version = self.version_at(node.opset)
+        given = {name: x for name, x in self._bind_inputs(version, node.inputs).items() if name not in node.attributes}
+        names = self.defaults | {OUTPUT_COUNT: len(node.wanted), OVERRIDDEN: overridden}
+        for name, value in (version.attributes | node.attributes).items():
             if value is None:
                 continue
             is_set = value != version.attributes.get(name)
@@ -113,17 +108,14 @@ class Converter:
         names |= given
         self._make_tensors(context, names)
 
-        failed: Failures = []
+        start = len(failed)
         chosen = self.body.choose(Scope(context, names), failed)
         if chosen is None:
-            refusal = _NoCase(describe_failures(failed))
-            refusal.failed = failed
-            raise refusal
-        if unread := [name for name in given if name not in chosen[0].mentioned]:
-            listed = ", ".join(f"`{name}`" for name in unread)
-            unread_note = f"{chosen[0].at} never reads {listed}: handle it, or list it under `ignores`"
-            raise _Dropped("; ".join(filter(None, [describe_failures(failed), unread_note])))
-        return Choice(self, *chosen, failed)
+            raise Refusal(describe_failures(failed[start:]))
+        if unread := ", ".join(f"`{name}`" for name in given if not reads(chosen[0], name)):
+            note = f"{chosen[0].at} never reads {unread}: handle it, or list it under `ignores`"
+            raise Dropped("; ".join(filter(None, [describe_failures(failed[start:]), note])))
+        return Choice(self, *chosen)
 
     def _bind_inputs(self, version: Signature, inputs: Sequence[object]) -> dict[str, object]:
         formals, newest = version.inputs, self.newest.inputs
@@ -151,24 +143,6 @@ class Converter:
             names[formal.name] = items if formal.is_variadic else items[0]
 
 
-def choose(
-    converters: Sequence[Converter],
-    context: Context,
-    opset: int,
-    inputs: Sequence[object],
-    attributes: dict[str, Any],
-    output_count: int,
-) -> Choice:
-    """The first converter, latest pack first, that takes the node."""
-    reasons, failed = [], Failures()
-    for converter in converters:
-        try:
-            choice = converter.choose(context, opset, inputs, attributes, output_count)
-            choice.passed_over[:0] = failed
-            return choice
-        except Refusal as refusal:
-            if len(converters) == 1 or isinstance(refusal, _Dropped):
-                raise
-            reasons.append(str(refusal))
-            failed += refusal.failed if isinstance(refusal, _NoCase) else ()
-    raise Refusal("; ".join(reasons))
+def reads(case: Body, name: str) -> bool:
+    """Whether a case reads an input or attribute, or passes it on to the converter that it overrides."""
+    return name in case.mentioned or OVERRIDDEN in case.mentioned

@@ -30,6 +30,7 @@ class Macro(NamedTuple):
     heading: str
     definition: Definition  # parsed at its first call, which most macros never get
     at: str  # the file and the line of its heading
+    replaced: "Macro | None" = None  # that of an earlier pack
 
     @property
     def about(self) -> str:

@@ -113,7 +113,7 @@ def _rejoined(sequence: yaml.SequenceNode) -> list[yaml.Node]:
 
 
 def _misspelt(error: yaml.MarkedYAMLError, path: Path, file: str) -> Problem:
-    """Most often an expression has a character that means something to YAML. The mend is then spelled out."""
+    """Most often an expression has a character that means something to YAML. The message then shows the fix."""
     row, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
     if "single document" in (error.context or ""):
         return Problem(file, row + 1, "a rule file holds one document; remove this `---`")

@@ -12,6 +12,7 @@ import onnx
 from ..errors import RuleError
 from .paths import BUILTIN, CHECKED, SCHEMA
 from .rules import Document, Rules
+from .specs.parsing import Located, texts_in
 
 _MOST_CACHED = 64  # sets of rules
 
@@ -19,7 +20,13 @@ _MOST_CACHED = 64  # sets of rules
 def load_rules(packs: Sequence[str | os.PathLike[str]] = ()) -> Rules:
     """Layers `packs` in order; with none, loads the packaged rules."""
     paths = [Path(pack) for pack in packs] or [BUILTIN]
-    return Rules(_load(paths), [file.absolute() for pack in {*paths, BUILTIN} for file in _files(pack)])
+    loaded = _load(paths)
+    for document in (document for pack in loaded for document in pack if "lines" in document):
+        for (holder, key), line in zip(texts_in(document), document.pop("lines"), strict=True):
+            if line:
+                holder[key] = Located(holder[key])
+                holder[key].at = f"{document['file']}:{line}"
+    return Rules(loaded, [file.absolute() for pack in {*paths, BUILTIN} for file in _files(pack)])
 
 
 def fingerprint(pack: Path) -> str:

@@ -14,18 +14,26 @@ from .definitions import Macro, Rewrite
 from .evaluation.syntax import heading_name
 from .signatures import NEWEST
 from .specs.ops import OpSpec
-from .specs.parsing import Entry, Expression
+from .specs.parsing import Entry, Expression, bodies_in
 from .specs.quantization import QuantizationSpec
 from .specs.releases import Oldest, Release, in_order
 from .specs.targets import Target
 
 Document = dict[str, Any]
+_LISTS = ("converters", "rewrites")
 
 
 def macros_of(pack: list[Document]) -> Iterator[Macro]:
     for document in pack:
         for (heading, definition), at in zip(document.get("macros", {}).items(), document["macros_at"], strict=True):
             yield Macro(heading, definition, at)
+
+
+def named_bodies(document: Document) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Every body and case, each with the name of its converter, rewrite or macro."""
+    rules = [(entry.get("op") or entry["name"], entry) for key in _LISTS for entry in document.get(key, [])]
+    rules += [(heading_name(heading), definition) for heading, definition in document.get("macros", {}).items()]
+    return ((name, body) for name, rule in rules for body in bodies_in(rule))
 
 
 class Rules:
@@ -83,12 +91,9 @@ class Rules:
     def for_target(self, name: str) -> Rules:
         """These rules with the rewrites of one target, and with its changes to the op table."""
         target = self.targets[name]
-        rewrites = [
-            body
-            for body in self.rewrites
-            if (body.targets is None or not set(body.targets).isdisjoint(target.lineage))
-            and body.name not in target.skips
-        ]
+        names = {*target.lineage, *(own for other in target.rewrites_of for own in self.targets[other].lineage)}
+        listed = [body for body in self.rewrites if body.targets is None or not names.isdisjoint(body.targets)]
+        rewrites = [body for body in listed if body.name not in target.skips]
         view = copy.copy(self)
         view.converters = self.converters  # shared, since a check reads from them which cases were taken
         view.target, view.active_rewrites, view.ops = target, rewrites, self.ops | self._changed_ops(target)
@@ -107,6 +112,18 @@ class Rules:
         view.oldest = oldest
         return view
 
+    def without_approximations(self) -> Rules:
+        exact = Rules(copy.deepcopy(self.packs), self.files)
+        for _, body in (named for document in exact._documents() for named in named_bodies(document)):
+            if "approximates" in body:
+                body["is_disabled"] = True
+        # A rewrite that is left out no longer hides an earlier pack's of the same name.
+        for document in exact._documents():
+            document["rewrites"] = [entry for entry in document.get("rewrites", []) if "approximates" not in entry]
+        view = exact.for_target(self.target.name)
+        view.oldest = self.oldest
+        return view
+
     def with_rewrites(self, is_kept: Callable[[Rewrite], bool]) -> Rules:
         view = copy.copy(self)
         view.active_rewrites = list(filter(is_kept, self.active_rewrites))
@@ -118,7 +135,16 @@ class Rules:
 
     @cached_property
     def macros(self) -> dict[str, Macro]:
-        return {heading_name(macro.heading): macro for pack in self.packs for macro in macros_of(pack)}
+        macros: dict[str, Macro] = {}
+        for macro in (macro for pack in self.packs for macro in macros_of(pack)):
+            name = heading_name(macro.heading)
+            macros[name] = macro._replace(replaced=macros[name]) if name in macros else macro
+        return macros
+
+    @cached_property
+    def own_names(self) -> dict[str, str]:
+        """The ops and macros that a user's packs define or change, each with its file and line."""
+        return {name: at for document in self._documents() for name, at in document.get("names_at", {}).items()}
 
     @cached_property
     def constants(self) -> dict[str, Expression]:

@@ -11,7 +11,7 @@ import onnx
 from .specs.parsing import Entry
 
 NEWEST = 2**31 - 1
-_SPELLED_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
+_SHORT_TYPES = {"tensor(bool)": "bool", "tensor(int64)": "i64", "tensor(int32)": "i32", "tensor(float)": "f32"}
 
 
 class Parameter(NamedTuple):
@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
 
     @property
     def only_type(self) -> str | None:
-        return _SPELLED_TYPES.get(self.types[0]) if len(self.types) == 1 else None
+        return _SHORT_TYPES.get(self.types[0]) if len(self.types) == 1 else None
 
 
 class Signature(NamedTuple):
@@ -87,12 +87,12 @@ def versions(op: str, first: int, last: int) -> list[Signature]:
     return found
 
 
-def spelled_out(signatures: list[Signature]) -> str:
+def to_json(signatures: list[Signature]) -> str:
     """As text for the cache of checked rules, so that a conversion need not load all of ONNX's schemas."""
     return json.dumps([signature._replace(schema=None) for signature in signatures])
 
 
-def read_back(text: str) -> list[Signature]:
+def from_json(text: str) -> list[Signature]:
     def parameters(rows: list[list[Any]]) -> list[Parameter]:
         return [Parameter._make([*fields, tuple(types)]) for *fields, types in rows]
 
@@ -113,7 +113,7 @@ def declared(entry: Entry) -> Signature:
 
 
 def _as_stored(default: object) -> object:
-    """A model holds float attributes in 32 bits, and one that spells out its default must equal it."""
+    """A model holds float attributes in 32 bits, and one that states its default must equal it."""
     if isinstance(default, list):
         return [_as_stored(item) for item in default]
     return onnx.AttributeProto(f=default).f if isinstance(default, float) else default
@@ -123,7 +123,7 @@ def describe(signature: Signature) -> list[str]:
     """The names that a converter reads and gives, for its author."""
 
     def listed(formals: list[Parameter]) -> str:
-        return ", ".join(p.name + ("..." if p.is_variadic else " (optional)" * p.is_optional) for p in formals)
+        return ", ".join(p.name + ("..." if p.is_variadic else " (optional)" if p.is_optional else "") for p in formals)
 
     def default(value: object) -> str:
         if isinstance(value, float):

@@ -12,13 +12,13 @@ import onnx
 
 from ..builder import control_flow, declared_sizes
 from ..builder.builder import Builder
+from ..builder.functions import convert_node
 from ..builder.workspace import SMALL, Workspace
 from ..errors import ModelError, UnsupportedError, UsageError
 from ..frontend.graphs import Port, all_nodes, label, needed_nodes, port_of
 from ..frontend.reader import Model, working_type
 from ..ir import NUMPY_TYPES, Graph, Origin, Source, Tensor, Undecided
 from ..language import converters, signatures
-from ..language.evaluation.bodies import unmet
 from ..language.evaluation.scope import Lazy, Scope
 from ..language.evaluation.values import Invalid, Refusal
 from .function_bodies import Function, FunctionBodies
@@ -214,11 +214,8 @@ class _Lowering:
             attributes = {name: self._attribute(proto, frame) for name, proto in given.items()}
             if _FAILED in inputs and candidates[0].newest.inputs[-1].is_variadic:
                 raise _Blocked
-            choice = converters.choose(candidates, builder, opset, inputs, attributes, len(node.output))
-            if self.workspace.journal:
-                self._log(choice)
-            with self.workspace.provenance.applying(choice.case.at):
-                results = choice.outputs([name in read for name in node.output])
+            wanted = [name in read for name in node.output]
+            results = convert_node(builder, candidates, converters.Node(opset, inputs, attributes, wanted), logs=True)
             _pass_types_on(candidates[0].newest, inputs, results)
             return [builder.tensor(x) if isinstance(x, converters.SCALARS) else x for x in results]
         if not self.bodies.has_body(node, frame.opsets):
@@ -227,12 +224,6 @@ class _Lowering:
             raise _Blocked
         self.workspace.log([self.workspace.provenance.origin.node], "converted", "through its function body")
         return self._inline(builder, node, self.bodies.function_of(node, given, inputs, frame.opsets), inputs, read)
-
-    def _log(self, choice: converters.Choice) -> None:
-        nodes, name = [self.workspace.provenance.origin.node], choice.case.name
-        for body, guard in choice.passed_over:
-            self.workspace.log(nodes, "passed over", unmet(guard), body.at)
-        self.workspace.log(nodes, "converted", f"the case `{name}`" if name else "", choice.case.at)
 
     def _inline(
         self, builder: Builder, node: onnx.NodeProto, function: Function, inputs: list[object], read: set[str]

@@ -22,18 +22,22 @@ class Failure(NamedTuple):
     operands: Sequence[Any] = ()  # if lowering got as far as the node
 
 
+def first_few(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
 def describe(failures: Sequence[Failure], opsets: dict[str, int]) -> str:
     grouped: dict[str, dict[str, dict[str, None]]] = {}
     for node, reason, _ in failures:
         by_reason = grouped.setdefault(op_name(node.domain, node.op_type), {})
         by_reason.setdefault(reason, {})[node.name or next(iter(node.output), "")] = None
     total = sum(len(names) for by_reason in grouped.values() for names in by_reason.values())
-    lines = [f"{total} node{'s' * (total != 1)} cannot be converted:"]
+    lines = [f"{total} node{'' if total == 1 else 's'} cannot be converted:"]
     for op, by_reason in sorted(grouped.items()):
         lines.append(f"  {op}")
         for reason, names in by_reason.items():
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            lines.append(f"    {', '.join(f'`{name}`' for name in list(names)[:_NAMES_SHOWN])}{more}: {reason}")
+            lines.append(f"    {first_few([f'`{name}`' for name in names])}: {reason}")
     return "\n".join([*lines, *_pack([x for x in failures if x.reason == NO_CONVERTER], opsets)])
 
 
@@ -48,4 +52,5 @@ def _pack(missing: list[Failure], opsets: dict[str, int]) -> list[str]:
             items[op] = skeleton(node, opset, operands or [None] * len(node.input))
     lines = [f"  {line}" for item in items.values() for line in item]
     is_private = any(signature(*op_of(node, opsets)) is None for node, *_ in missing)
-    return ["", _ADVICE + _NEEDS_RESULTS * is_private, "", "extends: builtin", "converters:", *lines] if lines else []
+    advice = _ADVICE + _NEEDS_RESULTS if is_private else _ADVICE
+    return ["", advice, "", "extends: builtin", "converters:", *lines] if lines else []

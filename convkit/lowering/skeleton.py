@@ -11,7 +11,7 @@ import onnx
 from ..ir import Tensor
 from ..language import signatures
 
-_LISTED = 16  # elements: a larger constant gets random values
+_LISTED = 16  # elements: a larger constant gets random values, and a longer attribute is cut
 _OPEN_SIZE = 2
 
 
@@ -24,7 +24,8 @@ def skeleton(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> list[
         declared = {"inputs": _names("X", len(node.input)), "outputs": _names("Y", len(node.output))}
         signature = signatures.declared(declared)
         lines.append(f"  inputs: {flow(declared['inputs'])}")
-        lines += [f"  attributes: {flow(dict.fromkeys(given))}  # each with its default, if it has one"] * bool(given)
+        if given:
+            lines.append(f"  attributes: {flow(dict.fromkeys(given))}  # each with its default, if it has one")
         lines.append(f"  outputs: {flow(declared['outputs'])}")
     else:
         newest = signatures.signature(op) or signature
@@ -37,11 +38,10 @@ def skeleton(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> list[
             value = _tensor(operand)
             example[formal.name] = [*example.get(formal.name, []), value] if formal.is_variadic else value
     is_guessed = any(name and not isinstance(x, Tensor) for name, x in zip(node.input, operands, strict=True))
-    lines += [
-        "  emit: TODO",
-        "  examples:",
-        f"    - {flow(example | given)}" + "  # some shapes are guesses" * is_guessed,
-    ]
+    remark = "  # some shapes are guesses" if is_guessed else ""
+    if any(len(values) > _LISTED for a in node.attribute for values in (a.ints, a.floats, a.strings)):
+        remark += f"  # lists are cut to {_LISTED} items"
+    lines += ["  emit: TODO", "  examples:", f"    - {flow(example | given)}{remark}"]
     if signature.schema is None:
         known = dict.fromkeys(example, "f32[2] = [-1, 2]") | given
         known |= {output.name: "f32[2] = [TODO, TODO]" for output in signature.outputs}
@@ -75,14 +75,14 @@ def _tensor(tensor: Any) -> str:
     symbols = [size for size in dict.fromkeys(tensor.shape) if not isinstance(size, int)]
     names = {size: str(size) if str(size).isidentifier() else f"n{i}" for i, size in enumerate(symbols)}
     sizes = ", ".join(f"{names[size]}={_OPEN_SIZE}" if size in names else str(size) for size in tensor.shape)
-    text = f"{'const ' * tensor.is_constant}{tensor.dtype}[{sizes}]"
+    text = f"{'const ' if tensor.is_constant else ''}{tensor.dtype}[{sizes}]"
     is_listed = tensor.is_constant and 0 < int(tensor.count) <= _LISTED
     return f"{text} = [{', '.join(str(x).lower() for x in tensor.data.flat)}]" if is_listed else text
 
 
 def _attribute(value: Any) -> Any:
     if isinstance(value, list):
-        return [_attribute(item) for item in value]
+        return [_attribute(item) for item in value[:_LISTED]]
     if isinstance(value, onnx.GraphProto):
         return " ".join(onnx.printer.to_text(value).split())
     if isinstance(value, float):

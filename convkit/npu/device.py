@@ -1,5 +1,6 @@
 """What a target says of one op: whether it takes it and why not, its traits, and the vendor's words for it."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,8 @@ from ..ir import Op, Tensor, Undecided
 from ..language.evaluation.bodies import evaluate, holds
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
-from ..language.specs.targets import AcceptedOp
+from ..language.specs.parsing import place_of
+from ..language.specs.targets import ENGINE_TRAITS, AcceptedOp
 
 Traits = dict[str, Any]
 _NO_TERMS = AcceptedOp()
@@ -70,7 +72,11 @@ class Device:
 
     def trait(self, op: Op, name: str) -> Any:
         own = self._terms(op).traits
-        return self.ask(evaluate, own[name], op) if name in own else self._default(name, op)
+        value = self.ask(evaluate, own[name], op) if name in own else self._default(name, op)
+        if name in ENGINE_TRAITS and value and not (isinstance(value, int) and value > 0):
+            place = place_of(own.get(name, self.target.traits.get(name)))
+            raise RuleError(f"`{name}` of {op.kind} in {self.name} must be a positive integer, not {value!r}{place}")
+        return value
 
     def _default(self, name: str, op: Op) -> Any:
         default = self.target.traits.get(name)
@@ -92,6 +98,12 @@ class Device:
         if terms.attributes is None:
             return dict(op.options)
         found = {name: self.builder.values(self.ask(evaluate, value, op)) for name, value in terms.attributes.items()}
+        for name, value in found.items():
+            try:
+                json.dumps(value)
+            except TypeError:
+                fault = f"the attribute `{name}` of {op.kind} must be numbers or text, not {value!r}"
+                raise RuleError(fault + place_of(terms.attributes[name])) from None
         return {name: value for name, value in found.items() if value is not None}
 
     def bound(self, op: Op) -> list[Tensor]:

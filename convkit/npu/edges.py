@@ -11,6 +11,7 @@ from ..ir import Graph, Op, Origin, Tensor, Undecided
 from ..language.evaluation.bodies import evaluate, holds
 from ..language.evaluation.scope import Lazy, Scope
 from ..language.evaluation.values import Refusal
+from ..language.specs.parsing import place_of
 from ..language.specs.targets import EdgeRule
 from .device import Device, Traits
 
@@ -37,7 +38,7 @@ def repair_edges(graph: Graph, workspace: Workspace, is_final: bool) -> None:
     else:
         edges, checks = _Edges(graph, device, is_final), repairs + checks
     left = {
-        f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {rule.name}": None
+        f"  {edge.consumer.origin.node if edge.consumer else 'an output'}: {rule.name}{place_of(list(rule.when))}": None
         for rule in checks
         for edge in (_Edges(graph, device, is_final, on_cpu=True) if rule.on_cpu else edges).breaking(rule)
     }
@@ -104,7 +105,7 @@ class _Edges:
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"{subject} fails on {x}: {refusal}") from None
         if (result.dtype, result.shape) != (x.dtype, x.shape) or not result.producer:
-            raise RuleError(f"{subject} must insert an op that gives {x}, not {result}")
+            raise RuleError(f"{subject} must insert an op that gives {x}, not {result}{place_of(rule.insert)}")
         return result, ops
 
     def _operands(self, consumer: Op | None) -> list[Any]:

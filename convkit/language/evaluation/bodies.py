@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from ...ir import Size, Tensor, Undecided
-from ..specs.parsing import Definition, Entry, Expression, one_or_many
+from ..specs.parsing import Definition, Entry, Expression, one_or_many, place_of
 from . import syntax
 from .expressions import Code, assign, compiled, define
 from .patterns import Match, Matcher, Patterns
 from .scope import Context, Function, Lazy, Scope
 from .values import Invalid, Refusal, Value, truth
 
-Failures: TypeAlias = list[tuple["Body", Expression]]  # the cases that were passed over, each with its guard
+Failures: TypeAlias = list[tuple["Body", Expression | None]]  # the cases that were passed over, each with its guard
 
 
 def as_list(value: Any) -> list[Any]:
@@ -27,7 +27,16 @@ def evaluate(value: object, scope: Scope) -> Any:
     try:
         return compiled(text)(scope)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Refusal(f"`{syntax.one_line(text)}` fails: {error}") from error
+        raise Refusal(f"`{syntax.one_line(text)}` fails: {error}{place_of(value)}") from error
+    except (Refusal, Undecided) as refusal:
+        _locate(refusal, value)
+        raise
+
+
+def _locate(refusal: Exception, expression: object) -> None:
+    """Adds the line of an expression in a user's pack, unless the message has an inner one from that file."""
+    if (place := place_of(expression)) and place.rpartition(":")[0] not in str(refusal):
+        refusal.args = (f"{refusal}{place}",)
 
 
 def holds(guard: object, scope: Scope) -> bool:
@@ -36,6 +45,9 @@ def holds(guard: object, scope: Scope) -> bool:
         return truth(evaluate(guard, scope)) is True
     except Undecided:
         return False
+    except Refusal as refusal:
+        _locate(refusal, guard)
+        raise
 
 
 def require(conditions: object, scope: Scope, subject: Callable[[], str]) -> None:
@@ -45,14 +57,14 @@ def require(conditions: object, scope: Scope, subject: Callable[[], str]) -> Non
         if isinstance(flag, Size):
             scope.context.require(flag)
         elif not flag:
-            raise Invalid(f"{subject()} requires `{syntax.one_line(condition)}`")
+            raise Invalid(f"{subject()} requires `{syntax.one_line(condition)}`{place_of(condition)}")
 
 
 def definition_of(value: Definition) -> Expression | Body:
     if not isinstance(value, dict):
         return value
-    is_plain = value.keys() <= {"about", "at", "emit"} and isinstance(value["emit"], str)  # and so faster to call
-    return str(value["emit"]) if is_plain else Body(value)
+    is_plain = value.keys() <= {"about", "at", "emit"}  # and so faster to call
+    return emit if is_plain and isinstance(emit := value["emit"], str) else Body(value)
 
 
 def function_of(heading: str, definition: Expression | Body) -> Callable[[Scope | None], Function]:
@@ -77,6 +89,8 @@ class Body:
         self.parent = parent
         self.at: str = entry.get("at", "")
         self.name: str = entry.get("name", "")
+        self.is_disabled: bool = entry.get("is_disabled", False)
+        self.approximates: str = entry.get("approximates", parent.approximates if parent else "")
         self.matches: dict[str, Sequence[str]] = {}  # for each subject, its alternative patterns
         if isinstance(entry.get("match"), dict):
             self.matches = {subject: one_or_many(patterns) for subject, patterns in entry["match"].items()}
@@ -94,11 +108,14 @@ class Body:
     def leaves(self) -> Iterator[Body]:
         if not self.cases:
             yield self
-        for case in self.cases:
+        for case in (case for case in self.cases if not case.is_disabled):
             yield from case.leaves()
 
     def choose(self, outer: Scope, failed: Failures) -> tuple[Body, Scope] | None:
         """The first case whose patterns match and whose guards hold, and its scope. `failed` collects the others."""
+        if self.is_disabled:
+            failed.append((self, None))
+            return None
         if not self.matches:
             return self._guarded(self._scope(outer, {}) if self.lets else outer, failed)
         absent = dict.fromkeys(_names_in(list(self.matches.values())) - outer.context.table.keys())
@@ -199,7 +216,7 @@ def describe_failures(failed: Failures) -> str:
 
 
 def unmet(guard: object) -> str:
-    return f"`{syntax.one_line(guard)}` does not hold"
+    return "the case is disabled" if guard is None else f"`{syntax.one_line(guard)}` does not hold"
 
 
 def _names_in(value: object) -> set[str]:

@@ -16,7 +16,7 @@ def mistakes(rules: Rules, documents: list[Document]) -> list[Problem]:
     for document in documents:
         lint.file = document["file"]
         for heading, definition in document.get("macros", {}).items():
-            lint.function(heading, definition, set())
+            lint.macro(heading, definition)
         for name, value in document.get("constants", {}).items():
             lint.constant(name, value)
         for entry in document.get("converters", []):

@@ -2,9 +2,9 @@
 
 from ...errors import nearest
 from .. import signatures
-from ..converters import Converter
+from ..converters import OUTPUT_COUNT, Converter
 from ..specs.parsing import Entry
-from .linter import Linter
+from .linter import Linter, Parameters
 
 
 def lint_converter(lint: Linter, converter: Converter, entry: Entry) -> None:
@@ -16,7 +16,12 @@ def lint_converter(lint: Linter, converter: Converter, entry: Entry) -> None:
             hint = f" in the opsets from {converter.since} to {converter.until}"
         lint.report(op, f"unknown op `{op}`{hint or '; a private op declares its `inputs` and `outputs`'}")
         return
-    lint.body(entry, set(converter.defaults), [output.name for output in converter.newest.outputs])
+    group = lint.rules.converters[converter.op]
+    overrides = any(
+        x.since <= converter.until and converter.since <= x.until for x in group[group.index(converter) + 1 :]
+    )
+    with lint.overriding(Parameters([], [], converter.defaults.keys() - {OUTPUT_COUNT}) if overrides else None):
+        lint.body(entry, set(converter.defaults), [output.name for output in converter.newest.outputs])
 
 
 def lint_rewrite(lint: Linter, entry: Entry) -> None:

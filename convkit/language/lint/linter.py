@@ -3,13 +3,13 @@
 import ast
 import inspect
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from ...errors import nearest
-from ..converters import OUTPUT_COUNT, Converter
+from ..converters import OUTPUT_COUNT, OVERRIDDEN, Converter
 from ..evaluation import syntax
 from ..evaluation.bodies import as_list, bound_by, is_heading
 from ..evaluation.functions import FUNCTIONS
@@ -18,7 +18,7 @@ from ..private_names import suffix_of
 from ..problems import Problem
 from ..rules import Rules
 from ..specs.ops import OpSpec
-from ..specs.parsing import Entry
+from ..specs.parsing import Entry, bodies_in, texts_in
 
 _FUNCTIONS_OF_PASSES = {
     "is_declared": ["size", "usual", "axis"],
@@ -52,6 +52,25 @@ class Linter:
             for heading in document.get("macros", {}):
                 if parsed := self._heading(heading):
                     self.callables[parsed[0]] = _of_heading(parsed[1])
+
+    @contextmanager
+    def overriding(self, parameters: Parameters | None) -> Iterator[None]:
+        """Lets a rule call the one that it overrides, if there is one."""
+        usual = self.callables
+        self.callables = usual | {OVERRIDDEN: parameters} if parameters else usual
+        yield
+        self.callables = usual
+
+    def macro(self, heading: str, definition: object) -> None:
+        macro, at = self.rules.macros.get(syntax.heading_name(heading)), f"{self.file}:{getattr(heading, 'line', 0)}"
+        while macro and macro.at != at:
+            macro = macro.replaced
+        parameters = None
+        if macro and macro.replaced:
+            with suppress(syntax.BadSyntax):  # which is reported at that macro
+                parameters = _of_heading(syntax.parse_heading(macro.replaced.heading)[1])
+        with self.overriding(parameters):
+            self.function(heading, definition, set())
 
     def report(self, where: object, message: str, lines_down: int = 0) -> None:
         self.found.append(Problem(self.file, getattr(where, "line", self.line) + lines_down, message))
@@ -161,7 +180,7 @@ class Linter:
     def _fields(self) -> set[str]:
         """Those that any rule gives to a new record."""
         fields = set[str]()
-        for text in (text for text in _texts(self.rules.packs) if "record" in text):
+        for text in (holder[key] for holder, key in texts_in(self.rules.packs) if "record" in holder[key]):
             with suppress(syntax.BadSyntax):
                 for call in ast.walk(syntax.parse(text.strip())):
                     if isinstance(call, ast.Call) and syntax.dotted_name(call.func) == "record" and not call.args:
@@ -195,7 +214,7 @@ class Linter:
 
     def arguments(self, call: ast.Call, name: str, where: object) -> None:
         wanted = self.callables[name]
-        usage = f"{name}({', '.join([*wanted.positional, *['...'] * wanted.takes_more])})"
+        usage = f"{name}({', '.join([*wanted.positional, '...'] if wanted.takes_more else wanted.positional)})"
         allowed = [*wanted.positional, *wanted.keywords]
         keywords = [keyword.arg for keyword in call.keywords]
         count = sum(not isinstance(argument, ast.Starred) for argument in call.args)
@@ -209,6 +228,8 @@ class Linter:
             self.report(where, message, call.lineno - 1)
 
     def _hint(self, name: str, known: Iterable[str]) -> str:
+        if name == OVERRIDDEN:
+            return "; only a converter or a macro that overrides one of an earlier pack can call it"
         own = {other.removesuffix(suffix_of(self.file)) for other in known}
         hidden = {other for other in own if syntax.as_written(other) != other}
         if name in map(syntax.as_written, hidden):
@@ -218,6 +239,10 @@ class Linter:
     def _definition(self, definition: object, names: set[str]) -> None:
         if isinstance(definition, dict):
             self.body(definition, names)
+            for body in (body for body in bodies_in(definition) if "approximates" in body):
+                self.report(
+                    body["approximates"], "`approximates` belongs on a converter, a rewrite or one of their cases"
+                )
         else:
             self.expression(definition, names)
 
@@ -267,14 +292,6 @@ class Linter:
                     self.report(where, f"unknown function, macro or op `{name}`{hint}", node.lineno - 1)
         for child in children:
             self._names(child, names, where)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _read_at_once(node: ast.AST) -> Iterator[str]:

@@ -13,7 +13,7 @@ def changed_signatures(rules: Rules) -> Iterator[Problem]:
     earlier = {name: (heading, "that the engine calls") for name, (heading, _) in HOOKS.items()}
     for pack in rules.packs:
         fitting = {}
-        for heading, _, at in macros_of(pack):
+        for heading, _, at, _ in macros_of(pack):
             with suppress(syntax.BadSyntax):  # which the linter reports
                 name, _ = syntax.parse_heading(heading)
                 wanted, place = earlier.get(name, (heading, ""))

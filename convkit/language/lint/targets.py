@@ -10,17 +10,16 @@ from ..evaluation import syntax
 from ..evaluation.bodies import as_list
 from ..specs.ops import OpSpec
 from ..specs.parsing import Entry
-from ..specs.targets import listed
+from ..specs.targets import ENGINE_TRAITS, listed
 from .linter import Linter
 
 _OF_ANY_OP = {"op", "operands", "outputs", "result", "batch"}
 _OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers", "state"}
-_ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 
 
 def lint_target(lint: Linter, name: Text, own: Entry) -> None:
     target, lint.line = lint.rules.targets[name], name.line
-    lint.among(as_list(own.get("extends")), lint.rules.targets, "target")
+    lint.among([*as_list(own.get("extends")), *own.get("rewrites_of", [])], lint.rules.targets, "target")
     if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]].lineage:
         lint.report(name, f"`{name}` extends itself")
     if not target.is_device and set(target.writes) - {"tflite"}:
@@ -57,7 +56,7 @@ def _accepted(lint: Linter, key: Text, terms: Entry | Literal[False], traits: Co
     for spec in _specs(lint, listed(key)):
         names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
         _terms(lint, terms, names)
-        lint.among(terms.get("traits", {}), [*traits, *_ENGINE_TRAITS], "trait")
+        lint.among(terms.get("traits", {}), [*traits, *ENGINE_TRAITS], "trait")
         lint.among(terms.get("operands", []), spec.operands, "operand")
         for part in (terms.get(part) for part in ("traits", "attributes", "as")):
             for value in part.values() if isinstance(part, dict) else ():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from .parsing import Entry, Expression, one_or_many, parsed
 
+ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
 _WHOLE = ("as",)  # its keys are alternatives in order, which merging would mix up
 _FOR_EVERY_OP = ("types", "max_rank", "needs", "needs_quantized")
 
@@ -57,6 +58,7 @@ class Target:
     # Passes
     stages: Sequence[str] | None = None
     skips: Sequence[str] = ()
+    rewrites_of: Sequence[str] = ()
     growth: float = 0
     finite_math: bool = False
     largest_constant: int | None = None

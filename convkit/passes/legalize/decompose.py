@@ -42,7 +42,10 @@ def decompose(graph: Graph, workspace: Workspace, is_due: Callable[[Op], bool]) 
 def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
     try:
         results = as_list(evaluate(builder.table[op.kind].means, scope_of(builder, op)))
-        return [builder.local(builder.tensor(result)) for result in results]
+        tensors = [builder.local(builder.tensor(result)) for result in results]
+        if [(x.dtype, len(x.shape)) for x in tensors] != [(x.dtype, len(x.shape)) for x in op.outputs]:
+            raise Refusal(f"it gives {tensors}")
+        return tensors
     except (Refusal, Undecided) as refusal:
         raise RuleError(f"what {op.kind} `means` fails on {op}: {refusal}") from None
 

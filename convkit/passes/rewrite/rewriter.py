@@ -210,7 +210,7 @@ class Rewriter:
         self.workspace.log(nodes, "not rewritten", f"`{rule.body.name}` matches, but {reason}", rule.body.at)
 
     def _apply(self, rule: Alternative, op: Op, match: Match) -> list[Tensor] | None:
-        old, builder = op.outputs[0], self.builder
+        old, builder, provenance = op.outputs[0], self.builder, self.workspace.provenance
         if old.sizes is not None and not self.stage.rewrites_sizes:
             return None
         if (rule.body.at, op.origin.node) in self.workspace.disabled_rewrites:
@@ -220,18 +220,12 @@ class Rewriter:
             self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
-        origin = self.workspace.provenance.origin
-        self.workspace.provenance.origin = Origin(
-            origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at)
-        )
+        origin, nodes = provenance.origin, [x.origin.node for x in match.ops]
+        provenance.origin = Origin(origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at))
         start, failed = len(builder.ops), Failures()
         try:
-            chosen = rule.body.choose(
-                Scope(
-                    builder, {"exact": old in self._exact} | self._names | rule.unbound | match.names | {"result": old}
-                ),
-                failed,
-            )
+            names = {"exact": old in self._exact} | self._names | rule.unbound | match.names | {"result": old}
+            chosen = rule.body.choose(Scope(builder, names), failed)
             if chosen is None:
                 if self.workspace.journal:
                     self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
@@ -256,7 +250,7 @@ class Rewriter:
                 f"the rewrite `{rule.body.name}` ({rule.body.at}) fails on {origin.node}: {cause}"
             ) from None
         finally:
-            self.workspace.provenance.origin = origin
+            provenance.origin = origin
         table = self.workspace.rules.ops
         if self.stage.follows_legalization and any(why_illegal(table[x.kind], x) for x in builder.ops[start:]):
             self._decline(rule, match, "the runtime would refuse what it emits")
@@ -273,13 +267,12 @@ class Rewriter:
         if self.workspace.journal:
             before, after = (" ".join(x.kind for x in ops) for ops in (match.ops[::-1], builder.ops[start:]))
             text = f"`{rule.body.name}`: {before} -> {after or 'nothing new'}"
-            if any(x.origin.node != origin.node for x in match.ops):
+            if set(nodes) != {origin.node}:
                 text += f", now under {origin.node}"
-            self.workspace.log((x.origin.node for x in match.ops), "rewritten", text, rule.body.at)
-        self.workspace.provenance.rules_used[rule.body.at] = None
-        self.workspace.provenance.rewrites_applied.append(
-            Applied(rule.body, origin.node, [x.origin.node for x in match.ops])
-        )
+            self.workspace.log(nodes, "rewritten", text, rule.body.at)
+        provenance.rules_used[rule.body.at] = None
+        provenance.rewrites_applied.append(Applied(rule.body, origin.node, nodes))
+        provenance.note_approximation(chosen[0], nodes)
         self.workspace.growth.bytes_left -= growth
         self._grown.update(builder.ops[start:] if growth else ())
         return results
