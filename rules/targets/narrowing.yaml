@@ -15,7 +15,7 @@ converters:
 
 rewrites:
   - name: narrow-casts
-    targets: [micro, gpu]
+    targets: [micro, gpu, any-device]
     stage: refused
     match: CAST(CAST(x, to='i64'), to=to)
     shared: true
@@ -23,13 +23,13 @@ rewrites:
     emit: CAST(x, to=to)
     examples: [{x: "f32[4, 3]", graph: "CAST((CAST(x > 0, to='i64')[1:] * 7 - 3) % 5, to='f32')"}]
   - name: narrow-index-of-extreme
-    targets: [micro, gpu]
+    targets: [micro, gpu, any-device]
     stage: refused
     match: finds_index(x, axis, output_type='i64')
     emit: CAST(finds_index(x, axis, output_type='i32'), to='i64')
     examples: [{x: "f32[4, 3]", graph: "ARG_MAX(x, 1)"}]
   - name: narrow-indices  # one that does not fit lies outside any tensor, and so fails in the source
-    targets: [micro, gpu]
+    targets: [micro, gpu, any-device]
     stage: refused
     match: ["GATHER(x, indices, **options)", "GATHER_ND(y, indices)"]
     when: dtype(indices) == 'i64'

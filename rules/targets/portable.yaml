@@ -1,5 +1,8 @@
 # What brings an op into the set of any device that reads a .tflite. Each is tried only where the op is refused.
 targets:
+  any-device:
+    about: Stands for the portable rewrites. A target gets them with `rewrites_of`.
+    abstract: true
   portable:
     about: Devices that take a .tflite with a part of LiteRT's ops.
     extends: accelerator
@@ -35,14 +38,14 @@ macros:
 
 rewrites:
   - name: fitted-reshapes  # as are left between ops whose axes were merged
-    targets: [micro, gpu, ethos, neuropilot]
+    targets: [micro, gpu, ethos, neuropilot, any-device]
     stage: finish
     match: ["RESHAPE(RESHAPE(x, _), target)", "RESHAPE(SQUEEZE(x, **_), target)"]
     shared: true
     emit: RESHAPE(x, target)
     examples: [{x: "f32[2, 3, 2, 3, 2, 3]", graph: "EXP(ABS(x))", target: gpu}]
   - name: transpose-in-steps
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: TRANSPOSE(x, perm)
     let:
@@ -55,7 +58,7 @@ rewrites:
       - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [3, 0, 2, 5, 4, 1], target: micro}
       - {x: "f32[2, 3, 1, 4, 2, 5]", perm: [0, 3, 2, 5, 4, 1]}
   - name: gather-of-a-run
-    targets: [ethos, micro]
+    targets: [ethos, micro, any-device]
     stage: refused
     match: GATHER(x, indices, axis=axis)
     when:
@@ -65,7 +68,7 @@ rewrites:
     emit: RESHAPE(part(x, axis, scalar(indices), count(indices)), shape(result))
     examples: [{x: "i32[3, 2, 4] in 0..9", indices: 1, axis: 0, target: micro}]
   - name: plain-strides
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: STRIDED_SLICE(x, begin, end, strides, begin_mask=mask, end_mask=_)
     let:
@@ -89,7 +92,7 @@ rewrites:
       - {x: "f32[1, 1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 0, 0, -5], [1, 1, -1, 99], [1, 1, 2, 3])"}
       - {x: "f32[1, 4, 6]", graph: "STRIDED_SLICE(x, [0, 9, -2], [1, -9, 0], [1, -1, -3])"}
   - name: plain-reduction
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: reduces(x, axes, keep_dims=keeps)
     when: fixed(axes)
@@ -99,14 +102,14 @@ rewrites:
         emit: "axis_by_axis(lambda y, axis: reduces(y, [2], keep_dims=True), x, result)"
     examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "MEAN(x, [1, 3, 4])"}]
   - name: plain-index-of-extreme
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: finds_index(x, axis, output_type='i32')
     when: fixed(axis) and (rank(x) > 4 or scalar(axis) % rank(x) == rank(x) - 1)
     emit: RESHAPE(finds_index(around_axis(x, scalar(axis) % rank(x)), 2, output_type='i32'), shape(result))
     examples: [{x: "f32[1, 2, 3, 2, 3]", graph: "ARG_MAX(x, -2)"}]
   - name: one-hot-as-comparison
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: ONE_HOT(indices, depth, hot, cold, axis=axis)
     when: fixed(depth)
@@ -115,7 +118,7 @@ rewrites:
     emit: SELECT_V2(unsqueezed(indices, axis) == places, hot, cold)
     examples: [{indices: "i32[2, 3] in -1..4", depth: 4, hot: 2.0, cold: 0.5, axis: 1}]
   - name: volumes-as-images  # the planes that a window spans become channels, and the result's planes become images
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: CONV_3D(x, w, b, stride=stride, dilation=dilation, padding=padding)
     let:
@@ -133,7 +136,7 @@ rewrites:
          dilation: [1, 1, 1], padding: SAME, target: micro}
       - {x: "f32[1, 6, 4, 4, 2]", w: "const f32[2, 2, 2, 2, 3]", graph: "CONV_3D(x, w, dilation=[2, 1, 1])"}
   - name: plain-gather
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: GATHER(x, indices, axis=axis)
     when: dtype(indices) == 'i32'
@@ -146,7 +149,7 @@ rewrites:
       - {x: "f32[4, 3]", indices: "i32[2, 5] in 0..3", axis: 0}
       - {x: "f32[2, 2, 2, 4, 3, 2]", indices: "i32[5] in 0..3", axis: 3, target: micro}
   - name: unit-clamps
-    targets: [gpu, micro]
+    targets: [gpu, micro, any-device]
     stage: refused
     match: [RELU_0_TO_1(x), RELU_N1_TO_1(y)]
     emit: RELU6(x * 6) * (1 / 6) if y is None else ADD(y, 0, activation='RELU_N1_TO_1')
@@ -165,7 +168,7 @@ rewrites:
     emit: fold(tiled, x, range(rank(x)))
     examples: [{x: "f32[2, 3, 2]", times: [2, 1, 3]}]
   - name: broadcast-as-tile
-    targets: [gpu, ethos, neuropilot]
+    targets: [gpu, ethos, neuropilot, any-device]
     stage: refused
     match: BROADCAST_TO(x, target)
     let:
@@ -174,19 +177,19 @@ rewrites:
     emit: TILE(RESHAPE(x, sizes), [wanted // size for size, wanted in zip(sizes, shape(result))])
     examples: [{x: "f32[3, 1]", target: [2, 3, 4]}]
   - name: slope-in-steps
-    targets: [gpu, micro, timvx]
+    targets: [gpu, micro, timvx, any-device]
     stage: refused
     match: PRELU(x, slope)
     emit: RELU(x) + MINIMUM(x, 0) * slope
     examples: [{x: "f32[2, 3, 5]", slope: "const f32[3, 1]"}]
   - name: clamps-in-steps
-    targets: [timvx, neuropilot]
+    targets: [timvx, neuropilot, any-device]
     stage: refused
     match: [RELU_0_TO_1(x), RELU_N1_TO_1(y)]
     emit: MINIMUM(RELU(x) if y is None else MAXIMUM(y, -1), 1)
     examples: [{x: "f32[2, 7] in -2..2"}, {y: "f32[2, 7] in -2..2", graph: RELU_N1_TO_1(y), target: neuropilot}]
   - name: computed-weights
-    targets: [timvx, neuropilot]
+    targets: [timvx, neuropilot, any-device]
     stage: refused
     match: FULLY_CONNECTED(x, w, b)
     when: not fixed(w)
@@ -195,7 +198,7 @@ rewrites:
     emit: RESHAPE(product if b is None else product + b, shape(result))
     examples: [{x: "f32[2, 3, 4]", w: "f32[5, 4]", graph: "FULLY_CONNECTED(x, w)"}]
   - name: refused-log-softmax
-    targets: [timvx, neuropilot, gpu]
+    targets: [timvx, neuropilot, gpu, any-device]
     stage: refused
     match: LOG_SOFTMAX(x)
     emit: log_softmax_in_steps(x)
