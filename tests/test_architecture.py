@@ -30,7 +30,6 @@ MAY_NAME_OPS = {
     "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",
     "validate/oracle/unsigned_weights.py": "rewrites the integer ops that ONNX Runtime saturates on some processors",
 }
-TOO_LARGE = {"rules/onnx"}
 FOLDER_SIZES = Counter(
     file.parent.relative_to(PACKAGE.parent).as_posix()
     for top in ("convkit", "rules", "tests")
@@ -83,7 +82,7 @@ def test_no_modules_import_each_other():
     assert set(TopologicalSorter(imported).static_order()) >= modules.keys()  # a CycleError lists the modules
 
 
-@pytest.mark.parametrize("folder", cases(sorted(FOLDER_SIZES), failing=TOO_LARGE))
+@pytest.mark.parametrize("folder", sorted(FOLDER_SIZES))
 def test_folders_are_small(folder):
     assert FOLDER_SIZES[folder] <= 15
 

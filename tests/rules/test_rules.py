@@ -24,7 +24,7 @@ def test_the_packaged_rules_pass_the_checks_that_their_fingerprint_skips(tmp_pat
 
 def test_an_edited_copy_of_the_packaged_rules_is_checked(tmp_path):
     copy = shutil.copytree(loading.BUILTIN, tmp_path / "rules")
-    with (copy / "lists.yaml").open("a") as file:
+    with (copy / "std" / "lists.yaml").open("a") as file:
         file.write("  mine(x): missing(x)\n")
     with pytest.raises(RuleError, match="unknown function, macro or op `missing`"):
         load_rules([copy])
