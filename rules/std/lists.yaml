@@ -1,4 +1,9 @@
 # Small steps on numbers, lists and types, for every kind of rule.
+constants:
+  INT32_MAX: 2 ** 31 - 1
+  FLOAT_INTEGERS: 2 ** 24  # float32 holds every integer up to this
+  FAR_INDEX: 2 ** 30  # beyond any open axis, and yet safe to add to in i32
+
 macros:
   ceil_div(a, b):
     about: a / b, rounded up.

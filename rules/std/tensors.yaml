@@ -1,4 +1,23 @@
 # Steps that converters of every family use.
+constants:
+  LONGEST_AXIS: INT32_MAX  # sizes are i32. No loop has more turns either
+  MOST_UNROLLED: 16  # turns of a loop
+  _MOST_SPLITS: 4  # the most outputs of a SPLIT that XNNPACK takes
+  _BLOCK_TURNS: 32
+  # For each type that is computed in, ONNX's numbers for the types that it stands for.
+  _ONNX_NUMBERS:
+    f32: [1, 10, 11, 16, 17, 18, 19, 20, 23, 24]  # every kind of float
+    u8: [2, 21, 25]  # also 4 and 2 bits
+    i8: [3, 22, 26]
+    u16: [4]
+    i16: [5]
+    u32: [12]
+    i32: [6]
+    u64: [13]
+    i64: [7]
+    bool: [9]
+  _COMPUTED_TYPES: "{number: type for type, numbers in items(_ONNX_NUMBERS) for number in numbers}"
+
 macros:
   channels_last(x):
     about: x with axis 1 moved to the end.
@@ -60,36 +79,46 @@ macros:
   sliced(x, axes, starts, stops, steps):
     about: Slicing as in ONNX, on some axes.
     let:
-      far: 2 ** 31 - 1  # no axis is longer
-      place(position, size, low, high): |
-        high if surely(position >= far) else low if surely(position <= -far) else
-        clamp(wrapped(position, size), low, high)
-      strides: "[clamp(step, -2 ** 30, 2 ** 30) for step in on_axes(steps, axes, [1] * rank(x))]"
-      limits: zip(shape(x), on_axes(starts, axes, [0] * rank(x)), on_axes(stops, axes, [far] * rank(x)), strides)
-      first: "[place(start, size, 0, size if step > 0 else size - 1) for size, start, stop, step in limits]"
-      last: "[place(stop, size, 0 if step > 0 else -1, size) for size, start, stop, step in limits]"
-      lengths: "[max(ceil_div(b - a, step), 0) for a, b, step in zip(first, last, strides)]"
-      # Counted from the end, a stop of -1 lies before the first element.
-      ends: "[b if step > 0 else b - size if b < 0 else b for b, step, size in zip(last, strides, shape(x))]"
-      spans: "[stop - start if step == 1 and not fixed(start) else 0 for _, start, stop, step in limits]"
-      whole: "[i for i, span in enumerate(spans) if fixed(span) and span > 0 and is_declared(lengths[i], span, i)]"
+      strides: "[clamp(step, -FAR_INDEX, FAR_INDEX) for step in on_axes(steps, axes, [1] * rank(x))]"
+      begins: on_axes(starts, axes, [0] * rank(x))
+      ends: on_axes(stops, axes, [LONGEST_AXIS] * rank(x))
+      slices: "[_slice_of(*axis) for axis in zip(shape(x), begins, ends, strides)]"
+      lengths: "[each.length for each in slices]"
+      spans: "[each.stop - each.start if each.step == 1 and not fixed(each.start) else 0 for each in slices]"
+      declared: "[i for i, span in enumerate(spans) if fixed(span) and span > 0 and is_declared(lengths[i], span, i)]"
     cases:
       - {when: "0 in lengths", emit: "zeros(lengths, dtype(x))"}
-      - when: whole  # x[p:p + 2], of a declared length. If p leaves less, the indices are out of range
+      - when: declared  # x[p:p + 2], of a declared length. If p leaves less, the indices are out of range
         let:
-          i: whole[0]
-          start: tensor(first[i] + min(spans[i] - lengths[i], 1) * shape(x)[i], 'i32')
+          i: declared[0]
+          start: tensor(slices[i].first + min(spans[i] - lengths[i], 1) * shape(x)[i], 'i32')
+          gathered: GATHER(x, iota(spans[i]) + start, axis=i)
           others: without(range(rank(x)), [i])
-          rest: "[[limits[j][column] for j in others] for column in [1, 2, 3]]"
-        emit: sliced(GATHER(x, iota(spans[i]) + start, axis=i), others, *rest)
-      - {when: "strides == [1] * rank(x)", emit: "SLICE(x, first, lengths)"}
+        emit: sliced(gathered, others, pick(begins, others), pick(ends, others), pick(strides, others))
+      - {when: "strides == [1] * rank(x)", emit: "SLICE(x, [each.first for each in slices], lengths)"}
+      - emit: STRIDED_SLICE(x, *zip(*[_strided_range(each) for each in slices]), strides)
+  # A slice of one axis. `first` and `last` are `start` and `stop`, counted from the start and kept on the axis.
+  _slice_of(size, start, stop, step):
+    let:
+      first: _slice_position(start, size, 0, size if step > 0 else size - 1)
+      last: _slice_position(stop, size, 0 if step > 0 else -1, size)
+      length: max(ceil_div(last - first, step), 0)
+    emit: record(size=size, start=start, stop=stop, step=step, first=first, last=last, length=length)
+  _slice_position(position, size, low, high): |
+    high if surely(position >= LONGEST_AXIS) else low if surely(position <= -LONGEST_AXIS) else
+    clamp(wrapped(position, size), low, high)
+  # The begin and the end of a slice, as STRIDED_SLICE takes them.
+  _strided_range(slice):
+    cases:
+      # The runtime clamps as Python does, so constants can stay constants on an axis of open size.
+      - when:
+          - not fixed(slice.size) and fixed([slice.start, slice.stop, slice.step])
+          - slice.step > 0 or slice.start >= -1
+        emit: "[clamp(position, -LONGEST_AXIS, LONGEST_AXIS) for position in [slice.start, slice.stop]]"
+      # Counted from the end, a stop of -1 lies before the first element.
       - let:
-          # The runtime clamps as Python does, so constants can stay constants on an axis of open size.
-          stays(size, start, stop, step): not fixed(size) and fixed([start, stop, step]) and (step > 0 or start >= -1)
-          ranges: |
-            [[clamp(n, -far, far) for n in limit[1:3]] if stays(*limit) else [a, b]
-             for limit, a, b in zip(limits, first, ends)]
-        emit: STRIDED_SLICE(x, *zip(*ranges), strides)
+          backward_end: slice.last - slice.size if slice.last < 0 else slice.last
+        emit: "[slice.first, slice.last if slice.step > 0 else backward_end]"
   flipped(x, axis):
     about: x reversed along an axis.
     emit: REVERSE_V2(x, [axis % rank(x)])
@@ -101,7 +130,11 @@ macros:
   pieces(x, axis, lengths):
     about: x split along an axis into parts of these lengths.
     cases:
-      - when: [1 < len(lengths) <= 4, "lengths == [lengths[0]] * len(lengths)", fixed(lengths), "lengths[0] > 0"]
+      - when:
+          - 1 < len(lengths) <= _MOST_SPLITS
+          - lengths == [lengths[0]] * len(lengths)
+          - fixed(lengths)
+          - lengths[0] > 0
         emit: SPLIT(axis % rank(x), x, num_splits=len(lengths))
       - emit: "[part(x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]"
   joined(parts, axis):
@@ -126,7 +159,8 @@ macros:
     let:
       one(i, *now): step(now, i)
     cases:
-      - {when: [fixed(times), times <= 16], emit: "fold(step, state, [tensor(i, 'i32') for i in range(times)])"}
+      - when: [fixed(times), times <= MOST_UNROLLED]
+        emit: fold(step, state, [tensor(i, 'i32') for i in range(times)])
       - emit: collected_rows(times, one, state, [])
 
   # A state that is a list is carried whole, and only its first tensor is collected.
@@ -147,7 +181,7 @@ macros:
         emit: "[*as_list(after), shown(after)]"
       final: collected_rows(length, one, as_list(state), [[shape(shown(state)), dtype(shown(state))]])
     cases:
-      - when: [fixed(length), 0 < length <= 16]
+      - when: [fixed(length), 0 < length <= MOST_UNROLLED]
         emit: "[states[-1], stacked([shown(now) for now in states[1:]])]"
       - emit: "[as_state(final[:-1]), final[-1]]"
 
@@ -171,7 +205,7 @@ macros:
       lifted(done): "[*done[:carried], *[unsqueezed(row, 0) for row in done[carried:]]]"
       one_row(i, *now): lifted(step(i, *now))
       # The runtime copies all that a loop changes at each turn, so a long one is run in blocks, and blocks of blocks.
-      block: 32
+      block: _BLOCK_TURNS
       # `work` takes `stride` steps from a place on, and gives `height` rows.
       in_blocks(work, stride, height):
         let:
@@ -187,10 +221,7 @@ macros:
       final: in_blocks(one_row, 1, 1)
     emit: "[*final[:carried], *[part(rows, 0, 0, length) for rows in final[carried:]]]"
 
-  # Every kind of float is f32.
   onnx_type(number):
     about: What ONNX's number for a type is computed in.
-    emit: |
-      ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', '', 'bool', 'f32', 'f32', 'u32', 'u64', '', '', 'f32',
-       'f32', 'f32', 'f32', 'f32', 'u8', 'i8', 'f32', 'f32', 'u8', 'i8'][number]
-      or refuse('strings and complex numbers are not supported')
+    when: number in _COMPUTED_TYPES or refuse('strings and complex numbers are not supported')
+    emit: _COMPUTED_TYPES[number]

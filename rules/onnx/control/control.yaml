@@ -1,39 +1,51 @@
 # Branches and loops.
+constants:
+  _MOST_UNROLLED_WITH_SEQUENCE: 128  # an unrolled loop keeps a sequence a list, whose tensors keep their shapes
+
 macros:
   # Runs `step(i, *state)` while `going` holds, at most `trips` times; None sets no limit. A step gives whether to go
   # on, the next state, and `row_count` rows. The result is the last state, and then each kind of row, stacked.
   _iterated(trips, going, step, state, row_count):
     let:
       carried: len(state)
+      # `loop` carries one flat list, since it would take a list inside for a sequence. This names the list's parts.
+      # `rows` has a sequence for each kind of row.
+      named(items): record(turns=items[0], going=items[1], state=items[2:2 + carried], rows=items[2 + carried:])
       start: "[tensor(0, 'i32'), going, *state, *[[]] * row_count]"
-      advance(i, going, *rest):
+      advance(now):
         let:
-          after: step(i, *rest[:carried])
-          rows: zip(rest[carried:], after[1 + carried:1 + carried + row_count])
-        emit: "[i + 1, RESHAPE(after[0], []), *after[1:1 + carried], *[appended(old, new) for old, new in rows]]"
-      unfinished(i, going, *rest): going if trips is None else going & (i < trips)
+          results: step(now.turns, *now.state)
+          next_going: RESHAPE(results[0], [])
+          next_state: results[1:1 + carried]
+          new_rows: results[1 + carried:1 + carried + row_count]
+        emit: "[now.turns + 1, next_going, *next_state, *[appended(*pair) for pair in zip(now.rows, new_rows)]]"
+      has_no_limit: trips is None or fixed(trips) and trips == LONGEST_AXIS
 
-      # Short loops are unrolled. So are longer ones that fill a list, which then keeps its shape.
-      most: 128 if any([is_list(x) for x in state]) else 16
-      is_over(run): all_equal(run[1], 0) or trips is not None and surely(scalar(run[0]) >= trips)
-      unroll(run, _): run if is_over(run) or not fixed(run[1]) else advance(*run)
-      is_open: trips is None or fixed(trips) and trips == 2 ** 31 - 1
-      unrolled: fold(unroll, start, range(most))
+      most_unrolled: _MOST_UNROLLED_WITH_SEQUENCE if any([is_list(x) for x in state]) else MOST_UNROLLED
+      is_over(now): all_equal(now.going, 0) or trips is not None and surely(scalar(now.turns) >= trips)
+      unroll(now, _): now if is_over(now) or not fixed(now.going) else named(advance(now))
+      unrolled: fold(unroll, named(start), range(most_unrolled))
 
-      # This also tells the shapes of the rows, and whether the loop can end early.
-      growing: loop(unfinished, advance, start)
-      heaps: growing[2 + carried:]
-      counted(i, *now): step(i, *now)[1:1 + carried + row_count]
+      # A WHILE that appends to ragged tensors. It also tells the shapes of the rows, and whether it can end early.
+      unfinished(turns, going, *rest): going if trips is None else going & (turns < trips)
+      iteration(*items): advance(named(items))
+      looped: named(loop(unfinished, iteration, start))
+      ragged_rows: "[sequence[0] for sequence in looped.rows]"
+      rows_vary: any([is_tensor(size) for ragged in ragged_rows for size in ragged.sizes])
     cases:
-      - when:
-          - is_open or fixed(trips) and trips <= most
+      - name: unrolled
+        when:
+          - has_no_limit or fixed(trips) and trips <= most_unrolled
           - is_over(unrolled)
-          - all([len(rows) > 0 for rows in unrolled[2 + carried:]])
-        emit: "[*unrolled[2:2 + carried], *[stacked(rows) for rows in unrolled[2 + carried:]]]"
+          - all([len(rows) > 0 for rows in unrolled.rows])
+        emit: "[*unrolled.state, *[stacked(rows) for rows in unrolled.rows]]"
       - name: never left early, so the rows are written in place
-        when: [not is_open, "all_equal(growing[1], 1)", "not any([is_tensor(x) for h in heaps for x in h[0][2]])"]
-        emit: collected_rows(trips, counted, state, [[heap[0][2], dtype(heap[0][0])] for heap in heaps])
-      - emit: "[*growing[2:2 + carried], *[sequence_stack(heap) for heap in heaps]]"
+        when: [not has_no_limit, "all_equal(looped.going, 1)", not rows_vary]
+        let:
+          counted(i, *now): step(i, *now)[1:1 + carried + row_count]
+        emit: collected_rows(trips, counted, state, [[ragged.sizes, dtype(ragged.elements)] for ragged in ragged_rows])
+      - name: ragged
+        emit: "[*looped.state, *[sequence_stack(rows) for rows in looped.rows]]"
 
   # ONNX's Scan over the first axis of each of `sequences`.
   _scanned(body, state, sequences, row_count):
@@ -56,12 +68,11 @@ converters:
 
   - op: Loop
     let:
-      trips: None if M is None else clamp(scalar(M), 0, 2 ** 31 - 1)
+      trips: None if M is None else clamp(scalar(M), 0, LONGEST_AXIS)
       as_declared(x, position): RESHAPE(x, [1] * (input_ranks(body)[position] or 0))
       step(i, *state): body(as_declared(tensor(i, 'i64'), 0), as_declared(tensor(True), 1), *state)
-    emit: |
-      _iterated(trips, tensor(True) if cond is None else RESHAPE(cond, []), step, v_initial,
-               max(output_count - len(v_initial), 0))
+      going: tensor(True) if cond is None else RESHAPE(cond, [])
+    emit: _iterated(trips, going, step, v_initial, max(output_count - len(v_initial), 0))
     examples:
       - graph: &until |
           y, z = Loop(n, c, x) <body = b (int64 i, bool go, float[] s) => (bool more, float[] t, float[] row) {
@@ -125,13 +136,15 @@ converters:
       inputs: initial_state_and_scan_inputs
       carried: len(inputs) - num_scan_inputs
       row_count: output_count - carried
-      layouts(axes, directions, total): zip((axes or [0] * total)[:total], (directions or [0] * total)[:total])
-      sequences: |
-        [moved_axis(flipped(x, axis) if back else x, axis, 0)
-         for x, (axis, back) in zip(inputs[carried:], layouts(scan_input_axes, scan_input_directions, num_scan_inputs))]
+      layouts(axes, directions, total): |
+        [record(axis=axes[i] if axes else 0, is_backward=directions and directions[i]) for i in range(total)]
+      input_layouts: layouts(scan_input_axes, scan_input_directions, num_scan_inputs)
+      output_layouts: layouts(scan_output_axes, scan_output_directions, row_count)
+      as_rows(x, layout): moved_axis(flipped(x, layout.axis) if layout.is_backward else x, layout.axis, 0)
+      as_output(rows, layout): moved_axis(flipped(rows, 0) if layout.is_backward else rows, 0, layout.axis)
+      sequences: "[as_rows(x, layout) for x, layout in zip(inputs[carried:], input_layouts)]"
       results: _scanned(body, inputs[:carried], sequences, row_count)
-      stacks: zip(results[carried:], layouts(scan_output_axes, scan_output_directions, row_count))
-    emit: "[*results[:carried], *[moved_axis(flipped(x, 0) if back else x, 0, axis) for x, (axis, back) in stacks]]"
+    emit: "[*results[:carried], *[as_output(rows, layout) for rows, layout in zip(results[carried:], output_layouts)]]"
     examples:
       - graph: &scan |
           y, z = Scan(h, x, u) <num_scan_inputs=2, scan_input_axes=[-1, 0], scan_input_directions=[1, 0],

@@ -1,65 +1,75 @@
 # Sequences and optionals inside a graph. An optional is its value or None, and a sequence of fixed length is a list.
 #
-# Any other sequence is a heap: `[[elements, length, extents]]`. `elements` is a vector of all its tensors, end to end.
-# `extents` has for each axis the size that all of them share, or else a vector of their sizes.
+# Any other sequence is a ragged tensor: a record, alone in a list, since `branch` and `loop` take lists for sequences.
+#   elements  a vector of all its tensors, end to end
+#   length    how many tensors it has, as an i32 tensor
+#   sizes     for each axis the size that all of them share, or else a vector of their sizes
+constants:
+  _LONGEST_LIST: 256  # a split into more tensors gives a ragged one
+
 macros:
-  _is_heap(sequence): len(sequence) == 1 and is_list(sequence[0])
-  _sequence_length(sequence): max(scalar(sequence[0][1]), 0) if _is_heap(sequence) else len(sequence)
-  _sequence_rank(sequence): len(sequence[0][2]) if _is_heap(sequence) else rank(sequence[0])
-  _extent_vector(extent, length): extent if is_tensor(extent) else FILL([length], tensor(extent, 'i32'))
+  _ragged_sequence(elements, length, sizes): "[record(elements=elements, length=length, sizes=sizes)]"
+  _is_ragged(sequence): len(sequence) == 1 and is_record(sequence[0]) and 'elements' in sequence[0]
+  _sequence_length(sequence): max(scalar(sequence[0].length), 0) if _is_ragged(sequence) else len(sequence)
+  _sequence_rank(sequence): len(sequence[0].sizes) if _is_ragged(sequence) else rank(sequence[0])
+  _flattened(x): RESHAPE(x, [count(x)])
+  _all_are(sizes, size): surely(sizes == [size] * len(sizes))
+  _sizes_by_axis(tensors): zip(*[shape(x) for x in tensors])
+  _size_vector(size, length): size if is_tensor(size) else FILL([length], tensor(size, 'i32'))
 
-  # A sequence with something in it, as the parts of a heap.
-  _heap_parts(sequence):
-    let:
-      extent(sizes): sizes[0] if surely(sizes == [sizes[0]] * len(sizes)) else tensor(sizes, 'i32')
+  # The record of a ragged tensor, for any sequence with something in it.
+  _as_ragged(sequence):
     cases:
-      - {when: _is_heap(sequence), emit: "sequence[0]"}
+      - {when: _is_ragged(sequence), emit: "sequence[0]"}
       - when: all([rank(x) == rank(sequence[0]) for x in sequence])
-        emit: |
-          [joined([RESHAPE(x, [count(x)]) for x in sequence], 0), tensor(len(sequence), 'i32'),
-           [extent(sizes) for sizes in zip(*[shape(x) for x in sequence])]]
+        let:
+          elements: joined([_flattened(x) for x in sequence], 0)
+          sizes: "[each[0] if _all_are(each, each[0]) else tensor(each, 'i32') for each in _sizes_by_axis(sequence)]"
+        emit: record(elements=elements, length=tensor(len(sequence), 'i32'), sizes=sizes)
 
-  # Where the tensor at `position` starts among the elements of a heap.
-  _heap_offset(heap, position):
+  # Where the tensor at `position` starts among the elements.
+  _ragged_offset(ragged, position):
     let:
-      shared: prod([extent for extent in heap[0][2] if not is_tensor(extent)])
-      varying: "[part(extent, 0, 0, position) for extent in heap[0][2] if is_tensor(extent)]"
+      shared: prod([size for size in ragged.sizes if not is_tensor(size)])
+      varying: "[part(size, 0, 0, position) for size in ragged.sizes if is_tensor(size)]"
     emit: shared * (max(scalar(SUM(fold(MUL, varying[0], varying[1:]), [0])), 0) if varying else position)
 
   _sequence_item(sequence, position):
     let:
-      heap: "[_heap_parts(sequence)]"
+      ragged: _as_ragged(sequence)
       place: wrapped(position, _sequence_length(sequence))
-      sizes: "[max(scalar(GATHER(x, place)), 0) if is_tensor(x) else x for x in heap[0][2]]"
+      sizes: "[max(scalar(GATHER(size, place)), 0) if is_tensor(size) else size for size in ragged.sizes]"
     cases:
-      - when: [not _is_heap(sequence), fixed(position) or not sequence]
+      - when: [not _is_ragged(sequence), fixed(position) or not sequence]
         requires: -len(sequence) <= position < len(sequence)
         emit: sequence[position]
-      - emit: RESHAPE(part(heap[0][0], 0, _heap_offset(heap, place), prod(sizes)), sizes)
+      - emit: RESHAPE(part(ragged.elements, 0, _ragged_offset(ragged, place), prod(sizes)), sizes)
 
   # The sequence with the list `new` in place of `gone` tensors at `position`. None is the end.
   _spliced(sequence, position, gone, new):
     let:
       length: _sequence_length(sequence)
       place: length if position is None else wrapped(position, length)
-      heap: "[_heap_parts(sequence)]"
-      elements, total, extents: heap[0]
-      added: "[[RESHAPE(x, [count(x)]), shape(x)] for x in new]"
-      splice(vector, start, stop, middle): |
-        joined([vector, *middle] if position is None else [vector[:start], *middle, vector[stop:]], 0)
-      extent(old, sizes): |
-        old if not is_tensor(old) and surely(sizes == [old] * len(sizes)) else
-        splice(_extent_vector(old, length), place, place + gone, [tensor([size], 'i32') for size in sizes])
+      ragged: _as_ragged(sequence)
     cases:
       - {when: not sequence, requires: gone == 0, emit: new}
-      - when: [not _is_heap(sequence), fixed(place)]
+      - when: [not _is_ragged(sequence), fixed(place)]
         requires: 0 <= place <= length - gone
         emit: "[*sequence[:place], *new, *sequence[place + gone:]]"
-      - when: all([rank(x) == len(extents) for x in new])
-        emit: |
-          [[splice(elements, _heap_offset(heap, place), _heap_offset(heap, place + gone), [x for x, _ in added]),
-            total + (len(new) - gone),
-            [extent(old, [sizes[axis] for _, sizes in added]) for axis, old in enumerate(extents)]]]
+      - when: all([rank(x) == len(ragged.sizes) for x in new])
+        let:
+          splice(vector, start, stop, middle): |
+            joined([vector, *middle] if position is None else [vector[:start], *middle, vector[stop:]], 0)
+          offset(i): _ragged_offset(ragged, i)
+          elements: splice(ragged.elements, offset(place), offset(place + gone), [_flattened(x) for x in new])
+          size_along(axis, old):
+            let:
+              added: "[shape(x)[axis] for x in new]"
+            cases:
+              - {when: "not is_tensor(old) and _all_are(added, old)", emit: old}
+              - emit: splice(_size_vector(old, length), place, place + gone, [tensor([n], 'i32') for n in added])
+          sizes: "[size_along(axis, old) for axis, old in enumerate(ragged.sizes)]"
+        emit: _ragged_sequence(elements, ragged.length + (len(new) - gone), sizes)
   appended(sequence, x):
     about: A sequence with x as its last tensor.
     emit: _spliced(sequence, None, 0, [x])
@@ -68,33 +78,34 @@ macros:
   sequence_stack(sequence):
     about: The tensors of a sequence along a new first axis.
     let:
-      common(extent): max(scalar(REDUCE_MAX(PAD(extent, [[0, 1]]), [0])), 0) if is_tensor(extent) else extent
+      ragged: _as_ragged(sequence)
+      common(size): max(scalar(REDUCE_MAX(PAD(size, [[0, 1]]), [0])), 0) if is_tensor(size) else size
     cases:
-      - {when: not _is_heap(sequence), requires: sequence, emit: stacked(sequence)}
-      - emit: RESHAPE(sequence[0][0], [_sequence_length(sequence), *[common(x) for x in sequence[0][2]]])
+      - {when: not _is_ragged(sequence), requires: sequence, emit: stacked(sequence)}
+      - emit: RESHAPE(ragged.elements, [_sequence_length(sequence), *[common(size) for size in ragged.sizes]])
 
   # For `branch` and `loop`: `value` in a form that can hold `other` too. Only types and shapes are read from `other`.
   alike(value, other):
     let:
-      is_regular(x): is_list(x) and (_is_heap(x) or all([is_tensor(y) and rank(y) == rank(x[0]) for y in x]))
-      theirs: |
-        other[0][2] if _is_heap(other) else
-        [sizes[0] if surely(sizes == [sizes[0]] * len(sizes)) else None for sizes in zip(*[shape(x) for x in other])]
-      is_shared(extent): extent is not None and not is_tensor(extent) and at_hand(extent)
-      elements, total, extents: _heap_parts(value)
-      agree(a, b): not is_tensor(a) and is_shared(b) and surely(a == b)
+      is_sequence(x): is_list(x) and (_is_ragged(x) or all([is_tensor(y) and rank(y) == rank(x[0]) for y in x]))
+      common(sizes): sizes[0] if _all_are(sizes, sizes[0]) else None
+      their_sizes: other[0].sizes if _is_ragged(other) else [common(sizes) for sizes in _sizes_by_axis(other)]
+      is_shared(size): size is not None and not is_tensor(size) and at_hand(size)
+      ragged: _as_ragged(value)
     cases:
-      - {when: not (is_regular(value) and is_regular(other)), emit: value}
-      - {when: [not _is_heap(value), not _is_heap(other), len(value) == len(other)], emit: value}
+      - {when: not (is_sequence(value) and is_sequence(other)), emit: value}
+      - {when: [not _is_ragged(value), not _is_ragged(other), len(value) == len(other)], emit: value}
       - when: not value
-        emit: |
-          [[zeros([0], dtype(other[0][0] if _is_heap(other) else other[0])), tensor(0, 'i32'),
-            [extent if is_shared(extent) else zeros([0], 'i32') for extent in theirs]]]
-      - {when: not other, emit: "[_heap_parts(value)]"}
+        let:
+          type: dtype(other[0].elements if _is_ragged(other) else other[0])
+          sizes: "[size if is_shared(size) else zeros([0], 'i32') for size in their_sizes]"
+        emit: _ragged_sequence(zeros([0], type), tensor(0, 'i32'), sizes)
+      - {when: not other, emit: "[ragged]"}
       - when: _sequence_rank(value) == _sequence_rank(other)
-        emit: |
-          [[elements, total,
-            [a if agree(a, b) else _extent_vector(a, _sequence_length(value)) for a, b in zip(extents, theirs)]]]
+        let:
+          agree(ours, theirs): not is_tensor(ours) and is_shared(theirs) and surely(ours == theirs)
+          widened(ours, theirs): ours if agree(ours, theirs) else _size_vector(ours, _sequence_length(value))
+        emit: "[record(ragged, sizes=[widened(ours, theirs) for ours, theirs in zip(ragged.sizes, their_sizes)])]"
       - emit: value
 
 converters:
@@ -151,18 +162,21 @@ converters:
       # The schema ignores keepdims beside a split. PyTorch writes unbind with both, and ONNX Runtime obliges.
       drops_axis: not keepdims and is_even and surely(each == 1)
     cases:
-      - when: [fixed(total), total <= 256]
+      - when: [fixed(total), total <= _LONGEST_LIST]
         let:
           lengths: "[min(size - i * each, each) for i in range(total)] if is_even else [max(n, 0) for n in flat(split)]"
         emit: "[squeezed(x, axis) if drops_axis else x for x in pieces(input, axis, lengths)]"
       - when: is_even and each == 1
-        emit: |
-          [[RESHAPE(moved_axis(input, axis, 0), [count(input)]), tensor(total, 'i32'),
-            without(shape(input), [axis]) if drops_axis else replaced(shape(input), axis, 1)]]
+        let:
+          sizes: without(shape(input), [axis]) if drops_axis else replaced(shape(input), axis, 1)
+        emit: _ragged_sequence(RESHAPE(moved_axis(input, axis, 0), [count(input)]), tensor(total, 'i32'), sizes)
       - let:
-          length(start, i): clamp(each if is_even else scalar(split[i]), 0, size - start)
-          cut(sequence, start, n): "[appended(sequence, part(input, axis, start, n)), tensor(start + n, 'i32')]"
-          step(state, i): cut(state[0], scalar(state[1]), length(scalar(state[1]), i))
+          step(state, i):
+            let:
+              sequence, cut_so_far: state
+              start: scalar(cut_so_far)
+              length: clamp(each if is_even else scalar(split[i]), 0, size - start)
+            emit: "[appended(sequence, part(input, axis, start, length)), tensor(start + length, 'i32')]"
         ignores: keepdims
         emit: repeated(total, step, [[], tensor(0, 'i32')])[0]
     examples:
@@ -176,16 +190,16 @@ converters:
     let:
       place: axis % (_sequence_rank(input_sequence) + new_axis)
       stack: moved_axis(sequence_stack(input_sequence), 0, place)
-      elements, total, extents: input_sequence[0]
+      ragged: _as_ragged(input_sequence)
       first: _sequence_item(input_sequence, 0)
     requires: _sequence_length(input_sequence) > 0
     cases:
-      - {when: new_axis, emit: "stack if _is_heap(input_sequence) else stacked(input_sequence, place)"}
-      - {when: not _is_heap(input_sequence), emit: "joined(input_sequence, place)"}
-      - when: not is_tensor(extents[place])
+      - {when: new_axis, emit: "stack if _is_ragged(input_sequence) else stacked(input_sequence, place)"}
+      - {when: not _is_ragged(input_sequence), emit: "joined(input_sequence, place)"}
+      - when: not is_tensor(ragged.sizes[place])
         emit: RESHAPE(stack, [*shape(stack)[:place], prod(shape(stack)[place:place + 2]), *shape(stack)[place + 2:]])
       - when: prod(shape(first)[:place]) == 1
-        emit: RESHAPE(elements, replaced(shape(first), place, max(scalar(SUM(extents[place], [0])), 0)))
+        emit: RESHAPE(ragged.elements, replaced(shape(first), place, max(scalar(SUM(ragged.sizes[place], [0])), 0)))
       - let:
           grow(state, i): "[joined([state[0], _sequence_item(input_sequence, scalar(i) + 1)], place)]"
         emit: repeated(_sequence_length(input_sequence) - 1, grow, [first])[0]
@@ -204,7 +218,7 @@ converters:
       step(state, i): collect(state, body(*arguments(scalar(i))))
       blank: "[[]] * output_count"
     cases:
-      - {when: not _is_heap(input_sequence), emit: "fold(step, blank, range(len(input_sequence)))"}
+      - {when: not _is_ragged(input_sequence), emit: "fold(step, blank, range(len(input_sequence)))"}
       - emit: repeated(_sequence_length(input_sequence), step, blank)
     examples:
       - graph: &map |

@@ -30,7 +30,10 @@ macros:
   # MAXIMUM or MINIMUM, which pass a NaN on only from their second operand.
   _extreme_of(x, y, op):
     let:
-      is_scaled(a, b): made_by(a, 'MUL') and any([operand(a, side) is b for side in ['x', 'y']])
+      is_scaled(a, b):
+        cases:
+          - {match: {a: "MUL(factor, other)"}, when: factor is b, emit: "True"}
+          - emit: "False"
       covers(a, b): fixed(b) and bounds(b)[0] <= bounds(b)[1] or is_scaled(a, b)  # a is NaN wherever b is
     cases:
       - {when: "not is_float(x) or covers(y, x)", emit: "op(x, y)"}

@@ -1,11 +1,24 @@
 # Conversions between types. A narrow type is computed in a wider one, so a cast to it rounds or wraps by hand.
+constants:
+  # ONNX's types 0 to 15, and those from 16 on.
+  _CLASSIC_TYPES: |
+    ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', 'string', 'bool', 'f16', 'f64', 'u32', 'u64', 'c64',
+     'complex128']
+  _NARROW_TYPES: |
+    ['bfloat16', 'float8e4m3fn', 'float8e4m3fnuz', 'float8e5m2', 'float8e5m2fnuz', 'uint4', 'int4', 'float4e2m1',
+     'float8e8m0', 'uint2', 'int2', 'float6e2m3', 'float6e3m2']
+  # Bits of fraction, the exponent of the smallest normal number, the largest number, and what lies beyond that.
+  _FLOAT8_FORMATS:
+    float8e4m3fn: record(fraction=3, exponent=-6, largest=448.0, overflow=nan)
+    float8e4m3fnuz: record(fraction=3, exponent=-7, largest=240.0, overflow=nan)
+    float8e5m2: record(fraction=2, exponent=-14, largest=57344.0, overflow=inf)
+    float8e5m2fnuz: record(fraction=2, exponent=-15, largest=57344.0, overflow=nan)
+  _SMALL_CONSTANT: 1024  # elements
+
 macros:
   onnx_type_names():
     about: The names that `declared_type` gives, in the order of ONNX's numbers for types.
-    emit: |
-      ['', 'f32', 'u8', 'i8', 'u16', 'i16', 'i32', 'i64', 'string', 'bool', 'f16', 'f64', 'u32', 'u64', 'c64',
-       'complex128', 'bfloat16', 'float8e4m3fn', 'float8e4m3fnuz', 'float8e5m2', 'float8e5m2fnuz', 'uint4', 'int4',
-       'float4e2m1', 'float8e8m0', 'uint2', 'int2', 'float6e2m3', 'float6e3m2']
+    emit: "[*_CLASSIC_TYPES, *_NARROW_TYPES]"
 
   # The greatest power of two that is at most |x|: its bits without the sign and the fraction.
   _leading_power(x):
@@ -29,16 +42,15 @@ macros:
     let:
       name: onnx_type_names()[to]
       plain: tensor(x, onnx_type(to))
-      float8(fraction, exponent, largest, overflow): |
-        standing_for(_narrow_float(plain, fraction, exponent, largest, largest if saturate else overflow), name)
     cases:
       - {when: name == declared_type(x), emit: x}
       - {when: name == 'f16', emit: "standing_for(CAST(CAST(plain, to='f16'), to='f32'), name)"}
       - {when: name == 'bfloat16', emit: "standing_for(_narrow_float(plain, 7, -126, 255 * 2.0 ** 120, inf), name)"}
-      - {when: name == 'float8e4m3fn', emit: "float8(3, -6, 448.0, nan)"}
-      - {when: name == 'float8e4m3fnuz', emit: "float8(3, -7, 240.0, nan)"}
-      - {when: name == 'float8e5m2', emit: "float8(2, -14, 57344.0, inf)"}
-      - {when: name == 'float8e5m2fnuz', emit: "float8(2, -15, 57344.0, nan)"}
+      - when: name in _FLOAT8_FORMATS
+        let:
+          format: _FLOAT8_FORMATS[name]
+          overflow: format.largest if saturate else format.overflow
+        emit: standing_for(_narrow_float(plain, format.fraction, format.exponent, format.largest, overflow), name)
       - {when: name == 'float4e2m1', emit: "_narrow_float(plain, 1, 0, 6.0, 6.0)"}
       - when: name in ['float8e8m0', 'float6e2m3', 'float6e3m2']
         emit: refuse('a cast to ' + name + ' is not supported')
@@ -50,7 +62,8 @@ macros:
         emit: like(tensor(SELECT_V2(x >= 2.0 ** 63, x - 2.0 ** 64, x), 'i64'), plain)
       # x itself would still count as narrow, to a CastLike for one. The product is simplified away later,
       # but it would cost a weight its small stored form.
-      - {when: [dtype(x) == dtype(plain), declared_type(x) != dtype(x), not fixed(x) or count(x) < 1024], emit: x * 1}
+      - when: [dtype(x) == dtype(plain), declared_type(x) != dtype(x), not fixed(x) or count(x) < _SMALL_CONSTANT]
+        emit: x * 1
       - emit: plain
 
 converters:

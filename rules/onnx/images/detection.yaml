@@ -6,9 +6,9 @@ macros:
       height, width: shape(X)[2:]
       starts: (unsqueezed(images, 1) * height + clamped_index(rows, height)) * width
       places: unsqueezed(starts, 2) + unsqueezed(clamped_index(columns, width), 1)
-    emit: |
-      GATHER(RESHAPE(channels_last(X), [shape(X)[0] * height * width, shape(X)[1]]),
-             places if is_inside is None else REPAIRED(is_inside, places, on_axis(images, 0, 3) * (height * width)))
+      pixels: RESHAPE(channels_last(X), [shape(X)[0] * height * width, shape(X)[1]])
+      first_pixels: on_axis(images, 0, 3) * (height * width)
+    emit: GATHER(pixels, places if is_inside is None else REPAIRED(is_inside, places, first_pixels))
   # Merges `sample(i, j)` over a grid, one at a time, so that memory does not grow with the largest region.
   _merged_samples(merge, sample, rows, columns):
     let:
@@ -39,9 +39,10 @@ macros:
 
 converters:
   - op: RoiAlign
+    let:
+      bins: "{'output_height': output_height, 'output_width': output_width, 'sampling_ratio': sampling_ratio}"
     emit: |
-      onnx.RoiAlign(X, rois, batch_indices, mode=mode, output_height=output_height, output_width=output_width,
-                    sampling_ratio=sampling_ratio, spatial_scale=spatial_scale,
+      onnx.RoiAlign(X, rois, batch_indices, mode=mode, spatial_scale=spatial_scale, **bins,
                     coordinate_transformation_mode='output_half_pixel')
     examples:
       - {X: "f32[1, 2, 6, 7]", rois: "f32[3, 4] in 0..6", batch_indices: [0, 0, 0], output_height: 2, sampling_ratio: 3}
@@ -120,7 +121,7 @@ converters:
     let:
       batch, classes, total: shape(scores)
       single(x, default): tensor(default) if x is None else RESHAPE(x, [])
-      limit: tensor(MINIMUM(MAXIMUM(single(max_output_boxes_per_class, 0), 0), 2 ** 30), 'i32')
+      limit: tensor(MINIMUM(MAXIMUM(single(max_output_boxes_per_class, 0), 0), FAR_INDEX), 'i32')
       threshold: tensor(single(iou_threshold, 0.0), 'f32')
       head, rest: pieces(boxes, 2, [2, 2])
       corners: joined([head - rest * 0.5, head + rest * 0.5], 2) if center_point_box else boxes

@@ -1,4 +1,7 @@
 # Blends of integers. The last bit of a float decides the result, so each step is the one that ONNX Runtime takes.
+constants:
+  _WEIGHT_ONE: 2 ** 22  # a weight of 1, in the fixed point that antialiasing uses
+
 macros:
   # `places` has positions for each of `axes`. Weights are floats, or with `steps` whole numbers out of so many.
   corner_blend(x, axes, places, steps=None):
@@ -13,12 +16,18 @@ macros:
           high: MINIMUM(low + 1, as_real(size - 1))
           share(distance): SELECT_V2(low == high, 0.5, distance)
           weight(distance): on_axis(tensor(share(distance) * steps, 'i32') if steps else share(distance), axis, rank(x))
-        emit: "[[tensor(low, 'i32'), weight(high - at)], [tensor(high, 'i32'), weight(at - low)]]"
-      doubled(corners, i): |
-        [[GATHER(pixels, indices, axis=axes[i]), weight if so_far is None else so_far * weight]
-         for indices, weight in sides(axes[i], places[i]) for pixels, so_far in corners]
-      corners: fold(doubled, [[tensor(x, 'i32' if steps else 'f32'), None]], reversed(range(len(axes))))
-      total: added_up([pixels * weight for pixels, weight in corners])
+          before: record(indices=tensor(low, 'i32'), weight=weight(high - at))
+          after: record(indices=tensor(high, 'i32'), weight=weight(at - low))
+        emit: "[before, after]"
+      moved(corner, side, axis):
+        let:
+          weight: side.weight if corner.weight is None else corner.weight * side.weight
+        emit: record(pixels=GATHER(corner.pixels, side.indices, axis=axis), weight=weight)
+      # Each axis doubles the corners.
+      doubled(corners, i): "[moved(corner, side, axes[i]) for side in sides(axes[i], places[i]) for corner in corners]"
+      whole: record(pixels=tensor(x, 'i32' if steps else 'f32'), weight=None)
+      corners: fold(doubled, [whole], reversed(range(len(axes))))
+      total: added_up([corner.pixels * corner.weight for corner in corners])
     emit: like(total / steps ** len(axes) if steps else total, x)
 
   # `weigh` is 0 from `support` on.
@@ -39,8 +48,8 @@ macros:
           own: SUM(SELECT_V2(taps == edge, weights, 0), [0], keep_dims=True)
           total: in_order(joined([own, SELECT_V2(is_beyond, weights, 0)], 0))
         emit: SELECT_V2(taps == edge, total, SELECT_V2(is_beyond, 0, weights))
-      shares: gathered(gathered(kept, 0, taps < 0), last, taps > last) * (1 / in_order(kept)) * 2 ** 22
+      shares: gathered(gathered(kept, 0, taps < 0), last, taps > last) * (1 / in_order(kept)) * _WEIGHT_ONE
       weights: tensor(shares, 'i32') + tensor((shares - tensor(tensor(shares, 'i32'), 'f32')) * 2, 'i32')  # ties away
       pixels: GATHER(tensor(x, 'i32'), clamped_index(taps, shape(x)[axis]), axis=axis)
       total: SUM(pixels * RESHAPE(weights, [*shape(taps), *[1] * (rank(x) - 1 - axis)]), [axis])
-    emit: like(MINIMUM(MAXIMUM((total + 2 ** 21) // 2 ** 22, 0), 255), x)
+    emit: like(MINIMUM(MAXIMUM((total + _WEIGHT_ONE // 2) // _WEIGHT_ONE, 0), 255), x)

@@ -85,13 +85,17 @@ converters:
       weights: SOFTMAX(plus_optional(capped, bias if all_see else SELECT_V2(sees_any, bias, 0.0)))
       blanked(x): x if all_see else REPAIRED(sees_any, x * tensor(sees_any, 'f32'), 0.0, is_costly=True)
       attended: blanked(grouped_product(weights, contents))
+      shown_scores:
+        cases:
+          - {when: qk_matmul_output_mode == 0, emit: raw}
+          - {when: qk_matmul_output_mode == 1, emit: capped}
+          - {when: qk_matmul_output_mode == 2, emit: "plus_optional(capped, bias)"}
+          - emit: blanked(weights)
     emit:
       Y: attended if rank(Q) == 4 else merged_heads(attended)
       present_key: keys
       present_value: contents
-      qk_matmul_output: |
-        raw if qk_matmul_output_mode == 0 else capped if qk_matmul_output_mode == 1 else
-        plus_optional(capped, bias) if qk_matmul_output_mode == 2 else blanked(weights)
+      qk_matmul_output: shown_scores
     examples:
       - {Q: "f32[n=2, 2, s=3, 4]", K: "f32[n=2, 2, t=5, 4]", V: "f32[n=2, 2, t=5, 3]", opset: 23}
       - {Q: "f32[2, s=3, 16]", K: "f32[2, s=3, 8]", V: "f32[2, s=3, 6]", q_num_heads: 4, kv_num_heads: 2, is_causal: 1}
@@ -162,25 +166,30 @@ converters:
       per_state(x, given_heads): |
         _head_rows(x, heads) if given_heads >= heads else
         GATHER(_head_rows(x, given_heads), [i // (heads // given_heads) for i in range(heads)], axis=2)
-      fields: |
-        [per_state(query * (scale or 1 / sqrt(key_width)), q_num_heads), per_state(key, kv_num_heads),
-         _head_rows(value, heads), *([] if decay is None else [_head_rows(EXP(decay), heads)]),
-         *([] if beta is None else [per_state(beta, shape(beta)[2])])]
+      queries: per_state(query * (scale or 1 / sqrt(key_width)), q_num_heads)
+      decays: "[] if decay is None else [_head_rows(EXP(decay), heads)]"
+      betas: "[] if beta is None else [per_state(beta, shape(beta)[2])]"
+      # `scan` takes one tensor, so all inputs of a time step lie side by side in a row.
+      fields: "[queries, per_state(key, kv_num_heads), _head_rows(value, heads), *decays, *betas]"
       rows: moved_axis(joined(fields, 3), 1, 0)
-      fields_of(row): pieces(row, 2, [shape(field)[3] for field in fields])
+      fields_of(row):
+        let:
+          parts: pieces(row, 2, [shape(field)[3] for field in fields])
+        emit: record(query=parts[0], key=parts[1], value=parts[2], decay=parts[3] if decays else None, beta=parts[-1])
       updated(memory, row):
         let:
           now: fields_of(row)
-          faded: memory if decay is None else memory * unsqueezed(now[3], 3)
-          v: unsqueezed(now[2], 2)
-          news: v if beta is None else unsqueezed(now[-1], 3) * (v - unsqueezed(now[1], 2) @ faded)
-        emit: faded + unsqueezed(now[1], 3) * news
+          faded: memory if decay is None else memory * unsqueezed(now.decay, 3)
+          v: unsqueezed(now.value, 2)
+          news: v if beta is None else unsqueezed(now.beta, 3) * (v - unsqueezed(now.key, 2) @ faded)
+        emit: faded + unsqueezed(now.key, 3) * news
       step(state, row):
         let:
-          memory: updated(state[1], row)
-        emit: "[RESHAPE(fields_of(row)[0], [batch, heads, readers, key_width]) @ memory, memory]"
+          memory: updated(state.memory, row)
+          output: RESHAPE(fields_of(row).query, [batch, heads, readers, key_width]) @ memory
+        emit: record(output=output, memory=memory)
       start: zeros([batch, heads, key_width, value_width]) if past_state is None else past_state
-      last, every: scan(step, [zeros([batch, heads, readers, value_width]), start], rows)
+      last, every: scan(step, record(output=zeros([batch, heads, readers, value_width]), memory=start), rows)
     cases:
       - when: length == 0
         ignores: scale
@@ -190,7 +199,7 @@ converters:
           states: zeros([batch, 0, *shape(start)[1:]])
       - emit:
           output: RESHAPE(moved_axis(every, 0, 1), [batch, length, heads * readers * value_width])
-          present_state: last[1]
+          present_state: last.memory
           states: moved_axis(scan(updated, start, rows)[1], 0, 1)
     examples:
       - query: f32[n=2, t=3, 8]

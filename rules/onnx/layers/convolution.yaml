@@ -1,3 +1,7 @@
+# Convolutions, and the padding of windows.
+constants:
+  _MOST_GROUPS: 4  # of a transposed convolution that is split into one builtin for each
+
 macros:
   pad_spatial(x, before, after):
     about: A channels-last tensor with zeros around its spatial axes.
@@ -24,9 +28,11 @@ macros:
       - {when: auto_pad == 'SAME_LOWER', emit: reversed(halves)}
       - emit: "[listed[:len(window)], listed[len(window):]]"
   # Whether SAME puts the same windows on an axis as these pads, whatever its size.
-  _pads_like_same(size, reach, stride, before, after): |
-    all([same_padding(n, reach, stride) // 2 == before and (n + before + after - reach) // stride == (n - 1) // stride
-         for n in telling_sizes(size, reach, stride)])
+  _pads_like_same(size, reach, stride, before, after):
+    let:
+      starts_alike(n): same_padding(n, reach, stride) // 2 == before
+      counts_alike(n): (n + before + after - reach) // stride == (n - 1) // stride
+    emit: all([starts_alike(n) and counts_alike(n) for n in telling_sizes(size, reach, stride)])
   window_tap(x, axis, start, length, stride):
     about: The elements along `axis` that one tap of `length` windows reads.
     let:
@@ -84,9 +90,9 @@ converters:
       dilation: dilations or [1] * spatial
       reach: window_reach(shape(W)[2:], dilation)
       before, after: window_pads(X, shape(W)[2:], stride, dilation, auto_pad, pads)
-      is_same: |
-        not surely(before + after == [0] * 2 * spatial) and (auto_pad == 'SAME_UPPER' or fixed(reach) and
-        surely(all([_pads_like_same(*axis) for axis in zip(shape(X)[2:], reach, stride, before, after)])))
+      is_padded: not surely(before + after == [0] * 2 * spatial)
+      pads_like_same: surely(all([_pads_like_same(*axis) for axis in zip(shape(X)[2:], reach, stride, before, after)]))
+      is_same: is_padded and (auto_pad == 'SAME_UPPER' or fixed(reach) and pads_like_same)
       padded: pad_spatial(channels_last(X), before, after)
       x, padding: "[channels_last(X), 'SAME'] if is_same else [padded, 'VALID']"
       convolved(CONV, filter): channels_first(CONV(x, filter, B, stride=stride, dilation=dilation, padding=padding))
@@ -141,10 +147,9 @@ converters:
          for size, s, k, extra in zip(shape(X)[2:], stride, reach, output_padding or [0] * spatial)]
       listed: pads or [0] * 2 * spatial
       is_same: auto_pad in ['SAME_UPPER', 'SAME_LOWER']
-      sizes: |
-        output_shape[-spatial:] if output_shape else
-        [min(size * s, n) for size, s, n in zip(shape(X)[2:], stride, full)] if is_same else
-        [n - a - b for n, a, b in zip(full, listed[:spatial], listed[spatial:])]
+      same_sizes: "[min(size * s, n) for size, s, n in zip(shape(X)[2:], stride, full)]"
+      cropped_sizes: "[n - a - b for n, a, b in zip(full, listed[:spatial], listed[spatial:])]"
+      sizes: output_shape[-spatial:] if output_shape else same_sizes if is_same else cropped_sizes
       before: |
         [(max(n - size, 0) + (0 if auto_pad == 'SAME_UPPER' else 1)) // 2 for n, size in zip(full, sizes)]
         if output_shape or is_same else listed[:spatial]
@@ -152,14 +157,16 @@ converters:
     cases:
       - name: builtin
         when:
-          - spatial <= 3 and (group == 1 or group <= 4 and inputs > 1)
+          - spatial <= 3 and (group == 1 or group <= _MOST_GROUPS and inputs > 1)
           # It has no dilation, and adds less than a stride at the end. Zero taps would spread a NaN.
           - reach == shape(W)[2:]
           - all([a + n - size * s < k for k, a, n, size, s in zip(reach, before, sizes, shape(X)[2:], stride)])
-        emit: |
-          joined([_transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs),
-                                  None if B is None else part(B, 0, i * outputs, outputs),
-                                  stride, before, sizes) for i in range(group)], 1)
+        let:
+          bias(i): None if B is None else part(B, 0, i * outputs, outputs)
+          of_group(i): |
+            _transposed_conv(part(X, 1, i * inputs, inputs), part(W, 0, i * inputs, inputs), bias(i),
+                             stride, before, sizes)
+        emit: joined([of_group(i) for i in range(group)], 1)
       - name: as-conv  # of the input with zeros between its elements, by the mirrored filter
         let:
           x: |

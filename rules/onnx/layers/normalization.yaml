@@ -55,12 +55,13 @@ converters:
       - {X: "f32[n=2, 3, 4]", scale: "f32[3]", B: "f32[3]", input_mean: "f32[3]", input_var: "f32[3] in 0..2",
          training_mode: 1, momentum: 0.7, output_count: 3}
   - op: InstanceNormalization
-    let:
-      source, groups: "[operand(input, 'x'), shape(input)[1]]"
     cases:
       - name: groups  # as PyTorch writes a group normalization
+        match: {input: "RESHAPE(source, sizes)"}
+        let:
+          groups: shape(input)[1]
         when:
-          - made_by(input, 'RESHAPE') and rank(source) > 2 and fixed([groups, shape(source)[1]])
+          - rank(source) > 2 and fixed([groups, shape(source)[1]])
           - shape(source)[0] == shape(input)[0] and shape(source)[1] > groups and shape(source)[1] % groups == 0
           - all_equal(scale, 1) and all_equal(B, 0)
         emit: RESHAPE(_standardized_groups(source, groups, epsilon), shape(input))

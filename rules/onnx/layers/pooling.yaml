@@ -1,48 +1,51 @@
+# Pooling. A plan says where the windows lie, and has a record for each spatial axis in `axes`:
+#   size, reach, stride  of the input, of a dilated window, and between two windows
+#   before, after        the node's padding
+#   ceil_mode            whether the last window may hang over the padding
 macros:
-  # How many windows an axis has. In ceil mode the last may hang over the padding, but not start in it.
-  _pool_length(size, reach, stride, before, after, ceil_mode):
-    let:
-      room: size + before + after - reach
-    cases:
-      - {when: ceil_mode, emit: "min(ceil_div(room, stride) + 1, ceil_div(size + before, stride))"}
-      - {when: -stride < room < 0, emit: "1"}  # ONNX's shape inference and its runtime round toward zero
-      - emit: room // stride + 1
-  # The padding that the last window needs.
-  _pool_tail(size, reach, stride, before, after, ceil_mode):
-    let:
-      needed(n): max((_pool_length(n, reach, stride, before, after, ceil_mode) - 1) * stride + reach - n - before, 0)
-    cases:
-      - {when: [not ceil_mode, not fixed(size)], emit: after}
-      # More does no harm, as long as it makes no room for another window.
-      - {when: [not fixed(size), after + stride <= reach], emit: after + stride - 1}
-      - emit: needed(size)
-  # Where the windows lie. Each spatial axis is a row of `axes`, as the two macros above take it.
   _pool_plan(X, window, strides, dilations, auto_pad, pads, ceil_mode):
     let:
       stride: strides or [1] * len(window)
       dilation: dilations or [1] * len(window)
       before, after: window_pads(X, window, stride, dilation, auto_pad, pads)
       rounds_up: ceil_mode and auto_pad not in ['SAME_UPPER', 'SAME_LOWER']
-      axes: zip(shape(X)[2:], window_reach(window, dilation), stride, before, after, [rounds_up] * len(window))
-    emit: "[stride, dilation, before, [_pool_tail(*axis) for axis in axes], axes]"
+      axis(size, reach, stride, before, after): |
+        record(size=size, reach=reach, stride=stride, before=before, after=after, ceil_mode=rounds_up)
+      axes: "[axis(*each) for each in zip(shape(X)[2:], window_reach(window, dilation), stride, before, after)]"
+    emit: record(axes=axes, stride=stride, dilation=dilation, before=before, tail=[_pool_tail(each) for each in axes])
+  # How many windows an axis has. In ceil mode the last may not start in the padding.
+  _pool_length(axis):
+    let:
+      room: axis.size + axis.before + axis.after - axis.reach
+    cases:
+      - when: axis.ceil_mode
+        emit: min(ceil_div(room, axis.stride) + 1, ceil_div(axis.size + axis.before, axis.stride))
+      - {when: -axis.stride < room < 0, emit: "1"}  # ONNX's shape inference and its runtime round toward zero
+      - emit: room // axis.stride + 1
+  # The padding that the last window needs.
+  _pool_tail(axis):
+    cases:
+      - {when: [not axis.ceil_mode, not fixed(axis.size)], emit: axis.after}
+      # More does no harm, as long as it makes no room for another window.
+      - {when: [not fixed(axis.size), axis.after + axis.stride <= axis.reach], emit: axis.after + axis.stride - 1}
+      - emit: max((_pool_length(axis) - 1) * axis.stride + axis.reach - axis.size - axis.before, 0)
   # Whether the windows of an axis are the first of those that SAME places, at every size.
-  _pool_starts_like_same(size, reach, stride, before, after, ceil_mode): |
-    all([same_padding(n, reach, stride) // 2 == before and
-         _pool_length(n, reach, stride, before, after, ceil_mode) <= ceil_div(n, stride)
-         for n in telling_sizes(size, reach, stride)])
+  _pool_starts_like_same(axis):
+    let:
+      starts_alike(n): same_padding(n, axis.reach, axis.stride) // 2 == axis.before
+      has_enough(n): _pool_length(record(axis, size=n)) <= ceil_div(n, axis.stride)
+    emit: all([starts_alike(n) and has_enough(n) for n in telling_sizes(axis.size, axis.reach, axis.stride)])
   # Whether SAME, which leaves its padding out of each window, can stand in for the padding.
   _pools_like_same(plan, auto_pad):
     let:
-      stride, dilation, before, tail, axes: plan
-    emit: |
-      len(axes) <= 3 and max(dilation) == 1 and not surely(before + tail == [0] * 2 * len(axes)) and
-      (auto_pad == 'SAME_UPPER' or surely(all([_pool_starts_like_same(*axis) for axis in axes])))
+      is_padded: not surely(plan.before + plan.tail == [0] * 2 * len(plan.axes))
+      is_placed_alike: auto_pad == 'SAME_UPPER' or surely(all([_pool_starts_like_same(axis) for axis in plan.axes]))
+    emit: len(plan.axes) <= 3 and max(plan.dilation) == 1 and is_padded and is_placed_alike
   _same_pool(POOL, X, window, plan, auto_pad):
     let:
-      stride, dilation, before, tail, axes: plan
-      y: channels_first(_builtin_pool(POOL, channels_last(X), window, stride, 'SAME'))
-    emit: |
-      y if auto_pad == 'SAME_UPPER' else SLICE(y, [0] * rank(X), [*shape(X)[:2], *[_pool_length(*a) for a in axes]])
+      y: channels_first(_builtin_pool(POOL, channels_last(X), window, plan.stride, 'SAME'))
+      lengths: "[_pool_length(axis) for axis in plan.axes]"
+    emit: y if auto_pad == 'SAME_UPPER' else SLICE(y, [0] * rank(X), [*shape(X)[:2], *lengths])
 
   # Pools a channels-last x of any rank: its last two spatial axes, and then those before them.
   # `padding` is the builtin's, or pairs of widths to fill with -inf. Rewrites need such a pad right before its pool.
@@ -75,10 +78,22 @@ macros:
   # The mean of each window, with zeros for padding.
   _padded_mean_pool(X, window, plan):
     let:
-      stride, dilation, before, tail, axes: plan
       mean(taps): added_up(taps) / len(taps)
-      x: pad_spatial(channels_last(X), before, tail)
-    emit: channels_first(_valid_pool(AVERAGE_POOL_2D, mean, x, window, stride, dilation))
+      x: pad_spatial(channels_last(X), plan.before, plan.tail)
+    emit: channels_first(_valid_pool(AVERAGE_POOL_2D, mean, x, window, plan.stride, plan.dilation))
+  # The scale and the zero point with which x has just been quantized, or None.
+  _quantization_of(x):
+    cases:
+      - match: {x: "ENCODE(real, scale=scale, zero_point=zero_point, to=type)"}
+        emit: record(scale=scale, zero_point=zero_point)
+      - emit: None
+  # ONNX's flat index of each element.
+  _flat_indices(X, is_column_major):
+    let:
+      mirrored: RESHAPE(iota(count(X)), [*shape(X)[:2], *reversed(shape(X)[2:])])
+    cases:
+      - {when: is_column_major, emit: "TRANSPOSE(mirrored, [0, 1, *range(rank(X) - 1, 1, -1)])"}
+      - emit: RESHAPE(iota(count(X)), shape(X))
   _lp_power(x, p): ABS(x) if p == 1 else x * x if p == 2 else POW(ABS(x), float(p))
   _lp_root(x, p): x if p == 1 else SQRT(x) if p == 2 else POW(x, 1 / p)
 
@@ -92,29 +107,33 @@ converters:
   - op: MaxPool
     let:
       plan: _pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
-      stride, dilation, before, tail, axes: plan
-      # Codes are pooled as what they stand for, so that the pool stays between two quantizations.
-      grid: "[operand(X, name) for name in ['scale', 'zero_point']] if made_by(X, 'ENCODE') else None"
-      real: DECODE(X, scale=grid[0], zero_point=grid[1]) if grid else tensor(X, 'f32')
-      stored(y): ENCODE(y, scale=grid[0], zero_point=grid[1], to=dtype(X)) if grid else like(y, X)
-      padded: PADV2(channels_last(real), [[0, 0], *zip(before, tail), [0, 0]], -inf)
+      # Quantized values are pooled as what they stand for, so that the pool stays between two quantizations.
+      q: _quantization_of(X)
+      real: tensor(X, 'f32') if q is None else DECODE(X, scale=q.scale, zero_point=q.zero_point)
+      stored(y): like(y, X) if q is None else ENCODE(y, scale=q.scale, zero_point=q.zero_point, to=dtype(X))
+      widths: zip(plan.before, plan.tail)
+      padded: PADV2(channels_last(real), [[0, 0], *widths, [0, 0]], -inf)
       largest(taps): fold(MAXIMUM, taps[0], taps[1:])
-      pooled: |
-        _builtin_pool(MAX_POOL_2D, channels_last(real), kernel_shape, stride, zip(before, tail)) if max(dilation) == 1
-        else _valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, stride, dilation)
-      # Each element's place travels with it. Later axes go first, so that the first of equal elements wins.
-      places: |
-        TRANSPOSE(RESHAPE(iota(count(X)), [*shape(X)[:2], *reversed(shape(X)[2:])]), [0, 1, *range(rank(X) - 1, 1, -1)])
-        if storage_order else RESHAPE(iota(count(X)), shape(X))
-      better(a, b): "[MAXIMUM(a[0], b[0]), SELECT_V2(b[0] > a[0], b[1], a[1])]"
-      best(taps): fold(better, taps[0], taps[1:])
-      search(pair, i): best(zip(*[_pool_taps(x, i + 1, kernel_shape[i], stride[i], dilation[i]) for x in pair]))
-      found: fold(search, [padded, pad_spatial(channels_last(places), before, tail)], reversed(range(len(axes))))
+      pooled:
+        cases:
+          - when: _pools_like_same(plan, auto_pad)
+            emit: _same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad)
+          - when: max(plan.dilation) == 1
+            emit: channels_first(_builtin_pool(MAX_POOL_2D, channels_last(real), kernel_shape, plan.stride, widths))
+          - emit: channels_first(_valid_pool(MAX_POOL_2D, largest, padded, kernel_shape, plan.stride, plan.dilation))
+
+      # Each element's index travels with it. Later axes go first, so that the first of equal elements wins.
+      indices: pad_spatial(channels_last(_flat_indices(X, storage_order)), plan.before, plan.tail)
+      better(a, b): record(value=MAXIMUM(a.value, b.value), index=SELECT_V2(b.value > a.value, b.index, a.index))
+      best_along(so_far, i):
+        let:
+          taps_of(x): _pool_taps(x, i + 1, kernel_shape[i], plan.stride[i], plan.dilation[i])
+          taps: "[record(value=x, index=at) for x, at in zip(taps_of(so_far.value), taps_of(so_far.index))]"
+        emit: fold(better, taps[0], taps[1:])
+      best: fold(best_along, record(value=padded, index=indices), reversed(range(len(plan.axes))))
     emit:
-      Y: |
-        stored(_same_pool(MAX_POOL_2D, real, kernel_shape, plan, auto_pad) if _pools_like_same(plan, auto_pad) else
-               channels_first(pooled))
-      Indices: tensor(channels_first(found[1]), 'i64')
+      Y: stored(pooled)
+      Indices: tensor(channels_first(best.index), 'i64')
     examples:
       - {X: "f32[n=2, 3, h=8, w=7] in -9..-1", kernel_shape: [3, 3], strides: [2, 2], pads: [1, 1, 1, 1]}
       - {X: "f32[1, 2, h=5, w=6] in -9..-1", kernel_shape: [2, 2], strides: [2, 2], ceil_mode: 1}
@@ -130,24 +149,26 @@ converters:
   - op: AveragePool
     let:
       plan: _pool_plan(X, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
-      stride, dilation, before, tail, axes: plan
       # The stretch of a padded axis that counts. What ceil mode adds never does.
-      counted: |
-        [[0, a + size + b] if count_include_pad else [a, a + size] for size, _, _, a, b, _ in axes]
-      is_partial(i): not surely(counted[i][0] == 0 and counted[i][1] >= before[i] + shape(X)[i + 2] + tail[i])
+      stretch(axis): |
+        record(start=0, stop=axis.before + axis.size + axis.after) if count_include_pad else
+        record(start=axis.before, stop=axis.before + axis.size)
+      counted: "[stretch(axis) for axis in plan.axes]"
+      padded_size(i): plan.before[i] + shape(X)[i + 2] + plan.tail[i]
+      is_partial(i): not surely(counted[i].start == 0 and counted[i].stop >= padded_size(i))
       mean: _padded_mean_pool(X, kernel_shape, plan)
       taps_inside(i):
         let:
-          taps: unsqueezed(iota(shape(mean)[i + 2]) * stride[i], 1) + iota(kernel_shape[i]) * dilation[i]
-          inside: SUM(tensor((taps >= counted[i][0]) & (taps < counted[i][1]), 'f32'), [1])
+          taps: unsqueezed(iota(shape(mean)[i + 2]) * plan.stride[i], 1) + iota(kernel_shape[i]) * plan.dilation[i]
+          inside: SUM(tensor((taps >= counted[i].start) & (taps < counted[i].stop), 'f32'), [1])
         emit: on_axis(MAXIMUM(inside, 1), i + 2, rank(X))
-      partial: "[i for i in range(len(axes)) if is_partial(i)]"
+      partial: "[i for i in range(len(plan.axes)) if is_partial(i)]"
       # Rounded as the mean of ones is, so that the quotient of the two is 1.
       covered: fold(MUL, prod(without(kernel_shape, partial)), [taps_inside(i) for i in partial]) / prod(kernel_shape)
     cases:
       - name: same
         when:
-          - not count_include_pad or all([a == 0 and b == 0 for _, _, _, a, b, _ in axes])
+          - not count_include_pad or all([axis.before == 0 and axis.after == 0 for axis in plan.axes])
           - _pools_like_same(plan, auto_pad)
         emit: _same_pool(AVERAGE_POOL_2D, X, kernel_shape, plan, auto_pad)
       - {name: whole-windows, when: len(partial) == 0, emit: mean}

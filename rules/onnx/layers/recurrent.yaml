@@ -48,8 +48,10 @@ macros:
       last, every: scan(step, state, ordered(rows)) if lengths is None else scan(guarded, state, ordered(flagged))
     cases:
       - when: lengths is None
-        emit: "[last, ordered(every)]"
-      - emit: "[[SELECT_V2(lengths[:, None] > 0, x, 0.0) for x in last], SELECT_V2(is_live, ordered(every), 0.0)]"
+        emit: record(last=last, outputs=ordered(every))
+      - let:
+          zero_if_empty: "[SELECT_V2(lengths[:, None] > 0, x, 0.0) for x in last]"
+        emit: record(last=zero_if_empty, outputs=SELECT_V2(is_live, ordered(every), 0.0))
 
   # `project(x, d)` and `step(state, row, d)` work on direction d.
   recurrent_layer(project, step, X, hidden, initial, lengths, direction, layout):
@@ -58,14 +60,13 @@ macros:
       time_first(x): moved_axis(x, 1, 0) if layout else x
       x: time_first(X)
       start(d): "[zeros([shape(x)[1], hidden]) if state is None else time_first(state)[d] for state in initial]"
-      passes: |
-        [_recurrent_pass(lambda state, row: step(state, row, d), start(d), project(x, d), lengths,
-                        d == 1 or direction == 'reverse')
-         for d in range(2 if direction == 'bidirectional' else 1)]
-      outputs: stacked([every for last, every in passes], 1)
-    emit: |
-      [moved_axis(outputs, 2, 0) if layout else outputs,
-       *[stacked([last[i] for last, every in passes], layout) for i in range(len(initial))]]
+      is_reversed(d): d == 1 or direction == 'reverse'
+      run(d): |
+        _recurrent_pass(lambda state, row: step(state, row, d), start(d), project(x, d), lengths, is_reversed(d))
+      passes: "[run(d) for d in range(2 if direction == 'bidirectional' else 1)]"
+      outputs: stacked([each.outputs for each in passes], 1)
+      last_states: "[stacked([each.last[i] for each in passes], layout) for i in range(len(initial))]"
+    emit: "[moved_axis(outputs, 2, 0) if layout else outputs, *last_states]"
 
   lstm_activations(names, alphas, betas):
     about: The activation functions of an LSTM, with ONNX's defaults.

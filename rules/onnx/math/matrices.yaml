@@ -20,12 +20,12 @@ macros:
   whole_product(product, x, reach, gain):
     about: A product that is linear in x, of floats that hold whole numbers, as exact integers.
     let:
-      base: max([2 ** n for n in range(1, 24) if 2 ** n * gain <= 2 ** 24])
+      base: max([2 ** n for n in range(1, 24) if 2 ** n * gain <= FLOAT_INTEGERS])
       high: FLOOR(x * (1 / base))
     cases:
-      - when: reach * gain <= 2 ** 24
+      - when: reach * gain <= FLOAT_INTEGERS
         emit: tensor(product(x), 'i32')
-      - when: gain <= 2 ** 23
+      - when: gain <= FLOAT_INTEGERS // 2
         emit: whole_product(product, high, ceil_div(reach, base), gain) * base + tensor(product(x - high * base), 'i32')
   product_gain(factors, axes, reach):
     about: The `gain` for `whole_product`, of factors of at most `reach` that are summed along `axes`.
@@ -43,17 +43,17 @@ macros:
   # One step of Gaussian elimination. The pivot's row cancels itself, so no rows need to be swapped.
   _eliminated_column(state, position):
     let:
-      determinant, matrices, unused: state
+      matrices: state.matrices
       column: GATHER(matrices, position, axis=2)
       chosen: ARG_MAX(ABS(column), 1, output_type='i32')
       pivot: GATHER(column, chosen, axis=1, batch_dims=1)
       row: GATHER(matrices, chosen, axis=1, batch_dims=1)
       distance: iota(shape(matrices)[1]) - chosen[:, None]
-      swaps: SUM(unused * tensor(distance < 0, 'f32'), [1])
+      swaps: SUM(state.unused * tensor(distance < 0, 'f32'), [1])
       factors: column / SELECT_V2(pivot == 0, 1.0, pivot)[:, None]
-    emit: |
-      [determinant * pivot * (1 - 2 * (swaps % 2)), matrices - factors[:, :, None] * row[:, None],
-       unused * tensor(distance != 0, 'f32')]
+      determinant: state.determinant * pivot * (1 - 2 * (swaps % 2))
+      eliminated: matrices - factors[:, :, None] * row[:, None]
+    emit: record(determinant=determinant, matrices=eliminated, unused=state.unused * tensor(distance != 0, 'f32'))
 
 converters:
   - op: MatMul
@@ -70,7 +70,11 @@ converters:
         when: count(A) == 0 or count(B) == 0
         emit: zeros(sizes, dtype(A))
       - name: small integers
-        when: [not is_float(A), magnitude_limit(A) <= 2 ** 24, gain <= 2 ** 23, magnitude_limit(A) * gain < 2 ** 31]
+        when:
+          - not is_float(A)
+          - magnitude_limit(A) <= FLOAT_INTEGERS
+          - gain <= FLOAT_INTEGERS // 2
+          - magnitude_limit(A) * gain <= INT32_MAX
         emit: "like(whole_product(lambda a: a @ tensor(B, 'f32'), tensor(A, 'f32'), magnitude_limit(A), gain), A)"
       - name: integers
         when: not is_float(A)
@@ -145,8 +149,11 @@ converters:
     let:
       size: same(*shape(X)[-2:])
       batch: prod(shape(X)[:-2])
-      start: "[FILL([batch], 1.0), RESHAPE(X, [batch, size, size]), FILL([batch, size], 1.0)]"
-    emit: RESHAPE(scan(_eliminated_column, start, iota(size))[0][0], shape(X)[:-2])
+      start: |
+        record(determinant=FILL([batch], 1.0), matrices=RESHAPE(X, [batch, size, size]),
+               unused=FILL([batch, size], 1.0))
+      last, every: scan(_eliminated_column, start, iota(size))
+    emit: RESHAPE(last.determinant, shape(X)[:-2])
     examples:
       - {X: "f32[2, 2] = [0, 1, 2, 3]"}
       - {X: "f32[3, 3] = [0, 1, 2, 0, 3, 4, 0, 5, 6]"}

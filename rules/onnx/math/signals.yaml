@@ -1,4 +1,7 @@
 # Fourier transforms, windows and mel filters. A complex tensor is a pair here: its real and its imaginary part.
+constants:
+  _LONGEST_DIRECT: 1024  # the longest transform that may be a matrix product
+
 macros:
   fitted_to(x, length):
     about: The last axis cut, or padded with zeros, to a length.
@@ -28,7 +31,7 @@ macros:
         emit: half
       - when: is_power_of_two
         emit: "[mirrored(half[0]), mirrored(half[1]) * SELECT_V2(k > n // 2, -1.0, 1.0)]"
-      - when: [fixed(n), n > 1024]
+      - when: [fixed(n), n > _LONGEST_DIRECT]
         emit: _chirp_spectrum(fitted_to(x, n), n, bins)
       - emit: "[linear(part(x, -1, 0, used), basis) for basis in [COS(angles), -SIN(angles)]]"
 
@@ -79,10 +82,10 @@ converters:
       length: None if dft_length is None else scalar(dft_length)
       sizes: enumerate(shape(input)[:-1])
       # With an axis that only the run can tell, the axes before and after it are each merged into one.
-      grouped: |
-        RESHAPE(input, [prod([size if i < place else 1 for i, size in sizes]),
-                        max([size if i == place else 0 for i, size in sizes]),
-                        prod([size if i > place else 1 for i, size in sizes]), shape(input)[-1]])
+      outer: prod([size if i < place else 1 for i, size in sizes])
+      own: max([size if i == place else 0 for i, size in sizes])
+      inner: prod([size if i > place else 1 for i, size in sizes])
+      grouped: RESHAPE(input, [outer, own, inner, shape(input)[-1]])
       transformed(x, at): moved_axis(_fourier_rows(moved_axis(x, at, -2), length, inverse, onesided), -2, at)
       result: transformed(grouped, 1)
       new_sizes: |

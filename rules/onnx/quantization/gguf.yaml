@@ -1,4 +1,10 @@
 # GGUF's block formats. The seven that look their values up in large codebooks are refused.
+constants:
+  # How many elements a block holds.
+  _USUAL_BLOCK: 32
+  _SUPER_BLOCK: 256
+  _OTHER_BLOCKS: {q1_0: 128, q2_0: 64, nvfp4: 64}
+
 macros:
   # Bytes as rows of `run`. Each row gives its lowest fields first, then the next higher ones, and so on.
   _gguf_planes(bytes, width, run):
@@ -17,9 +23,9 @@ converters:
       kind: split(format, 'gguf:')[-1]
       # Each row is a block.
       blocks: RESHAPE(x, [rows, count(x) // rows])
-      rows: |
-        prod(shape) // (256 if kind[-1] in 'ks' or kind[0] == 't' else 128 if kind == 'q1_0' else
-                        64 if kind in ['nvfp4', 'q2_0'] else 32)
+      is_super_block: kind[-1] in 'ks' or kind[0] == 't'
+      block_size: _SUPER_BLOCK if is_super_block else _OTHER_BLOCKS[kind] if kind in _OTHER_BLOCKS else _USUAL_BLOCK
+      rows: prod(shape) // block_size
       bytes(start, length): part(blocks, 1, start, length)
       number(start, type): tensor(BITCAST(bytes(start, bits(type) // 8)[:, None], to=type), 'f32')
       half(start): number(start, 'f16')

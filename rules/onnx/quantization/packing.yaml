@@ -14,13 +14,13 @@ macros:
       # There is no division in 64 bits, but a digit times its power divides well enough in float.
       worth: wide % tensor(powers[1:], 'i64') - wide % tensor(powers[:-1], 'i64')
     cases:
-      - when: powers[-1] < 2 ** 31
+      - when: powers[-1] <= INT32_MAX
         emit: ungrouped(tensor(unsqueezed(x, -1), 'i32') // tensor(powers[:-1], 'i32') % radix)
       - emit: ungrouped(tensor(ROUND(tensor(worth, 'f32') / tensor(powers[:-1], 'f32')), 'i32'))
   # `number` numbers, each from `length` digits. Missing digits are zero.
   _from_digits(x, radix, length, number):
     let:
-      type: "'i32' if radix ** length < 2 ** 31 else 'i64'"
+      type: "'i32' if radix ** length <= INT32_MAX else 'i64'"
       groups: RESHAPE(fitted_to(tensor(x, type), number * length), [*shape(x)[:-1], number, length])
     emit: SUM(groups * tensor([radix ** i for i in range(length)], type), [rank(x)])
   # The fields of each byte, one at a time, so that large constants fold.

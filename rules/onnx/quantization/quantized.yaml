@@ -1,9 +1,14 @@
 # Quantized and integer ops, as exact arithmetic. A QLinear op is its float op between dequantizing and quantizing.
+constants:
+  _LEAST_SCALE: 1e-30
+
 macros:
   # Whether the runtime's integer kernels could work with these parameters.
-  _is_one_grid(scale, zero_point, type): |
-    fixed([scale, zero_point]) and count(scale) == 1 and count(zero_point) == 1 and 1e-30 < scalar(scale) < inf
-    and (type in ['i8', 'u8'] or (type == 'i16' and scalar(zero_point) == 0))
+  _suits_integer_kernels(scale, zero_point, type):
+    let:
+      is_per_tensor: fixed([scale, zero_point]) and count(scale) == 1 and count(zero_point) == 1
+      has_kernels: type in ['i8', 'u8'] or type == 'i16' and scalar(zero_point) == 0
+    emit: is_per_tensor and _LEAST_SCALE < scalar(scale) < inf and has_kernels
   # A scale or a zero point, shaped to broadcast against x.
   _spread_parameter(p, x, axis, block_size):
     cases:
@@ -18,7 +23,7 @@ macros:
     emit: packed(centred if all_equal(scale, 1) else centred * scale, codes, scale, zero_point)
 
   # The codes less their zero point, as floats, and the greatest magnitude that those can have.
-  _centred_codes(x, zero_point, axis):
+  _centred(x, zero_point, axis):
     let:
       low, high: "[0, 0] if zero_point is None else bounds(zero_point)"
     emit: "[onnx.DequantizeLinear(x, 1.0, zero_point, axis=axis), max(bounds(x)[1] - low, high - bounds(x)[0], 1)]"
@@ -38,7 +43,7 @@ converters:
       per_block(p): RESHAPE(p, []) if surely(count(p) == 1) else unsqueezed(p, place + 1)
     cases:
       - name: an activation on one grid
-        when: [not fixed(x), "_is_one_grid(x_scale, zero, declared_type(zero))"]
+        when: [not fixed(x), "_suits_integer_kernels(x_scale, zero, declared_type(zero))"]
         ignores: [axis, block_size]
         emit: DECODE(x, scale=scalar(x_scale), zero_point=scalar(zero))
       - name: whole blocks
@@ -69,7 +74,7 @@ converters:
       - when: name[0] == 'f'
         emit: cast_to(shifted(steps), number, saturate)
       - name: an activation on one grid
-        when: [not fixed(x), is_float(x), "_is_one_grid(y_scale, given(y_zero_point, 0), name)"]
+        when: [not fixed(x), is_float(x), "_suits_integer_kernels(y_scale, given(y_zero_point, 0), name)"]
         ignores: [axis, block_size]
         emit: ENCODE(x, scale=scalar(y_scale), zero_point=scalar(given(y_zero_point, 0)), to=name)
       - when: width <= 16
@@ -99,11 +104,11 @@ converters:
 
   - op: MatMulInteger
     let:
-      a, reach: _centred_codes(A, a_zero_point, -2)
-      b, weight_reach: _centred_codes(B, b_zero_point, -1)
+      a, reach: _centred(A, a_zero_point, -2)
+      b, weight_reach: _centred(B, b_zero_point, -1)
       gain: product_gain(b, [max(rank(B) - 2, 0)], weight_reach)
     cases:
-      - when: gain <= 2 ** 23
+      - when: gain <= FLOAT_INTEGERS // 2
         emit: "whole_product(lambda x: x @ b, a, reach, gain)"
       - emit: tensor(a, 'i32') @ tensor(b, 'i32')
     examples:
@@ -113,8 +118,8 @@ converters:
 
   - op: ConvInteger
     let:
-      centred, reach: _centred_codes(x, x_zero_point, 1)
-      filter, weight_reach: _centred_codes(w, w_zero_point, 0)
+      centred, reach: _centred(x, x_zero_point, 1)
+      filter, weight_reach: _centred(w, w_zero_point, 0)
       convolved(y): |
         onnx.Conv(y, filter, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
                   pads=pads, strides=strides)
@@ -141,10 +146,11 @@ converters:
   - op: QLinearConv
     let:
       filter: onnx.DequantizeLinear(w, w_scale, w_zero_point, axis=0)
+      image: onnx.DequantizeLinear(x, x_scale, x_zero_point)
+      bias: dequantized_bias(B, x_scale, w_scale)
       real: |
-        onnx.Conv(onnx.DequantizeLinear(x, x_scale, x_zero_point), filter, dequantized_bias(B, x_scale, w_scale),
-                  auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads,
-                  strides=strides)
+        onnx.Conv(image, filter, bias, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
+                  pads=pads, strides=strides)
     emit: onnx.QuantizeLinear(real, y_scale, y_zero_point)
     examples:
       - x: u8[n=1, 2, 4, 4] in 0..255

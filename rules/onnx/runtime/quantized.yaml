@@ -101,10 +101,10 @@ converters:
 
   - op: com.microsoft.QGemm
     let:
-      real: |
-        onnx.Gemm(onnx.DequantizeLinear(A, a_scale, a_zero_point),
-                  onnx.DequantizeLinear(B, b_scale, b_zero_point, axis=0 if transB else 1),
-                  dequantized_bias(C, a_scale, b_scale), alpha=alpha, beta=alpha, transA=transA, transB=transB)
+      left: onnx.DequantizeLinear(A, a_scale, a_zero_point)
+      right: onnx.DequantizeLinear(B, b_scale, b_zero_point, axis=0 if transB else 1)
+      bias: dequantized_bias(C, a_scale, b_scale)
+      real: onnx.Gemm(left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     emit: real if y_scale is None else _quantized_like(real, y_scale, y_zero_point, A)
     examples:
       - A: u8[n=2, 3]

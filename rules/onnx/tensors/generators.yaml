@@ -47,13 +47,13 @@ converters:
   - op: EyeLike
     let:
       type: dtype(input) if dtype is None else onnx_type(dtype)
-    emit: tensor(_diagonal_offsets(*shape(input)) == clamp(k, -2 ** 30, 2 ** 30), type)
+    emit: tensor(_diagonal_offsets(*shape(input)) == clamp(k, -FAR_INDEX, FAR_INDEX), type)
     examples: [{input: "i32[n=3, 4]", k: 1, dtype: 1}, {input: "f32[3, 2]", k: -1}]
 
   - op: Trilu
     let:
       offsets: _diagonal_offsets(*shape(input)[-2:])
-      edge: 0 if k is None else clamp(scalar(k), -2 ** 30, 2 ** 30)
+      edge: 0 if k is None else clamp(scalar(k), -FAR_INDEX, FAR_INDEX)
     emit: SELECT_V2(offsets >= edge if upper else offsets <= edge, input, like(0, input))
     examples:
       - {input: "f32[2, n=3, m=4]"}

@@ -26,9 +26,9 @@ converters:
       size: shape(data)[axis]
       low, high: bounds(indices)
       start: wrapped(scalar(indices) if count(indices) == 1 else low, size)
-      is_run: |
-        count(indices) == 1 or fixed(indices) and (low >= 0 or high < 0) and high - low + 1 == count(indices) and
-        all_equal(RESHAPE(indices, [-1]) - iota(count(indices), dtype(indices)), low)
+      spans_a_run: fixed(indices) and (low >= 0 or high < 0) and high - low + 1 == count(indices)
+      counts_up: all_equal(RESHAPE(indices, [-1]) - iota(count(indices), dtype(indices)), low)
+      is_run: count(indices) == 1 or spans_a_run and counts_up
     requires: not fixed(indices) or count(indices) == 0 or -size <= low and high < size
     cases:
       - when: [known(indices), is_run]  # a slice is delegated, and follows any layout

@@ -1,8 +1,10 @@
 # Padding, and cropping as negative padding.
 macros:
-  _cropped_by(x, pairs): |
-    SLICE(x, [max(-before, 0) for before, after in pairs],
-          [max(size + min(before, 0) + min(after, 0), 0) for size, (before, after) in zip(shape(x), pairs)])
+  _cropped_by(x, pairs):
+    let:
+      starts: "[max(-before, 0) for before, after in pairs]"
+      sizes: "[max(size + min(before, 0) + min(after, 0), 0) for size, (before, after) in zip(shape(x), pairs)]"
+    emit: SLICE(x, starts, sizes)
 
   # Pads one axis with copies of its own elements. Slices and their concatenation are delegated; MIRROR_PAD is not.
   _padded_from_itself(x, axis, before, after, mode):

@@ -25,9 +25,11 @@ macros:
         SELECT_V2(segments(UNSORTED_SEGMENT_MIN, both == infinity), infinity, segments(function, both))
         if is_float(rows) else segments(function, both)
       combine(a, b): a * b if reduction == 'mul' else onnx.Max(a, b) if reduction == 'max' else onnx.Min(a, b)
-      update(state, i): |
-        [DYNAMIC_UPDATE_SLICE(state[0], combine(state[0][positions[i]], updates[i])[None],
-                              [scalar(positions[i]), *[0] * (rank(rows) - 1)])]
+      update(state, i):
+        let:
+          so_far: state[0]
+          row: combine(so_far[positions[i]], updates[i])
+        emit: "[DYNAMIC_UPDATE_SLICE(so_far, row[None], [scalar(positions[i]), *[0] * (rank(rows) - 1)])]"
     cases:
       - {when: count(updates) == 0, emit: rows}
       - when: reduction == 'none'
@@ -58,11 +60,11 @@ converters:
       corner: flat(points[0])
       extents: "[last - first + 1 for first, last in zip(corner, flat(points[-1]))]"
       offsets: points - points[0]
-      is_block: |
-        total == 1 or fixed(points) and min(extents) > 0 and prod(extents) == total and
-        all([first >= 0 or first + extent <= 0 for first, extent in zip(corner, extents)]) and
-        all_equal((offsets >= 0) & (offsets < tensor(extents, 'i64')), 1) and
-        all_equal(flat_positions(offsets, extents) - iota(total), 0)
+      fills_extents: fixed(points) and min(extents) > 0 and prod(extents) == total
+      keeps_sign: all([first >= 0 or first + extent <= 0 for first, extent in zip(corner, extents)])
+      stays_inside: all_equal((offsets >= 0) & (offsets < tensor(extents, 'i64')), 1)
+      is_in_order: all_equal(flat_positions(offsets, extents) - iota(total), 0)
+      is_block: total == 1 or fills_extents and keeps_sign and stays_inside and is_in_order
       starts: "[*[wrapped(first, size) for first, size in zip(corner, sizes)], *[0] * len(rest)]"
     cases:
       - when: [reduction == 'none', total > 0, is_block]
