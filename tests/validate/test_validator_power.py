@@ -54,7 +54,8 @@ def formulas_in(value, is_formula=False):
 
 @cache
 def formulas_under(folder):
-    files = Path(__file__).parents[2].glob(f"rules/{folder}/**/*.yaml")
+    folders = [folder, "std"] if folder == "onnx" else [folder]  # converters are built from the general macros
+    files = [file for name in folders for file in Path(__file__).parents[2].glob(f"rules/{name}/**/*.yaml")]
     return {text for file in files for text in formulas_in(yaml.load(file.read_text(), yaml.CSafeLoader))}
 
 
