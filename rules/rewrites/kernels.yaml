@@ -81,10 +81,10 @@ rewrites:
       blocks, offset: phase_blocks(x, w, b, stride, shape(result)[1:3], activation, apart=True)
       whole: "[shape(x)[0], shape(blocks)[1] * stride[0], shape(blocks)[2] * stride[1], shape(w)[0]]"
       spread: RESHAPE(blocks, whole) if stride[0] == 1 else DEPTH_TO_SPACE(blocks, block_size=stride[0])
+      can_spread: stride[0] in [1, stride[1]] and stride[0] <= 8
+      has_no_gaps: all([k >= s for k, s in zip(shape(w)[1:3], stride)])
     when:
-      - &has_phases |
-        adjustable(w) and adjustable(b) and stride[0] in [1, stride[1]] and stride[0] <= 8 and
-        all([k >= s for k, s in zip(shape(w)[1:3], stride)]) and blocks is not None
+      - &has_phases adjustable(w) and adjustable(b) and can_spread and has_no_gaps and blocks is not None
     emit: SLICE(spread, [0, *offset, 0], shape(result))
     examples:
       - x: f32[1, 3, 2, 4]

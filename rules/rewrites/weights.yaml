@@ -31,17 +31,17 @@ macros:
   # Whether scaling x by a number would end up in constants, and so cost nothing.
   _takes_scale(x, depth=6):
     let:
-      passes_on(y): _takes_scale(y, depth - 1)
+      inner(name): _takes_scale(operand(x, name), depth - 1)
     cases:
       - {when: depth == 0 or uses(x) != 1 or not is_float(x), emit: false}
-      - match: {x: "weighted(filter=w, bias=b, **_)"}
-        emit: adjustable(w) and adjustable(b)
-      - match: {x: ["RESHAPE(source, _)", "TRANSPOSE(source, _)", "BROADCAST_TO(source, _)"]}
-        emit: passes_on(source)
-      - match: {x: "MUL(a, b, **_)"}
-        emit: adjustable(a) or adjustable(b)
-      - match: {x: "ADD(a, b, **_)"}
-        emit: passes_on(a) and passes_on(b)
+      - when: made_by(x, 'weighted')
+        emit: adjustable(operand(x, 'filter')) and adjustable(operand(x, 'bias'))
+      - when: made_by(x, 'RESHAPE', 'TRANSPOSE', 'BROADCAST_TO')
+        emit: inner('x')
+      - when: made_by(x, 'MUL')
+        emit: any([adjustable(operand(x, name)) for name in ['x', 'y']])
+      - when: made_by(x, 'ADD')
+        emit: inner('x') and inner('y')
       - emit: false
 
 rewrites:

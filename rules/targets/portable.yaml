@@ -25,9 +25,10 @@ macros:
   _transposed_in_steps(x, lead, sizes, order, room):
     let:
       heads: "[axis for i, axis in enumerate(order) if i == 0 or axis != order[i - 1] + 1]"
-      moved(cuts, step): |
-        TRANSPOSE(RESHAPE(x, [*lead, *[prod(sizes[a:b]) for a, b in zip(cuts, [*cuts[1:], len(sizes)])]]),
-                  [*range(len(lead)), *[len(lead) + axis for axis in step]])
+      moved(cuts, step):
+        let:
+          merged: "[prod(sizes[a:b]) for a, b in zip(cuts, [*cuts[1:], len(sizes)])]"
+        emit: TRANSPOSE(RESHAPE(x, [*lead, *merged]), [*range(len(lead)), *[len(lead) + axis for axis in step]])
       start: "[i for i, axis in enumerate(order) if i != axis][0]"
       turn: "[*range(start), *range(order[start], len(order)), *range(start, order[start])]"
       rotated: moved([0, start, order[start]], [0, 2, 1])

@@ -230,10 +230,14 @@ macros:
   _picks_drift(old, new): |
     not surely(old < 2 ** 15 and new * (new // old if surely(new % old == 0) else new) < 2 ** 16)
   # Either operand of a product would hand a factor on. This guesses at the one that could not take it.
-  _is_gate(g, x): |
-    is_float(x) and g is not x and not fixed(g) and not fixed(x) and
-    surely(shape(x) == broadcast(shape(x), shape(g))) and
-    (not surely(shape(g) == shape(x)) or made_by(g, 'LOGISTIC', 'TANH', 'GELU') or
-     (made_by(g, 'ADD') and made_by(operand(g, 'x'), 'MUL') and operand(operand(g, 'x'), 'x') is x))
+  _is_gate(g, x):
+    let:
+      are_activations: is_float(x) and g is not x and not fixed(g) and not fixed(x)
+      is_smaller: not surely(shape(g) == shape(x))
+      is_squashed: made_by(g, 'LOGISTIC', 'TANH', 'GELU')
+      term: operand(g, 'x')
+      is_affine_in_x: made_by(g, 'ADD') and made_by(term, 'MUL') and operand(term, 'x') is x
+      keeps_shape: surely(shape(x) == broadcast(shape(x), shape(g)))
+    emit: are_activations and keeps_shape and (is_smaller or is_squashed or is_affine_in_x)
   restored(x, factors): MUL(x, factors)  # gives equalised channels their sizes back
   without_negatives(x): RELU(x)

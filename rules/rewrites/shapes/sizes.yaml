@@ -17,10 +17,9 @@ rewrites:
         emit: "[[start, stop] for start in guesses(first, whole) for stop in ends if fits(start, stop)]"
       options: "[spellings(*axis) for axis in zip(shape(x), values(begin), values(size))]"
       starts, stops: zip(*[found[0] for found in options])
+      open_ends: sum([2 ** i for i, stop in enumerate(stops) if stop is None])
     when: [known(begin), known(size), "not fixed([begin, size])", "all([len(found) > 0 for found in options])"]
-    emit: |
-      STRIDED_SLICE(x, starts, [stop or 0 for stop in stops], [1] * rank(x),
-                    end_mask=sum([2 ** i for i, stop in enumerate(stops) if stop is None]))
+    emit: STRIDED_SLICE(x, starts, [stop or 0 for stop in stops], [1] * rank(x), end_mask=open_ends)
     examples:
       - {x: "f32[n=2, m=5]", graph: "x[:, 1:-1]"}
       - {x: "f32[n=2, m=1]", graph: "x[-3:, :4]"}

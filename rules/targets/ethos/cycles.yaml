@@ -5,9 +5,10 @@ macros:
   _ethos_as_image(x): x if rank(x) == 4 else RESHAPE(x, [1, *_ethos_square(count(x) // shape(x)[-1]), shape(x)[-1]])
   _ethos_square(n): "[_ethos_divisor(n, floor(sqrt(n))), n // _ethos_divisor(n, floor(sqrt(n)))]"
   # Whether c holds a moderate number for each channel of x, which has enough rows to read it many times.
-  _ethos_by_channel(x, c): |
-    is_float(x) and by_channel(c) and not fixed(x) and rank(x) > 1 and 1 < count(c) == shape(x)[-1]
-    and count(x) >= 16 * count(c) and bounds(ABS(c))[1] < 4096
+  _ethos_by_channel(x, c):
+    let:
+      is_per_channel: is_float(x) and by_channel(c) and not fixed(x) and rank(x) > 1 and 1 < count(c) == shape(x)[-1]
+    emit: is_per_channel and count(x) >= 16 * count(c) and bounds(ABS(c))[1] < 4096
   ethos_restored(x, factors):
     about: Each channel of x times its factor, by one op that the Ethos-U takes.
     emit: |
@@ -100,13 +101,13 @@ rewrites:
           stops: "[min(a + n, size) for a, n, size in zip(at, results, shape(x)[1:3])]"
           seen: sliced(x, [1, 2], [max(a, 0) for a in at], stops, [1, 1])
         emit: pad_spatial(seen, [max(-a, 0) for a in at], [a + n - stop for a, n, stop in zip(at, results, stops)])
+      inputs: joined([shifted(offsets(i, j)) for i, j in taps], 3)
+      filter: joined([w[:, i:i + 1, j:j + 1] for i, j in taps], 3)
       filled: prod([(k - 1) * (d if d % 2 else d // 2) + 1 for k, d in zip([rows, columns], dilation)])
     when:
       - integers and fixed(w) and depth == shape(x)[3] and max(dilation) > 2 and rows * columns <= 32
       - taps and len(taps) * (units + 384) < filled * units  # a padded copy costs as much as 384 filters
-    emit: |
-      CONV_2D(joined([shifted(offsets(i, j)) for i, j in taps], 3),
-              joined([w[:, i:i + 1, j:j + 1] for i, j in taps], 3), b, activation=activation)
+    emit: CONV_2D(inputs, filter, b, activation=activation)
     examples:
       - {x: "f32[1, 5, 14, 2]", w: "const f32[16, 3, 3, 2]", integers: i8, target: ethos-u55,
          graph: "CONV_2D(x, w, dilation=[11, 7], padding='SAME')"}

@@ -221,9 +221,9 @@ rewrites:
     match: broadcasts(x, y, **options)
     let:
       lifted(z): RESHAPE(z, [*[1] * (max(rank(result), 1) - rank(z)), *shape(z)])
-    when: |
-      any([rank(z) == 0 and not fixed(z) for z in [x, y]])
-      or (rank(result) > 4 and rank(x) != rank(y) and shape(result) not in [shape(x), shape(y)])
+      has_scalar: any([rank(z) == 0 and not fixed(z) for z in [x, y]])
+      broadcasts_both: shape(result) not in [shape(x), shape(y)]
+    when: has_scalar or (rank(result) > 4 and rank(x) != rank(y) and broadcasts_both)
     emit: RESHAPE(broadcasts(lifted(x), lifted(y), **options), shape(result))
     examples:
       - {x: "f32[2, 3]", y: "f32[]", graph: x - y, target: ethos-u55}

@@ -183,9 +183,10 @@ rewrites:
       groups: shape(x)[3] // depth
       own: iota(filters)[:, None, None, None] // (filters // groups) == iota(shape(x)[3]) // depth
       dense: grouped if groups == 1 else TILE(grouped, [1, 1, 1, groups]) * tensor(own, 'f32')
-      spaced(y, axis, step): |
-        part(RESHAPE(zeros_after(unsqueezed(y, axis + 1), axis + 1, step - 1), replaced(shape(y), axis, -1)),
-             axis, 0, (shape(y)[axis] - 1) * step + 1)
+      spaced(y, axis, step):
+        let:
+          with_gaps: RESHAPE(zeros_after(unsqueezed(y, axis + 1), axis + 1, step - 1), replaced(shape(y), axis, -1))
+        emit: part(with_gaps, axis, 0, (shape(y)[axis] - 1) * step + 1)
       filter: spaced(spaced(dense, 1, dilation[0]), 2, dilation[1])
       # A stride may not be larger than the kernel, so zeros lengthen that, and the input if need be.
       window: "[max(pair) for pair in zip(shape(filter)[1:3], stride)]"

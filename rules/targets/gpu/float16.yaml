@@ -216,14 +216,13 @@ rewrites:
       depth: prod(window) * channels
       # The accelerator shortens two kinds of sums itself: those for a few rows, and those for Winograd's tiles.
       is_long: depth > (6144 if count(result) <= 16 * outputs and prod(window) == 1 else 768)
-      is_tiled: |
-        window == [3, 3] and options['stride'] == options['dilation'] == [1, 1] and min(outputs, channels) > 60 and
-        prod([(n + 3) // 4 for n in shape(result)[1:3]]) >= 32
+      is_plain: window == [3, 3] and options['stride'] == options['dilation'] == [1, 1]
+      tiles: prod([ceil_div(n, 4) for n in shape(result)[1:3]])
+      is_tiled: is_plain and min(outputs, channels) > 60 and tiles >= 32
       counts: "[n for n in ([4, 3, 5, 2] if depth <= 3072 else [8, 6, 5, 4, 3, 2]) if channels % n == 0]"
       size: channels // counts[0]
-      terms: |
-        [layer(y, part(w, -1, i * size, size), b if i == counts[0] - 1 else None, **options)
-         for i, y in enumerate(SPLIT(rank(x) - 1, x, num_splits=counts[0]))]
+      term(i, y): layer(y, part(w, -1, i * size, size), b if i == counts[0] - 1 else None, **options)
+      terms: "[term(i, y) for i, y in enumerate(SPLIT(rank(x) - 1, x, num_splits=counts[0]))]"
     when:
       - is_float(x) and not integers and adjustable(w) and (b is None or fixed(b))
       - 1 < rank(x) <= 4 and shape(x)[-1] == channels and shape(result)[0] == shape(x)[0]

@@ -23,9 +23,11 @@ rewrites:
     match: broadcasts(x, y, **options)
     when: not made_by(result, 'PRELU', 'LOGICAL_AND', 'LOGICAL_OR')
     let:  # only a constant may be the one that is broadcast against a constant
-      lifted(z, other): |
-        _once_for_all_samples(_with_four_axes(z, result)) if fixed(z) else
-        _with_four_axes(BROADCAST_TO(z, shape(result)) if gpu_stored(other) else z, result)
+      lifted(z, other):
+        cases:
+          - {when: fixed(z), emit: "_once_for_all_samples(_with_four_axes(z, result))"}
+          - {when: gpu_stored(other), emit: "_with_four_axes(BROADCAST_TO(z, shape(result)), result)"}
+          - emit: _with_four_axes(z, result)
       flattened(z): _one_row_a_sample(z, result)
     cases:
       - when: rank(result) > 4

@@ -137,8 +137,7 @@ targets:
         needs:
           four axes: rank(x) == 4
           positive steps between constant bounds within its input: |
-            fixed([begin, end, strides]) and min(flat(strides)) > 0 and begin_mask == end_mask == 0 and
-            all([0 <= first <= stop <= size for first, stop, size in zip(flat(begin), flat(end), shape(x))])
+            begin_mask == end_mask == 0 and fixed([begin, end, strides]) and _gpu_steps_within(x, begin, end, strides)
       PAD, PADV2, MIRROR_PAD:
         needs:
           constant amounts: fixed(operands[1:])
@@ -161,6 +160,10 @@ macros:
     about: Whether a tensor is a constant, or a dequantized one.
     emit: fixed(w) or (made_by(w, 'DEQUANTIZE') and fixed(operand(w, 'x')))
   _gpu_merges(first, second): any([first in firsts and second in seconds for firsts, seconds in _MERGED_OPS])
+  _gpu_steps_within(x, begin, end, strides):
+    let:
+      is_within: all([0 <= first <= stop <= size for first, stop, size in zip(flat(begin), flat(end), shape(x))])
+    emit: min(flat(strides)) > 0 and is_within
   gpu_per_sample(w):
     about: Whether a stored tensor has four axes and differs along the batch.
     emit: gpu_stored(w) and rank(w) == 4 and shape(w)[0] > 1
