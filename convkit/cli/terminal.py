@@ -78,7 +78,7 @@ def summary(conversion: Conversion) -> str:
 
 
 def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object]) -> list[str]:
-    """Of very many figures, the first and the lowest."""
+    """Formats the SQNRs and the decisions. Of very many SQNRs, it shows the first and the lowest."""
     hidden = (
         sorted(list(sqnr)[1:], key=sqnr.__getitem__)[_FIGURES_SHOWN - 1 :] if len(sqnr) > _FIGURES_SHOWN + 1 else []
     )
@@ -88,8 +88,9 @@ def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object]) -
 
 
 def _runtime(needed: Requirement) -> str:
-    litert = f" or LiteRT {needed.release.litert}" * bool(needed.release.litert)
-    return f"{needed.release}{litert}, or later" + f", for {', '.join(needed.reasons)}" * bool(needed.reasons)
+    litert = f" or LiteRT {needed.release.litert}" if needed.release.litert else ""
+    reasons = f", for {', '.join(needed.reasons)}" if needed.reasons else ""
+    return f"{needed.release}{litert}, or later{reasons}"
 
 
 def _port(port: Port) -> str:
@@ -99,4 +100,4 @@ def _port(port: Port) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"

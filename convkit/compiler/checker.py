@@ -34,7 +34,7 @@ _NEEDS_SAMPLES = (
 
 class Checker:
     def __init__(self, source: SourceModel, lowered: Compilation) -> None:
-        """No pass may have run on `lowered` yet."""
+        """Takes the signature and the sizes from `lowered`, on which no pass may have run yet."""
         graph = lowered.graph
         self.source, self.options, self.progress = source, lowered.options, lowered.progress
         self.signature = Graph.between(graph.named_inputs, graph.named_outputs)
@@ -68,7 +68,7 @@ class Checker:
             self.oracle.release()
 
     def samples(self) -> list[Sample]:
-        """The plausible ones among those that validation uses."""
+        """The samples that validation uses, without the implausible ones that only probe for faults."""
         return [sample for sample in self._answered() if not sample.is_probe] if self.options.validate else []
 
     def validate(self, compilation: Compilation) -> Validation:

@@ -12,7 +12,8 @@ from ..errors import ValidationError
 from ..execute import Draws, execute
 from ..execute.half import execute_in_half
 from ..fidelity import Evaluator, Fidelity
-from ..ir import Array, Graph, Op
+from ..fidelity.flips import deciding_ops
+from ..ir import Array, Graph, Op, Tensor
 from ..npu.device import Device
 from ..passes.dataflow import Dataflow
 from ..passes.layout import CHANNELS_LAST, as_stored
@@ -25,6 +26,8 @@ from .schedule import AFTER_QUANTIZATION, compile
 
 @dataclass
 class Measurement:
+    """Runs a compilation's file and its source on the same samples."""
+
     reference: Reference
     samples: Callable[[], Iterable[Sample]]
     are_real: bool
@@ -38,7 +41,7 @@ class Measurement:
         graph, channels_last = compilation.graph, compilation.channels_last
 
         def inputs() -> Iterator[list[Array]]:
-            return (as_stored(graph, sample.feeds, channels_last) for sample in self.samples())
+            return (as_stored(graph, sample.feeds, channels_last) for sample in self.evaluator.samples())
 
         return Dataset(inputs, self.are_real, self.evaluator.signal, partial(self._of_candidate, compilation))
 
@@ -55,7 +58,9 @@ class Measurement:
         )
         try:
             compile(candidate, AFTER_QUANTIZATION)
-            return self.of(candidate)
+            fidelity = self.of(candidate)
+            compilation.workspace.notes.update(dict.fromkeys(fidelity.notes))
+            return fidelity
         finally:
             file.unlink(missing_ok=True)
 
@@ -71,17 +76,28 @@ class Measurement:
             is_moved = name in channels_last or name.rpartition(":")[0] in channels_last  # a part, like its whole
             return array.transpose(np.argsort(CHANNELS_LAST)) if is_moved and array.ndim == 4 else array
 
+        compared = {x for op in deciding_ops(program, rules.ops) for x in op.inputs if x}
+        operands: dict[Tensor, Array] = {}
+
+        def watch(seed: int, op: Op, results: list[Array]) -> list[Array]:
+            results = draws.of(op, results, seed)
+            for x in compared.intersection(op.outputs):
+                operands.setdefault(x, real_values(x, results[op.outputs.index(x)]))
+            return results
+
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
-            results = compute(
-                program, as_fed(program, as_stored(program, feeds, channels_last)), table, draws.watch(seed)
-            )
+            operands.clear()
+            inputs = as_fed(program, as_stored(program, feeds, channels_last))
+            results = compute(program, inputs, table, partial(watch, seed) if compared else draws.watch(seed))
             outputs = zip(program.output_names, program.outputs, results, strict=True)
             return {name: in_source_order(name, real_values(x, array)) for name, x, array in outputs}
 
         try:
-            return self.evaluator(run)
+            fidelity = self.evaluator(run, (lambda: list(operands.values())) if compared else None)
         finally:
             self.reference.oracle.release()
+        compilation.workspace.notes.update(dict.fromkeys(fidelity.notes))
+        return fidelity
 
     def check_half(self, fidelity: Fidelity, least: float | None) -> None:
         """Refuses a float file that the device's float16 spoils."""

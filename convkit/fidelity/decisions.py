@@ -18,6 +18,8 @@ _MOST_PAIRS = 2**24
 
 @dataclass
 class Decisions:
+    """How many of an output's labels, classes or rows agree with the source's."""
+
     what: str  # in the plural
     agreed: int = 0
     total: int = 0
@@ -51,7 +53,7 @@ class Decisions:
         self._answers.update((float(want.min()), float(want.max())) if want.size else ())
 
     def add_classes(self, got: Array, want: Array, axis: int) -> None:
-        """From probabilities or logits. A single column is the probability of one class in two."""
+        """Counts top-1 classes, from probabilities or logits. A single column is the probability of one of two."""
         if got.shape != want.shape or not want.size:
             return self._count(0, 0, want.size // max(want.shape[axis], 1))
         if want.shape[axis] == 1:
@@ -67,12 +69,12 @@ class Decisions:
         self._count(int(abs(got - want) <= _SAME_LENGTH * want), 1, 1)
 
     def add_selection(self, got: Array, want: Array) -> None:
-        """Of indices or labels, in any order."""
+        """Counts the shared rows of indices or labels, in any order."""
         ours, theirs = (Counter(map(tuple, x.tolist())) for x in (got, want))
         self._count((ours & theirs).total(), len(got), len(want))
 
     def add_rows(self, got: Array, want: Array) -> None:
-        """Of floats, such as boxes, in any order. A row agrees if the program has one close to it."""
+        """Counts the rows of floats, such as boxes, that the program has one close to, in any order."""
         if not len(got) or not len(want) or got.shape[1] != want.shape[1]:
             return self._count(0, len(got), len(want))
         centre = want.mean(0, np.float64) * (len(want) > 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count, takewhile
 from typing import TypeAlias
 
@@ -11,19 +12,26 @@ from ..ir import Array, Shape
 from ..passes.dataflow import Dataflow
 from ..samples.reading import Sample
 from .decisions import Decisions
+from .flips import Flips
 from .inputs import COPIED_EVERY, altered, without_padding
-from .outputs import scores
+from .made_up import constant_offset, realistic
+from .outputs import Values, scores
 from .sqnr import Signal, worst
 
 # From inputs and a seed for the random ops to outputs, all in the source's names, axis order and units.
 Runner: TypeAlias = Callable[[Mapping[str, Array], int], Mapping[str, Array]]
 _MOST_FEATURES = 2**11
+_FEWEST_REAL, _FEWEST_MADE_UP = 8, 16  # samples that tell an offset from a signal
+_MADE_UP = "the figures come from made-up inputs, and real ones may keep far less: pass some dozens with --data"
 
 
 @dataclass
 class Fidelity:
+    """The figures of one program."""
+
     sqnr: dict[str, float] = field(default_factory=dict)  # by output, or by part of one
     decisions: dict[str, Decisions] = field(default_factory=dict)  # by output
+    notes: list[str] = field(default_factory=list)  # on how far the figures can be trusted
 
     def shortfalls(self, least: float | None) -> Iterator[str]:
         if least is not None:
@@ -40,33 +48,62 @@ def _is_lost(name: str, decisions: Decisions, sqnr: Mapping[str, float]) -> bool
 
 @dataclass
 class Evaluator:
+    """Measures programs against one source, on the same samples."""
+
     source: Dataflow  # of the source as the converters leave it
     answer: Callable[[Sample, int], Mapping[str, Array]]  # the source's results, with a seed as for a runner
     samples: Callable[[], Iterable[Sample]]
     are_real: bool
 
-    @property
-    def _tells_offsets(self) -> bool:
-        """Noise averages out over a picture or a sequence, so made-up ones all give much the same result."""
-        tables = (x.shape[1:] for x in self.source.graph.inputs)
-        return self.are_real or all(
-            len(x) < 2 and all(type(n) is int and n <= _MOST_FEATURES for n in x) for x in tables
-        )
+    def __post_init__(self) -> None:
+        self._tells_offsets = True
+        if not self.are_real:
+            made_up, graph = list(self.samples()), self.source.graph
+            are_many = len(made_up) >= _FEWEST_MADE_UP
+            made_up = realistic(graph, self.source.table, made_up, varies_channels=are_many)
+            self.samples = lambda: made_up
+            # A large model gets few samples, and gives much the same result for all pictures or sequences of noise.
+            self._tells_offsets = are_many or all(_is_table(x.shape) for x in graph.inputs)
 
     def signal(self, output: str = "", has_probabilities: bool = False) -> Signal:
-        """A fresh one, for an output of the source or for another tensor."""
-        has_probabilities |= self.source.graph.named_outputs.get(output) in self.source.probabilities
-        return Signal(has_probabilities, self._tells_offsets)
+        """Makes an empty `Signal`, for an output of the source or for another tensor."""
+        tensor = self.source.graph.named_outputs.get(output)
+        has_probabilities |= tensor in self.source.probabilities
+        if self._tells_offsets or has_probabilities or tensor is None:
+            return Signal(has_probabilities, self._tells_offsets)
+        return Signal(tells_offsets=False, offset=constant_offset(self.source, tensor))
 
-    def __call__(self, run: Runner) -> Fidelity:
-        outputs = scores(self.source, self.signal)
+    def __call__(self, run: Runner, decided_from: Callable[[], list[Array]] | None = None) -> Fidelity:
+        """`decided_from` gives the operands of the program's `deciding_ops` in its latest run."""
+        outputs, operands, samples = scores(self.source, self.signal), list[list[Array]](), 0
         for seed, (sample, is_copy) in enumerate(self._with_copies()):
             want, got = self.answer(sample, seed), run(sample.feeds, seed)
             real = without_padding(sample.feeds, sample.feeds.values())
             for name, score in outputs.items():
                 score.add(real(whole(got, name, want[name].shape)), real(want[name]), is_copy)
+            if not is_copy:
+                samples += 1
+                operands.append(decided_from() if decided_from and self._flips.covers(samples) else [])
+        for name, score in outputs.items():
+            if isinstance(score, Values) and any(operands):
+                score.allow_for(((a[name], b[name]) for a, b in self._flips.results), self._flips.weight(operands))
         sqnr = {part: figure for score in outputs.values() for part, figure in score.figures()}
-        return Fidelity(sqnr, {name: found for name, score in outputs.items() if (found := score.decisions())})
+        decisions = {name: found for name, score in outputs.items() if (found := score.decisions())}
+        return Fidelity(sqnr, decisions, list(self._caveats(samples)))
+
+    @cached_property
+    def _flips(self) -> Flips:
+        names = [name for name, score in scores(self.source, self.signal).items() if isinstance(score, Values)]
+        return Flips(self.source, self.samples, names)
+
+    def _caveats(self, samples: int) -> Iterator[str]:
+        if not self.are_real:
+            yield _MADE_UP
+        elif samples < _FEWEST_REAL:
+            yield (
+                f"with only {samples} sample{'' if samples == 1 else 's'}, the figures cannot tell what other inputs "
+                f"keep, and the file may be useless: pass --data with at least {_FEWEST_REAL}, and better some dozens"
+            )
 
     def _with_copies(self) -> Iterator[tuple[Sample, bool]]:
         for number, sample in enumerate(self.samples(), 1):
@@ -75,8 +112,12 @@ class Evaluator:
                 yield Sample(dict(zip(sample.feeds, copy, strict=True)), {}), True
 
 
+def _is_table(shape: Shape) -> bool:
+    return len(shape) < 3 and all(type(size) is int and size <= _MOST_FEATURES for size in shape[1:])
+
+
 def whole(results: Mapping[str, Array], name: str, shape: tuple[int, ...]) -> Array:
-    """An output, which an integer boundary may have split into `NAME:0`, `NAME:1` and so on."""
+    """Joins an output that an integer boundary may have split into `NAME:0`, `NAME:1` and so on."""
     if name in results:
         return results[name]
     parts = [results[part] for part in takewhile(results.__contains__, (f"{name}:{i}" for i in count()))]
@@ -85,7 +126,7 @@ def whole(results: Mapping[str, Array], name: str, shape: tuple[int, ...]) -> Ar
 
 
 def joining_axis(parts: Sequence[Shape], shape: Shape) -> int | None:
-    """The one along which parts of these shapes make up the whole."""
+    """The axis along which parts of these shapes make up the whole."""
     for axis, size in enumerate(shape):
         others = {(*part[:axis], *part[axis + 1 :]) for part in (*parts, shape)}
         if len(others) == 1 and sum(part[axis] for part in parts) == size:

@@ -1,7 +1,8 @@
 """Scores each output by what it is: values, probabilities, labels, or a selection."""
 
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -11,13 +12,19 @@ from ..passes.dataflow import Dataflow
 from .decisions import Decisions
 from .sqnr import Error, Signal
 
+_FEWEST_LOGITS = 10  # fewer columns are more often the targets of a regression
+_FLIPPED = 30  # times the median error
+_CLASS_NAMES = re.compile("logit|class|score|prob", re.IGNORECASE)
+
 
 class Values:
     """An output that is scored by its SQNR. If it looks like the scores of classes, the best ones are counted too."""
 
-    def __init__(self, name: str, signal: Signal) -> None:
+    def __init__(self, name: str, signal: Signal, rank: int, is_selected: bool) -> None:
+        self._rank = rank
         self.name, self.signal, self.errors = name, signal, list[Error]()
-        self._classes: Decisions | None = Decisions("top-1 classes")
+        self._classes: Decisions | None = None if is_selected else Decisions("top-1 classes")
+        self._rare: list[Error] = []
 
     def add(self, got: Array, want: Array, is_copy: bool) -> None:
         if (error := self.signal.error(got, want)) is None:
@@ -30,6 +37,18 @@ class Values:
             elif self._classes:
                 self._classes.add_classes(got, want, axis)
 
+    def allow_for(self, results: Iterable[tuple[Array, Array]], weight: float) -> None:
+        """Adds an error that is too rare for the samples to show: the mean one of these results, times `weight`."""
+        errors = [x for got, want in results if got.shape == want.shape and (x := self.signal.error(got, want))]
+        if not errors or not weight:
+            return
+        self._rare.append(_weighted_sum(errors, weight / len(errors)))
+        # The few flips that the samples do show count by their share, and not as the hardest samples.
+        limit = _FLIPPED * np.median([x[None] for x in self.errors])
+        if 0 < len(flipped := [x for x in self.errors if x[None] > limit]) <= len(self.errors) // 8:
+            self._rare.append(_weighted_sum(flipped, 1 / len(self.errors)))
+            self.errors = [x for x in self.errors if x[None] <= limit]
+
     def _class_axis(self, want: Array) -> int | None:
         if want.dtype.kind != "f" or want.ndim < 2 or not want.size:
             return None
@@ -37,16 +56,24 @@ class Values:
         if self.signal.has_probabilities and want.min() >= 0 and want.max() <= 1:
             summing = (axis for axis in (-1, 1)[want.ndim > 3 :] if np.allclose(want.sum(axis), 1, atol=1e-2))
             return next(summing, -1 if want.ndim == 2 else None)
-        return -1 if want.shape[-1] > 1 and (want.ndim == 2 or "logits" in self.name) else None
+        are_logits = self._rank == 2 and (want.shape[-1] >= _FEWEST_LOGITS or _CLASS_NAMES.search(self.name))
+        return -1 if want.shape[-1] > 1 and (are_logits or "logits" in self.name) else None
 
     def figures(self) -> Iterator[tuple[str, float]]:
         parts = self.signal.parts(self.errors)
+        for error in self._rare:
+            parts = list(map(min, parts, self.signal.parts([error])))
         for i, figure in enumerate(parts, 1):
-            yield self.name + f" (part {i} of {len(parts)})" * (len(parts) > 1), figure
+            yield f"{self.name} (part {i} of {len(parts)})" if len(parts) > 1 else self.name, figure
 
     def decisions(self) -> Decisions | None:
         are_classes = self.signal.has_probabilities or not self.signal.is_uneven()
         return self._classes if self._classes and self._classes.total and are_classes else None
+
+
+def _weighted_sum(errors: list[Error], weight: float) -> Error:
+    axes = [axis for axis in errors[0] if len({len(x.get(axis, ())) for x in errors}) == 1]
+    return {axis: weight * np.sum([x[axis] for x in errors], 0) for axis in axes}
 
 
 class Labels:
@@ -109,7 +136,7 @@ Score = Values | Labels
 
 
 def scores(flow: Dataflow, signal: Callable[[str], Signal]) -> dict[str, Score]:
-    """A fresh one for each output of the source, which `flow` describes."""
+    """Makes an empty score for each output of the source, which `flow` describes."""
     decided = {x for x in flow.from_floats if x.dtype == "bool"} | flow.choices
     decided |= flow.computed_from(decided)
     selected = {x for op in flow.ops if flow.ranks(op) and not flow.has(op, "finds_index") for x in op.outputs}
@@ -129,7 +156,7 @@ def scores(flow: Dataflow, signal: Callable[[str], Signal]) -> dict[str, Score]:
         if x in decided and (not is_float or x not in flow.signal):
             return Labels()
         if is_float or x in flow.from_floats:
-            return Values(name, signal(name))
+            return Values(name, signal(name), len(x.shape), x in selected)
         return Exact("values")
 
     return {name: score(name, x) for name, x in flow.graph.named_outputs.items()}

@@ -8,22 +8,27 @@ vary more than a few dozen samples do.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..ir import Array
 
 Error: TypeAlias = dict[int | None, Array]  # of one sample: the mean square of each column by axis, and of the whole
+_Key = TypeVar("_Key")
 
 _HUGE = 1e30  # a mask's constant is no signal
 _FEWEST_ROWS, _FEWEST_SAMPLES = 8, 4  # that tell a column's offset and spread
+_FEWEST_FOR_OUTLIERS, _LEAST_USUAL = 32, 0.01  # rows, and a share of the variance below which a column is just sparse
 _MOST_SINGLE_COLUMNS = 16  # more are scored in bands
 _NEAR, _APART = 3, 8  # the ratio of the spreads in a band: of some dozen columns, and of more
 _MOST_NEAR_COLUMNS = 64
 _SMALLEST_BAND = 1 / 64  # of the columns; fewer are the dead features that wide outputs have
 _SPARSE = 0.45  # mean magnitude over root mean square; below it a column is a feature that seldom fires, and no unit
 _CONSTANT = 1e-6  # a spread below this share of the value is float32's own rounding
+_CONSTANT_DOUBLE = 1e-10
+_SUM_ROUNDING = 2**-22  # of a float32 sum of some hundred terms that starts at the bias, as LiteRT's kernels do
+_LARGE_OFFSET = 1.5  # the power of an output with its offset, over that without
 _MOST_PARTS = 4
 _RARE_WEIGHT = 3
 _FEWEST_STEPS = 5  # in a standard deviation, which keep 25 dB
@@ -54,6 +59,14 @@ class _Columns:
     def variances(self) -> Array:
         return np.maximum(self.squares - self.sums**2 / self.rows, 0) / max(self.rows - 1, 1)
 
+    @property
+    def usual_variances(self) -> Array:
+        """The variances, but at most twice those without the furthest value, since one outlier flatters an SQNR."""
+        furthest = np.maximum(self.highs - self.means, self.means - self.lows)
+        others = self.variances - furthest**2 * self.rows / max(self.rows - 1, 1) ** 2
+        is_outlier = (self.rows >= _FEWEST_FOR_OUTLIERS) & (others > _LEAST_USUAL * self.variances)
+        return np.where(is_outlier, np.minimum(self.variances, 2 * others), self.variances)
+
 
 class _Band(NamedTuple):
     """Columns that are scored together."""
@@ -64,11 +77,14 @@ class _Band(NamedTuple):
 
 
 class Signal:
-    """What the source's results for one tensor vary by."""
+    """The power of one tensor's signal: what the source's results vary by, in the whole and by column."""
 
-    def __init__(self, has_probabilities: bool = False, tells_offsets: bool = True) -> None:
-        """Without `tells_offsets`, the samples are too alike to tell what is constant in a column."""
+    def __init__(
+        self, has_probabilities: bool = False, tells_offsets: bool = True, offset: Array | None = None
+    ) -> None:
+        """Without `tells_offsets`, the samples are too alike to tell what is constant, and only `offset` is known."""
         self.has_probabilities, self.tells_offsets, self.samples = has_probabilities, tells_offsets, 0
+        self._offset, self._constant = offset, _CONSTANT
         self.axes: dict[int | None, _Columns] = {}
         self._elements: _Columns | None = None  # as long as all samples have one shape
         self._shape: tuple[int, ...] = ()
@@ -77,6 +93,13 @@ class Signal:
         if not want.size:
             return
         want = _finite(want, want)
+        self._constant = _CONSTANT_DOUBLE if _needs_doubles(want) else self._constant
+        if self._offset is not None and self._offset.shape[1:] == want.shape[1:]:
+            rest = want - (self._offset if len(self._offset) == len(want) else self._offset[:1])
+            if self.samples or want.var() > _LARGE_OFFSET * rest.var():
+                want = rest
+            else:  # a classifier's bias is as much a signal as the rest of its logits
+                self._offset = None
         if not self.samples:
             self.axes = {axis: _Columns(_rows(want, axis)) for axis in _axes(want)}
             self._elements, self._shape = _Columns(want.reshape(1, -1)), want.shape
@@ -91,17 +114,19 @@ class Signal:
             self._elements.add(want.reshape(1, -1))
 
     def error(self, got: Array, want: Array) -> Error | None:
-        """None if there is nothing to compare."""
+        """The mean square errors of one sample, or None if it is empty."""
         if not want.size and not got.size:
             return None
         if got.shape != want.shape:
             return {None: np.array([math.inf])}
         with np.errstate(all="ignore"):
             squares = np.nan_to_num(np.square(_finite(got - want.astype(np.float64), want)), nan=math.inf)
+            if _needs_doubles(want):
+                squares = squares + np.square(_SUM_ROUNDING * _finite(want, want))
             return {axis: _rows(squares, axis).mean(0) for axis in _axes(want)}
 
     def sqnr(self, errors: Sequence[Error], samples: int = 0) -> float:
-        """Of the worst band. If the errors are those of only some of the `samples`, the most that it can be."""
+        """The SQNR of the worst band. If the errors are those of only some `samples`, an upper bound."""
         return min(self._by_band(errors, samples), default=math.inf)
 
     def parts(self, errors: Sequence[Error]) -> list[float]:
@@ -153,7 +178,7 @@ class Signal:
 
     @cached_property
     def _bands(self) -> list[_Band]:
-        """This is for after the last sample."""
+        """The groups of columns that are scored. They are fixed once read, so all samples must be added first."""
         bands = [band for axis in self.axes for band in self._bands_along(axis)]
         return [band._replace(power=max(band.power, 1e-300)) for band in bands]
 
@@ -161,10 +186,10 @@ class Signal:
         columns = self.axes[axis]
         if columns.rows < (1 if axis is None else _FEWEST_ROWS):
             return
-        variances, means = columns.variances, columns.means
+        variances, means = columns.variances if self.has_probabilities else columns.usual_variances, columns.means
         if self.tells_offsets and self._elements and self.samples >= _FEWEST_ROWS:
             variances = np.minimum(variances, _rows(self._elements.variances.reshape(self._shape), axis).mean(0))
-        varies = variances > np.square(_CONSTANT * means)
+        varies = variances > np.square(self._constant * means)
         if axis is None:
             power = variances[0] if varies[0] else columns.variances[0] + means[0] ** 2
             yield _Band(None, np.zeros(1, int), float(power))
@@ -176,11 +201,13 @@ class Signal:
         levels = np.log(variances[alone] / variances.max()) // (-2 * math.log(ratio))
         keys = alone if len(means) <= _MOST_SINGLE_COLUMNS and self.tells_offsets else levels
         found = [x for key in np.unique(keys) if len(x := alone[keys == key]) >= _SMALLEST_BAND * len(means)]
-        for own in found + [np.flatnonzero(pooled)] * bool((pooled & varies).any()):
+        if (pooled & varies).any():
+            found.append(np.flatnonzero(pooled))
+        for own in found:
             yield _Band(axis, own, float(variances[own].mean() + (0 if self.tells_offsets else means[own].var())))
 
     def _are_probabilities(self, axis: int) -> Array:
-        """These share one unit, however small some of them stay."""
+        """Marks the columns that hold probabilities, which share one unit, however small some of them stay."""
         return np.asarray(self.has_probabilities & (self.axes[axis].lows >= 0) & (self.axes[axis].highs <= 1))
 
 
@@ -198,6 +225,11 @@ def _finite(array: Array, want: Array) -> Array:
     return np.asarray(array if is_signal.all() else np.where(is_signal, array, 0))
 
 
+def _needs_doubles(array: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return array.dtype == np.float64 and not np.array_equal(array, array.astype(np.float32), equal_nan=True)
+
+
 def _decibels(signal: float, noise: float) -> float:
     return math.inf if noise == 0 else 10 * math.log10(max(signal / noise, 1e-30))
 
@@ -210,5 +242,5 @@ def decibels(got: Array, want: Array) -> float:
     return _decibels(signal, math.inf if math.isnan(noise) else noise)
 
 
-def worst(figures: Mapping[Any, float]) -> float:
+def worst(figures: Mapping[_Key, float]) -> float:
     return min(figures.values(), default=math.inf)

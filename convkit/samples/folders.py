@@ -15,7 +15,7 @@ def is_sample_file(file: Path) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth, by path, with 2 before 10."""
+    """Lists the sample files at any depth, by path, with 2 before 10."""
     files = list(_walk(folder, set()))
     if not files:
         raise ModelError("the folder holds no .npz, .npy, input_N.pb or image files")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..errors import ModelError, UsageError
 from ..ir import Array, Shape, Size
 
 AS_BYTES = "--std 0.003921569"  # 1/255, which takes pixels back to 0..255
+AS_16_BITS = "--std 0.00001525902"  # 1/65535
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _WHITE_16 = 65535
@@ -35,7 +36,7 @@ def is_picture(file: Path) -> bool:
     return file.suffix.lower() in _SUFFIXES
 
 
-def read_picture(file: IO[bytes], name: str, dtype: np.dtype[Any], shape: Shape, normal: Pixels | None) -> Array:
+def read_picture(file: IO[bytes], name: str, dtype: np.dtype[np.generic], shape: Shape, normal: Pixels | None) -> Array:
     padded = (1,) * (4 - len(shape)) + tuple(shape)
     fixed = [None if isinstance(size, Size) else size for size in padded]
     # Where both ends could hold the channels, three of them decide it, and otherwise ONNX's convention does.

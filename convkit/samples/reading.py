@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,7 +21,7 @@ from .pictures import Pixels, is_picture, read_picture
 
 __all__ = ["Pixels", "Sample", "checked_samples", "read_samples", "sample_files", "write_arrays"]
 
-Inputs: TypeAlias = Mapping[str, tuple[np.dtype[Any], Shape]]
+Inputs: TypeAlias = Mapping[str, tuple[np.dtype[np.generic], Shape]]
 Outputs: TypeAlias = Mapping[str, int | None]
 _Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -186,8 +186,10 @@ def _stacking(shapes: _Shapes, inputs: Inputs, outputs: Outputs) -> tuple[int, _
     ranks |= {name: len(shape) for name, (_, shape) in inputs.items()}
     for name, rank in ranks.items():
         if len(shapes[name]) - rank not in (0, 1):
-            wanted = list(inputs[name][1]) if name in inputs else f"{rank} axes"
-            raise ModelError(_wrong_shape(name, shapes[name], wanted))
+            if name in inputs:
+                raise ModelError(_wrong_shape(name, shapes[name], inputs[name][1]))
+            hint = _taken_as_results([name])
+            raise ModelError(f"{name} has the shape {list(shapes[name])}, but the model has {rank} axes{hint}")
     batches = {name: n for name, (_, shape) in inputs.items() if (n := _count_batches(name, shapes[name], shape))}
     if all(ranks[name] == 1 and inputs[name][1] != (1,) for name in batches):  # a vector that is merely too long
         batches = {}
@@ -200,7 +202,8 @@ def _stacking(shapes: _Shapes, inputs: Inputs, outputs: Outputs) -> tuple[int, _
     counts |= batches
     if len({counts.get(name) for name in shapes}) > 1:
         found = (f"{name} has {counts[name]}" if name in counts else f"{name} is not stacked" for name in shapes)
-        raise ModelError(f"its arrays must stack the same number of samples, but {', '.join(found)}")
+        hint = _taken_as_results([name for name in shapes if name not in inputs])
+        raise ModelError(f"its arrays must stack the same number of samples, but {', '.join(found)}{hint}")
     if not (count := max(counts.values())):
         raise ModelError("it holds no samples")
     return count, {name: (s[0] // count, *s[1:]) if name in batches else s[1:] for name, s in shapes.items()}
@@ -220,9 +223,18 @@ def _fits(shape: tuple[int, ...], wanted: Shape) -> bool:
     return len(shape) == len(wanted) and all(type(b) is not int or a == b for a, b in zip(shape, wanted, strict=True))
 
 
-def _wrong_shape(name: str, shape: tuple[int, ...], wanted: object) -> str:
+def _taken_as_results(names: list[str]) -> str:
+    hint = "is named like an output, so it was taken as the expected results; if it holds labels, leave it out"
+    return "".join(f"\n  {name} {hint}" for name in names[:1])
+
+
+def _wrong_shape(name: str, shape: tuple[int, ...], wanted: Shape) -> str:
     hint = "several samples go on the batch axis or on a new first axis"
-    return f"{name} has the shape {list(shape)}, but the model has {wanted}; {hint}"
+    for start, end, place in ((-1, -3, "first"), (-3, -1, "last")):
+        moved = np.moveaxis(np.broadcast_to(0, shape), start, end).shape if min(len(shape), len(wanted)) > 2 else shape
+        if _fits(moved[-3:], wanted[-3:]) and not _fits(shape[-3:], wanted[-3:]):
+            hint = f"the model takes the channels {place}, so transpose it: numpy.moveaxis({name}, {start}, {end})"
+    return f"{name} has the shape {list(shape)}, but the model has {list(wanted)}; {hint}"
 
 
 def _check_shapes(feeds: dict[str, Array], inputs: Inputs) -> None:
@@ -230,10 +242,10 @@ def _check_shapes(feeds: dict[str, Array], inputs: Inputs) -> None:
         if feeds[name].ndim != len(shape):
             raise ModelError(f"{name} has the shape {list(feeds[name].shape)}, but the model has {list(shape)}")
         if not _fits(feeds[name].shape, shape):
-            raise ModelError(_wrong_shape(name, feeds[name].shape, list(shape)))
+            raise ModelError(_wrong_shape(name, feeds[name].shape, shape))
 
 
-def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+def _cast(name: str, array: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats may be rounded to other floats. Integers must keep their values."""
     if array.dtype == dtype:
         return array

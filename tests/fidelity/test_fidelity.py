@@ -289,6 +289,71 @@ def test_a_random_model_keeps_what_is_printed(seed):
     assert figure_verdict(seed, MODES[seed % len(MODES)], RULES)[0] == "right"
 
 
+@pytest.mark.parametrize("seed", [20, 27, 34, 48])
+def test_a_random_model_with_a_gate_keeps_what_is_printed(seed):
+    assert figure_verdict(seed, MODES[seed % len(MODES)], RULES)[0] == "right"
+
+
+@pytest.mark.parametrize("size", [8, 400], ids=["many samples", "few samples"])
+def test_made_up_pictures_do_not_count_an_offset_as_signal(size):
+    text = f"""(float[1, 3, {size}, {size}] x) => (float[1, 2] y) {{
+        p = Add(x, x) q = Add(p, x) a = Conv <strides = [{size // 8}, {size // 8}]> (q, k)
+        b = Relu(a) c = Flatten(b) y = Gemm <transB = 1> (c, w, m)
+    }}"""
+    plain, shifted = (
+        quantized(model(text, k=weights(8, 3, 1, 1), w=weights(2, 512), m=np.float32([m, 0])), "int4", data=None)
+        for m in (0, 1000)
+    )
+    assert shifted.sqnr["y"] == pytest.approx(plain.sqnr["y"], abs=1)
+    assert any("made-up inputs" in note and "--data" in note for note in shifted.notes)
+
+
+@pytest.mark.parametrize("first", ["q = Gemm(x, w0, c)", "p = MatMul(x, w0) q = Add(p, c)"])
+def test_made_up_inputs_follow_a_scaler_that_is_folded_into_the_first_layer(first):
+    folded, means = weights(64, 8).T / SPREADS[:, None], 50 * MEANS
+    proto = mlp(first, w0=folded, c=-means @ folded, w1=weights(64, 64))
+    conversion = quantized(proto, "float16", data=None, min_sqnr=None)
+    assert -10 < conversion.sqnr["y"] < worst_column(conversion, proto, rows(100, 1, SPREADS, means)) + 2
+    with pytest.raises(ValidationError, match="pass real ones with --data"):
+        quantized(proto, "dynamic", data=None)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "g = MatMul(x, v) c = Greater(g, zero) f = Neg(e) y = Where(c, e, f)",
+        "g = MatMul(b, u) i = ArgMax <axis = 1, keepdims = 0> (g) f = Gather(t, i) y = Add(e, f)",
+    ],
+)
+def test_the_figure_allows_for_decisions_that_flip_on_fresh_inputs(choice):
+    proto = mlp(head=choice, v=weights(8, 1), u=weights(64, 2, seed=3), t=3 * noise(2, 8), zero=0 * ONE)
+    conversion = quantized(proto, data=rows(32), min_sqnr=None)
+    kept = worst_column(conversion, proto, rows(3000, 1))
+    assert kept - 8 < conversion.sqnr["y"] < kept + 3 < 28
+
+
+def test_doubles_that_vary_less_than_float32_resolves_are_scored():
+    want = np.float64([48.1, 11.5]) + 1e-5 * noise(64, 1, 2)
+    assert figure(want.astype(np.float32), want)[0] < 9
+
+
+def test_one_outlier_does_not_flatter_the_signal():
+    want, errors = noise(64, 1, 1), noise(64, 1, 1, seed=1) / 10
+    want[0] = 40
+    assert figure(want + errors, want)[0] < 21
+
+
+def test_few_samples_get_a_note_that_says_how_many_to_pass():
+    assert any("cannot tell" in x and "at least 8" in x for x in quantized(mlp(), "dynamic", data=rows(3)).notes)
+    assert not quantized(mlp(), "dynamic", data=rows(8)).notes
+
+
+def test_regression_targets_and_ranked_values_are_no_classes():
+    ranked = mlp(head="y, i = TopK(e, k)", outputs=20, k=[12])
+    assert not any(quantized(x, "dynamic").decisions for x in (mlp(outputs=3), ranked))
+    assert quantized(mlp(outputs=10), "dynamic").decisions["y"].what == "top-1 classes"
+
+
 def test_the_gpu_is_measured_in_float16_under_the_same_floor():
     proto = mlp(head="f = Mul(e, e) y = Log(f)")
     assert 20 < convert(proto, rules=RULES, target="gpu", data=rows(16)).sqnr["y"] < 70

@@ -287,3 +287,16 @@ def test_a_failure_leaves_the_older_file_alone(tmp_path, failure, raised):
 def test_an_impossible_path_is_refused_before_the_work(tmp_path, name, cause):
     with pytest.raises(ConvkitError, match=cause), staged(tmp_path / name):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "hint"),
+    [
+        ({"x": (6, 8, 8, 3)}, r"channels first, so transpose it: numpy.moveaxis\(x, -1, -3\)"),
+        ({"x": (6, 3, 8, 8), "y": (6,)}, "y is named like an output, so it was taken as the expected results"),
+    ],
+)
+def test_a_wrong_shape_gets_a_hint_at_its_cause(shapes, hint, tmp_path):
+    np.savez(tmp_path / "a.npz", **{name: np.zeros(shape, "f") for name, shape in shapes.items()})
+    with pytest.raises(ModelError, match=hint):
+        list(read_samples(tmp_path / "a.npz", {"x": (np.dtype("f"), (1, 3, 8, 8))}, {"y": 2}))

@@ -12,7 +12,7 @@ from support.verdicts import source_of
 MODES = ["float16", "dynamic", "int4", "int8", "int16x8"]
 ACTIVATIONS = ["Relu", "Tanh", "Sigmoid", "LeakyRelu", "Softplus", "Elu", "HardSwish"]
 MOST_TOO_HIGH = 3  # dB
-FRESH_SAMPLES = 256
+FRESH_SAMPLES, MORE_SAMPLES = 256, 4096
 
 
 class Predictor:
@@ -24,6 +24,9 @@ class Predictor:
         self.tail = self.pick("normal", "normal", "uniform", "laplace")
         front, x = self.front()
         body, h = self.pick(self.layer, self.residual, self.branch, self.loop)(x)
+        if seed % 7 == 6:  # by the seed, and not by a draw, so that the other models stay as they are
+            gate, h = self.pick(self.gated_branch, self.gated_selection)(h)
+            body = f"{body} {gate}"
         self.head = self.pick(self.regression, self.regression, self.classes, self.labels, self.bounded)
         head, kind = self.head(h)
         text = f"(float{[*self.rows, self.features]} x) => ({kind}[] y) {{ {front} {body} {head} }}"
@@ -82,6 +85,17 @@ class Predictor:
         branches = f"then_branch = g1 () => ({a}) {{ {first} }}, else_branch = g2 () => ({b}) {{ {second} }}"
         return f"corner = Slice(x, {start}, {stop}) c = Greater(corner, {limit}) {y} = If <{branches}> (c)", y
 
+    def gated_branch(self, x):
+        """The condition comes from a layer, so quantization flips it for some inputs."""
+        (first, a), (second, b), (gate, scores) = self.layer(x), self.residual(x), self.dense(x, self.width, 1)
+        branches = f"then_branch = g3 () => ({a}) {{ {first} }}, else_branch = g4 () => ({b}) {{ {second} }}"
+        condition = f"score = ReduceMean({scores}) open = Greater(score, {self.constant(0)})"
+        return f"{gate} {condition} gated = If <{branches}> (open)", "gated"
+
+    def gated_selection(self, x):
+        (other, a), (gate, scores) = self.layer(x), self.dense(x, self.width, 1)
+        return f"{other} {gate} open = Greater({scores}, {self.constant(0)}) gated = Where(open, {a}, {x})", "gated"
+
     def loop(self, x):
         (text, state), y, shape = self.pick(self.layer, self.residual)("state"), self.name(), [*self.rows, self.width]
         body = (
@@ -114,9 +128,9 @@ class Predictor:
         return f"{text} best = ArgMax <axis = -1> ({y}) y = Gather({table}, best)", kind
 
 
-def truth(predictor, conversion):
+def truth(predictor, conversion, count=FRESH_SAMPLES):
     """What fresh samples keep in LiteRT: the share of the labels, or the SQNR of the worst column about its mean."""
-    source, fresh = source_of(predictor.model), predictor.samples(FRESH_SAMPLES)
+    source, fresh = source_of(predictor.model), predictor.samples(count)
     runner = Interpreter(model_content=conversion.content).get_signature_runner()
     got, want = (
         np.concatenate([x.reshape(-1, x.shape[-1]) for x in results], dtype=np.float64)
@@ -127,10 +141,12 @@ def truth(predictor, conversion):
     )
     if predictor.head == predictor.labels:
         return np.mean(got == want)
-    if np.ptp(want, 0).max() < 1e-6 * np.abs(want).max():
+    # A saturated column is constant for all but a few inputs, and has no SQNR.
+    varies = np.ptp(np.percentile(want, [2, 98], 0), 0) > 1e-5 * np.abs(want).max(0)
+    if not varies.any():
         return None
     signal, noise = want.var(0), np.square(got - want).mean(0) + 1e-300
-    ratio = signal.sum() / noise.sum() if predictor.head == predictor.classes else (signal / noise).min()
+    ratio = signal.sum() / noise.sum() if predictor.head == predictor.classes else (signal / noise)[varies].min()
     return 10 * np.log10(ratio + 1e-300)
 
 
@@ -148,5 +164,7 @@ def figure_verdict(seed, mode, rules):
         is_fair = share < kept + 4 * np.sqrt(kept * (1 - kept) / 64) + 0.02
         return "right" if is_fair else "too high", f"it prints {share:.0%} and keeps {kept:.0%}", None
     printed = min(conversion.sqnr.values())
+    if printed > kept + MOST_TOO_HIGH:  # one outlier can make most of the error of a few hundred samples
+        kept = truth(predictor, conversion, MORE_SAMPLES) or kept
     is_fair = printed <= kept + MOST_TOO_HIGH
     return "right" if is_fair else "too high", f"it prints {printed:.1f} dB and keeps {kept:.1f}", (printed, kept)

@@ -80,6 +80,25 @@ def test_pictures_on_another_scale_are_refused(first_ops, weights, takes):
                 check(graph, x=pictures)
 
 
+def test_near_copies_are_refused_and_features_with_large_offsets_are_not():
+    with pytest.raises(ModelError, match="copies of one, or nearly so"):
+        check(picture_model("n = Identity(x)"), x=FRACTIONS[0] + 1e-3 * noise(12, 1, 3, 4, 4))
+    mean, std = np.array([[48.1, 11.5, 1013, 300], [1e-3, 1e-3, 1, 0.1]], "f")
+    graph = lowered("(float[1, 4] x) => (y) { c = Sub(x, m) n = Div(c, s) y = MatMul(n, w) }", m=mean, s=std, w=(4, 2))
+    check(graph, x=noise(16, 1, 4) * std + mean)
+    folded = noise(4, 16) / std[:, None]
+    graph = lowered("(float[1, 4] x) => (y) { y = Gemm(x, w, b) }", w=folded, b=-mean @ folded)
+    check(graph, x=noise(16, 1, 4) * std + mean)
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_pictures_of_more_bits_on_another_scale_are_refused(white):
+    graph = picture_model("n = Div(x, s)", s=float(white))
+    check(graph, x=FRACTIONS * white)
+    with pytest.raises(ModelError, match=rf"(?s)divides by {white}, so it takes 0 to {white}.*--std 0.00001525902"):
+        check(graph, x=FRACTIONS)
+
+
 def test_unusual_pictures_pass():
     graph = picture_model("n = Div(x, s)", s=255.0)
     check(graph, x=FRACTIONS * 12)

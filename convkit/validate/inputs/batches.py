@@ -16,7 +16,7 @@ _MOST_ELEMENTS = 2**14  # in a part of several rows
 
 
 def split_batches(signature: Graph, samples: Iterable[Sample], runnable: Callable[[], Graph]) -> Iterator[Sample]:
-    """`runnable` gives the float graph, and is called only if there may be something to cut."""
+    """Cuts a few large batches into rows. `runnable` gives the float graph, and is called only when that is needed."""
     samples = iter(samples)
     names = _batched(signature)
     first = list(itertools.islice(samples, _ENOUGH_SAMPLES)) if names else []
@@ -35,7 +35,7 @@ def _batched(signature: Graph) -> list[str]:
 
 
 def _rows(sample: Sample, names: list[str]) -> int:
-    """0 if the inputs disagree."""
+    """The batch size, or 0 if the inputs disagree on it."""
     counts = {len(sample.feeds[name]) for name in names}
     return counts.pop() if len(counts) == 1 else 0
 

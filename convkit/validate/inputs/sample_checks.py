@@ -4,28 +4,30 @@ The quantized model is judged on those same samples, so its SQNR would not show 
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from ...errors import ModelError
-from ...ir import Array, Graph, Tensor
+from ...ir import Array, Graph
 from ...language import OpTable
-from ...samples.pictures import AS_BYTES
+from ...samples.pictures import AS_16_BITS, AS_BYTES
 from ...samples.reading import Sample
-from .normalization import Normalization
+from .normalization import Normalization, is_picture
 
 _WAY_THROUGH = "if the model really gets such inputs, pass --trust-data"
 _GROUP, _MOST_GROUPS = 8, 32  # samples that are judged together, and groups that must all be wrong
+_NEAR_COPY = 0.03  # the distance between two samples, as a share of the spread within one
+_WHITES = (255, 1023, 4095, 16383, 65535)  # of pictures with 8 to 16 bits
 _LARGEST_NORMALIZED = 4  # no pixel is further from the mean, in the usual standard deviations
 _FAR_FOR_PIXELS, _FAR = 2.5, 25  # in standard deviations; a picture that is all white is at 2.45 of ImageNet's
 
 
 def check_calibration(graph: Graph, samples: Iterable[Sample], table: OpTable) -> None:
     """`graph` is the float graph as it was lowered. Of sound samples, only the first few are read."""
-    suspects = {name: Normalization(graph, x, table) for name, x in graph.named_inputs.items() if x.dtype[0] == "f"}
-    suspects = {name: normalization for name, normalization in suspects.items() if normalization}
-    remaining, faults = _varying(samples), dict[str, str]()
+    floats = {name: Normalization(graph, x, table) for name, x in graph.named_inputs.items() if x.dtype[0] == "f"}
+    suspects = {name: normalization for name, normalization in floats.items() if normalization}
+    remaining, faults = _varying(samples, floats), dict[str, str]()
     for _ in range(_MOST_GROUPS):
         group = list(itertools.islice(remaining, _GROUP))
         for name, normalization in list(suspects.items()):
@@ -42,15 +44,15 @@ def check_calibration(graph: Graph, samples: Iterable[Sample], table: OpTable) -
         raise ModelError(f"the samples of `{name}` {fault}\n  {_WAY_THROUGH}")
 
 
-def _varying(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """The samples without copies of the first. Raises at their end if they show nothing."""
+def _varying(samples: Iterable[Sample], floats: Mapping[str, Normalization]) -> Iterator[Sample]:
+    """The samples without leading copies or near copies of the first. Raises at their end if they show nothing."""
     first, count, varies = None, 0, False
     for sample in samples:
         count += 1
         if first is None:
             first = sample.feeds
             yield sample
-        elif not all(np.array_equal(x, first[name]) for name, x in sample.feeds.items()):
+        elif varies or not all(_is_copy(x, first[name], floats.get(name)) for name, x in sample.feeds.items()):
             varies = True
             yield sample
     if varies or not first:
@@ -59,7 +61,7 @@ def _varying(samples: Iterable[Sample]) -> Iterator[Sample]:
     if any(x.size > 1 for x in arrays) and all(x.min() == x.max() for x in arrays):
         cause = "the samples are blank: " + ", ".join(f"`{n}` is all {x.flat[0]:g}" for n, x in first.items() if x.size)
     elif count > 1:
-        cause = f"the {count} samples are all copies of one"
+        cause = f"the {count} samples are all copies of one, or nearly so"
     else:
         return
     raise ModelError(
@@ -68,35 +70,43 @@ def _varying(samples: Iterable[Sample]) -> Iterator[Sample]:
     )
 
 
+def _is_copy(array: Array, first: Array, normalization: Normalization | None) -> bool:
+    """Floats are compared as the first layer sees them, since raw features may vary little beside their offsets."""
+    if normalization is None or array.shape != first.shape or np.array_equal(array, first):
+        return np.array_equal(array, first)
+    mean, std = normalization.expected(first.shape)
+    with np.errstate(all="ignore"):
+        values, distance = (first - mean) / std, np.sqrt(np.square((array - first) / std).mean())
+        deviations = np.abs(values - np.median(values))
+    is_near = deviations.any() and distance < _NEAR_COPY * np.median(deviations[deviations != 0])
+    return bool(is_near and normalization.layer)
+
+
 def _wrong_scale(normalization: Normalization, arrays: list[Array]) -> str | None:
     """A shift or a factor may be there for any reason, so only the well-known conventions count."""
-    shape, is_picture = arrays[0].shape, _is_picture(normalization.start)
-    if not (is_picture or normalization.feeds_layer):
+    shape, takes_picture = arrays[0].shape, is_picture(normalization.start)
+    if not (takes_picture or normalization.layer):
         return None
-    mean = normalization.undone(np.zeros(shape))
-    std = np.abs(normalization.undone(np.ones(shape)) - mean)
+    mean, std = normalization.explicit(shape)
     low, high = min(float(x.min()) for x in arrays), max(float(x.max()) for x in arrays)
     found = f"go from {low:.3g} to {high:.3g}, but the model first"
-    if _takes_bytes(mean, std):
+    whites = _WHITES if takes_picture else _WHITES[:1]
+    if white := next((x for x in whites if _takes_bytes(mean * 255 / x, std * 255 / x)), None):
         if max(-low, high) > _LARGEST_NORMALIZED:
             return None
-        flags = f", or for images pass {AS_BYTES} and no --mean" * is_picture
-        return f"{found} {_described(mean, std)}, so it takes 0 to 255\n  give arrays on that scale{flags}"
+        images = f"images pass {AS_BYTES}" if white == 255 else f"16-bit images pass {AS_16_BITS}"
+        flags = f", or for {images} and no --mean" if takes_picture else ""
+        return f"{found} {_described(mean, std)}, so it takes 0 to {white}\n  give arrays on that scale{flags}"
     if _takes_fractions(mean, std):
         values = np.concatenate([x.ravel() for x in arrays])
         distance = np.sqrt(np.mean(np.square(values - mean.mean()))) / max(std.mean(), 0.2)
-        if distance < (_FAR_FOR_PIXELS if is_picture else _FAR) or np.mean(np.abs(values - 0.5) > 0.6) < 0.1:
+        if distance < (_FAR_FOR_PIXELS if takes_picture else _FAR) or np.mean(np.abs(values - 0.5) > 0.6) < 0.1:
             return None
-        flags = ", or for images pass neither --mean nor --std" * is_picture
+        flags = ", or for images pass neither --mean nor --std" if takes_picture else ""
         return f"{found} {_described(mean, std)}, so it takes 0 to 1\n  give arrays on that scale{flags}"
-    if normalization.feeds_layer and _is_standardized_twice(mean, std, [x for x in arrays if x.shape == shape]):
+    if normalization.layer and _is_standardized_twice(mean, std, [x for x in arrays if x.shape == shape]):
         return f"{found} standardises each feature itself: it {_described(mean, std)}\n  give the raw features"
     return None
-
-
-def _is_picture(x: Tensor) -> bool:
-    channels = {3: (3,), 4: (1, 3)}.get(len(x.shape), ())  # [1, steps, features] is a sequence
-    return bool(channels) and (x.shape[-3] in channels or x.shape[-1] in channels)
 
 
 def _takes_bytes(mean: Array, std: Array) -> bool:
@@ -126,7 +136,7 @@ def _within(array: Array, low: float, high: float) -> bool:
 
 def _described(mean: Array, std: Array) -> str:
     def span(array: Array) -> str:
-        return " to ".join(dict.fromkeys(f"{end:.4g}" for end in (array.min(), array.max())))
+        return " to ".join(dict.fromkeys(f"{end:.{4 if abs(end) < 1e4 else 6}g}" for end in (array.min(), array.max())))
 
-    steps = [f"subtracts {span(mean)}"] * bool(mean.any()) + [f"divides by {span(std)}"] * (span(std) != "1")
-    return " and ".join(steps)
+    steps = [f"subtracts {span(mean)}" if mean.any() else "", f"divides by {span(std)}" if span(std) != "1" else ""]
+    return " and ".join(filter(None, steps))

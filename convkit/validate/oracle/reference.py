@@ -14,7 +14,7 @@ from .oracle import Oracle
 
 @dataclass
 class Reference:
-    """The source's own, where ONNX Runtime can give them.
+    """Gives the source's results, from ONNX Runtime where it can run the source.
 
     Its random ops cannot be told what to draw. So then the source runs on numpy, as the converters leave it.
     """
