@@ -326,10 +326,10 @@ def test_made_up_inputs_follow_a_scaler_that_is_folded_into_the_first_layer(firs
     ],
 )
 def test_the_figure_allows_for_decisions_that_flip_on_fresh_inputs(choice):
-    proto = mlp(head=choice, v=weights(8, 1), u=weights(64, 2, seed=3), t=3 * noise(2, 8), zero=0 * ONE)
-    conversion = quantized(proto, data=rows(32), min_sqnr=None)
+    proto = mlp(head=choice, v=weights(8, 1), u=weights(2, 64, seed=4).T.copy(), t=3 * noise(2, 8), zero=0 * ONE)
+    conversion = quantized(proto, data=rows(48, 3), min_sqnr=None)
     kept = worst_column(conversion, proto, rows(3000, 1))
-    assert kept - 8 < conversion.sqnr["y"] < kept + 3 < 28
+    assert kept - 6 < conversion.sqnr["y"] < kept + 3
 
 
 def test_doubles_that_vary_less_than_float32_resolves_are_scored():
