@@ -30,7 +30,10 @@ def main():
             print(f"model {seed} in {mode}: {verdict}: {' '.join(reason.split())}", flush=True)
     for mode, tally in counts.items():
         printed, kept = np.reshape(figures[mode], (-1, 2)).T
-        gaps = np.percentile(printed - kept, [5, 50, 100]).round(1) if len(kept) else "nothing"
+        if not len(kept):
+            print(mode, dict(tally))
+            continue
+        gaps = np.percentile(printed - kept, [5, 50, 100]).round(1)
         print(f"{mode} {dict(tally)}: a median of {np.median(kept):.1f} dB; the excess at 5, 50 and 100%: {gaps}")
     return any("too high" in tally for tally in counts.values())
 

@@ -6,8 +6,8 @@ from ..execute import run_op
 from ..ir import Array, Graph, Op, Tensor
 from ..language import OpTable
 from ..passes.dataflow import Dataflow
+from ..passes.normalization import Normalization, is_picture
 from ..samples.reading import Sample
-from ..validate.inputs.normalization import Normalization, is_picture
 
 _SHIFT = 0.5  # of a channel in one sample, in standard deviations
 _GREY, _CONTRAST = 0.5, 0.25  # the mean and the standard deviation of pixels from 0 to 1

@@ -11,9 +11,9 @@ import numpy as np
 from ...errors import ModelError
 from ...ir import Array, Graph
 from ...language import OpTable
+from ...passes.normalization import Normalization, is_picture
 from ...samples.pictures import AS_16_BITS, AS_BYTES
 from ...samples.reading import Sample
-from .normalization import Normalization, is_picture
 
 _WAY_THROUGH = "if the model really gets such inputs, pass --trust-data"
 _GROUP, _MOST_GROUPS = 8, 32  # samples that are judged together, and groups that must all be wrong

@@ -10,7 +10,7 @@ import numpy as np
 from ...builder import Builder, Workspace, evaluated_for
 from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Dim, Graph, Op, Tensor, sizes
 from ...ir.sizes import Atom
-from .normalization import Normalization
+from ...passes.normalization import Normalization
 
 STYLES = ("varied", "positive", "small", "large", "ones", "zeros")
 FURTHER_STYLES = ("varied", "positive", "faint")  # for a tiny model, whose few values reach few of its cases

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import ExecutionError
-from ...execute import run_op
-from ...ir import Array, Graph, Op, Tensor
-from ...language import OpTable
+from ..errors import ExecutionError
+from ..execute import run_op
+from ..ir import Array, Graph, Op, Tensor
+from ..language import OpTable
 
 _MOST_OPS = 32
 _LARGE_BIAS, _UNEXPLAINED = 1.5, 1 / 3  # the root mean square of a bias that cancels an offset, and its rest
