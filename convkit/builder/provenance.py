@@ -41,5 +41,5 @@ class Provenance:
     def applying(self, rule: str) -> Iterator[None]:
         """Adds a rule to the origin of the ops that are emitted meanwhile."""
         self.rules_used[rule] = None
-        with self.within(Origin(self.origin.node, (*self.origin.rules, rule))):
+        with self.within(self.origin._replace(rules=(*self.origin.rules, rule))):
             yield

@@ -18,6 +18,12 @@ class Origin(NamedTuple):
 
     node: str = ""
     rules: tuple[str, ...] = ()
+    layer: str = ""  # the node of a layer that was fused into `node`, such as the Gemm before a Relu
+
+    @property
+    def main_node(self) -> str:
+        """The node to name for the op's work and its weights. `node` is the one to name for its result."""
+        return self.layer or self.node
 
 
 class Source(NamedTuple):

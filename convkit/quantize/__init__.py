@@ -53,11 +53,11 @@ def _float_op_notes(outcome: Outcome, table: OpTable, settings: Settings) -> Ite
     """Names the float ops that compute something, as opposed to converting or assembling at the boundary."""
     float_fallbacks = {node for node, _ in outcome.float_fallbacks}
     left = {
-        f"{op.kind} of {op.origin.node}": None
+        f"{op.kind} of {op.origin.main_node}": None
         for op in outcome.graph.all_ops()
         if not op.is_quantized and any(x and x.dtype == "f32" and not x.is_constant for x in op.inputs)
         if not op.subgraphs and "moves_data" not in table[op.kind].traits and not table[op.kind].reads_only_shape
-        if settings.widens_to != "f32" or op.origin.node not in outcome.widened
+        if settings.widens_to != "f32" or op.origin.main_node not in outcome.widened
         if op.origin.node not in float_fallbacks
     }
     if left:

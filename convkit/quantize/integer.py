@@ -194,7 +194,7 @@ def _widened(
 def _failure(tuner: Tuner, candidate: Candidate, outcome: Outcome, dataset: Dataset) -> ValidationError:
     network, settings = tuner.network, tuner.settings
     parts = {
-        f"the weights of {op.origin.node}": Perturbation({}, {op: weights.replacement(network, op)})
+        f"the weights of {op.origin.main_node}": Perturbation({}, {op: weights.replacement(network, op)})
         for op, weights in tuner.rounded(candidate).weights.items()
     }
     parts |= {network.name(group.members[0]): candidate.perturbation(group) for group in candidate.groups}

@@ -104,13 +104,13 @@ def _widened(
 
     while not outcome.reaches(wanted):
         if count == len(ranked):
-            blamed = {op.origin.node: decibels for op, decibels in sensitivity.items()}
+            blamed = {op.origin.main_node: decibels for op, decibels in sensitivity.items()}
             raise low_sqnr_error(outcome, wanted, blamed, remedies(settings, network.workspace.rules.target, dataset))
         # The simulation has fewer samples than the file is measured on, so it has only to gain what is missing.
         enough = fewest(partial(is_enough, _score(evaluator, widened(count)) + outcome.shortfall(wanted)), len(ranked))
         count = min(max(enough or len(ranked), count * 5 // 4 + 1), len(ranked))
         outcome = measure(materialize(network, QuantizationPlan(operands=widened(count))), evaluator, dataset)
-    outcome.widened = list(dict.fromkeys(op.origin.node for op in ranked[:count]))
+    outcome.widened = list(dict.fromkeys(op.origin.main_node for op in ranked[:count]))
     return outcome
 
 

@@ -123,3 +123,15 @@ def test_the_casts_at_the_boundary_are_named_by_their_ports(type):
     with pytest.raises(ValidationError) as refusal:
         quantized(proto, "int16x8", data=data, min_sqnr=120)
     assert "\n  :" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"), [("h = Gemm(s, w1)", "Gemm `h`"), ("m = MatMul(s, w1) h = Add(m, b)", "MatMul `m`")]
+)
+def test_a_layer_with_a_fused_activation_is_named_by_its_own_node(layer, name):
+    nodes = f"d = Sub(x, means) s = Div(d, spreads) {layer} r = Relu(h) t = Gemm(r, w2)"
+    proto = model(f"(float[1, 4] x) => (float[1, 2] t) {{ {nodes} }}", means=MEANS, spreads=SPREADS, b=(160,), **LAYERS)
+    notes = " ".join(quantized(proto, data=rows(32, np.float32)).notes)
+    assert f"MUL of {name}" in notes and "Relu" not in notes
+    with pytest.raises(ValidationError, match=f"the weights of {name}"):
+        quantized(proto, "int16x8", data=rows(32, np.float32), min_sqnr=70)

@@ -221,7 +221,9 @@ class Rewriter:
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
         origin, nodes = provenance.origin, [x.origin.node for x in match.ops]
-        provenance.origin = Origin(origin.node, (*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at))
+        layers = (x.origin.main_node for x in match.ops if "weighted" in builder.table[x.kind].traits)
+        rules = [*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at]
+        provenance.origin = Origin(origin.node, tuple(rules), next(layers, origin.layer))
         start, failed = len(builder.ops), Failures()
         try:
             names = {"exact": old in self._exact} | self._names | rule.unbound | match.names | {"result": old}

@@ -152,7 +152,8 @@ class Tuner:
         outcome = measure(materialized._replace(counterparts=counterparts), self.evaluator, dataset)
         self._allow_for_clipping(candidate, outcome)
         if self.width == "i8":
-            outcome.widened = list(dict.fromkeys(op.origin.node for op in self.ops if plan.widths.get(op) != "i8"))
+            widened = (op for op in self.ops if plan.widths.get(op) != "i8")
+            outcome.widened = list(dict.fromkeys(op.origin.main_node for op in widened))
         return outcome
 
     def _allow_for_clipping(self, candidate: Candidate, outcome: Outcome) -> None:
