@@ -61,7 +61,7 @@ def cases(names, failing):
     return [pytest.param(name, marks=pytest.mark.xfail) if name in failing else name for name in names]
 
 
-@pytest.mark.parametrize("file", cases(ENGINE, failing={"samples/pictures.py"}))  # its "IF" is two of Pillow's modes
+@pytest.mark.parametrize("file", ENGINE)
 def test_only_the_listed_files_name_ops(file):
     tree = nodes(file)
     prose = {node.value for node in tree if isinstance(node, ast.Expr)}

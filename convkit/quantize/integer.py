@@ -49,8 +49,6 @@ def quantize_to_integers(
     candidate = tuner.with_headroom(candidate, sensitivity)
 
     wanted, seen, expected = settings.min_sqnr, candidate.seen[tuner.width], candidate.expected[tuner.width]
-    if calibration.held_out[0] is calibration.fitting[0]:
-        notes.append("with one sample, the SQNR is that of the sample that set the ranges")
     is_far = any(np.ptp(span) > _FAR_BEYOND * np.ptp(expected[group]) for group, span in seen.items())
     if is_far and not tuner.keeps(candidate, wanted):  # no widening makes up for that much clipping
         notes.append(
@@ -69,7 +67,8 @@ def quantize_to_integers(
 def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[str]:
     """Decomposes the ops that lack an integer kernel, unless they stay in float anyway. Returns the notes."""
     floats = float_for_sizes(graph, workspace)
-    nodes = [op.origin.node for op in graph.all_ops() if op in floats][:1]
+    can_be_pinned = any(x.has_open_size for x in graph.inputs)
+    nodes = [op.origin.node for op in graph.all_ops() if op in floats and can_be_pinned][:1]
     with_integer_kernels(graph, workspace, lambda op: None if op in floats else settings.integers)
     for part in list(graph.walk()):
         rewrite(part, workspace, SIMPLIFY)

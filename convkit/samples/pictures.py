@@ -76,7 +76,7 @@ def _decoded(file: IO[bytes], mode: str, height: int | None, width: int | None) 
         raise ValueError("it is no image that Pillow knows") from error
     except Image.DecompressionBombError as error:
         raise ModelError(str(error)) from error
-    if image.mode[0] in "IF":  # grey of more than 8 bits, which `convert` would clip to 255
+    if image.mode[0] in ("I", "F"):  # grey of more than 8 bits, which `convert` would clip to 255
         grey, white = np.asarray(image, np.float32), 1 if image.mode == "F" else _WHITE_16
         if white > 1 and not 0 <= grey.min() <= grey.max() <= white:
             raise ModelError(f"its pixels go beyond 0 to {white}, so their scale is unknown; save them as .npy")

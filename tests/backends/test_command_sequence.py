@@ -234,7 +234,7 @@ def test_the_guide_to_a_new_npu(tmp_path, monkeypatch, capsys):
         w=(5, 3, 3, 3), v=(5, 5, 1, 1), dense=(5, 7),
     )  # fmt: skip
     saved(proto, tmp_path)
-    np.savez("samples.npz", x=noise(8, 6, 3, 8, 8))
+    np.savez("samples.npz", x=noise(8, 6, 3, 8, 8) + noise(8, 6, 3, 1, 1))  # each picture has a colour of its own
     for line in script.splitlines():
         assert main(line.split()[1:]) == 0
     names = re.findall(r" = (\w+)\(", capsys.readouterr().out)

@@ -279,7 +279,7 @@ def test_the_culprit_is_found_among_more_tensors_than_are_tried_one_by_one():
 
     text = f"(float[4, 16] t0) => (float[4, 16] t80) {{ {' '.join(map(step, range(80)))} }}"
     proto = model(text, k=900 * ONE, small=0.05 * ONE)
-    conversion = quantized(proto, data=samples(proto, 4), min_sqnr=10)
+    conversion = quantized(proto, data=samples(proto, 32), min_sqnr=10)
     assert "Add `lift`" in conversion.widened
     assert len(conversion.widened) < 16
 

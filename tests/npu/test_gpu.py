@@ -256,7 +256,7 @@ def test_ops_on_the_cpu_keep_float32_and_a_watch_sees_rounded_results_in_branche
 
 
 def test_8_bit_weights_are_decoded_and_their_input_is_not_coarsened(tmp_path):
-    w = np.float32(np.vstack([np.full((1, 32), 127), noise(31, 32).clip(-2, 2).round()]))  # which 8 bits hold exactly
+    w = np.where(np.eye(32), 127, noise(32, 32).clip(-2, 2).round())  # which 8 bits hold exactly
     x = noise(20, 32) * np.float32([0.01, *[1] * 30, 50])
     proto = model("(float[20, 32] x) => (y) { y = MatMul(x, w) }", w=w)
     graph = graph_of(convert(proto, target="gpu", quantize="dynamic", validate=False), tmp_path)

@@ -13,6 +13,9 @@ def integer_ops(network: Network, calibration: Calibration, width: str) -> list[
     barred = {op for loop in network.ops if network.has(loop, "loops") for op in state_updates(network, loop)}
     barred.update(op for part in unreached(network, calibration) for op in part.all_ops())
     barred |= float_for_sizes(network.graph, network.workspace, calibration.full_observer)
+    # What a converter puts around a ranking op without an integer kernel, such as the geometry of boxes, decides ranks.
+    ranking = {op.origin.node for op in network.ops if network.ranks(op) and not network.form(op).has_kernel}
+    barred.update(op for op in network.ops if op.origin.node in ranking)
     # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
     ops, exact = [], set[Tensor | None](network.results)
     for op in reversed(network.ops):

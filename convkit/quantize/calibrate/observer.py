@@ -18,7 +18,7 @@ HEADROOM = {"i8": 1, "i16": 2}  # 16 bits can spare one for what the samples did
 MASK_MAGNITUDE = 4096  # a value beyond this may be a mask's, which only has to be large
 _MOST_CHANNELS = 2**14  # a longer last axis is a signal or a flat image, and each sample would leave a copy of it
 _LARGEST = float(np.finfo(np.float32).max)
-_PEAKS = 9
+_FEWEST_PEAKS, _PEAKS = 3, 9
 _CLIPPING_WEIGHT = 8  # so few peaks tell the decay roughly, and a clipped result is worse than a noisy one
 
 
@@ -28,10 +28,11 @@ class _Tails(NamedTuple):
     below: list[float]
     above: list[float]
     elements: int  # of all samples
+    samples: int = 1
 
     def merged(self, other: "_Tails") -> "_Tails":
         below, above = (heapq.nlargest(_PEAKS, a + b) for a, b in zip(self[:2], other[:2], strict=True))
-        return _Tails(below, above, self.elements + other.elements)
+        return _Tails(below, above, self.elements + other.elements, self.samples + other.samples)
 
     def factors(self, dtype: str) -> list[float]:
         """How far to extend each end: along an exponential tail, until clipping costs less than rounding.
@@ -40,7 +41,8 @@ class _Tails(NamedTuple):
         """
         low, high = INTEGER_LIMITS[dtype]
         factors, width = [], self.below[0] + self.above[0]
-        for peaks in self[:2]:
+        count = max(self.samples // 3, _FEWEST_PEAKS)  # the others are no tail
+        for peaks in (self.below[:count], self.above[:count]):
             decay = sum(peaks[:-1]) / (len(peaks) - 1) - peaks[-1] if len(peaks) > 1 and peaks[0] > peaks[1] else 0
             gain = _CLIPPING_WEIGHT * 12 * (high - low) ** 2 * decay / (self.elements * width) if decay > 0 else 0
             factors.append(max(1 + decay * math.log(gain) / peaks[0] if gain > 1 else 1, HEADROOM[dtype]))

@@ -92,15 +92,15 @@ def mask_depths(network: Network, ranges: Ranges, samples: list[Inputs]) -> dict
     regions = {group: _FanOut(network, group) for group, (low, _) in ranges.items() if low < -MASK_MAGNITUDE}
     depths, tries = dict.fromkeys(regions, _SHALLOWEST_MASK), dict.fromkeys(regions, 0)
     for sample in shuffled(samples):
-        if min(tries.values(), default=_MASK_SAMPLES) >= _MASK_SAMPLES:  # a branch may be seldom taken
+        if min(tries.values(), default=_MASK_SAMPLES) >= _MASK_SAMPLES:  # only those that show a huge value count
             break
         values = network.run(sample)
         meter = _ErrorMeter(regions.values(), [values], 1)
         for group, region in regions.items():
-            tries[group] += group.entries[0] in values
+            tries[group] += any(values[x].min(initial=0) < -MASK_MAGNITUDE for x in group.entries if x in values)
             while depths[group] >= _DEEPEST_MASK and meter(region, values, _clipping(0, depths[group])) > _HARMLESS:
                 depths[group] *= 2
-    return {group: 2 * depth for group, depth in depths.items() if depth >= _DEEPEST_MASK}
+    return {group: 2 * depth for group, depth in depths.items() if tries[group] and depth >= _DEEPEST_MASK}
 
 
 def unclamped(network: Network, group: ScaleGroup) -> list[Tensor]:
