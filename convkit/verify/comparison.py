@@ -17,6 +17,7 @@ from ..compiler.source import selected
 from ..errors import ConvkitError, ValidationError
 from ..fidelity import Decisions, Evaluator, decibels, worst
 from ..fidelity.evaluator import whole
+from ..fidelity.flips import deciding_ops
 from ..frontend.graphs import Port, label, needed_nodes
 from ..frontend.reader import Model, read_model
 from ..ir import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
@@ -199,14 +200,19 @@ class _Comparison:
             wanted.update(reference(sample, seed))
             return wanted
 
+        compared = {x for op in deciding_ops(self.program.graph, self.rules.ops) for x in op.inputs if x and x.producer}
+        operands: list[Array] = []
+
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
-            results = self.program.run(self._fed(feeds), (), seed)
+            results = self.program.run(self._fed(feeds), compared, seed)
+            operands[:] = [x.dequantize(array) for x, array in results.items() if x in compared]
             outputs = {name: _dequantized(x, results[x], wanted[name]) for name, x in self.outputs.items()}
             for name in dict.fromkeys(self.parts.values()):
                 outputs[name] = self._joined(name, results, wanted[name])
             return {name: self._in_source_order(name, array, wanted[name]) for name, array in outputs.items()}
 
-        fidelity = Evaluator(Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)(run)
+        evaluator = Evaluator(Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)
+        fidelity = evaluator(run, operands.copy if compared else None)
         result.samples, result.sqnr, result.decisions = len(samples), fidelity.sqnr, fidelity.decisions
         for name, found in result.outputs.items():
             own = {part: x for part, x in fidelity.sqnr.items() if part == name or part.startswith(f"{name} (part ")}
