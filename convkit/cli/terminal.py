@@ -95,8 +95,8 @@ def _runtime(needed: Requirement) -> str:
 
 def _port(port: Port) -> str:
     sizes = (text if len(text) <= 24 else "?" for text in map(str, port.shape or ()))
-    grid = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
-    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{grid}".replace("\n", "\\n")
+    parameters = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
+    return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{parameters}".replace("\n", "\\n")
 
 
 def counted(count: int, noun: str) -> str:

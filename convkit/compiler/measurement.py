@@ -18,7 +18,7 @@ from ..npu.device import Device
 from ..passes.dataflow import Dataflow
 from ..passes.layout import CHANNELS_LAST, as_stored
 from ..programs import runnable
-from ..quantize import Dataset, as_fed, real_values
+from ..quantize import Dataset, as_fed
 from ..samples.reading import Sample
 from ..validate import Reference
 from .schedule import AFTER_QUANTIZATION, compile
@@ -82,7 +82,7 @@ class Measurement:
         def watch(seed: int, op: Op, results: list[Array]) -> list[Array]:
             results = draws.of(op, results, seed)
             for x in compared.intersection(op.outputs):
-                operands.setdefault(x, real_values(x, results[op.outputs.index(x)]))
+                operands.setdefault(x, x.dequantize(results[op.outputs.index(x)]))
             return results
 
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
@@ -90,7 +90,7 @@ class Measurement:
             inputs = as_fed(program, as_stored(program, feeds, channels_last))
             results = compute(program, inputs, table, partial(watch, seed) if compared else draws.watch(seed))
             outputs = zip(program.output_names, program.outputs, results, strict=True)
-            return {name: in_source_order(name, real_values(x, array)) for name, x, array in outputs}
+            return {name: in_source_order(name, x.dequantize(array)) for name, x, array in outputs}
 
         try:
             fidelity = self.evaluator(run, (lambda: list(operands.values())) if compared else None)

@@ -46,7 +46,8 @@ def compile(compilation: Compilation, passes: Sequence[Pass] = SCHEDULE) -> None
     """Takes a lowered graph to its files."""
     for per_graph, run in groupby(passes, key=lambda each: each.per_graph):
         group = list(run)
-        for part in steps.each_graph(compilation) if per_graph else [compilation]:
+        parts = steps.each_graph(compilation) if per_graph else [compilation]
+        for part in parts:
             for each in group:
                 if each.when(part):
                     each.run(part)

@@ -14,9 +14,9 @@ from ..passes.finalize import finalize
 from ..passes.layout import make_images_channels_last, optimise_layout
 from ..passes.legalize import (
     decompose_virtual_ops,
+    decompositions_as_kernels,
     legalize,
     replace_too_new_ops,
-    running_meanings,
     without_virtual_ops,
 )
 from ..passes.rewrite import rewrite
@@ -106,7 +106,7 @@ def quantize(compilation: Compilation) -> None:
     graph, workspace, settings = compilation.graph, compilation.workspace, compilation.quantization
     assert settings is not None and compilation.dataset is not None
     run = quantizer(compilation.options.target.quantize.format)
-    with running_meanings(workspace):
+    with decompositions_as_kernels(workspace):
         outcome = run(graph, workspace, settings, compilation.dataset(compilation), compilation.progress)
     if outcome is None:
         raise NothingToQuantize

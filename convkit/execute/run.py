@@ -101,7 +101,7 @@ class Executor:
             name: partial(self.graph, value) if isinstance(value, Graph) else value
             for name, value in op.options.items()
         }
-        if runs_on_codes(op):
+        if has_integer_kernel(op):
             from .integer import run_quantized
 
             compute: Kernel = partial(run_quantized, op, options)
@@ -139,7 +139,7 @@ def _apply(op: Op, kernel: Kernel, arrays: list[Array | None]) -> list[Array]:
     return results
 
 
-def runs_on_codes(op: Op) -> bool:
+def has_integer_kernel(op: Op) -> bool:
     """Whether `op` is quantized, and has an integer kernel of its own."""
     if not op.is_quantized:
         return False

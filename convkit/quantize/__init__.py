@@ -17,7 +17,7 @@ from .outcome import Dataset, Outcome, Settings, as_fed, name_boundary_ops, old_
 from .qdq_import import import_qdq
 from .weights_only import quantize_weights
 
-__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "real_values", "with_integer_kernels"]
+__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "with_integer_kernels"]
 _NAMES_SHOWN = 5
 
 
@@ -42,11 +42,6 @@ def quantize(
         outcome.notes += old_runtime_notes(lacks, "those steps go through float")
         outcome.notes += _float_op_notes(outcome, workspace.rules.ops, settings)
     return outcome
-
-
-def real_values(tensor: Tensor, array: Array) -> Array:
-    """Dequantizes an array that `tensor` holds, if that is quantized."""
-    return tensor.dequantize(array)
 
 
 def _float_op_notes(outcome: Outcome, table: OpTable, settings: Settings) -> Iterator[str]:

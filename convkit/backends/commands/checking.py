@@ -9,7 +9,7 @@ from ...execute import prepared
 from ...language.specs.ops import any_has
 from ...npu.state import with_state_requantized
 from ...passes.layout import as_stored
-from ...passes.legalize import running_meanings
+from ...passes.legalize import decompositions_as_kernels
 from ...quantize import as_fed
 from ...validate.compare import END_TO_END, compare
 from .machine import Machine
@@ -21,7 +21,7 @@ def check_in_arena(compilation: Compilation, listing: Path, constants: Path) -> 
     if not samples or any_has("random", graph.all_ops(), workspace.rules.ops):
         return
     inputs = [as_fed(graph, as_stored(graph, sample.feeds, compilation.channels_last)) for sample in samples]
-    with running_meanings(workspace):
+    with decompositions_as_kernels(workspace):
         answers = list(map(prepared(with_state_requantized(graph, workspace), None), inputs))
     machine = Machine(sequence_of(json.loads(listing.read_bytes()), constants.read_bytes()))
     for arrays, wanted in zip(inputs, answers, strict=True):

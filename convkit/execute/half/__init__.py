@@ -14,7 +14,7 @@ from ...ir import Array, Graph, Op, Tensor
 from ...language.specs.ops import OpTable
 from ..elementwise import gelu
 from ..registry import KERNELS, ArrayKernel, Kernel
-from ..run import Executor, Watch, runs_on_codes
+from ..run import Executor, Watch, has_integer_kernel
 from ..threads import for_each
 from .layers import layer
 from .rounding import pieces, rounded
@@ -60,7 +60,7 @@ class _HalfExecutor(Executor):
         if op in self.in_float32:
             return lambda x, *others: plain(x if op.first_input.producer in self.on_gpu else rounded(x), *others)
         # The accelerator computes on real values, also where the CPU has an integer or a hybrid kernel.
-        dequantizes = runs_on_codes(op) and op.kind in KERNELS and op.kind != "DEQUANTIZE"
+        dequantizes = has_integer_kernel(op) and op.kind in KERNELS and op.kind != "DEQUANTIZE"
         compute = _in_half(op, partial(KERNELS[op.kind], **op.options) if dequantizes else plain)
 
         def operand(tensor: Tensor | None, array: Array | None) -> Array | None:
@@ -106,7 +106,7 @@ def _in_half(op: Op, plain: Kernel) -> Kernel:
     """What computes `op` from rounded operands."""
     if op.kind in _EXACT:
         return plain
-    if op.outputs[0].dtype == "f32" or runs_on_codes(op):
+    if op.outputs[0].dtype == "f32" or has_integer_kernel(op):
         if op.kind in _LAYERS:
             return partial(layer, op)
         if op.kind in _STEPS:

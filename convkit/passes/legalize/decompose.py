@@ -8,7 +8,7 @@ from ...builder.editor import GraphEditor
 from ...builder.inference import scope_of
 from ...builder.workspace import Workspace
 from ...errors import RuleError
-from ...execute.run import runs_on_codes
+from ...execute.run import has_integer_kernel
 from ...ir import Graph, Op, Tensor, Undecided
 from ...language.evaluation.bodies import as_list, evaluate
 from ...language.evaluation.values import Refusal
@@ -53,7 +53,9 @@ def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
 def decompose_all(model: Graph, workspace: Workspace) -> None:
     """Decomposes every op that can be, also in subgraphs, so that the executor needs no kernel for it."""
     for graph in list(model.walk()):
-        decompose(graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not runs_on_codes(op))
+        decompose(
+            graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not has_integer_kernel(op)
+        )
 
 
 def decompose_virtual_ops(graph: Graph, workspace: Workspace) -> None:

@@ -13,7 +13,7 @@ from .decompose import decompose_all
 
 
 @contextmanager
-def running_meanings(workspace: Workspace) -> Iterator[None]:
+def decompositions_as_kernels(workspace: Workspace) -> Iterator[None]:
     """Meanwhile the executor runs an op that it has no kernel for as what the op means."""
     latest: dict[Op, tuple[object, Graph]] = {}  # calibration runs each op once for every sample
 
