@@ -8,7 +8,7 @@ quantized) each go through the same steps: `calibrate/` finds the ranges, `searc
 from collections.abc import Callable, Iterator
 
 from ..builder import Workspace
-from ..ir import Array, Graph, Tensor
+from ..ir import Graph
 from ..language import OpTable
 from ..language.specs.ops import any_has
 from .integer import quantize_to_integers
