@@ -59,6 +59,7 @@ rewrites:
 
   # The float forms pass through exp(20), beside which a grid has no step left for small values.
   - name: integer-softplus
+    shared: true  # a Sigmoid of x is one op with the LOGISTIC in here
     stage: finish
     match: MAXIMUM(MINIMUM(MAXIMUM(LOG(1 + EXP(MINIMUM(x, 20))), LOGISTIC(x)), EXP(MINIMUM(x, 20))), x)
     when: integers

@@ -302,3 +302,11 @@ def test_upsampling_and_short_softmax_follow_the_sizes_of_each_run(sizes):
 def test_a_rewrite_cannot_fix_a_size_that_was_open(tmp_path):
     rules = pack(tmp_path, "rewrites: [{name: mine, match: SIN(x), emit: 'COS(part(x, 0, 0, 2))'}]")
     assert "COS" not in converted(model("(float[n, 3] x) => (y) { y = Sin(x) }"), rules=rules).ops
+
+
+def test_named_operands_of_a_commutative_op_are_matched_both_ways(tmp_path):
+    rules = pack(tmp_path, "rewrites: [{name: mine, match: 'ADD(x=NEG(a), y=ABS(b))', emit: ABS(b) - a}]")
+    matching = model("(float[3] x) => (y) { n = Neg(x) m = Abs(x) y = Add(m, n) }")
+    other = model("(float[3] x) => (y) { n = Sin(x) m = Abs(x) y = Add(m, n) }")
+    assert set(convert(matching, rules=rules).ops) == {"ABS", "SUB"}
+    assert set(convert(other, rules=rules).ops) == {"ABS", "SIN", "ADD"}

@@ -609,3 +609,8 @@ def test_equalisation_passes_by_integer_products_and_open_sizes():
     conversion = quantized(proto, data=data, min_sqnr=None)
     assert conversion.ops["MUL"] == 3  # the gate's own, the integers', and the one that restores the gate's input
     assert decibels(results(conversion, data[:8])[0], answers(proto, data[:8])[0]) > 22
+
+
+def test_a_softplus_beside_a_sigmoid_of_the_same_tensor():
+    proto = model("(float[4, 16] x) => (float[4, 16] y) { a = Softplus(x) b = Sigmoid(x) y = Add(a, b) }")
+    assert sqnr(quantized(proto), proto, samples(proto, seed=1)) > 25

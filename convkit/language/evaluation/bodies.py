@@ -118,7 +118,7 @@ class Body:
             return None
         if not self.matches:
             return self._guarded(self._scope(outer, {}) if self.lets else outer, failed)
-        absent = dict.fromkeys(_names_in(list(self.matches.values())) - outer.context.table.keys())
+        absent = dict.fromkeys(self._names_in_patterns - outer.context.table.keys())
         for names in self._bindings(outer, list(self.matches), {}, failed):
             if chosen := self._guarded(self._scope(outer, absent | names), failed):
                 return chosen
@@ -130,6 +130,10 @@ class Body:
         if chosen is None:
             raise Refusal(describe_failures(failed))
         return evaluate(chosen[0].emit, chosen[1])
+
+    @cached_property
+    def _names_in_patterns(self) -> set[str]:
+        return _names_in(list(self.matches.values()))
 
     def _scope(self, outer: Scope, matched: Mapping[str, Value]) -> Scope:
         scope = Scope(outer.context, self._lazy_names, outer, self)

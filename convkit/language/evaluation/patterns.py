@@ -111,7 +111,8 @@ class Patterns:
             for settled in options(spec, op, others, Match(names, (*match.ops, op), match.context)):
                 yield from _in_turn([*matchers, *named.values()], inputs, settled)
                 if "commutative" in spec.traits and op.inputs[0] is not op.inputs[1]:
-                    yield from _in_turn(matchers, op.inputs[::-1], settled)
+                    other = dict(zip(op.inputs, op.inputs[::-1], strict=True))
+                    yield from _in_turn([*matchers, *named.values()], [other[x] for x in inputs], settled)
 
         return match_op
 

@@ -52,10 +52,9 @@ def _decomposition(builder: Builder, op: Op) -> list[Tensor]:
 
 def decompose_all(model: Graph, workspace: Workspace) -> None:
     """Decomposes every op that can be, also in subgraphs, so that the executor needs no kernel for it."""
+    table = workspace.rules.ops
     for graph in list(model.walk()):
-        decompose(
-            graph, workspace, lambda op: workspace.rules.ops[op.kind].is_decomposable and not has_integer_kernel(op)
-        )
+        decompose(graph, workspace, lambda op: table[op.kind].is_decomposable and not has_integer_kernel(op))
 
 
 def decompose_virtual_ops(graph: Graph, workspace: Workspace) -> None:
