@@ -62,9 +62,8 @@ def check_rules(
         problems += _tried(rules, subject, also, warnings)
     for warning in warnings:
         warn(str(warning))
-    return [*map(str, problems), *([] if only else target_faults(rules))], sum(
-        len(subject.body.examples) for subject in chosen
-    )
+    findings = [*map(str, problems), *([] if only else target_faults(rules))]
+    return findings, sum(len(subject.body.examples) for subject in chosen)
 
 
 def _may_grow(subject: Subject) -> bool:

@@ -20,7 +20,6 @@ from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from ..language.specs.parsing import Entry
-from ..npu.device import Device
 from ..options import Options
 from ..passes.finalize import finalize
 from ..passes.legalize import decompose_all
@@ -44,11 +43,8 @@ def plain_example(rules: Rules, body: Rewrite) -> Entry:
     return {name: "f32[2, 7]" for name in names if name not in rules.ops}
 
 
-def check_rewrite(rules: Rules, body: Rewrite, entry: Entry, stresses: bool = True) -> None:
-    """Raises a ConvkitError unless the example shows that the rewrite is right."""
-    named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
-    rules = rules.for_target([*named, *(body.targets or ["tflite"])][0])
-    rules = rules.with_rewrites(lambda other: other is body or not any(x.approximates for x in other.leaves()))
+def example_graph(rules: Rules, body: Rewrite, entry: Entry) -> tuple[Callable[[Workspace], Graph], list[Array]]:
+    """A function that builds the graph of a rewrite's example, and the inputs to run it on."""
     entry, random = dict(entry), np.random.default_rng(0)
     text = entry.pop("graph", body.patterns[0])
     arrays = {name: value for name, value in entry.items() if isinstance(value, str) and ARRAY.fullmatch(value)}
@@ -67,8 +63,6 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry, stresses: bool = Tr
         for name, x in operands.items()
         if x.shape is not None
     }
-    journal = Journal()
-    workspace = Workspace(rules, journal)
     names = entry | {name: Tensor.of(operand.array) for name, operand in operands.items()} | inputs
 
     def build(workspace: Workspace) -> Graph:
@@ -86,7 +80,17 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry, stresses: bool = Tr
             mend = "give each name in the pattern a value, or write an expression under `graph`"
             raise Untried(f"the example cannot be built: {gap}\n{mend}") from None
 
-    feeds = [operands[name].array for name in inputs]
+    return build, [operands[name].array for name in inputs]
+
+
+def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
+    """Raises a ConvkitError unless the example shows that the rewrite is right."""
+    named = [name for name in rules.targets if name == entry.get("target")]  # or else it is a name in the pattern
+    rules = rules.for_target([*named, *(body.targets or ["tflite"])][0])
+    rules = rules.with_rewrites(lambda other: other is body or not any(x.approximates for x in other.leaves()))
+    build, feeds = example_graph(rules, body, entry)
+    journal = Journal()
+    workspace = Workspace(rules, journal)
     original, graph, again = (build(workspace) for _ in range(3))
     decompose_all(original, workspace)
     try:
@@ -107,7 +111,7 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry, stresses: bool = Tr
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
     is_approximate = approximates or workspace.integers or rules.target.quantize.implied
-    if stresses and not is_approximate and not rules.target.finite_math:
+    if not is_approximate and not rules.target.finite_math:
         _check_under_stress(rules, body, build, feeds)
 
 
@@ -126,11 +130,7 @@ def _check_under_stress(rules: Rules, body: Rewrite, build: Callable[[Workspace]
 def _optimise(graph: Graph, workspace: Workspace) -> None:
     compilation = Compilation(Options(workspace.rules), workspace, graph, gets_integers=bool(workspace.integers))
     compile(compilation, BEFORE_QUANTIZATION)
-    if workspace.rules.target.is_device:
-        device = Device(workspace)
-        for op in graph.ops:  # so that the guards of the ops that the rewrite emits are evaluated
-            device.refusal(op, is_final=False)
-    else:
+    if not workspace.rules.target.is_device:
         finalize(graph, workspace)
     if workspace.integers:
         with_integer_kernels(graph, workspace, lambda op: workspace.integers)

@@ -8,17 +8,26 @@ from functools import partial
 
 from ..api import convert
 from ..builder import Workspace
+from ..compilation import Compilation
+from ..compiler.schedule import compile
 from ..errors import ConvkitError, RuleError
+from ..fidelity import Fidelity
+from ..fidelity.sqnr import Signal
 from ..frontend.graphs import input_ports
 from ..frontend.reader import Model
 from ..language import Rules
+from ..language.definitions import Rewrite
 from ..language.failures import located_failures
 from ..language.paths import is_packaged
+from ..language.specs.parsing import Entry
 from ..lowering import lower
+from ..npu.device import Device
+from ..options import Options, quantization
+from ..quantize import Dataset
 from .building import Example, build_example
-from .rewrites import check_rewrite
+from .rewrites import example_graph
 
-_TRIES, _TRIES_OF_MATCHED = 2, 16  # examples for an accepted op, and for one that the target's rewrites match
+_TRIES = 2  # examples for an op that has guards of its own, and of a rewrite
 _MOST_CONVERTERS = 6  # that are searched for an op
 
 
@@ -38,17 +47,53 @@ def target_faults(rules: Rules) -> Iterator[str]:
 
 def _trials(rules: Rules, target: str) -> Iterator[tuple[str, Callable[[], object]]]:
     """Runs of examples for a target, each with the name of the example's rule."""
-    # An op that only the device has is reached through the ops that its rewrites match.
-    matched = _words([body.patterns for body in rules.rewrites if target in (body.targets or ())]) & rules.ops.keys()
-    wanted = Counter(dict.fromkeys(rules.targets[target].accepts, _TRIES) | dict.fromkeys(matched, _TRIES_OF_MATCHED))
-    run = partial(convert, rules=rules, target=target, trust_data=True, min_sqnr=None, validate=False)
-    for op, example in _examples_with(rules, wanted):
+    accepted, shared = rules.targets[target].accepts, rules.targets[target].every_op
+    guarded = {kind for kind, terms in accepted.items() if terms.needs != shared.needs}
+    wanted = Counter({kind: _TRIES if kind in guarded else 1 for kind in accepted})
+
+    def run(example: Example) -> None:
         shapes = {x.name: example.data[x.name].shape for x in example.model.graph.input}
-        yield op, partial(run, example.model, shapes=shapes, data=example.data)
-    for body in (body for body in rules.rewrites if body.targets is None and body.examples):
-        if emitted := _words([case.emit for case in body.leaves()]).intersection(+wanted):  # no converter gave these
+        placement = convert(
+            example.model,
+            rules=rules,
+            target=target,
+            shapes=shapes,
+            data=example.data,
+            trust_data=True,
+            min_sqnr=None,
+            validate=False,
+        ).placement
+        # The guards after one that fails were not evaluated, so such an op gets another try.
+        wanted.update({cpu.op for cpu in placement.cpu_ops if cpu.op in guarded} if placement else ())
+
+    for op, example in _examples_with(rules, wanted):
+        yield op, partial(run, example)
+    for body in rules.for_target(target).active_rewrites:  # these give the ops that no converter gives
+        if emitted := _words([case.emit for case in body.leaves()]).intersection(+wanted):
             wanted.subtract(emitted)
-            yield body.name, partial(check_rewrite, rules, body, {**body.examples[0], "target": target}, stresses=False)
+        if emitted or target in (body.targets or ()):
+            yield from ((body.name, partial(_place, rules.for_target(target), body, x)) for x in body.examples[:_TRIES])
+
+
+def _place(rules: Rules, body: Rewrite, entry: Entry) -> None:
+    """Takes a rewrite's example as far as the device's commands. Nothing is measured or written."""
+    build, feeds = example_graph(rules, body, entry)
+    settings = quantization(rules.target, None, None, None)
+    workspace = Workspace(rules, integers=settings.integers if settings else None)
+    compilation = Compilation(
+        Options(rules), workspace, build(workspace), gets_integers=bool(workspace.integers), quantization=settings
+    )
+    compilation.dataset = lambda _: Dataset(
+        lambda: [feeds], True, lambda *_, **__: Signal(False, True), lambda _: Fidelity()
+    )
+    if any(not isinstance(size, int) for x in compilation.graph.inputs for size in x.shape):
+        return
+    compile(compilation)
+    if (placed := compilation.placed) and "commands" in rules.target.writes:
+        device = Device(compilation.workspace)
+        for op in (placed.channels_last_ops.get(op, op) for op in placed.graph.ops if op not in placed.on_cpu):
+            device.vendor_name(op)
+            device.attributes(op)
 
 
 def _words(value: object) -> set[str]:

@@ -76,7 +76,7 @@ def checked_packs(
         if all(isinstance(version.schema, onnx.defs.OpSchema) for version in versions):
             entry["signatures"] = signatures.to_json(versions)
     for document in (document for pack in loaded for document in pack if not is_packaged(f"{document['file']}:1")):
-        names = [name for section in ("quantization", "ops", "macros") for name in document.get(section, {})]
+        names = [name for section in ("traits", "quantization", "ops", "macros") for name in document.get(section, {})]
         document["names_at"] = {heading_name(name): f"{document['file']}:{name.line}" for name in names}
         document["lines"] = [getattr(holder[key], "line", 0) for holder, key in texts_in(document)]
     return rules.packs

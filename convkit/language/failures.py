@@ -18,7 +18,9 @@ def located_failures(rules: Rules) -> Iterator[None]:
     hooks = {name for name in rules.own_names.keys() & HOOKS.keys() if rules.macros[name].replaced}
 
     def places(message: str, suspects: set[str]) -> str:
-        names = suspects | set(re.findall(r"\w+", message)) & rules.own_names.keys()
+        words = set(re.findall(r"\w+", message))
+        words.update(*(rules.ops[word].traits for word in words & rules.ops.keys()))
+        names = suspects | words & rules.own_names.keys()
         found = sorted(name for name in names if f"({rules.own_names[name]})" not in message)
         return message + "".join(f"\n`{as_written(name)}` is defined at {rules.own_names[name]}" for name in found)
 

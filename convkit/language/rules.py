@@ -143,7 +143,7 @@ class Rules:
 
     @cached_property
     def own_names(self) -> dict[str, str]:
-        """The ops and macros that a user's packs define or change, each with its file and line."""
+        """The ops, traits and macros that a user's packs define or change, each with its file and line."""
         return {name: at for document in self._documents() for name, at in document.get("names_at", {}).items()}
 
     @cached_property

@@ -44,6 +44,9 @@ def test_a_target_that_cannot_be_evaluated(tmp_path, terms):
         ),
         *(f"ops: {{SIN: {{{key}: {BAD}}}}}" for key in ("requires", "unchanged_when", "value")),
         "ops: {SIN: {unchanged_when: x}}",
+        "traits: {unary: {shape: 3}}",
+        "quantization: {SIN: {wide_when: nope}}",
+        "rewrites: [{name: a, match: SIN(x), grows: shape(x), emit: COS(x)}]",
         f"ops: {{SIN: {{layout: {{follows: x, when: {BAD}}}}}}}",
         *(
             f"macros: {{'transposed(x, order)': {value}}}"
@@ -64,6 +67,23 @@ def test_check_reaches_the_ops_that_only_rewrites_give(tmp_path):
     text = f"targets:\n  t:\n    extends: accelerator\n    accepts: {{RELU6: {{needs: {{a size: {BAD}}}}}}}"
     (finding,), _ = check_rules(load_rules([pack(tmp_path, text)]))
     assert "mine.yaml:5" in finding
+
+
+@pytest.mark.parametrize(("index", "count"), [(0, 0), (3, 1)])
+def test_check_reaches_the_attributes_of_a_targets_own_op(tmp_path, index, count):
+    text = """
+    targets:
+      t:
+        extends: accelerator
+        writes: [commands]
+        quantize: {implied: int8}
+        accepts: {GATE: {attributes: {scale: "scales(x)[%d]"}}}
+    ops: {GATE: {traits: [unary], means: x * LOGISTIC(x)}}
+    quantization: {GATE: {types: [i8]}}
+    rewrites: [{name: gate, targets: [t], match: x * LOGISTIC(x), emit: GATE(x), examples: [{x: "f32[2, 7]"}]}]
+    """
+    findings, _ = check_rules(load_rules([pack(tmp_path, text % index)]))
+    assert len(findings) == count and all("mine.yaml:7" in finding for finding in findings)
 
 
 def test_messages_stay_short():

@@ -50,6 +50,8 @@ def lint_quantization(lint: Linter, name: Text, form: Entry) -> None:
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
         for key in ("version", "too_large_when"):
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})
+        for key in ("homogeneous", "gated_by_x", "gated_by_y", "delicate", "wide_when"):
+            lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "integers"})
 
 
 def lint_release(lint: Linter, name: Text, entry: Entry) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ...builder import Workspace
 from ...errors import RuleError
 from ...ir import Graph
+from ...language.specs.parsing import place_of
 from ...quantize import Dataset, Outcome, Settings, quantize
 
 Quantizer: TypeAlias = Callable[[Graph, Workspace, Settings, Dataset, Callable[[str], None]], Outcome | None]
@@ -19,6 +20,7 @@ def quantizer(number_format: str | None) -> Quantizer:
         return quantize
     formats = [module.name for module in pkgutil.iter_modules(__path__)]
     if number_format not in formats:
-        raise RuleError(f"there is no number format `{number_format}`; there are: {', '.join(formats) or 'none'}")
+        known = ", ".join(formats) or "none"
+        raise RuleError(f"there is no number format `{number_format}`{place_of(number_format)}; there are: {known}")
     found: Quantizer = importlib.import_module(f"{__name__}.{number_format}").quantize
     return found

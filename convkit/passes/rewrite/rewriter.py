@@ -233,6 +233,8 @@ class Rewriter:
                     self._decline(rule, match, "; ".join(unmet(guard) for _, guard in failed))
                 return None
             growth = evaluate(rule.body.grows, chosen[1])
+            if not isinstance(growth, int | float):
+                raise Refusal(f"`grows` must give a number, not {growth!r}")
             if growth > self.workspace.growth.bytes_left:
                 self._decline(rule, match, f"the file may not grow by {growth} more bytes (see `growth`)")
                 return None
