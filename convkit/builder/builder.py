@@ -122,6 +122,8 @@ class Builder(AbstractBuilder):
         value = self.values(value)
         if isinstance(value, Size):
             raise Undecided(f"an option cannot be {value}, which is known only at run time")
+        if isinstance(value, dict):
+            raise Refusal("an option cannot be a record or a mapping")
         return [self._option_value(item) for item in self._counted(value)] if isinstance(value, list) else value
 
     def _operands(

@@ -43,13 +43,17 @@ def _compiled(name: str, macro: Macro, builder: AbstractBuilder) -> Function:
     outer = macro.replaced and Scope(builder, {OVERRIDDEN: _compiled(name, macro.replaced, builder)})
     function = function_of(macro.heading, definition_of(macro.definition))(outer)
 
-    def checked(builder: AbstractBuilder, /, *arguments: object, **keywords: object) -> Tensor:
-        if isinstance(result := function(builder, *arguments, **keywords), Tensor):
+    gives_tensor = name in HOOKS and HOOKS[name][0].startswith(f"{name}(x")
+
+    def checked(builder: AbstractBuilder, /, *arguments: object, **keywords: object) -> object:
+        if macro.replaced:  # packaged converters call it, and would take the blame alone
+            builder.workspace.provenance.rules_used[macro.at] = None
+        result = function(builder, *arguments, **keywords)
+        if isinstance(result, Tensor) or not gives_tensor:
             return result
         raise Refusal(f"the hook `{name}` ({macro.at}) must give a tensor, not {result!r}")
 
-    gives_tensor = name in HOOKS and HOOKS[name][0].startswith(f"{name}(x")
-    return checked if gives_tensor and not is_packaged(macro.at) else function
+    return checked if (gives_tensor or macro.replaced) and not is_packaged(macro.at) else function
 
 
 def _emit(spec: OpSpec, builder: AbstractBuilder, /, *operands: Any, **options: Any) -> Any:

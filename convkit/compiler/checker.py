@@ -75,7 +75,7 @@ class Checker:
         self.progress("validating")
         rules, written = self.options.rules, compilation.finalized
         program, channels_last = runnable(compilation.files[".tflite"], rules), list(compilation.channels_last)
-        validator = Validator(program, written, compilation.sources, channels_last, rules.ops, self.oracle, self._lower)
+        validator = Validator(program, written, compilation.sources, channels_last, rules.ops, self.oracle, self.lower)
         validation = validator.validate(self._answered())
         check_large_sizes(written, self.maker.search, rules.ops)
         return validation
@@ -93,7 +93,7 @@ class Checker:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.oracle, self._lower().graph, self.options.rules.ops)
+        return Reference(self.oracle, self.lower().graph, self.options.rules.ops)
 
     @cached_property
     def _given(self) -> list[Sample] | None:
@@ -108,7 +108,7 @@ class Checker:
             if self.has_doubles and not self.options.float32 and self._answers:
                 from ..validate.doubles import check_doubles
 
-                check_doubles(self.source.model, self._lower(), self._answers, self.options.rules.ops)
+                check_doubles(self.source.model, self.lower(), self._answers, self.options.rules.ops)
         return self._answers
 
     def _users_rows(self) -> Iterator[Sample]:
@@ -117,7 +117,7 @@ class Checker:
         assert self.source.read_samples is not None
         return split_batches(self.signature, self.source.read_samples(self.signature), lambda: self.reference.lowered)
 
-    def _lower(self, part: Model | None = None, ports: list[Port] | None = None) -> Lowered:
+    def lower(self, part: Model | None = None, ports: list[Port] | None = None) -> Lowered:
         """The source, or a part of it, as the converters alone leave it."""
         workspace = Workspace(self.options.rules)
         lowered = lower(part or self.source.model, self.source.ports if ports is None else ports, workspace)

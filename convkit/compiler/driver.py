@@ -82,7 +82,8 @@ class Driver:
         elif (approximations := _approximations(floats)) or options.target.in_float16:
             self.fidelity = checker.measurement.of(floats)
             if approximations and (shortfall := next(self.fidelity.shortfalls(options.min_sqnr), None)):
-                raise ValidationError("\n".join([shortfall, *approximations]))
+                advice = [] if self.source.read_samples else ["the inputs were made up, so pass real ones with --data"]
+                raise ValidationError("\n".join([shortfall, *approximations, *advice]))
             checker.measurement.check_half(self.fidelity, options.min_sqnr)
         return floats
 
@@ -136,12 +137,14 @@ class Driver:
             if compilation.workspace.provenance.approximations:
                 disabled = self._disabled_rewrites
                 self._validate_exact_part(compilation, checker)
-                if disabled == self._disabled_rewrites:
-                    return compilation
-                compilation = self._lowered()
-                continue
+                if disabled != self._disabled_rewrites:
+                    compilation = self._lowered()
+                    continue
             try:
-                self.validation = checker.validate(compilation)
+                if compilation.workspace.provenance.approximations:
+                    self._validate_approximated_part(compilation, checker)
+                else:
+                    self.validation = checker.validate(compilation)
             except RewriteFault as fault:
                 first_fault = first_fault or fault
                 if not self._disable_rewrite(fault, compilation):
@@ -166,6 +169,11 @@ class Driver:
         finally:
             file.unlink(missing_ok=True)
         self.validation, self._disabled_rewrites = exact.validation, exact._disabled_rewrites
+
+    def _validate_approximated_part(self, approximate: Compilation, checker: Checker) -> None:
+        from .approximations import validate_approximated
+
+        validate_approximated(approximate, checker, lambda x: replace(self, options=x, journal=None)._lowered())
 
     def _validate_reference(self) -> None:
         lowered = self._lowered()

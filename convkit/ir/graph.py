@@ -25,6 +25,12 @@ class Origin(NamedTuple):
         """The node to name for the op's work and its weights. `node` is the one to name for its result."""
         return self.layer or self.node
 
+    @property
+    def place(self) -> str:
+        """The end of a message, with the node and the rules."""
+        parts = ", ".join(filter(None, [self.node, *self.rules]))
+        return f" (from {parts})" if parts else ""
+
 
 class Source(NamedTuple):
     """The ONNX tensor that a tensor holds, transposed by `order` if there is one."""

@@ -13,7 +13,7 @@ import onnx
 from ..errors import RuleError, nearest
 from . import signatures
 from .documents import Entries, read_document
-from .evaluation.syntax import heading_name
+from .evaluation.syntax import as_written, heading_name
 from .lint import mistakes
 from .paths import BUILTIN, DATA, is_packaged
 from .private_names import resolve_private_names
@@ -46,12 +46,13 @@ def checked_packs(
     """
     problems: list[Problem] = []
     validator, unreadable = schema_file and _validator(schema_file), b""
+    dropped: set[str] = set()  # the names whose definitions the schema forbids
     loaded: list[list[Document]] = [[] for _ in packs]
     for pack, files in zip(loaded, packs, strict=True):
         for path in files:
             file = path.relative_to(DATA).as_posix() if path.is_relative_to(BUILTIN) else str(path)
             document = read_document(path, file, problems)
-            if document is not None and (not validator or _conform(document, file, validator, problems)):
+            if document is not None and (not validator or _conform(document, file, validator, problems, dropped)):
                 resolve_private_names(document, file)
                 pack.append(_located(document, file))
             else:
@@ -63,6 +64,8 @@ def checked_packs(
     for problem in mistakes(rules, [document for pack in loaded for document in pack]) if validator else ():
         # What an unreadable file may define is not reported as unknown.
         unknown = _UNKNOWN.match(problem.message)
+        if unknown and as_written(unknown[1]) in dropped:
+            continue
         if not (unknown and re.search(rb"\b%b ?[:(\n]" % re.escape(unknown[1].encode()), unreadable)):
             problems.append(problem)
     if problems:
@@ -99,7 +102,7 @@ def _validator(file: Path) -> Any:
     return jsonschema.Draft202012Validator(schema)
 
 
-def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) -> bool:
+def _conform(document: Any, file: str, validator: Any, problems: list[Problem], dropped: set[str]) -> bool:
     """Reports what the schema forbids and takes it out, so that the rest can still be checked."""
     broken = set()
     for error in list(validator.iter_errors(document)):
@@ -124,6 +127,8 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem]) 
         return False
     for section, key in sorted(broken, reverse=True):
         del document[section][key]
+        if isinstance(key, str):
+            dropped.add(heading_name(key))
     return True
 
 

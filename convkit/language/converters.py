@@ -50,6 +50,11 @@ class Choice(NamedTuple):
         for name, is_wanted, value in zip(names, wanted, given, strict=True):
             if is_wanted and value is None and len(formals) > 1:
                 raise Refusal(f"its rule does not emit the output `{name}`")
+        for formal, value in zip(self.converter.newest.first_outputs(len(wanted)), given, strict=True):
+            is_tensor = formal.types and all(spelling.startswith("tensor(") for spelling in formal.types)
+            if is_tensor and (isinstance(value, dict | str) or callable(value)):
+                kind = "a record or a mapping" if isinstance(value, dict) else "text or a function"
+                raise Refusal(f"its rule gives {kind} for the output `{formal.name}`, which must be a tensor")
         return given
 
 

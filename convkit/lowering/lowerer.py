@@ -21,6 +21,7 @@ from ..ir import NUMPY_TYPES, Graph, Origin, Source, Tensor, Undecided
 from ..language import converters, signatures
 from ..language.evaluation.scope import Lazy, Scope
 from ..language.evaluation.values import Invalid, Refusal
+from ..language.paths import is_packaged
 from .function_bodies import Function, FunctionBodies
 from .refusals import NO_CONVERTER, Failure, describe
 
@@ -163,7 +164,7 @@ class _Lowering:
                 failures.append(Failure(node, str(refusal), [frame.values.get(name) for name in node.input]))
                 is_invalid &= isinstance(refusal, Invalid)
             except RecursionError:
-                failures.append(Failure(node, "its rules or its function call each other without end"))
+                failures.append(Failure(node, self._endless(node, frame)))
                 is_invalid = False
             finally:
                 provenance.origin = outer_origin
@@ -176,6 +177,14 @@ class _Lowering:
         if failures or any(result is _FAILED for result in results):
             raise _Blocked(failures)
         return results
+
+    def _endless(self, node: onnx.NodeProto, frame: _Frame) -> str:
+        reason = "its rules or its function call each other without end"
+        if own := [at for at in self.workspace.provenance.rules_used if not is_packaged(at)]:
+            reason += f" ({', '.join(own)})"
+        if len(self.workspace.rules.converters_for(*signatures.op_of(node, frame.opsets))) > 1:
+            reason += "; to call an earlier pack's converter of the same op, write `overridden()`"
+        return reason
 
     def _fork(
         self,

@@ -20,7 +20,7 @@ from .compare import END_TO_END, ONE_STEP, Difference, compare, is_informative
 from .inputs.maker import InputMaker
 from .oracle.onnx_runtime import NoAnswer
 from .oracle.oracle import Oracle
-from .stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace
+from .stepwise import SOURCE_DOES_NOT_RUN, Counterparts, Divergence, Trace
 
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
 
@@ -85,6 +85,16 @@ class Validator:
                 self.result.notes[f"one of the branches of {original.origin.node} is not validated: {why}"] = None
         return self.result
 
+    def validate_steps(self, samples: Iterable[Sample]) -> None:
+        """Compares node by node only, with an oracle that shares the file's converters."""
+        sources = self._counterparts()
+        for sample in samples:
+            inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
+            trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
+            if found := trace.first_divergence(self.program, inputs, self.table, sources):
+                problem = f"`{found.name}` is wrong: {found.problem}" if found.name else found.problem
+                raise self._rewrite_fault([problem, "the approximations do not account for that"], found)
+
     def _check(self, sample: Sample) -> None:
         inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
         try:
@@ -113,11 +123,15 @@ class Validator:
     def _as_stored(self, name: str, array: Array) -> Array:
         return array.transpose(CHANNELS_LAST) if name in self.channels_last and array.ndim == 4 else array
 
-    def _check_stepwise(self, sample: Sample, inputs: list[Array], problem: str) -> None:
+    def _counterparts(self) -> Counterparts:
         inner = (tensor for op in self.program.ops for tensor in op.outputs)
         sources = {x: [self.sources[x.source.name]] for x in inner if x.source and x.source.name in self.sources}
         for name, tensor in zip(self.program.output_names, self.program.outputs, strict=True):
             sources.setdefault(tensor, []).append(Source(name, CHANNELS_LAST if name in self.channels_last else None))
+        return sources
+
+    def _check_stepwise(self, sample: Sample, inputs: list[Array], problem: str) -> None:
+        sources = self._counterparts()
         trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
         if found := trace.first_divergence(self.program, inputs, self.table, sources):
             first = f"`{found.name}` is wrong: {found.problem}" if found.name else found.problem
@@ -144,11 +158,21 @@ class Validator:
             raise self._without_source(problem) from None
         if not lines and in_file and in_file.op:
             lines += [f"every converter is right, and `{in_file.name}` diverges after layout and rewrites"]
-            if len(self.program.ops) == len(self.written.ops):  # no op was decomposed in reading
-                origin = self.written.ops[self.program.ops.index(in_file.op)].origin
-                lines += [f"its node is {origin.node}", *named("last changed", origin.rules[::-1])]
-                raise RewriteFault("\n  ".join([problem, *lines]), origin)
+            raise self._rewrite_fault([problem, *lines], in_file)
         raise ValidationError("\n  ".join([problem, *lines]))
+
+    def _rewrite_fault(self, lines: list[str], found: Divergence) -> ValidationError:
+        if not found.op or len(self.program.ops) != len(self.written.ops):  # an op was decomposed in reading
+            return ValidationError("\n  ".join(lines))
+        op = self.written.ops[self.program.ops.index(found.op)]
+        # The fault may lie in any op since the last tensors that were compared, such as the one before a transpose.
+        step = [op]
+        for later in step:
+            earlier = (x.producer for x in later.inputs if x and x.producer and not x.source)
+            step += [x for x in dict.fromkeys(earlier) if x not in step and x.origin.node == op.origin.node]
+        origin = op.origin._replace(rules=tuple(dict.fromkeys(at for x in step[::-1] for at in x.origin.rules)))
+        lines = [*lines, f"its node is {origin.node}", *named("last changed", origin.rules[::-1])]
+        return RewriteFault("\n  ".join(lines), origin)
 
     def _without_source(self, problem: str) -> ValidationError:
         """The error for when the source cannot run. It names the rules that the user added as suspects."""

@@ -135,3 +135,90 @@ def test_an_approximation_keeps_the_shape(tmp_path):
     rules = pack(tmp_path, "converters: [{op: LeakyRelu, approximates: less, ignores: alpha, emit: 'X[:, :2]'}]")
     with pytest.raises((ValidationError, UnsupportedError), match=r"mine\.yaml:2"):
         convert(LEAKY, rules=rules)
+
+
+WRONG_BILINEAR = """
+rewrites:
+  - name: wrong
+    match: RESIZE_BILINEAR(x, s, half_pixel_centers=True)
+    emit: RESIZE_BILINEAR(x, s, align_corners=True)
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"io_layout": "nhwc"}, {"quantize": "float16"}])
+def test_a_wrong_rewrite_of_an_approximating_converters_result_is_left_out(tmp_path, options):
+    right = convert(CUBIC, rules=pack(tmp_path, AS_LINEAR), min_sqnr=None, **options)
+    mended = convert(CUBIC, rules=pack(tmp_path, AS_LINEAR + WRONG_BILINEAR, "wrong"), min_sqnr=None, **options)
+    assert mended.content == right.content
+    assert any("without the rewrite `wrong`" in note for note in mended.notes)
+
+
+def test_a_wrong_rewrite_of_an_approximating_rewrites_result_is_left_out(tmp_path):
+    text = """
+    rewrites:
+      - {name: hard, match: TANH(x), approximates: tanh as a clamp, emit: RELU_N1_TO_1(x)}
+      - {name: wrong, match: RELU_N1_TO_1(x), emit: SIN(x)}
+    """
+    conversion = convert(model("(float[4, 9] x) => (y) { y = Tanh(x) }"), rules=pack(tmp_path, text), min_sqnr=None)
+    assert conversion.ops == {"RELU_N1_TO_1": 1}
+
+
+def test_a_wrong_rewrite_is_found_behind_a_transpose(tmp_path):
+    source = model('(float[1, 2, 8, 8] x) => (y) { y = Resize<mode = "linear">(x, , s) }', s=np.float32([1, 1, 2, 2]))
+    assert any("the rewrite `wrong`" in note for note in convert(source, rules=pack(tmp_path, WRONG_BILINEAR)).notes)
+
+
+def test_an_approximation_keeps_the_shape_without_a_least_sqnr(tmp_path):
+    rules = pack(tmp_path, "converters: [{op: LeakyRelu, approximates: less, ignores: alpha, emit: 'X[:, :2]'}]")
+    with pytest.raises(ValidationError, match=r"(?s)shape \[2, 2\].*mine\.yaml:2"):
+        convert(LEAKY, rules=rules, min_sqnr=None)
+
+
+def test_a_shortfall_on_made_up_inputs_says_so(tmp_path):
+    with pytest.raises(ValidationError, match=r"made up.*--data"):
+        convert(CUBIC, rules=pack(tmp_path, AS_LINEAR), min_sqnr=40)
+
+
+def test_a_wrong_override_of_a_macro_is_named(tmp_path):
+    rules = pack(tmp_path, "macros:\n  resize_positions(t, o, n, s, a, b): overridden(t, o, n, s, a, b) + 0.05")
+    with pytest.raises(ValidationError, match=r"mine\.yaml:3"):
+        convert(CUBIC, rules=rules)
+
+
+@pytest.mark.parametrize(
+    ("emit", "rest", "message"),
+    [
+        ("record(y=X)", "", r"a record.*must be a tensor.*mine\.yaml:2"),
+        ("{'Y': X}", "", r"a mapping.*must be a tensor.*mine\.yaml:2"),
+        ("overridden(alpha=[alpha])", "", r"cannot be written.*LeakyRelu `y`.*mine\.yaml:2"),
+        ("overridden(alpha=record(a=alpha))", "", "an option cannot be a record"),
+        ("onnx.LeakyRelu(X, alpha=alpha)", "", r"without end.*mine\.yaml:2.*`overridden\(\)`"),
+        ("MINE(X)", "ops: {MINE: {traits: [unary]}}", r"no TFLite builtin.*LeakyRelu `y`.*mine\.yaml:2"),
+        ("X * M['x']", "constants: {M: '{k: k for k in range(5000)}'}", r"^.{1,500}$"),
+        ("f(X)", "macros: {f(x): {cases: [{match: NEG(y), emit: y}]}}", "have 1 mistake.*must be a mapping"),
+        ("X", "targets: {t: {quantize: {format: gnu, implied: int8}}}", "unknown number format `gnu`"),
+        ("X", "targets: {t: {quantize: {format: gna}}}", r"needs `quantize\.implied`"),
+    ],
+)
+def test_a_mistake_is_explained(tmp_path, emit, rest, message):
+    rules = pack(tmp_path, f'converters: [{{op: LeakyRelu, ignores: alpha, emit: "{emit}"}}]\n{rest}')
+    with pytest.raises((RuleError, UnsupportedError), match=f"(?s){message}"):
+        convert(LEAKY, rules=rules, validate=False)
+
+
+def test_a_mapping_has_float_keys(tmp_path):
+    text = "constants: {M: {0.25: 0.25, 1e-3: 1}}\nconverters: [{op: LeakyRelu, emit: 'overridden(alpha=M[alpha])'}]"
+    assert converted(LEAKY, rules=pack(tmp_path, text)).ops == {"LEAKY_RELU": 1}
+
+
+def test_the_summary_names_custom_ops(tmp_path):
+    text = "ops: {Mine: {custom: true, traits: [unary], means: SIN(x)}}\nconverters: [{op: Sin, emit: Mine(input)}]"
+    notes = convert(model("(float[3] x) => (y) { y = Sin(x) }"), rules=pack(tmp_path, text)).notes
+    assert "the app must register these custom ops with its runtime: Mine" in notes
+
+
+def test_only_commands_need_accepts(tmp_path):
+    with pytest.raises(RuleError, match="needs `accepts`"):
+        load_rules([pack(tmp_path, "targets: {t: {writes: [commands]}}")])
+    with pytest.raises(RuleError, match=r"(?s)have 1 mistake.*reads the constants"):
+        load_rules([pack(tmp_path, "targets: {t: {writes: [timvx-source]}}")])

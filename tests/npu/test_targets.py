@@ -141,5 +141,5 @@ def test_a_target_implies_its_quantization(tmp_path):
 
 def test_an_unknown_number_format_is_refused(tmp_path):
     text = "accepts: {RELU: {}}\nquantize: {implied: int8, format: posits}"
-    with pytest.raises(RuleError, match="no number format `posits`"):
+    with pytest.raises(RuleError, match="unknown number format `posits`"):
         compiled(tmp_path, model("(float[4] x) => (y) { y = Relu(x) }"), text, data={"x": noise(4)})

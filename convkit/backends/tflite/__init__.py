@@ -19,6 +19,9 @@ class TFLiteBackend(Backend):
         graph, workspace, file = compilation.finalized, compilation.workspace, compilation.files[".tflite"]
         runtime = Runtime(workspace)
         compilation.requirement = needed = runtime.requirement(graph)
+        custom = sorted({op.kind for op in graph.all_ops() if workspace.rules.ops[op.kind].custom})
+        if custom and not compilation.options.target.is_device:
+            workspace.note(f"the app must register these custom ops with its runtime: {', '.join(custom)}")
         stamp = needed and RuntimeStamp(needed.release.number, needed.marker)
         offsets, sizes = compilation.arena.offsets if compilation.arena else None, compilation.placeholder_sizes()
         file.unlink(missing_ok=True)  # an earlier try may still be mapped

@@ -55,7 +55,8 @@ class OptionsWriter:
             try:
                 self._written[key] = self._write_fields(spec, _spread(spec, options) | implied)
             except (struct.error, OverflowError, TypeError, ValueError) as error:
-                raise UnsupportedError(f"{op.kind} cannot be written with the options {options}: {error}") from error
+                problem = f"{op.kind} cannot be written with the options {options}: {error}"
+                raise UnsupportedError(problem + op.origin.place) from error
         return self._written[key]
 
     def _plain(self, value: object) -> object:

@@ -263,6 +263,9 @@ class _Writer:
 
     def _operator(self, op: Op, indices: dict[Tensor | None, int]) -> int:
         spec = self._table[op.kind]
+        if not spec.custom and op.kind not in OPERATORS:
+            mend = "say `custom: true` to write it as a custom op"
+            raise RuleError(f"{op.kind} is no TFLite builtin; {mend}{op.origin.place}")
         inputs = [indices[tensor] for tensor in op.inputs]
         if inputs and inputs[-1] == ABSENT and _may_omit_last_operand(spec):
             inputs.pop()
@@ -276,9 +279,7 @@ class _Writer:
 
     def _operator_code(self, kind: str, version: int) -> int:
         custom = {"custom_code": self._builder.string(kind)} if self._table[kind].custom else {}
-        code = OPERATORS.get("CUSTOM" if custom else kind)
-        if code is None:
-            raise RuleError(f"{kind} is no TFLite builtin; say `custom: true` to write it as a custom op")
+        code = OPERATORS["CUSTOM" if custom else kind]
         old_code = min(code, OPERATORS["PLACEHOLDER_FOR_GREATER_OP_CODES"])
         return self._builder.table(
             "OperatorCode", **custom, version=version, builtin_code=code, deprecated_builtin_code=old_code

@@ -16,6 +16,7 @@ _ALWAYS_ALLOWED = {
 }  # fmt: skip
 LONGEST_EXPRESSION = 10_000
 DEEPEST_NESTING = 100
+_NUMBER = r"0|-?[1-9]\d*|-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?"
 
 
 class BadSyntax(Exception):
@@ -27,7 +28,7 @@ def source_of(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(source_of, value))}]"
     if isinstance(value, dict):
-        keys = [key if re.fullmatch(r"0|-?[1-9]\d*", key) else repr(key) for key in value]
+        keys = [key if re.fullmatch(_NUMBER, key) else repr(key) for key in value]
         return "{" + ", ".join(f"{key}: {source_of(x)}" for key, x in zip(keys, value.values(), strict=True)) + "}"
     return value.strip() if isinstance(value, str) else repr(value)
 

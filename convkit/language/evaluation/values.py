@@ -17,6 +17,7 @@ DEEPEST_CALL = 1000
 _CALLS_PER_THREAD = 20  # each takes up to a few dozen Python frames
 MOST_STEPS = 5_000_000
 MOST_INTEGER_BITS = 256
+_MOST_LISTED_KEYS = 20
 
 
 class Refusal(Exception):
@@ -121,7 +122,9 @@ def as_key(value: Value) -> Key:
 
 def look_up(mapping: dict[Key, Value], key: Value) -> Value:
     if (key := as_key(key)) not in mapping:
-        raise Refusal(f"there is no key {key!r}; the keys are {', '.join(map(repr, mapping)) or 'none'}")
+        keys = ", ".join(map(repr, list(mapping)[:_MOST_LISTED_KEYS])) or "none"
+        more = f" and {len(mapping) - _MOST_LISTED_KEYS:,} more" if len(mapping) > _MOST_LISTED_KEYS else ""
+        raise Refusal(f"there is no key {key!r}; the keys are {keys}{more}")
     return mapping[key]
 
 

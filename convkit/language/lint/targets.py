@@ -1,7 +1,9 @@
 """Checks a target: what it accepts, its traits and its edges."""
 
 import ast
+import pkgutil
 from collections.abc import Collection
+from pathlib import Path
 from typing import Literal
 
 from ...ir import NUMPY_TYPES
@@ -15,6 +17,7 @@ from .linter import Linter
 
 _OF_ANY_OP = {"op", "operands", "outputs", "result", "batch"}
 _OF_AN_EDGE = {"x", "position", "producer", "consumer", "producers", "consumers", "state"}
+_NUMBER_FORMATS = Path(__file__).parents[2] / "npu" / "numbers"  # listed, since importing them would form a cycle
 
 
 def lint_target(lint: Linter, name: Text, own: Entry) -> None:
@@ -22,7 +25,7 @@ def lint_target(lint: Linter, name: Text, own: Entry) -> None:
     lint.among([*as_list(own.get("extends")), *own.get("rewrites_of", [])], lint.rules.targets, "target")
     if own.get("extends") in lint.rules.targets and name in lint.rules.targets[own["extends"]].lineage:
         lint.report(name, f"`{name}` extends itself")
-    if not target.is_device and set(target.writes) - {"tflite"}:
+    if not target.is_device and "commands" in target.writes:
         lint.report(name, f"`{name}` writes commands, and so needs `accepts`")
     if "timvx-source" in target.writes and "commands" not in target.writes:
         lint.report(name, f"`{name}` writes `timvx-source`, which reads the constants of `commands`")
@@ -31,6 +34,10 @@ def lint_target(lint: Linter, name: Text, own: Entry) -> None:
     lint.among([*own.get("narrow", {}), *own.get("narrow", {}).values()], NUMPY_TYPES, "type")
     lint.among(own.get("quantize", {}).get("variants", {}).values(), lint.rules.targets, "target")
     lint.among(as_list(own.get("quantize", {}).get("restores")), lint.callables, "macro")
+    if number_format := own.get("quantize", {}).get("format"):
+        lint.among([number_format], [x.name for x in pkgutil.iter_modules([str(_NUMBER_FORMATS)])], "number format")
+    if target.quantize.format and not target.quantize.implied and not target.abstract:
+        lint.report(name, f"`{name}` has a number format, and so needs `quantize.implied`")
     if own.get("oldest_runtime"):
         lint.among([own["oldest_runtime"]], [release.name for release in lint.rules.releases], "release")
     lint.among(own.get("skips", []), [body.name for body in lint.rules.rewrites], "rewrite")

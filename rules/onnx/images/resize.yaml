@@ -1,5 +1,6 @@
 # Resize and Upsample. To add a coordinate mode, write its formula as a macro and list it in _TRANSFORMS. Linear and
 # cubic modes are in _FILTERS, and _blended_axis lowers them. The cases of the last converter pick the lowering.
+# Where no builtin fits, the macro `resampled` picks the ops that blend an axis.
 #
 # Positions are worked out on float32 tensors, in ONNX Runtime's order of steps, since rounding picks the pixels.
 constants:
