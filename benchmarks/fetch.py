@@ -8,6 +8,7 @@ import zoo
 from environments import WORK, environment
 
 REQUIREMENTS = ["torch==2.14.1", "torchvision==0.29.1", "timm", "transformers", "onnxscript", "scikit-image"]
+REQUIREMENTS += ["piper-tts"]  # reads the samples of speech
 
 
 def models(options):
@@ -18,7 +19,8 @@ def models(options):
         return any(wanted) and not any(unwanted)
 
     folder = options.models or WORK / "models"
-    names = list(filter(is_chosen, [path.stem for path in folder.glob("*.onnx")] if options.models else zoo.MODELS))
+    known = [*zoo.MODELS, *(name for name in zoo.UNTUNED if name in (options.only or ()))]
+    names = list(filter(is_chosen, [path.stem for path in folder.glob("*.onnx")] if options.models else known))
     if not names:
         sys.exit(f"no model in {folder} is chosen")
     if not options.models and (missing := [name for name in names if not (folder / f"{name}.json").exists()]):

@@ -7,14 +7,16 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
 class Runner:
-    """Runs a file on one thread, on the inputs in the .npz beside its source model."""
+    """Runs a file, at first on the inputs in the .npz beside its source model."""
 
-    def __init__(self, file, model, is_reference=False):
+    def __init__(self, file, model, is_reference=False, threads=1):
         kernels = OpResolverType.BUILTIN_REF if is_reference else OpResolverType.AUTO
-        self.interpreter = Interpreter(str(file), num_threads=1, experimental_op_resolver_type=kernels)
+        self.interpreter = Interpreter(str(file), num_threads=threads, experimental_op_resolver_type=kernels)
         self.interpreter.allocate_tensors()
-        feeds = dict(np.load(model.with_suffix(".npz")))
         self.inputs = {}
+        self.feed(dict(np.load(model.with_suffix(".npz"))))
+
+    def feed(self, feeds):
         for slot, in_order in zip(self.interpreter.get_input_details(), feeds.values(), strict=False):
             array, shape = feeds.get(slot["name"], in_order), tuple(slot["shape"])
             array = np.moveaxis(array, 1, -1) if array.shape != shape and array.ndim > 2 else array

@@ -10,7 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-COUNT = 64
+COUNT, RECORDINGS = 64, 16
+VOICES = {
+    "calib": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+    "eval": "en/en_US/john/medium/en_US-john-medium.onnx",
+}
 PHOTOGRAPHS = {
     "calib": ["astronaut", "coffee", "rocket", "camera", "immunohistochemistry", "page", "grass"],
     "eval": ["chelsea", "stereo_motorcycle", "coins", "brick", "text", "hubble_deep_field"],
@@ -33,25 +37,52 @@ def crops(mean, deviation, part, example):
     return {name: ((np.stack(found) - mean) / deviation).astype(np.float32)}
 
 
-def sentences(part, example):
+def help_sentences(part, count):
     """Of Python's own help texts, with alternate topics for the two parts."""
     from pydoc_data.topics import topics
 
-    import transformers
-
     text = " ".join(" ".join(topics[name].split()) for name in sorted(topics)[part == "eval" :: 2])
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{40,400}\.", text)))
-    chosen = np.random.default_rng(0).choice(found, COUNT, replace=False).tolist()
-    tokenizer = transformers.AutoTokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    return np.random.default_rng(0).choice(found, count, replace=False).tolist()
+
+
+def sentences(part, example):
+    import transformers
+
+    chosen, tokenizer = (
+        help_sentences(part, COUNT),
+        transformers.AutoTokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2"),
+    )
     length = example["input_ids"].shape[1]
     tokens = tokenizer(chosen, padding="max_length", truncation=True, max_length=length, return_token_type_ids=True)
     return {name: np.array(tokens[name], np.int64)[:, None] for name in example}
 
 
+def speech(part, example):
+    """Whisper's features of one to four sentences, which another synthetic voice reads for each part."""
+    import huggingface_hub
+    import piper
+    import scipy.signal
+    import transformers
+
+    files = [huggingface_hub.hf_hub_download("rhasspy/piper-voices", VOICES[part] + end) for end in ("", ".json")]
+    voice, texts = piper.PiperVoice.load(*files), help_sentences(part, 4 * RECORDINGS)
+    steady, recordings = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0), []
+    for i in range(RECORDINGS):
+        chunks = list(voice.synthesize(" ".join(texts[4 * i :][: 1 + i % 4]), steady))
+        wave = np.concatenate([chunk.audio_float_array for chunk in chunks])
+        recordings.append(scipy.signal.resample_poly(wave, 16000, chunks[0].sample_rate))
+    features = transformers.WhisperFeatureExtractor()(recordings, sampling_rate=16000, return_tensors="np")
+    return {name: features["input_features"][:, None].astype(np.float32) for name in example}
+
+
 CLASSIFIERS = ["efficientnet_b0", "mobilenetv2", "mobilenetv3", "resnet18"]
+CLASSIFIERS += ["dinov2_small", "mnasnet", "regnety", "resnet50"]
 MAKERS = dict.fromkeys(CLASSIFIERS, partial(crops, 0.45, 0.225)) | {
     "yolov8n": partial(crops, 0, 1),
     "minilm": sentences,
+    "distilbert": sentences,
+    "whisper_encoder": speech,
 }
 
 if __name__ == "__main__":

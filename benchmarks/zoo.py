@@ -116,12 +116,23 @@ MODELS = {
         lambda: {"images": picture("astronaut", 320, 320)},
     ),
 }
+# Nothing in convkit was tuned on these. They are fetched only when `--only` names them.
+UNTUNED = {
+    "dinov2_small": (partial(in_transformers, "AutoModel", "facebook/dinov2-small"), cat),
+    "distilbert": (
+        partial(in_transformers, "AutoModel", "distilbert/distilbert-base-uncased"),
+        lambda: {"input_ids": words(32)},
+    ),
+    "mnasnet": (partial(in_timm, "mnasnet_100.rmsp_in1k"), cat),
+    "regnety": (partial(in_timm, "regnety_008.pycls_in1k"), cat),
+    "resnet50": (partial(in_timm, "resnet50.a1_in1k"), cat),
+}
 
 
 def build(path):
     import onnx
 
-    write, make_feeds = MODELS[path.stem]
+    write, make_feeds = (MODELS | UNTUNED)[path.stem]
     write(path, feeds := make_feeds())
     np.savez(path.with_suffix(".npz"), **feeds)
     sizes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in onnx.load(path).graph.input}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..options import IO_LAYOUTS, IO_TYPES, QUANTIZATION_MODES
-from . import authoring, commands
+from . import authoring, benchmarks, commands
 
 Add = Callable[..., object]  # adds an argument to a command
 
@@ -70,7 +70,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     def command(name: str, function: Callable[[argparse.Namespace], int], purpose: str) -> Add:
         own = group.add_parser(name, help=purpose, description=purpose)
         own.set_defaults(command=function)
-        if function is not authoring.init:
+        if function not in (authoring.init, benchmarks.bench):
             own.add_argument(
                 "rules", nargs="*", metavar="RULES", help="rule packs, in order (default: the packaged one)"
             )
@@ -94,6 +94,13 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     _source_options(add)
     add("program", metavar="PROGRAM")
     add("--runtime", choices=["numpy", "litert"], default="numpy", help="what runs the program (default: numpy)")
+
+    add = command("bench", benchmarks.bench, "time .tflite files in LiteRT, side by side")
+    add("programs", nargs="+", metavar="PROGRAM")
+    add("--threads", type=_count, default=1, metavar="N", help="for XNNPACK (default: 1)")
+    add("--seconds", type=float, default=2.0, metavar="S", help="how long each file runs (default: 2)")
+    add("--shape", type=_shape, action="append", metavar="INPUT=1,128", help="the sizes of an input that has open ones")
+    add("--data", metavar="PATH", help="run on the first of these samples, and not on noise")
 
     add = command("init", authoring.init, "start a rule pack")
     add("folder", metavar="DIR")
