@@ -77,11 +77,13 @@ def speech(part, example):
 
 
 CLASSIFIERS = ["efficientnet_b0", "mobilenetv2", "mobilenetv3", "resnet18"]
-CLASSIFIERS += ["dinov2_small", "mnasnet", "regnety", "resnet50"]
+CLASSIFIERS += ["dinov2_small", "resnet50"]
 MAKERS = dict.fromkeys(CLASSIFIERS, partial(crops, 0.45, 0.225)) | {
     "yolov8n": partial(crops, 0, 1),
     "minilm": sentences,
     "distilbert": sentences,
+    "e5_small": sentences,
+    "ppocr_det": partial(crops, 0.5, 0.5),
     "whisper_encoder": speech,
 }
 

@@ -123,8 +123,7 @@ UNTUNED = {
         partial(in_transformers, "AutoModel", "distilbert/distilbert-base-uncased"),
         lambda: {"input_ids": words(32)},
     ),
-    "mnasnet": (partial(in_timm, "mnasnet_100.rmsp_in1k"), cat),
-    "regnety": (partial(in_timm, "regnety_008.pycls_in1k"), cat),
+    "e5_small": (partial(in_transformers, "AutoModel", "intfloat/e5-small-v2"), lambda: {"input_ids": words(32)}),
     "resnet50": (partial(in_timm, "resnet50.a1_in1k"), cat),
 }
 

@@ -17,7 +17,7 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = (
     "ir errors atomic language execute frontend samples builder lowering passes fidelity quantize validate npu "
-    "arguments runtime_names options compilation backends programs destinations compiler api examples verify bench report "
+    "arguments runtime_names options compilation backends programs destinations compiler api examples verify report "
     "__init__ cli __main__"
 )
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
