@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import onnx
 
@@ -19,7 +19,17 @@ from .frontend.graphs import Port, all_nodes
 from .frontend.reader import read_model
 from .ir.pages import unmapping
 from .language.signatures import op_name
-from .options import Options, Packs, PathLike, for_runtime, for_target, is_channels_last, loaded, quantization
+from .options import (
+    Options,
+    Packs,
+    PathLike,
+    for_runtime,
+    for_target,
+    is_channels_last,
+    least_sqnr,
+    loaded,
+    quantization,
+)
 from .passes.legalize import Requirement
 from .programs import Data, files_of
 from .validate import Validation
@@ -69,7 +79,7 @@ def convert(
     dims: Mapping[str, int] | None = None,
     io_layout: str = "onnx",
     quantize: str | None = None,
-    min_sqnr: float | None = 12.0,
+    min_sqnr: float | Literal["default"] | None = "default",
     io_type: str | None = None,
     data: Data | None = None,
     mean: Sequence[float] = (),
@@ -92,6 +102,7 @@ def convert(
 ) -> Conversion:
     """Converts an ONNX model, validates the result and writes it. Raises a ConvkitError, and writes nothing, if not."""
     rules, quantize = for_target(loaded(rules), target, quantize)
+    min_sqnr = least_sqnr(min_sqnr, quantize)
     settings = quantization(rules.target, quantize, min_sqnr, io_type)
     model, samples = arguments.model(model), None if data is None else arguments.samples(data)
     options = Options(
@@ -105,7 +116,7 @@ def convert(
         int32=int32,
         float32=float32,
         quantization=settings,
-        min_sqnr=arguments.decibels(min_sqnr),
+        min_sqnr=min_sqnr,
         validate=validate,
         data=samples,
         pixels=arguments.pixels(mean, std, samples),

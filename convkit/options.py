@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from . import arguments
 from .errors import UsageError, nearest
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 Packs: TypeAlias = Rules | PathLike | Sequence[PathLike]
 IO_LAYOUTS = ("onnx", "nhwc")
-QUANTIZATION_MODES = ("float16", "dynamic", "int4", "int8", "int16x8")
+QUANTIZATION_MODES = ("auto", "float16", "dynamic", "int4", "int8", "int16x8")
 IO_TYPES = {"float": "f32", "int8": "i8", "uint8": "u8", "int16": "i16"}
 
 
@@ -95,6 +95,10 @@ def is_channels_last(io_layout: str) -> bool:
     return io_layout == "nhwc"
 
 
+def least_sqnr(min_sqnr: float | Literal["default"] | None, mode: str | None) -> float | None:
+    return (20.0 if mode == "auto" else 12.0) if min_sqnr == "default" else arguments.decibels(min_sqnr)
+
+
 def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_type: str | None) -> "Settings | None":
     policy = target.quantize
     mode = mode or policy.implied
@@ -106,13 +110,18 @@ def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_ty
         raise UsageError(f"there is no I/O type `{io_type}`; there are {', '.join(IO_TYPES)}")
     if io_type != "float" and mode not in ("int8", "int16x8"):
         raise UsageError(f"--io-type {io_type} needs --quantize int8 or int16x8")
+    if mode == "auto" and target.costs is None:
+        others = ", ".join(QUANTIZATION_MODES[1:])
+        raise UsageError(
+            f"--quantize auto goes by a target's `costs`, and `{target.name}` has none; there are {others}"
+        )
     if mode is None:
         return None
     from .quantize import Settings
 
     return Settings(
         mode,
-        arguments.decibels(min_sqnr),
+        min_sqnr,
         IO_TYPES[io_type],
         policy.per_channel,
         policy.widens_to,

@@ -17,9 +17,10 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = (
     "ir errors atomic language execute frontend samples builder lowering passes fidelity quantize validate npu "
-    "arguments runtime_names options compilation backends programs destinations compiler api examples verify report "
-    "__init__ cli __main__"
+    "arguments runtime_names options compilation backends programs destinations compiler api examples verify "
+    "bench report __init__ cli __main__"
 )
+RUN_LITERT = ("verify/programs.py", "bench/timer.py", "bench/profiler.py")
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
 OPS -= {"Optional"}  # also a kind of parameter in a schema
 ENGINE = [file for file in FILES if not file.startswith("execute/")]  # which holds a kernel for each op
@@ -94,7 +95,7 @@ def test_imports_go_one_way(file):
     assert own in layers, "give the new part its place in LAYERS"
     ours = {name.split(".")[1] for name in imported if name.startswith("convkit.")}
     assert ours <= set(layers[: layers.index(own) + 1])
-    barred = {"tensorflow", "torch", *["ai_edge_litert"] * (file != "verify/programs.py")}  # for --runtime litert
+    barred = {"tensorflow", "torch", *["ai_edge_litert"] * (file not in RUN_LITERT)}
     assert not {name.split(".")[0] for name in imported} & barred
 
 

@@ -79,7 +79,7 @@ def _is_trained(op: Op, workspace: Workspace) -> bool:
     spec = workspace.rules.ops[op.kind]
     if "weighted" not in spec.traits:
         return False
-    if workspace.integers:
+    if workspace.integers or workspace.hybrid_source:
         return True
     filter = dict(spec.named(op.inputs)).get("filter")
     if filter is None or not filter.is_constant or not filter.count:

@@ -21,10 +21,17 @@ from .base import AbstractBuilder
 
 def function_table(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
+    functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
+    functions["left_to_hybrid_kernels"] = _left_to_hybrid_kernels
     functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
     functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
     functions |= {name: Constant(partial(evaluate, value)) for name, value in rules.constants.items()}
     return functions | {name: _macro(name, macro) for name, macro in rules.macros.items()}
+
+
+def _left_to_hybrid_kernels(builder: AbstractBuilder) -> bool:
+    builder.workspace.provenance.quantizes_dynamically = True
+    return builder.workspace.hybrid_source
 
 
 def _macro(name: str, macro: Macro) -> Function:

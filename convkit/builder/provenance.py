@@ -23,6 +23,7 @@ class Provenance:
     origin: Origin = field(default=Origin())  # of the ops that are emitted now
     rules_used: dict[str, None] = field(default_factory=dict)  # in order, since it was last cleared
     rewrites_applied: list[Applied] = field(default_factory=list)
+    quantizes_dynamically: bool = False  # whether the source does
     approximations: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its nodes
 
     def note_approximation(self, case: Body, nodes: Iterable[str]) -> None:

@@ -54,6 +54,8 @@ class Workspace:
     rules: Rules
     journal: Journal | None = None
     integers: str | None = None  # the type that activations will be quantized to
+    integer_weights: bool = False  # whether layers will get them
+    hybrid_source: bool = False  # whether hybrid kernels will stand in for the source's dynamic quantization
     state: Mapping[str, str] = field(default_factory=dict)  # for an input that a device keeps, its next value's output
     batch: int | None = None  # the size that a device wants on the first axis of every tensor
     disabled_rewrites: frozenset[tuple[str, str]] = frozenset()  # each as its file and line, and a node

@@ -133,7 +133,8 @@ def _source_options(add: Add) -> None:
     add("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
     add("--data", metavar="PATH", help="samples: .npz, .npy, or a folder of those or of images")
     _pixel_options(add)
-    add("--min-sqnr", type=_decibels, default=12.0, metavar="DB|off", help="what a quantized model must keep (12)")
+    least = "what a quantized model must keep (12, and 20 for auto)"
+    add("--min-sqnr", type=_decibels, default=argparse.SUPPRESS, metavar="DB|off", help=least)
 
 
 def _conversion_options(add: Add) -> None:
@@ -142,7 +143,7 @@ def _conversion_options(add: Add) -> None:
     add("--oldest-runtime", metavar="VERSION", help="the oldest runtime that must run the file: 2.14, litert-1.4")
     add("--io-layout", choices=IO_LAYOUTS, default="onnx", help="nhwc makes images channels-last")
     add("--trust-data", action="store_true", help="calibrate on samples that seem all alike or on the wrong scale")
-    add("--quantize", choices=QUANTIZATION_MODES, help="int8 and int16x8 are all-integer, and need --data")
+    add("--quantize", choices=QUANTIZATION_MODES, help="auto is the fastest on a CPU; int8 and int16x8 are all-integer")
     add("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
     add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
     add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")

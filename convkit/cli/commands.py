@@ -59,7 +59,7 @@ def converted(
             dims=dict(arguments.dim or ()),
             io_layout=arguments.io_layout,
             quantize=arguments.quantize,
-            min_sqnr=arguments.min_sqnr,
+            min_sqnr=getattr(arguments, "min_sqnr", "default"),
             io_type=arguments.io_type,
             data=arguments.data,
             mean=arguments.mean,
@@ -119,7 +119,7 @@ def verify(arguments: argparse.Namespace) -> int:
         data=arguments.data,
         shapes=dict(arguments.shape or ()),
         dims=dict(arguments.dim or ()),
-        min_sqnr=arguments.min_sqnr,
+        min_sqnr=getattr(arguments, "min_sqnr", 12.0),
         mean=arguments.mean,
         std=arguments.std,
     )

@@ -17,11 +17,12 @@ from ..builder import Journal, Workspace
 from ..compilation import Backend, Compilation, Purpose
 from ..errors import UnsupportedError, ValidationError
 from ..execute import check_sizes
+from ..frontend.graphs import nodes_with_8_bit_weights
 from ..language.failures import located_failures
 from ..language.specs.ops import any_has
 from ..lowering import lower
 from ..lowering.refusals import first_few
-from ..options import Options
+from ..options import Options, for_runtime
 from ..passes.rewrite import suspect
 from ..validate import RewriteFault, SizeSearch, Validation
 from .checker import Checker
@@ -31,7 +32,7 @@ from .steps import NothingToQuantize
 
 if TYPE_CHECKING:
     from ..fidelity import Fidelity
-    from ..quantize import Dataset
+    from ..quantize import Dataset, Settings
 
 _MOST_FAULTY_REWRITES = 16  # each costs a whole compilation
 _CHECKED_BY_BACK_ENDS = 4  # samples
@@ -70,11 +71,15 @@ class Driver:
         checker = Checker(self.source, floats)
         came_quantized = any_has("encodes", floats.graph.ops, options.rules.ops)
         self._check_samples(floats, checker, came_quantized)
-        quantizes = options.quantization is not None or came_quantized
+        hybrid_nodes = [] if came_quantized else self._hybrid_nodes(floats)
+        quantizes = options.quantization is not None or came_quantized or bool(hybrid_nodes)
         if options.validate:
             floats = self._validated(floats, checker, Purpose.FLOAT_REFERENCE if quantizes else Purpose.RESULT)
         if quantizes:
-            if result := self._quantized(checker, came_quantized):
+            result = self._with_hybrid_layers(checker, hybrid_nodes) if hybrid_nodes else None
+            if not result and (options.quantization or came_quantized):
+                result = self._quantized(checker, options.quantization, came_quantized)
+            if result:
                 return result
             floats = self._validated(self._lowered(), checker, Purpose.RESULT) if options.validate else self._lowered()
         if not options.validate:
@@ -87,13 +92,17 @@ class Driver:
             checker.measurement.check_half(self.fidelity, options.min_sqnr)
         return floats
 
-    def _lowered(self) -> Compilation:
+    def _lowered(self, hybrid_source: bool = False) -> Compilation:
         self.progress("lowering")
         options, source = self.options, self.source
         if self.journal:
             self.journal.events.clear()
         workspace = Workspace(
-            options.rules, self.journal, state=options.state, disabled_rewrites=self._disabled_rewrites
+            options.rules,
+            self.journal,
+            state=options.state,
+            disabled_rewrites=self._disabled_rewrites,
+            hybrid_source=hybrid_source,
         )
         graph = lower(source.model, source.ports, workspace).graph
         check_sizes(graph)
@@ -189,7 +198,34 @@ class Driver:
         self.notes.append(f"{applied.node} is converted without {rewrite}, which gave a wrong result there")
         return True
 
-    def _quantized(self, checker: Checker, came_quantized: bool) -> Compilation | None:
+    def _hybrid_nodes(self, lowered: Compilation) -> list[str]:
+        """The layers of a source that quantizes dynamically. Hybrid kernels round otherwise, which must be measured."""
+        mode = self.options.quantization and self.options.quantization.mode
+        suits_target = mode not in (None, "float16") or (mode is None and self.options.target.costs is not None)
+        is_wanted = lowered.workspace.provenance.quantizes_dynamically and self.options.validate and suits_target
+        return nodes_with_8_bit_weights(self.source.model) if is_wanted else []
+
+    def _with_hybrid_layers(self, checker: Checker, nodes: list[str]) -> Compilation | None:
+        """None if the source uses its quantized values in another way than for layers."""
+        from ..quantize import Settings
+
+        driver = self
+        if not self.options.quantization:
+            settings = Settings("dynamic", self.options.min_sqnr, nodes=frozenset(nodes))
+            rules = self.options.rules
+            rules = rules if rules.oldest and rules.oldest.is_required else for_runtime(rules, None, "dynamic")
+            driver = replace(self, options=replace(self.options, rules=rules, quantization=settings))
+        try:
+            result = driver._quantized(checker, driver.options.quantization, came_quantized=False, hybrid_source=True)
+        except (UnsupportedError, ValidationError):
+            return None
+        self.fidelity = driver.fidelity
+        self.notes.append("the source quantizes activations as it runs, which is left to the file's own kernels")
+        return result
+
+    def _quantized(
+        self, checker: Checker, settings: Settings | None, came_quantized: bool, hybrid_source: bool = False
+    ) -> Compilation | None:
         """None if the model came quantized, and none of its ops can run on integers."""
         from ..quantize import Settings
 
@@ -197,8 +233,9 @@ class Driver:
             checker.require_calibration_samples(any_has("marks_grid", optimised.graph.ops, self.options.rules.ops))
             return checker.measurement.dataset(optimised)
 
-        compilation, settings = self._lowered(), self.options.quantization or Settings(None)
-        compilation.workspace = replace(compilation.workspace, integers="i8" if came_quantized else settings.integers)
+        compilation, settings = self._lowered(hybrid_source), settings or Settings(None)
+        integers, integer_weights = "i8" if came_quantized else settings.integers, settings.mode != "float16"
+        compilation.workspace = replace(compilation.workspace, integers=integers, integer_weights=integer_weights)
         compilation.gets_integers = compilation.workspace.integers is not None
         compilation.quantization, compilation.dataset = settings, dataset
         compilation.samples = lambda: checker.samples()[:1]

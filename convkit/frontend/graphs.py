@@ -1,5 +1,6 @@
 """The structure of ONNX graphs: which nodes are needed and in what order, cuts, and the signature."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from ..errors import ModelError, UsageError, nearest
 from ..ir import Dim, Shape, Tensor, sizes
 from .reader import Model, type_name
 
+_SMALLEST_LAYER = 1024  # weights
 _NO_NAMES = ("", "?", "-1", "None")
 
 
@@ -46,6 +48,16 @@ def model_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 def label(node: onnx.NodeProto) -> str:
     return f"{node.op_type} `{node.name or next(iter(node.output), '')}`"
+
+
+def nodes_with_8_bit_weights(model: Model) -> list[str]:
+    """Their labels. Tiny layers are left out, which no faster kernel would speed up."""
+    graph = model.proto.graph
+    graphs = [graph, *(x.g for node in all_nodes(graph.node) for x in node.attribute if x.HasField("g"))]
+    is_8_bit = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
+    tensors = (x for part in graphs for x in part.initializer if x.data_type in is_8_bit)
+    weights = {x.name for x in tensors if math.prod(x.dims) >= _SMALLEST_LAYER}
+    return [label(node) for node in all_nodes(graph.node) if not weights.isdisjoint(node.input)]
 
 
 def constant_names(graph: onnx.GraphProto) -> set[str]:

@@ -1,6 +1,6 @@
 """Post-training quantization of a simplified float graph.
 
-`integer.py` (int8, int16x8), `weights_only.py` (float16, dynamic, int4) and `qdq_import.py` (models that came
+`auto/`, `integer.py` (int8, int16x8), `weights_only.py` (float16, dynamic, int4) and `qdq_import.py` (models that came
 quantized) each go through the same steps: `calibrate/` finds the ranges, `search/` compares candidates, and
 `materialize/` builds the graph.
 """
@@ -11,6 +11,7 @@ from ..builder import Workspace
 from ..ir import Graph
 from ..language import OpTable
 from ..language.specs.ops import any_has
+from .auto import CostModel, quantize_automatically
 from .integer import quantize_to_integers
 from .kernels import with_integer_kernels
 from .outcome import Dataset, Outcome, Settings, as_fed, name_boundary_ops, old_runtime_notes
@@ -19,6 +20,7 @@ from .weights_only import quantize_weights
 
 __all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "with_integer_kernels"]
 _NAMES_SHOWN = 5
+_NOTABLY_SLOWER = 1.05
 
 
 def quantize(
@@ -29,8 +31,18 @@ def quantize(
     came_quantized = any_has("marks_grid", graph.ops, workspace.rules.ops)
     if came_quantized:
         outcome = import_qdq(graph, workspace, settings, dataset)
+    elif settings.mode == "auto":
+        return quantize_automatically(graph, workspace, settings, dataset, progress)
     elif settings.integers:
+        costs = workspace.rules.target.costs
+        model = costs and CostModel(costs, workspace, graph, next(iter(dataset.read()), ()))
+        in_float = model.of_graph(graph) if model else 0
         outcome = quantize_to_integers(graph, workspace, settings, dataset, progress)
+        if model and (slowdown := model.of_graph(outcome.graph) / max(in_float, 1)) > _NOTABLY_SLOWER:
+            outcome.notes.append(
+                f"on a CPU, this file takes about {slowdown:.2g} times as long as the float one, by the target's "
+                "costs; --quantize auto gives the fastest"
+            )
     elif settings.mode:
         return quantize_weights(graph, workspace, settings, dataset, progress)
     else:

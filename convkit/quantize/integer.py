@@ -37,7 +37,7 @@ def quantize_to_integers(
 ) -> Outcome:
     notes = _legalize(graph, workspace, settings)
     progress("calibrating")
-    network, calibration = _calibrated(Network(graph, workspace), settings, dataset)
+    network, calibration = calibrated(Network(graph, workspace), settings, dataset)
     if uneven := [f"`{name}`" for name in dict.fromkeys(uneven_ports(network, calibration.floats))]:
         notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
     if settings.io_type == "f32":
@@ -97,13 +97,13 @@ def _quantize_float_layers(network: Network, calibration: Calibration, settings:
     return list(notes)
 
 
-def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[Network, Calibration]:
+def calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[Network, Calibration]:
     """Calibrates the network. With float inputs and outputs, it first standardizes those that need it."""
     graph, count, calibration = network.graph, len(network.ops), calibrate(network, dataset.read(), dataset.signal)
     if settings.io_type != "f32":
         return network, calibration
     samples = shuffled(calibration.samples)
-    bits = 8 if settings.integers == "i8" else 15
+    bits = 15 if settings.integers == "i16" else 8
     outputs = (y for x in graph.outputs for y in ([x] if x in network.signal else float_sources(network, x)))
     uneven = [x for x in dict.fromkeys(outputs) if x in calibration.signals and calibration.signals[x].is_uneven(bits)]
     floats = standardize_outputs(network, uneven, samples)
@@ -117,7 +117,7 @@ def _calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple
 def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[Tuner, Candidate]:
     """Chooses ranges and weights. The result is never worse than min/max ranges with nearest rounding."""
     progress("choosing ranges")
-    tuner, candidate = _best_ranges(original)
+    tuner, candidate = best_ranges(original)
     progress("fitting weights")
     best = tuner, tuner.fitted(candidate)
     for rival, its_ranges in dict.fromkeys([(tuner, candidate), (original, original.plain)]):
@@ -126,7 +126,7 @@ def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[T
     return best
 
 
-def _best_ranges(tuner: Tuner) -> tuple[Tuner, Candidate]:
+def best_ranges(tuner: Tuner, may_add_ops: bool = True, most_samples: int | None = None) -> tuple[Tuner, Candidate]:
     """Tries equalization and range clipping."""
     # Weights stay float here, since fitting takes most of their error away, unless a filter gets only one scale.
     per_channel = tuner.settings.per_channel
@@ -134,15 +134,17 @@ def _best_ranges(tuner: Tuner) -> tuple[Tuner, Candidate]:
     # one clipped outlier outweighs all that they can gain.
     is_coarse = tuner.width == "i8" and not tuner.keeps(tuner.plain, _FINE_AS_IT_IS)
     candidate = tuner.plain if per_channel else tuner.rounded(tuner.plain)
-    if (is_coarse or not per_channel) and (evened := equalize(tuner.network, tuner.calibration)):
-        rival = Tuner(*evened, tuner.settings)
+    if (is_coarse or not per_channel) and (evened := equalize(tuner.network, tuner.calibration, may_add_ops)):
+        rival = Tuner(*evened, tuner.settings, tuner.select_ops)
         other = rival.plain if per_channel else rival.rounded(rival.plain)
         if not tuner.keeps(candidate, rival.score(other)):
             tuner, candidate = rival, other
     if is_coarse:
         narrow = {group: span for group, span in candidate.expected["i8"].items() if group not in candidate.wide}
         scored = {*tuner.evaluator.signals, *(x for op in tuner.joining_ops for x in tuner.network.activations(op))}
-        clips = choose_clip_ranges(tuner.network, narrow, scored, tuner.calibration.fitting)
+        fitting = tuner.calibration.fitting
+        samples = shuffled(fitting)[:most_samples] if most_samples and most_samples < len(fitting) else fitting
+        clips = choose_clip_ranges(tuner.network, narrow, scored, samples)
         candidate = _with_clip_ranges(tuner, candidate, list(clips.items()), _MOST_HALVINGS)
     return tuner, candidate
 

@@ -1,6 +1,6 @@
 """The settings and the result of quantization, and the messages that explain a result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +24,10 @@ class Settings:
     io_type: str = "f32"
     per_channel: bool = True
     widens_to: str = "i16"  # or f32, for a target without 16-bit kernels
+    nodes: Collection[str] | None = None  # the only ones whose weights are quantized
+
+    def quantizes(self, op: Op) -> bool:
+        return self.nodes is None or op.origin.main_node.partition(" in ")[0] in self.nodes
 
     @property
     def integers(self) -> str | None:

@@ -7,14 +7,14 @@ from functools import cache, partial
 from ..builder import Workspace
 from ..fidelity import worst
 from ..fidelity.inputs import with_altered_copies
-from ..ir import Deferred, Graph, Op, Tensor
+from ..ir import Graph, Op
 from .calibrate.calibration import Inputs, calibrate, keep_samples, shuffled
 from .calibrate.eligibility import unreached
 from .calibrate.standardization import standardize_inputs
 from .materialize.plan import QuantizationPlan
 from .materialize.tflite import materialize
-from .materialize.weight_formats import Operands, WeightFormat, WeightQuantizer, with_inputs
-from .network import Network, Perturbation
+from .materialize.weight_formats import Operands, WeightFormat, WeightQuantizer, simulated
+from .network import Network
 from .outcome import Dataset, Outcome, Settings, low_sqnr_error, old_runtime_notes, remedies, unreached_note
 from .search.evaluator import SqnrEvaluator
 from .search.fitting import fit_weights
@@ -22,11 +22,11 @@ from .search.measurement import measure
 from .search.sensitivity import fewest, sensitivities
 
 _SCORED_SAMPLES = 8
-# By mode, the format that each op starts with, and the one that it gets when it is widened.
+# By mode, the format that each op starts with, and those that it gets when it is widened.
 _FORMATS = {
     "float16": (WeightFormat.FLOAT16, WeightFormat.FLOAT),
     "dynamic": (WeightFormat.DYNAMIC_INT8, WeightFormat.INT8),
-    "int4": (WeightFormat.DYNAMIC_INT4, WeightFormat.INT8),
+    "int4": (WeightFormat.DYNAMIC_INT4, WeightFormat.DYNAMIC_INT8, WeightFormat.INT8),
 }
 
 
@@ -35,13 +35,14 @@ def quantize_weights(
 ) -> Outcome:
     samples = shuffled(keep_samples(dataset.read()))
     standardize_inputs(Network(graph, workspace), samples if dataset.are_real else [], for_integers=False)
-    network, (narrow, wide) = Network(graph, workspace), _FORMATS[settings.mode or ""]
+    network, (narrow, *wider) = Network(graph, workspace), _FORMATS[settings.mode or ""]
     quantizer = WeightQuantizer(network, requantizes=settings.mode == "int4")
-    plan = {op: quantizer.operands(op, narrow) for op in network.ops if quantizer.takes(op, narrow)}
+    chosen = [op for op in network.ops if settings.quantizes(op)]
+    plan = {op: quantizer.operands(op, narrow) for op in chosen if quantizer.takes(op, narrow)}
     notes = list(old_runtime_notes(quantizer.lacks, "those weights have 8 bits, or fewer scales"))
     if not samples:
         return Outcome(materialize(network, QuantizationPlan(operands=plan)).graph, notes=notes)
-    is_fitted = settings.mode == "int4" and dataset.are_real and len(samples) > 1
+    is_fitted = settings.mode != "float16" and dataset.are_real and len(samples) > 1
     if not is_fitted and not network.outermost:  # or else any sample may be the one that takes a branch
         samples = samples[:_SCORED_SAMPLES]
     calibration = calibrate(network, samples, dataset.signal)
@@ -49,30 +50,44 @@ def quantize_weights(
     evaluator = SqnrEvaluator(network, calibration.signals, with_altered_copies(scored) if dataset.are_real else scored)
     if is_fitted:
         progress("fitting weights")
-        plan = _fitted(evaluator, quantizer, plan, calibration.fitting)
+        plan = _fitted(evaluator, quantizer, plan, narrow, calibration.fitting)
     if settings.mode != "float16":
         for part, parent in unreached(network, calibration).items():
             if unmeasured := [op for op in part.all_ops() if op in plan]:
-                plan |= {op: quantizer.operands(op, wide) for op in unmeasured}
+                plan |= {op: quantizer.operands(op, WeightFormat.INT8) for op in unmeasured}
                 notes.append(unreached_note(parent))
     progress("measuring")
     outcome = measure(materialize(network, QuantizationPlan(operands=plan)), evaluator, dataset)
+    widened: dict[Op, float] = {}  # with the SQNR that each alone keeps
+    for format in wider:
+        if not outcome.reaches(settings.min_sqnr):
+            progress("finding the layers to widen")
+            widen = cache(partial(quantizer.operands, format=format))
+            outcome, more = _widened(evaluator, plan, widen, outcome, settings, dataset)
+            plan, widened = plan | {op: widen(op) for op in more}, widened | more
     if not outcome.reaches(settings.min_sqnr):
-        progress("finding the layers to widen")
-        outcome = _widened(evaluator, plan, cache(partial(quantizer.operands, format=wide)), outcome, settings, dataset)
+        blamed = {op.origin.main_node: widened[op] for op in sorted(widened, key=widened.__getitem__)}
+        raise low_sqnr_error(
+            outcome, settings.min_sqnr or 0, blamed, remedies(settings, workspace.rules.target, dataset)
+        )
+    outcome.widened = list(dict.fromkeys(op.origin.main_node for op in widened))
     outcome.notes += notes
     return outcome
 
 
 def _score(evaluator: SqnrEvaluator, plan: dict[Op, Operands], floor: float = -math.inf) -> float:
-    return worst(evaluator.simulate(_perturbation(plan), floor))
+    return worst(evaluator.simulate(simulated(plan), floor))
 
 
 def _fitted(
-    evaluator: SqnrEvaluator, quantizer: WeightQuantizer, plan: dict[Op, Operands], samples: list[Inputs]
+    evaluator: SqnrEvaluator,
+    quantizer: WeightQuantizer,
+    plan: dict[Op, Operands],
+    format: WeightFormat,
+    samples: list[Inputs],
 ) -> dict[Op, Operands]:
-    """Fits 4-bit weights to the samples, and keeps them if the held-out samples gain by that."""
-    network, format = evaluator.network, WeightFormat.DYNAMIC_INT4
+    """Fits the weights to the samples, and keeps them if the held-out samples gain by that."""
+    network = evaluator.network
     layers = [op for op in plan if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
     weights = fit_weights(network, {op: quantizer.bits(op, format) for op in layers}, {}, samples)
     fitted = plan | {op: quantizer.operands(op, format, weights[op]) for op in layers}
@@ -87,13 +102,14 @@ def _widened(
     outcome: Outcome,
     settings: Settings,
     dataset: Dataset,
-) -> Outcome:
-    """Widens the fewest of the most sensitive layers that take `outcome` to the least SQNR."""
+) -> tuple[Outcome, dict[Op, float]]:
+    """Widens the fewest of the most sensitive layers that take `outcome` to the least SQNR, or else all of them.
+
+    Returns the new outcome, and the sensitivity of each widened layer.
+    """
     network, wanted, count = evaluator.network, settings.min_sqnr or 0, 0
     samples = evaluator.samples[: _SCORED_SAMPLES if network.outermost else evaluator.enough_samples]
-    sensitivity = sensitivities(
-        evaluator, {op: _perturbation({op: operands}) for op, operands in plan.items()}, samples
-    )
+    sensitivity = sensitivities(evaluator, {op: simulated({op: operands}) for op, operands in plan.items()}, samples)
     ranked = list(sensitivity)
 
     def widened(count: int) -> dict[Op, Operands]:
@@ -102,24 +118,9 @@ def _widened(
     def is_enough(aim: float, count: int) -> bool:
         return _score(evaluator, widened(count), aim) >= aim
 
-    while not outcome.reaches(wanted):
-        if count == len(ranked):
-            blamed = {op.origin.main_node: decibels for op, decibels in sensitivity.items()}
-            raise low_sqnr_error(outcome, wanted, blamed, remedies(settings, network.workspace.rules.target, dataset))
+    while not outcome.reaches(wanted) and count < len(ranked):
         # The simulation has fewer samples than the file is measured on, so it has only to gain what is missing.
         enough = fewest(partial(is_enough, _score(evaluator, widened(count)) + outcome.shortfall(wanted)), len(ranked))
         count = min(max(enough or len(ranked), count * 5 // 4 + 1), len(ranked))
         outcome = measure(materialize(network, QuantizationPlan(operands=widened(count))), evaluator, dataset)
-    outcome.widened = list(dict.fromkeys(op.origin.main_node for op in ranked[:count]))
-    return outcome
-
-
-def _perturbation(plan: dict[Op, Operands]) -> Perturbation:
-    return Perturbation({}, {op: with_inputs(op, _with_float_table(*operands)) for op, operands in plan.items()})
-
-
-def _with_float_table(table: Tensor | None, *others: Tensor | None) -> Operands:
-    """No kernel picks float rows from a quantized table, so the simulation dequantizes all of it."""
-    if table and table.quantization:
-        return [Tensor("f32", table.shape, Deferred(lambda: table.dequantize(table.data), 1)), *others]
-    return [table, *others]
+    return outcome, {op: sensitivity[op] for op in ranked[:count]}

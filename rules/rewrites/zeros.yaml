@@ -9,7 +9,8 @@ rewrites:
       size, lines, window: "[shape(x)[axis], shape(x)[3 - axis], shape(w)[axis]]"
       offsets: "[(i - window // 2) * dilation[axis - 1] for i in range(window)]"
       seen: "[i for i in range(window) if abs(offsets[i]) < size]"
-      saved: sum([min(abs(offset), size) for offset in offsets]) * lines * count(w) // window
+      products: sum([min(abs(offset), size) for offset in offsets]) * lines * count(w) // window
+      saved: products // 4 if integer_weights() else products  # integer kernels multiply that much faster
       passes: (len(seen) - 1) * (size * lines * 9 * (shape(x)[3] + 2 * shape(w)[0]) + 2 ** 18)
       tap(i, offset):
         let:

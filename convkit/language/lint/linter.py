@@ -27,6 +27,8 @@ _FUNCTIONS_OF_PASSES = {
     "at_hand": ["size"],
     "input_ranks": ["graph"],
     "inexact": ["x"],
+    "integer_weights": [],
+    "left_to_hybrid_kernels": [],
 }
 
 

@@ -44,6 +44,12 @@ def lint_target(lint: Linter, name: Text, own: Entry) -> None:
     for kind, form in own.get("quantization", {}).items():
         lint.among([kind], lint.rules.ops, "op")
         lint.among(form.get("types", []), NUMPY_TYPES, "type")
+    for key, kernels in (own.get("costs") or {}).get("ops", {}).items():
+        lint.line = key.line
+        lint.among(listed(key), lint.rules.ops, "op")
+        for spec in filter(None, map(lint.rules.ops.get, listed(key))):
+            for cost in kernels.values():
+                lint.expression(cost, {*spec.operands, *spec.options, "T", "result"})
     _terms(lint, own, _OF_ANY_OP)
     for trait in own.get("traits", {}).values():
         if isinstance(trait, list) and all(isinstance(item, str) for item in trait):

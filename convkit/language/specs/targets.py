@@ -50,6 +50,22 @@ class QuantizationPolicy:
 
 
 @dataclass(frozen=True)
+class Costs:
+    ops: Mapping[str, Mapping[str, Expression]]  # by op, and by kernel: f32, hybrid, int4, i8 or i16
+    op: float = 0
+    byte: float = 0
+    file_byte: float = 0
+    outside: float = 0
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Costs":
+        ops: Entry = {}
+        for key, kernels in entry.get("ops", {}).items():
+            ops = _overlaid(ops, dict.fromkeys(listed(key), kernels))
+        return parsed(cls, entry, ops=ops)
+
+
+@dataclass(frozen=True)
 class Target:
     name: str = ""
     lineage: Sequence[str] = ()  # itself and the targets that it extends, nearest first
@@ -70,6 +86,7 @@ class Target:
     computes_in: str = "f32"
     quantize: QuantizationPolicy = field(default_factory=QuantizationPolicy)
     quantization: Mapping[str, Entry] = field(default_factory=dict)  # laid over the op table's section
+    costs: Costs | None = None
 
     # The device
     is_device: bool = False  # it takes only the ops in `accepts`
@@ -108,6 +125,7 @@ class Target:
             name=name,
             lineage=lineage,
             quantize=parsed(QuantizationPolicy, entry.get("quantize", {})),
+            costs=Costs.of(entry["costs"]) if entry.get("costs") else None,
             is_device="accepts" in entry,
             accepts={op: _accepted(op, _overlaid(shared, terms)) for op, terms in accepts.items()},
             every_op=parsed(AcceptedOp, shared),

@@ -1,6 +1,8 @@
 """A minimum cut, by Dinic's maximum flow."""
 
+import math
 from collections import deque
+from collections.abc import Sequence
 
 SOURCE, SINK = 0, 1
 
@@ -24,6 +26,14 @@ class Network:
             self._surplus[tail] = self._surplus.get(tail, 0) - capacity
         else:
             self._join(tail, head, capacity)
+
+    def charge(self, members: Sequence[int], weight: float, on_source_side: bool) -> None:
+        """Makes a cut pay `weight` if any of `members` lies on that side of it."""
+        hub = members[0] if len(members) == 1 else self.add_node()
+        self.add_edge(*((hub, SINK) if on_source_side else (SOURCE, hub)), weight)
+        for member in members:
+            if member != hub:
+                self.add_edge(*((member, hub) if on_source_side else (hub, member)), math.inf)
 
     def _join(self, tail: int, head: int, capacity: float) -> None:
         for start, end, room in ((tail, head, capacity), (head, tail, 0)):

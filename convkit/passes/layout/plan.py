@@ -16,7 +16,7 @@ from ...builder.builder import Builder
 from ...ir import Graph, Op, Shape, Tensor
 from ...language.specs.layout import LayoutRule
 from .axis_rules import OpLayout, keeps_last_axes
-from .mincut import SINK, SOURCE, Network
+from .mincut import Network
 from .orders import Order, compose, identity, inverse, moving_axes, permuted, through_reshape, trailing, typical
 
 State: TypeAlias = tuple[Order, Order]  # of an op's operands, and of its results
@@ -181,21 +181,12 @@ class LayoutPlan:
             for is_switched, groups in enumerate((if_kept, if_switched)):
                 for cost, members in groups.items():
                     if cost not in settled:
-                        _charge(network, members, cost[0], bool(is_switched))
+                        network.charge(members, cost[0], bool(is_switched))
         switching = network.source_side()
         for node, vertex in vertices.items():
             if vertex in switching:
                 node.state = proposal[node]
         return any(vertex in switching for vertex in vertices.values())
-
-
-def _charge(network: Network, members: list[int], weight: int, is_switched: bool) -> None:
-    """Makes a cut pay `weight` if any of `members` switches, or else if any of them does not."""
-    hub = members[0] if len(members) == 1 else network.add_node()
-    network.add_edge(*((hub, SINK) if is_switched else (SOURCE, hub)), weight)
-    for member in members:
-        if member != hub:
-            network.add_edge(*((member, hub) if is_switched else (hub, member)), math.inf)
 
 
 def costs(value: Value, order: Order) -> tuple[Cost, Cost]:

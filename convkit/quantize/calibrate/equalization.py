@@ -31,7 +31,7 @@ class _Region(NamedTuple):
     exits: list[tuple[Tensor, Op]]  # the readers that need the true values
 
 
-def equalize(original: Network, calibration: Calibration) -> tuple[Network, Calibration] | None:
+def equalize(original: Network, calibration: Calibration, may_add_ops: bool) -> tuple[Network, Calibration] | None:
     """An equalized copy of the network, which gives the same outputs, or None if there is nothing to even out."""
     graph, copies = original.graph.copy()
     calibration = calibration.transferred({new: (old, 1) for old, new in copies.items()})
@@ -42,7 +42,7 @@ def equalize(original: Network, calibration: Calibration) -> tuple[Network, Cali
     equalizer = _Equalizer(network, calibration.observer)
     # A sum ties more tensors to the same factors, so a region first gets the chance to end there.
     for region in [*equalizer.regions(through_sums=False), *equalizer.regions(through_sums=True)]:
-        equalizer.try_region(region)
+        equalizer.try_region(region, may_add_ops)
     if not equalizer.rescaled:
         return None
     graph.ops = [x for op in graph.ops for x in (*equalizer.added.get(op, ()), op)]
@@ -126,7 +126,7 @@ class _Equalizer:
     def _reads_channels(self, op: Op, x: Tensor) -> bool:
         return self.network.filter(op).shape[self.network.axis(op, "in")] == x.shape[-1]
 
-    def try_region(self, region: _Region) -> None:
+    def try_region(self, region: _Region, may_add_ops: bool) -> None:
         network = self.network
         layers = [(x, op) for x in region.tensors for op in network.readers.get(x, ()) if network.is_weighted(op)]
         if not layers or not self.rescaled.keys().isdisjoint(region.tensors):
@@ -134,7 +134,8 @@ class _Equalizer:
         if (factors := self._factors(region, layers)) is None:
             return
         adds_an_op = not all(self._is_scaling(op) for _, op in region.exits)
-        if adds_an_op and sum(self._error_saved(x, op, factors) for x, op in layers) < _WORTH_AN_OP:
+        is_worth_it = may_add_ops and sum(self._error_saved(x, op, factors) for x, op in layers) >= _WORTH_AN_OP
+        if adds_an_op and not is_worth_it:
             return
         for x in region.tensors:
             self.rescaled[x] = x, factors

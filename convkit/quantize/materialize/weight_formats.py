@@ -1,5 +1,6 @@
 """Stores the weights of an op with float activations in fewer bits."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from functools import cache
 from typing import TypeAlias
@@ -11,7 +12,7 @@ from ...builder.editor import GraphEditor
 from ...ir import Deferred, Graph, Op, Tensor
 from ...ir.pages import release_pages
 from ...passes.legalize import Need
-from ..network import Network
+from ..network import Network, Perturbation
 from .weights import QuantizedWeights, WeightMatrix, round_to_nearest
 
 Operands: TypeAlias = list[Tensor | None]
@@ -31,14 +32,14 @@ class WeightQuantizer:
     """Gives an op's operands in any format, or in the nearest one that the oldest runtime has a kernel for."""
 
     def __init__(self, network: Network, requantizes: bool = False) -> None:
-        """Without `requantizes`, weights that the source already stores in few bits are left alone."""
+        """Without `requantizes`, weights that the source already stores as integers are left alone."""
         self.network, self.requantizes = network, requantizes
         self.lacks: list[Need] = []  # what kept ops from the format that was asked for
         self._as_float16 = cache(_as_float16)  # ops may share a weight
 
     def takes(self, op: Op, format: WeightFormat) -> bool:
         """Whether the op has weights that this format makes smaller."""
-        weights = self._weights(op)
+        weights = self._weights(op, format)
         if not weights or format is WeightFormat.FLOAT16:
             return bool(weights)
         if self.network.is_weighted(op):
@@ -50,7 +51,7 @@ class WeightQuantizer:
         if format is WeightFormat.FLOAT:
             return op.inputs
         if format is WeightFormat.FLOAT16:
-            weights = self._weights(op)
+            weights = self._weights(op, format)
             return [self._as_float16(x) if x in weights else x for x in op.inputs]
         if self.network.is_weighted(op):
             return self._of_layer(op, format, fitted)
@@ -60,10 +61,15 @@ class WeightQuantizer:
         has_kernel = format is WeightFormat.DYNAMIC_INT4 and 4 in self.network.form(layer).hybrid.get("filter", [])
         return 4 if has_kernel and int(self.network.filter(layer).shape[-1]) % 2 == 0 else 8
 
-    def _weights(self, op: Op) -> list[Tensor]:
+    def _weights(self, op: Op, format: WeightFormat) -> list[Tensor]:
         constants = (x for x in self.network.table[op.kind].data_inputs(op.inputs) if x.is_constant)
         large = (x for x in constants if int(x.count) >= _SMALLEST_WEIGHT and self.network.is_weight(x, op))
-        return [x for x in large if self.requantizes or not x.packed]
+        is_smaller_than_half = format is not WeightFormat.FLOAT16
+        return [
+            x
+            for x in large
+            if self.requantizes or not x.packed or (is_smaller_than_half and x.packed[0].dtype == "f16")
+        ]
 
     def _of_layer(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None) -> Operands:
         network, form = self.network, self.network.form(op)
@@ -75,10 +81,15 @@ class WeightQuantizer:
                     return operands
                 if attempt == 0:
                     self.lacks.append(lack)
-        return network.with_operands(op, filter=round_to_nearest(network, op, 8).packed())
+        weights = fitted if fitted and fitted.bits == 8 else round_to_nearest(network, op, 8)
+        return (
+            weights.operands(network, op, weights.packed())
+            if weights is fitted
+            else network.with_operands(op, filter=weights.packed())
+        )
 
     def _of_table(self, op: Op, format: WeightFormat) -> Operands:
-        table = self._weights(op)[0]
+        table = self._weights(op, format)[0]
 
         def operands(bits: int, per_row: bool = True) -> Operands:
             quantized = WeightMatrix(table, 0).rounded(bits, per_row).quantized(0)
@@ -130,3 +141,15 @@ def _as_float16(tensor: Tensor) -> Tensor:
     if overflows:
         return tensor
     return Tensor("f32", tensor.shape, Deferred(lambda: half.data.astype(np.float32), 2), packed=(half,))
+
+
+def simulated(plan: Mapping[Op, Operands]) -> Perturbation:
+    """The change to the float network that these operands make."""
+    return Perturbation({}, {op: with_inputs(op, _with_float_table(*operands)) for op, operands in plan.items()})
+
+
+def _with_float_table(table: Tensor | None, *others: Tensor | None) -> Operands:
+    """No kernel picks float rows from a quantized table, so the simulation dequantizes all of it."""
+    if table and table.quantization:
+        return [Tensor("f32", table.shape, Deferred(lambda: table.dequantize(table.data), 1)), *others]
+    return [table, *others]

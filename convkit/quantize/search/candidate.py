@@ -1,12 +1,13 @@
 """A candidate: one choice of ranges, bit widths and weights for an all-integer network."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ...ir import Op, QParams, Tensor
 from ..calibrate.ranges import Ranges
 from ..calibrate.scale_groups import ScaleGroup
+from ..materialize.weight_formats import Operands
 from ..materialize.weights import QuantizedWeights
 from ..network import Hooks, Network, Perturbation
 from .headroom import Headroom
@@ -23,13 +24,18 @@ class Candidate:
     is_fitted: bool = False
     headroom: Headroom | None = None
 
+    # Of a mix of precisions
+    int8_ops: frozenset[Op] | None = None  # all other ops have float activations
+    operands: Mapping[Op, Operands] = field(default_factory=dict)  # of those, with their weights in some format
+    float_groups: frozenset[ScaleGroup] = frozenset()  # which no integer op reads or writes
+
     @cached_property
     def _stretch(self) -> dict[ScaleGroup, float]:
         return self.headroom.factors(self.wide) if self.headroom else {}
 
     @property
     def groups(self) -> list[ScaleGroup]:
-        return list(self.seen["i8"])
+        return [group for group in self.seen["i8"] if group not in self.float_groups]
 
     def qparams(self, group: ScaleGroup) -> QParams:
         return self._qparams(group, self.seen)
@@ -61,6 +67,17 @@ class Candidate:
     @property
     def hooks(self) -> Hooks:
         return Perturbation.merged([self.perturbation(group) for group in self.groups]).hooks
+
+    def mixed(
+        self,
+        int8_ops: frozenset[Op],
+        weights: dict[Op, QuantizedWeights],
+        operands: Mapping[Op, Operands],
+        network: Network,
+    ) -> "Candidate":
+        """The same ranges, for only some of the ops."""
+        unused = frozenset(group for group in self.groups if int8_ops.isdisjoint(network.neighbours(group.members)))
+        return replace(self, weights=weights, int8_ops=int8_ops, operands=operands, float_groups=unused)
 
     def widened(self, more: Iterable[ScaleGroup]) -> "Candidate":
         return replace(self, wide=self.wide.union(more))

@@ -13,14 +13,17 @@ from .evaluator import Errors, SqnrEvaluator
 
 Part = TypeVar("Part")
 _FEWEST_SUSPECTS = 16
-_MOST_BLOCKS, _MOST_SINGLES = 64, 96
+_FEWEST_TRIALS, _MOST_TRIALS, _SHARE_OF_BLOCKS = 5, 160, 0.4
 _PRODUCTS_PER_ELEMENT = 8  # what a 16-bit layer multiplies while another 16-bit op gives one element
 _LARGE_TABLE = 2**16  # elements; such a one is widened last, since that doubles its share of the file
 _OVERHEAD = 0.02  # of widening all; for the conversions, and for one more layer that an NPU may not take
 
 
 def sensitivities(
-    evaluator: SqnrEvaluator, perturbations: Mapping[Part, Perturbation], samples: list[Inputs]
+    evaluator: SqnrEvaluator,
+    perturbations: Mapping[Part, Perturbation],
+    samples: list[Inputs],
+    most_trials: int = _MOST_TRIALS,
 ) -> dict[Part, float]:
     """The SQNR of the worst output with each part alone quantized, lowest first.
 
@@ -28,8 +31,10 @@ def sensitivities(
     and only those of the worst blocks one by one. The others share their block's noise evenly.
     """
     parts, sensitivity = list(perturbations), dict[Part, float]()
-    if len(parts) > _MOST_BLOCKS + _MOST_SINGLES:
-        size = -(-len(parts) // _MOST_BLOCKS)
+    most_trials = min(max(most_trials, _FEWEST_TRIALS), _MOST_TRIALS)
+    most_blocks = round(_SHARE_OF_BLOCKS * most_trials)
+    if len(parts) > most_trials:
+        size = -(-len(parts) // most_blocks)
         blocks = [parts[start : start + size] for start in range(0, len(parts), size)]
         figures = _successive_halving(
             evaluator, [Perturbation.merged([perturbations[x] for x in block]) for block in blocks], samples
@@ -37,7 +42,7 @@ def sensitivities(
         sensitivity = {
             x: own + 10 * math.log10(len(block)) for block, own in zip(blocks, figures, strict=True) for x in block
         }
-        parts = sorted(sensitivity, key=sensitivity.__getitem__)[:_MOST_SINGLES]
+        parts = sorted(sensitivity, key=sensitivity.__getitem__)[: most_trials - most_blocks]
     sensitivity |= zip(parts, _successive_halving(evaluator, [perturbations[x] for x in parts], samples), strict=True)
     return dict(sorted(sensitivity.items(), key=lambda entry: entry[1]))
 
@@ -48,11 +53,16 @@ def _successive_halving(
     """The SQNR under each perturbation. After each sample, only the worse half is tried further."""
     network, errors, suspects = evaluator.network, [Errors() for _ in perturbations], list(range(len(perturbations)))
     figures = [math.inf] * len(perturbations)
+    affected = [network.affected(perturbation) for perturbation in perturbations]
+    # Only what some trial starts from is kept, since all the activations of a large model would fill the memory.
+    starts = {x for perturbation in perturbations for x in perturbation.hooks} | network.choices
+    for ops in affected:
+        starts |= {x for op in ops for x in op.inputs if x}.difference(*(op.outputs for op in ops))
     for sample in samples:
-        values, exact = network.run(sample), network.history(sample, evaluator.signals)
+        values, exact = network.run(sample, kept=starts), network.history(sample, evaluator.signals)
         for i in suspects:
-            ops, forced = network.affected(perturbations[i]), network.forcing_choices(exact, perturbations[i])
-            evaluator.add(errors[i], sample, exact, network.rerun(values, ops, forced, evaluator.signals))
+            forced = network.forcing_choices(exact, perturbations[i])
+            evaluator.add(errors[i], sample, exact, network.rerun(values, affected[i], forced, evaluator.signals))
             figures[i] = worst(evaluator.decibels(errors[i]))
         untried = [i for i in suspects if figures[i] == math.inf]  # it may lie in a branch that another sample takes
         kept = sorted(suspects, key=figures.__getitem__)[: max((len(suspects) - len(untried)) // 2, _FEWEST_SUSPECTS)]

@@ -1,7 +1,7 @@
 """Makes and scores the candidates for one network: simulated in float, or materialized and run on integers."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Collection, Container
 from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from ..calibrate.scale_groups import ScaleGroup, scale_groups
 from ..calibrate.scored_tensors import inner_figures, output_joining_ops
 from ..materialize.plan import QuantizationPlan, decompose_widened, split_outputs
 from ..materialize.tflite import materialize
+from ..materialize.weight_formats import simulated
 from ..materialize.weights import round_to_nearest
 from ..network import Network, Perturbation
 from ..outcome import Dataset, Outcome, Settings
@@ -32,12 +33,21 @@ _CAUTION = 0.1
 
 
 class Tuner:
-    def __init__(self, network: Network, calibration: Calibration, settings: Settings) -> None:
-        self.network, self.calibration, self.settings = network, calibration, settings
+    def __init__(
+        self,
+        network: Network,
+        calibration: Calibration,
+        settings: Settings,
+        select_ops: Callable[[Network, Calibration], Collection[Op]] | None = None,
+        alters_samples: bool = True,
+    ) -> None:
+        """`select_ops` gives the ops that are to run on integers, if not all that can."""
+        self.network, self.calibration, self.settings, self.select_ops = network, calibration, settings, select_ops
         self.width, self.joining_ops = settings.integers or "i8", output_joining_ops(network, calibration.full_observer)
-        self.evaluator = SqnrEvaluator(network, calibration.signals, with_altered_copies(calibration.held_out))
-        eligible = integer_ops(network, calibration, self.width)
-        self.ops = dict.fromkeys(op for op in eligible if op not in self.joining_ops)
+        held_out = with_altered_copies(calibration.held_out) if alters_samples else calibration.held_out
+        self.evaluator = SqnrEvaluator(network, calibration.signals, held_out)
+        chosen = set(select_ops(network, calibration) if select_ops else integer_ops(network, calibration, self.width))
+        self.ops = dict.fromkeys(op for op in network.ops if op in chosen and op not in self.joining_ops)
         self.plain = self._plain()
         self._known = WeakKeyDictionary[Candidate, Decibels]()
 
@@ -107,8 +117,9 @@ class Tuner:
         return next((x for x in rivals if self.keeps(x, self.score(candidate) - _HEADROOM_COST)), candidate)
 
     def _replacements(self, candidate: Candidate, layers: Container[Op]) -> dict[Op, Op]:
-        """The float ops that simulate these layers with the candidate's weights."""
-        return {op: x.replacement(self.network, op) for op, x in candidate.weights.items() if op in layers}
+        """The float ops that simulate the candidate's weights: in these integer layers, and in all float ones."""
+        integer = {op: x.replacement(self.network, op) for op, x in candidate.weights.items() if op in layers}
+        return {**integer, **simulated(candidate.operands).replacements}
 
     def _bits(self) -> dict[Op, int]:
         return {op: self.network.form(op).filter_bits for op in self.ops if self.network.is_weighted(op)}
@@ -133,12 +144,18 @@ class Tuner:
 
     def _plan(self, candidate: Candidate) -> QuantizationPlan:
         qparams = {tensor: candidate.qparams(group) for group in candidate.groups for tensor in group.members}
-        wide = {tensor for group in candidate.wide for tensor in group.members}
-        widths = {op: "i8" if wide.isdisjoint((*op.inputs, *op.outputs)) else "i16" for op in self.ops}
-        if self.width == "i8" and self.settings.widens_to == "f32":
+        narrow = self.int8_ops(candidate)
+        widths = {op: "i8" if op in narrow else "i16" for op in self.ops}
+        if candidate.int8_ops is not None or (self.width == "i8" and self.settings.widens_to == "f32"):
             widths = {op: width for op, width in widths.items() if width == "i8"}
-        narrow = {tensor: candidate.int8_qparams(group) for group in candidate.wide for tensor in group.members}
-        return QuantizationPlan(widths, qparams, candidate.weights, narrow)
+        in_int8 = {tensor: candidate.int8_qparams(group) for group in candidate.wide for tensor in group.members}
+        return QuantizationPlan(widths, qparams, candidate.weights, in_int8, dict(candidate.operands))
+
+    def int8_ops(self, candidate: Candidate) -> Collection[Op]:
+        if candidate.int8_ops is not None:
+            return candidate.int8_ops
+        wide = {tensor for group in candidate.wide for tensor in group.members}
+        return {op for op in self.ops if wide.isdisjoint((*op.inputs, *op.outputs))}
 
     def outcome(self, candidate: Candidate, dataset: Dataset) -> Outcome:
         """Materializes a candidate and measures its file."""

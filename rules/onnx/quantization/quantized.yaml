@@ -23,6 +23,9 @@ macros:
     emit: packed(centred if all_equal(scale, 1) else centred * scale, codes, scale, zero_point)
 
   # The codes less their zero point, as floats, and the greatest magnitude that those can have.
+  # For a hybrid layer, whose weights are rounded anew once their scale is folded in.
+  _real(x, zero_point, axis):
+    emit: x if is_float(x) else tensor(x, 'f32') - _spread_parameter(tensor(given(zero_point, 0), 'f32'), x, axis, 0)
   _centred(x, zero_point, axis):
     let:
       low, high: "[0, 0] if zero_point is None else bounds(zero_point)"
@@ -99,7 +102,8 @@ converters:
       high: MAXIMUM(REDUCE_MAX(x, range(rank(x))), 0)
       scale: SELECT_V2(high == low, 1.0, (high - low) / 255)
       zero: onnx.QuantizeLinear(-low, scale)
-    emit: "[onnx.QuantizeLinear(x, scale, zero), scale, zero]"
+    # A hybrid kernel rounds its input itself. So x goes on as it is, and the products that read it stay in float.
+    emit: "[x, 1.0, 0.0] if left_to_hybrid_kernels() else [onnx.QuantizeLinear(x, scale, zero), scale, zero]"
     examples: [{x: "f32[n=3, 4]"}, {x: "f32[5] in 1..4"}, {x: "f32[5] in -4..-1"}, {x: "f32[2] = [0, 0]"}]
 
   - op: MatMulInteger
@@ -107,10 +111,12 @@ converters:
       a, reach: _centred(A, a_zero_point, -2)
       b, weight_reach: _centred(B, b_zero_point, -1)
       gain: product_gain(b, [max(rank(B) - 2, 0)], weight_reach)
-    cases:
-      - when: gain <= FLOAT_INTEGERS // 2
-        emit: "whole_product(lambda x: x @ b, a, reach, gain)"
-      - emit: tensor(a, 'i32') @ tensor(b, 'i32')
+      exact:
+        cases:
+          - when: gain <= FLOAT_INTEGERS // 2
+            emit: "whole_product(lambda x: x @ b, a, reach, gain)"
+          - emit: tensor(a, 'i32') @ tensor(b, 'i32')
+    emit: _real(A, a_zero_point, -2) @ _real(B, b_zero_point, -1) if is_float(A) or is_float(B) else exact
     examples:
       - {A: "u8[n=2, 3] in 0..255", B: "u8[3, 4] in 0..255", a_zero_point: "u8[]", b_zero_point: "u8[4]"}
       - {A: "u8[2, 3, 2000] in 200..255", B: "const i8[2000, 4] in 100..127", a_zero_point: "u8[]"}
@@ -120,10 +126,12 @@ converters:
     let:
       centred, reach: _centred(x, x_zero_point, 1)
       filter, weight_reach: _centred(w, w_zero_point, 0)
-      convolved(y): |
-        onnx.Conv(y, filter, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
+      convolved(y, weights): |
+        onnx.Conv(y, weights, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
                   pads=pads, strides=strides)
-    emit: whole_product(convolved, centred, reach, product_gain(filter, range(1, rank(w)), weight_reach))
+      gain: product_gain(filter, range(1, rank(w)), weight_reach)
+      exact: "whole_product(lambda y: convolved(y, filter), centred, reach, gain)"
+    emit: convolved(_real(x, x_zero_point, 1), _real(w, w_zero_point, 0)) if is_float(x) or is_float(w) else exact
     examples:
       - {x: "u8[1, 2, h=4, 4] in 0..255", w: "u8[4, 1, 2, 2]", x_zero_point: "u8[]", group: 2, pads: [1, 0, 1, 1]}
       - {x: "u8[1, 300, 5] in 200..255", w: "const u8[2, 300, 3] in 200..255", w_zero_point: 3, strides: [2]}
