@@ -20,6 +20,9 @@ class Runner:
         for slot, in_order in zip(self.interpreter.get_input_details(), feeds.values(), strict=False):
             array, shape = feeds.get(slot["name"], in_order), tuple(slot["shape"])
             array = np.moveaxis(array, 1, -1) if array.shape != shape and array.ndim > 2 else array
+            if (scale := slot["quantization"][0]) and array.dtype.kind == "f":
+                limits = np.iinfo(slot["dtype"])
+                array = np.rint(array / scale + slot["quantization"][1]).clip(limits.min, limits.max)
             self.inputs[slot["index"]] = array.reshape(shape).astype(slot["dtype"], order="C")
 
     def __call__(self):
@@ -29,7 +32,11 @@ class Runner:
 
     def outputs(self):
         self()
-        return [self.interpreter.get_tensor(slot["index"]) for slot in self.interpreter.get_output_details()]
+        return [self._real(slot) for slot in self.interpreter.get_output_details()]
+
+    def _real(self, slot):
+        array, (scale, zero_point) = self.interpreter.get_tensor(slot["index"]), slot["quantization"]
+        return (array.astype(np.float32) - zero_point) * scale if scale else array
 
     def structure(self):
         """Of the main graph: its ops, the elements that go through TRANSPOSE, and the ops outside XNNPACK."""

@@ -18,6 +18,7 @@ from .evaluator import Errors, SqnrEvaluator
 
 _MOST_TURNS = 8  # of a loop, at which its layers are measured
 _MOST_SAMPLES = 8  # that are tried, to reach the layers in every branch
+_LARGE_BYTES = 2**22
 
 
 def measure(materialized: Materialized, evaluator: SqnrEvaluator, dataset: Dataset) -> Outcome:
@@ -61,10 +62,16 @@ def _inner_figures(materialized: Materialized, evaluator: SqnrEvaluator) -> dict
     return {name: figure for name, figure in named.items() if name in lowest.values()}  # of an output's decisions
 
 
+def _is_large_and_exact(tensor: Tensor) -> bool:
+    """Such a tensor, like the scores of a float attention, would only fill the memory: its op adds no error."""
+    op, is_large = tensor.producer, not tensor.has_open_size and tensor.nbytes > _LARGE_BYTES
+    return bool(is_large and op and not op.is_quantized and not any(x and x.is_constant for x in op.inputs))
+
+
 def _layer_sqnr(materialized: Materialized, evaluator: SqnrEvaluator) -> dict[str, float]:
     """Each node's SQNR against its float op on the same operands, on the first sample that reaches it."""
     network, figures = evaluator.network, dict[Tensor, float]()
-    wanted = {x for x in materialized.counterparts.values() if x.dtype == "f32"}
+    wanted = {x for new, x in materialized.counterparts.items() if x.dtype == "f32" and not _is_large_and_exact(new)}
     ends = {old: new.qparams.range for new, old in materialized.counterparts.items() if new.quantization}
 
     def compared(tensor: Tensor, values: Iterator[Array], own: Array) -> Array:
