@@ -6,13 +6,13 @@ neither rename nor delete it.
 
 import mmap
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from ...errors import ModelError
+from ...errors import ModelError, UsageError
 from ...ir import NUMPY_TYPES, Array, Deferred, Graph, Op, Quantization, Source, Tensor, sizes
 from ...language.specs.ops import OpSpec, OpTable
 from .options import OptionsReader
@@ -36,13 +36,22 @@ _LARGEST_HELD = 2**16  # bytes
 _OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES) | {INT4: "i8"}
 
 
-def read_tflite(path: Path, table: OpTable) -> Graph:
+def read_tflite(path: Path, table: OpTable, signature: str | None = None) -> Graph:
+    """The graph of one signature. It need not be named if the file has only one, or a default one."""
+    return _read(path, table, lambda reader: reader.read(signature))
+
+
+def signature_keys(path: Path) -> list[str]:
+    return _read(path, {}, lambda reader: list(reader.signatures))
+
+
+def _read(path: Path, table: OpTable, part: Callable[["_Reader"], _Item]) -> _Item:
     try:
         with path.open("rb") as file:
             if file.read(8)[4:] != IDENTIFIER:
                 raise ModelError(f"not a TFLite file: it lacks the identifier {IDENTIFIER.decode()}")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return _Reader(path, TableReader(content), table).read()
+                return part(_Reader(path, TableReader(content), table))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except struct.error as error:
@@ -78,11 +87,15 @@ class _Reader:
         self._options = OptionsReader(file, self._graph)
         self._graphs: dict[int, Graph | None] = {}  # None while it is being read
         self._shapes: dict[int, tuple[int, ...]] = {}
+        defined = file.tables("SignatureDef", self._model["signature_defs"])
+        self.signatures = {file.string(signature["signature_key"]): signature for signature in defined}
+        self.signatures = self.signatures or {SIGNATURE_KEY: {"subgraph_index": 0, "inputs": 0, "outputs": 0}}
 
-    def read(self) -> Graph:
-        signatures = self._file.tables("SignatureDef", self._model["signature_defs"])
-        signatures.sort(key=lambda signature: self._file.string(signature["signature_key"]) != SIGNATURE_KEY)
-        signature = signatures[0] if signatures else {"subgraph_index": 0, "inputs": 0, "outputs": 0}
+    def read(self, key: str | None) -> Graph:
+        default = next(iter(self.signatures)) if len(self.signatures) == 1 else SIGNATURE_KEY
+        if (signature := self.signatures.get(key or default)) is None:
+            problem = f"has no signature `{key}`" if key else "has several signatures"
+            raise UsageError(f"{self._path} {problem}; pass --signature with one of {', '.join(self.signatures)}")
         graph = self._graph(signature["subgraph_index"])
         subgraph = self._subgraphs[signature["subgraph_index"]]
         graph.input_names = self._boundary_names(graph.inputs, subgraph["inputs"], signature["inputs"])

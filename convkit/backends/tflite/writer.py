@@ -34,20 +34,23 @@ class RuntimeStamp(NamedTuple):
 
 
 def write_tflite(
-    graph: Graph,
+    signatures: Graph | Mapping[str, Graph],
     file: BinaryIO,
     table: OpTable,
     version: Callable[[Op], int],
     placeholders: Mapping[Atom, int] | None = None,
     offsets: Mapping[Tensor, int] | None = None,
     stamp: RuntimeStamp | None = None,
+    metadata: Mapping[str, bytes] | None = None,
 ) -> dict[str, Source]:
-    """Writes to an empty file that can seek and be read, and returns the main graph's sources by written name.
+    """Writes one graph, or several by their signature keys, to an empty file that can seek and be read.
 
     `placeholders` gives the values that symbols take in the declared shapes. `offsets` is a plan of TFLite Micro's
-    arena, for a graph without subgraphs.
+    arena, for a graph without subgraphs. Returns the first graph's sources by written name.
     """
-    return _Writer(table, version, _declared_sizes(graph, placeholders or {})).write(graph, file, offsets or {}, stamp)
+    graphs = {SIGNATURE_KEY: signatures} if isinstance(signatures, Graph) else signatures
+    declared = {size: n for graph in graphs.values() for size, n in _declared_sizes(graph, placeholders or {}).items()}
+    return _Writer(table, version, declared).write(graphs, file, offsets or {}, stamp, dict(metadata or {}))
 
 
 def _tensors_of(graph: Graph) -> list[Tensor]:
@@ -97,18 +100,24 @@ class _Writer:
         self._streamed: dict[Tensor, list[int]] = {}  # the Tensor tables that wait for each large constant
 
     def write(
-        self, main: Graph, file: BinaryIO, offsets: Mapping[Tensor, int], stamp: RuntimeStamp | None
+        self,
+        signatures: Mapping[str, Graph],
+        file: BinaryIO,
+        offsets: Mapping[Tensor, int],
+        stamp: RuntimeStamp | None,
+        metadata: dict[str, bytes],
     ) -> dict[str, Source]:
-        builder = self._builder
-        self._add_subgraph(main)
-        main_names = self._name_tensors(main)
-        subgraphs = [self._subgraph(main, main_names, "main")]
-        tensors = list(main_names)
+        builder, keys = self._builder, list(signatures)
+        self._graphs += signatures.values()
+        titles = ["main" if key == SIGNATURE_KEY else key for key in keys]
+        subgraphs, names = list[int](), list[dict[Tensor, str]]()
         while (index := len(subgraphs)) < len(self._graphs):
-            names = self._name_tensors(self._graphs[index])
-            subgraphs.append(self._subgraph(self._graphs[index], names, f"subgraph{index}"))
-            tensors += names
-        metadata = {}
+            if index < len(keys):  # each signature may use the same names
+                self._names.clear()
+            names.append(self._name_tensors(self._graphs[index]))
+            title = titles[index] if index < len(keys) else f"subgraph{index}"
+            subgraphs.append(self._subgraph(self._graphs[index], names[index], title))
+        tensors = [tensor for own in names for tensor in own]
         if stamp:
             metadata["min_runtime_version"] = ".".join(map(str, stamp.version)).encode().ljust(_VERSION_BYTES, b"\0")
         if stamp and stamp.marker:
@@ -118,7 +127,7 @@ class _Writer:
             "operator_codes": builder.tables([self._operator_code(*opcode) for opcode in self._opcodes]),
             "subgraphs": builder.tables(subgraphs),
             "description": builder.string("convkit"),
-            "signature_defs": builder.tables([self._signature(main, main_names)]),
+            "signature_defs": builder.tables([self._signature(key, i, names[i]) for i, key in enumerate(keys)]),
         }
         if offsets:  # a version, a subgraph and a count come first, and -1 is for a tensor that is not planned
             plan = np.array([1, 0, len(tensors), *(offsets.get(x, -1) for x in tensors)], "<i4")
@@ -135,7 +144,7 @@ class _Writer:
         file.write(builder.finish(root, size))
         file.seek(0, 2)
         file.flush()
-        return {name: tensor.source for tensor, name in main_names.items() if tensor.source}
+        return {name: tensor.source for tensor, name in names[0].items() if tensor.source}
 
     def _metadata(self, name: str, content: bytes) -> int:
         return self._builder.table("Metadata", name=self._builder.string(name), buffer=self._inline_buffer(content))
@@ -146,7 +155,7 @@ class _Writer:
         return len(self._graphs) - 1
 
     def _name_tensors(self, graph: Graph) -> dict[Tensor, str]:
-        """Each tensor of `graph` in the order of its index, with a name that is unique in the file."""
+        """Each tensor of `graph` in the order of its index, with a name that is unique in its signature."""
         names = dict.fromkeys(_tensors_of(graph), "")
         boundary = [
             *zip(graph.inputs, graph.input_names, strict=False),
@@ -179,8 +188,8 @@ class _Writer:
             name=builder.string(name),
         )
 
-    def _signature(self, graph: Graph, names: dict[Tensor, str]) -> int:
-        builder = self._builder
+    def _signature(self, key: str, subgraph: int, names: dict[Tensor, str]) -> int:
+        builder, graph = self._builder, self._graphs[subgraph]
         indices = {tensor: index for index, tensor in enumerate(names)}
 
         def tensor_maps(tensors: list[Tensor], keys: list[str]) -> int:
@@ -193,7 +202,8 @@ class _Writer:
             "SignatureDef",
             inputs=tensor_maps(graph.inputs, graph.input_names),
             outputs=tensor_maps(graph.outputs, graph.output_names),
-            signature_key=builder.string(SIGNATURE_KEY),
+            signature_key=builder.string(key),
+            **({"subgraph_index": subgraph} if subgraph else {}),
         )
 
     def _tensor(self, tensor: Tensor, name: str) -> int:
