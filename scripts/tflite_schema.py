@@ -22,6 +22,16 @@ FORMATS = {  # of flatbuffers' number types, for `struct`
     "Float64": "d",
     "UOffsetTRelative": "I",
 }
+# What LiteRT's schema has gained since the package's last release.
+NEWER_TABLES = {
+    "BlockwiseQuantization": {
+        "scales": [0, "i", 0, False, ""],
+        "zero_points": [1, "i", 0, False, ""],
+        "block_size": [2, "i", 0, False, ""],
+        "block_shape": [3, "I", 0, True, "i"],
+    }
+}
+NEWER_MEMBERS = {"QuantizationDetails": {"BlockwiseQuantization": 2}}
 
 
 def fields(table, source):
@@ -40,13 +50,13 @@ def fields(table, source):
 
 def schema_text():
     """JSON with a line for each table and each enum."""
-    schema = {"enums": {}, "tables": {}}
+    schema = {"enums": {}, "tables": dict(NEWER_TABLES)}
     for file in sorted(Path(tflite.__file__).parent.glob("*.py"), key=lambda file: file.name):
         source = file.read_text("utf-8")
         if f"def {file.stem}Start(" in source:
             schema["tables"][file.stem] = fields(file.stem, source)
         elif members := re.findall(r"^    (\w+) = (-?\d+)$", source, re.MULTILINE):
-            schema["enums"][file.stem] = {name: int(code) for name, code in members}
+            schema["enums"][file.stem] = {name: int(code) for name, code in members} | NEWER_MEMBERS.get(file.stem, {})
     sections = [
         f'"{section}": {{\n' + ",\n".join(f'  "{name}": {json.dumps(entry)}' for name, entry in entries.items()) + "\n}"
         for section, entries in schema.items()

@@ -1,7 +1,7 @@
 """Affine quantization: real = scale * (quantized - zero_point).
 
-A tensor carries a `Quantization`, which is per tensor or per channel. `QParams` is the per-tensor case in plain
-numbers, which can be compared and hashed. Both convert values with the functions at the end of this file.
+A tensor carries a `Quantization`, which is per tensor, per channel or per block. `QParams` is the per-tensor case in
+plain numbers, which can be compared and hashed. Both convert values with the functions at the end of this file.
 """
 
 import math
@@ -14,22 +14,33 @@ from .dtypes import INTEGER_LIMITS, NUMPY_TYPES, Array
 Range: TypeAlias = tuple[float, float]
 UNBOUNDED: Range = (-math.inf, math.inf)
 _SMALLEST_RANGE = 1e-12
+BLOCK_SCALE_LIMITS = 2.0**-24, 65280.0  # the positive numbers that both float16 and bfloat16 hold lie between these
 
 
 class Quantization(NamedTuple):
-    """A tensor's scales and zero points: one pair in all, or one per index of `axis`."""
+    """A tensor's scales and zero points: one pair in all, or one per index of `axis`.
+
+    With a `block`, it is a symmetric 4-bit matrix, and `scale` is [rows, blocks in a row].
+    """
 
     scale: Array
     zero_point: Array
     axis: int = 0
     bits: int = 8  # 4 for an i8 constant whose values the file packs two to a byte
+    block: int = 0  # how many neighbours in a row share a scale
 
     @classmethod
     def symmetric(cls, scale: Array, axis: int = 0, bits: int = 8) -> "Quantization":
         return cls(scale.astype(np.float32).ravel(), np.zeros(scale.size, np.int64), axis, bits)
 
+    @classmethod
+    def in_blocks(cls, scale: Array, block: int) -> "Quantization":
+        return cls(np.asarray(scale, np.float32), np.zeros(1, np.int64), 0, 4, block)
+
     def broadcast(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points, shaped to broadcast against a tensor of that rank."""
+        if self.block:
+            return self.scale.repeat(self.block, -1), self.zero_point
         shape = [-1 if i == self.axis % rank else 1 for i in range(rank)] if self.scale.size > 1 else []
         return self.scale.reshape(shape), self.zero_point.reshape(shape)
 
@@ -114,6 +125,19 @@ def quantize(real: Array, scale: Array | float, zero_point: Array | int, dtype: 
 def dequantize(quantized: Array, scale: Array | float, zero_point: Array | int) -> Array:
     """The real values, in float32."""
     return np.asarray(np.subtract(quantized, zero_point, dtype=np.float32) * scale, np.float32)
+
+
+def as_bfloat16(x: Array) -> Array:
+    """Rounds finite float32 numbers to 8 significant bits, ties to even, as XNNPACK does to the scales of blocks."""
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def as_block_scales(scale: Array) -> Array:
+    """The nearest positive scales that the file's float16 and XNNPACK's bfloat16 both hold exactly."""
+    least, most = BLOCK_SCALE_LIMITS
+    whole = np.rint(as_bfloat16(np.clip(scale, least, most)) / np.float32(least))  # float16 has no finer steps
+    return np.asarray(whole * np.float32(least))
 
 
 def _steps(real: Array, scale: Array | float, least: Array | float, most: Array | float) -> Array:

@@ -89,7 +89,8 @@ def _fitted(
     """Fits the weights to the samples, and keeps them if the held-out samples gain by that."""
     network = evaluator.network
     layers = [op for op in plan if network.is_weighted(op) and not any(x and x.is_tied for x in op.inputs)]
-    weights = fit_weights(network, {op: quantizer.bits(op, format) for op in layers}, {}, samples)
+    in_blocks = {op for op in layers if quantizer.has_blocks(op, format)}
+    weights = fit_weights(network, {op: quantizer.bits(op, format) for op in layers}, {}, samples, in_blocks=in_blocks)
     fitted = plan | {op: quantizer.operands(op, format, weights[op]) for op in layers}
     best = _score(evaluator, fitted)
     return fitted if best > _score(evaluator, plan, best) else plan

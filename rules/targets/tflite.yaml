@@ -72,6 +72,8 @@ targets:
     quantization:  # a device finds positions in its own way, and is slow to gather
       RESIZE_BILINEAR: {too_large_when: false}
       RESIZE_NEAREST_NEIGHBOR: {too_large_when: false}
+      FULLY_CONNECTED: {block_size: 0}  # only LiteRT's kernels for a CPU take blocks
+      EMBEDDING_LOOKUP: {block_size: 0}
     accepts: {}
 
 constants:

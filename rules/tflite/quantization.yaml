@@ -51,6 +51,8 @@ quantization:
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
     hybrid: {filter: [8, 4]}
+    block_size: 32
+    fewest_block_rows: 4  # with fewer, the built-in kernel overlooks the blocks
     int4: [i8, i16]
     version: |
       12 if is_float(x) and per_channel(filter) else
@@ -68,6 +70,7 @@ quantization:
     types: []
     hybrid: {table: [8, 4]}
     even_int4_rows: true
+    block_size: 32
     version: 4 if per_channel(table) or code_bits(table) == 4 else 3
 
   ADD:  # the optimized int8 kernel wraps a result that is beyond int16 before it clamps it

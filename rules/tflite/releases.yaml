@@ -47,6 +47,7 @@ releases:
     gains:
       on int16: {ops: [GELU, SUM], quantized: true, when: T == 'i16'}
       on float16: {ops: [GATHER], when: T == 'f16'}
+      with a table in blocks: {ops: [EMBEDDING_LOOKUP], quantized: true, when: per_block(table)}
   "2.21":
     litert: ["2.0.2", "2.0.3", "2.1.0", "2.1.1", "2.1.2", "2.1.3", "2.1.4", "2.1.5"]
     versions: {SQRT: 2}
@@ -78,6 +79,8 @@ releases:
         ops: [FULLY_CONNECTED]
         quantized: true
         when: [code_bits(filter) == 4, is_float(x), not per_channel(filter)]
+      with weights in blocks:  # 2.19 has the kernel, but XNNPACK gives wrong sums in 2.20 and 2.21
+        {ops: [FULLY_CONNECTED], quantized: true, when: per_block(filter)}
       from int8 to int16: {ops: [QUANTIZE], when: [T == 'i8', to == 'i16']}
       of int16 by int8: {ops: [BATCH_MATMUL], quantized: true, when: [T == 'i16', dtype(y) == 'i8']}
       with a zero point in its second operand:  # which XNNPACK ignores in 2.21
@@ -94,6 +97,8 @@ releases:
     litert: ["2.4.1"]
     marker: {BROADCAST_TO: 4}
     gains:
+      with weights in blocks and an activation:  # which the built-in kernel leaves out
+        {ops: [FULLY_CONNECTED], quantized: true, when: [per_block(filter), activation != 'NONE']}
       of no elements: {ops: [TOPK_V2], when: "surely(flat(k)[0] == 0)"}
       with SAME padding and a stride beyond its window:  # XNNPACK shifts the windows if they leave the end unread
         ops: [CONV_2D, DEPTHWISE_CONV_2D]

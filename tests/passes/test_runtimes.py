@@ -257,12 +257,12 @@ LAYERS = {
     ("layer", "mode", "needed"),
     [
         ("dense", "dynamic", "2.17.0"),
-        ("dense", "int4", "2.17.0"),
+        ("dense", "int4", "2.22.0"),
         ("deep", "int16x8", "2.19.0"),
         ("conv", "int4", "2.19.0"),
         ("up", "dynamic", "2.19.0"),
         ("table", "dynamic", "2.18.0"),
-        ("table", "int4", "2.18.0"),
+        ("table", "int4", "2.20.0"),
     ],
 )
 def test_a_mode_names_the_runtime_that_it_needs_or_keeps_to_the_one_asked_for(old, layer, mode, needed):

@@ -1,10 +1,12 @@
 """Runs a .tflite file in LiteRT, the judge of what the executor and the writer should do."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.schema_py_generated import ModelT
 
 from convkit.frontend.reader import Model
 from convkit.samples.reading import Sample
@@ -21,6 +23,8 @@ KERNEL_SETS = {
 def run_litert(model, inputs, kernels="xnnpack"):
     """Runs a path or the bytes of a file, with inputs and outputs in the order of its main graph."""
     source = {"model_content": model} if isinstance(model, bytes) else {"model_path": os.fspath(model)}
+    if kernels == "reference":
+        kernels = plainest_kernels(model if isinstance(model, bytes) else Path(model).read_bytes())
     interpreter = Interpreter(**source, num_threads=1, experimental_op_resolver_type=KERNEL_SETS[kernels])
     feeds = list(zip(interpreter.get_input_details(), inputs, strict=True))
     for details, array in feeds:
@@ -38,6 +42,13 @@ def run_litert(model, inputs, kernels="xnnpack"):
         else np.empty(details["shape"], details["dtype"])
         for details in interpreter.get_output_details()
     ]
+
+
+def plainest_kernels(content):
+    """The reference kernels, unless the file has weights in blocks, which they do not take."""
+    graphs = ModelT.InitFromPackedBuf(content).subgraphs
+    has_blocks = any(x.quantization and x.quantization.details for graph in graphs for x in graph.tensors or ())
+    return "optimized" if has_blocks else "reference"
 
 
 def run_compiled(content, inputs):

@@ -80,7 +80,7 @@ class _Writer:
         if x.is_constant:
             entry |= {"memory": "constants", "offset": self._store(x), "size": x.nbytes}
         if x.quantization:
-            scale, zero_point, axis, bits = x.quantization
+            scale, zero_point, axis, bits, _ = x.quantization
             parameters: Document = {"scale": np.asarray(scale, np.float32).tolist(), "zero_point": zero_point.tolist()}
             if scale.size > 1:
                 parameters["axis"] = len(shape) - 1 - axis % len(shape) if is_reversed else axis

@@ -18,6 +18,7 @@ from ...language.specs.ops import OpSpec, OpTable
 from .options import OptionsReader
 from .schema import (
     ABSENT,
+    BLOCKWISE,
     DTYPES,
     FREE,
     IDENTIFIER,
@@ -87,6 +88,7 @@ class _Reader:
         self._options = OptionsReader(file, self._graph)
         self._graphs: dict[int, Graph | None] = {}  # None while it is being read
         self._shapes: dict[int, tuple[int, ...]] = {}
+        self._unpacked: dict[tuple[int, tuple[int, ...]], Array] = {}  # by position and shape, as weights may be tied
         defined = file.tables("SignatureDef", self._model["signature_defs"])
         self.signatures = {file.string(signature["signature_key"]): signature for signature in defined}
         self.signatures = self.signatures or {SIGNATURE_KEY: {"subgraph_index": 0, "inputs": 0, "outputs": 0}}
@@ -131,7 +133,8 @@ class _Reader:
 
     def _read_graph(self, fields: dict[str, int]) -> Graph:
         file = self._file
-        tensors = [self._tensor(tensor, i) for i, tensor in enumerate(file.tables("Tensor", fields["tensors"]))]
+        entries = file.tables("Tensor", fields["tensors"])
+        tensors = [self._tensor(entries, index) for index in range(len(entries))]
         graph = Graph(
             [_pick(tensors, index, "tensor") for index in file.numbers(fields["inputs"])],
             [_pick(tensors, index, "tensor") for index in file.numbers(fields["outputs"])],
@@ -154,7 +157,8 @@ class _Reader:
         op.options = self._options.read(fields, spec, op)
         return op
 
-    def _tensor(self, fields: dict[str, int], index: int) -> Tensor:
+    def _tensor(self, entries: list[dict[str, int]], index: int) -> Tensor:
+        fields = entries[index]
         name = self._file.string(fields["name"]) or f"tensor{index}"
         if fields["type"] not in _DTYPE_NAMES:
             type_name = names_by_code(TENSOR_TYPES).get(fields["type"], fields["type"])
@@ -167,7 +171,7 @@ class _Reader:
         )
         bits = 4 if fields["type"] == INT4 else 8
         if fields["quantization"]:
-            tensor.quantization = self._quantization(name, shape, fields["quantization"], bits)
+            tensor.quantization = self._quantization(name, shape, fields["quantization"], bits, entries)
         if fields["buffer"]:
             tensor.content = self._content(tensor, shape, _pick(self._buffers, fields["buffer"], "buffer"))
         if tensor.content is None and (signature := self._file.numbers(fields["shape_signature"])):
@@ -193,7 +197,9 @@ class _Reader:
         if start + size > len(self._file.content):
             raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
         if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
-            return unpack_nibbles(np.frombuffer(self._file.content[start : start + size], np.int8), shape)
+            if (start, shape) not in self._unpacked:
+                self._unpacked[start, shape] = unpack_nibbles(np.fromfile(self._path, "u1", size, offset=start), shape)
+            return self._unpacked[start, shape]
         if size != tensor.nbytes:
             raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
         dtype, path = NUMPY_TYPES[tensor.dtype], self._path
@@ -201,10 +207,16 @@ class _Reader:
             return np.ndarray(shape, dtype, self._file.content[start : start + size])
         return Deferred(lambda: np.fromfile(path, dtype, size // dtype.itemsize, offset=start).reshape(shape), 1)
 
-    def _quantization(self, name: str, shape: tuple[int, ...], position: int, bits: int) -> Quantization | None:
+    def _quantization(
+        self, name: str, shape: tuple[int, ...], position: int, bits: int, entries: list[dict[str, int]]
+    ) -> Quantization | None:
         fields = self._file.table("QuantizationParameters", position)
+        if fields["details_type"] == BLOCKWISE and fields["details"]:
+            return self._blocks(
+                name, shape, self._file.table("BlockwiseQuantization", fields["details"]), bits, entries
+            )
         if fields["details_type"]:
-            raise ModelError(f"the tensor {name} has custom or blockwise quantization, which convkit does not read")
+            raise ModelError(f"the tensor {name} has custom quantization, which convkit does not read")
         scale = np.array(self._file.numbers(fields["scale"], "f"), np.float32)
         zero_point = np.array(self._file.numbers(fields["zero_point"], "q"), np.int64)
         if not scale.size:
@@ -214,6 +226,21 @@ class _Reader:
         if not fits_axis or zero_point.size not in (1, scale.size):
             raise ValueError(f"the scales and zero points of {name} do not fit its shape")
         return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis, bits)
+
+    def _blocks(
+        self, name: str, shape: tuple[int, ...], details: dict[str, int], bits: int, entries: list[dict[str, int]]
+    ) -> Quantization:
+        block, entry = details["block_size"], _pick(entries, details["scales"], "tensor")
+        if bits != 4 or len(shape) != 2 or self._file.numbers(details["block_shape"]) not in ((), (1, block)):
+            raise ModelError(f"the tensor {name} has blocks, which convkit reads only in the rows of a 4-bit matrix")
+        if details["zero_points"] != ABSENT:
+            raise ModelError(f"the blocks of {name} have zero points, which LiteRT ignores")
+        if entry["type"] != DTYPES["f16"]:
+            raise ModelError(f"the scales of the blocks of {name} are not float16, which LiteRT needs")
+        scales = self._tensor(entries, details["scales"])
+        if block < 1 or shape[1] % block or not scales.is_constant or scales.count != shape[0] * shape[1] // block:
+            raise ValueError(f"the blocks and scales of {name} do not fit its shape")
+        return Quantization.in_blocks(scales.data.reshape(shape[0], shape[1] // block), block)
 
 
 def _omitted_operands(spec: OpSpec, given: int) -> list[None]:

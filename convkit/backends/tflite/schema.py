@@ -41,6 +41,7 @@ OPERATORS = _ENUMS["BuiltinOperator"]
 TENSOR_TYPES = _ENUMS["TensorType"]
 DTYPES = {name: TENSOR_TYPES[dtype.name.upper()] for name, dtype in NUMPY_TYPES.items()}
 INT4 = TENSOR_TYPES["INT4"]
+BLOCKWISE = _ENUMS["QuantizationDetails"]["BlockwiseQuantization"]
 
 # An operator has two unions of options tables, because the first one ran out of codes.
 OPTION_UNIONS = {

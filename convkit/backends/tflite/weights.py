@@ -53,14 +53,20 @@ class WeightStream:
 
 def pack_nibbles(values: Array) -> Array:
     """Two 4-bit values to a byte, the first in the low half."""
-    flat = values.reshape(-1)
-    packed = flat[::2] & 15
-    packed[: flat.size // 2] |= flat[1::2] << 4
-    return packed
+    flat = _contiguous(np.atleast_1d(values)).reshape(-1)
+    pairs = (np.append(flat, np.int8(0)) if flat.size % 2 else flat).view("<u2") & 0x0F0F
+    pairs |= pairs >> 4
+    return np.asarray(pairs, np.uint8)
 
 
 def unpack_nibbles(packed: Array, shape: tuple[int, ...]) -> Array:
-    return np.stack([packed << 4 >> 4, packed >> 4], -1).reshape(-1)[: math.prod(shape)].reshape(shape)
+    pairs = packed.view(np.uint8).astype("<u2")
+    pairs |= pairs << 4
+    pairs &= 0x0F0F
+    values = pairs.view(np.int8)
+    values ^= 8  # with the next line, this extends the sign
+    values -= 8
+    return values[: math.prod(shape)].reshape(shape)
 
 
 def _sample(array: Array) -> bytes:

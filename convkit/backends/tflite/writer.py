@@ -2,16 +2,28 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ...errors import RuleError, UnsupportedError
-from ...ir import NUMPY_TYPES, Array, Dim, Graph, Op, Quantization, Shape, Size, Source, Tensor, sizes
+from ...ir import NUMPY_TYPES, Array, Deferred, Dim, Graph, Op, Quantization, Shape, Size, Source, Tensor, sizes
 from ...ir.sizes import Atom
 from ...language.specs.ops import OpSpec, OpTable
 from .options import OptionsWriter
-from .schema import ABSENT, ALIGNMENT, DTYPES, FREE, IDENTIFIER, INT4, OPERATORS, SCHEMA_VERSION, SIGNATURE_KEY
+from .schema import (
+    ABSENT,
+    ALIGNMENT,
+    BLOCKWISE,
+    DTYPES,
+    FREE,
+    IDENTIFIER,
+    INT4,
+    OPERATORS,
+    SCHEMA_VERSION,
+    SIGNATURE_KEY,
+)
 from .tables import TableBuilder
 from .weights import LENGTH_BYTES, WeightStream, pack_nibbles
 
@@ -85,6 +97,14 @@ def _elements(constant: Tensor) -> Array:
     return pack_nibbles(elements)
 
 
+def _block_scales(weights: Tensor) -> Tensor | None:
+    """The scales of block-wise weights are a tensor of their own, which no op reads."""
+    if weights.quantization is None or not weights.quantization.block:
+        return None
+    scale = weights.quantization.scale
+    return Tensor("f16", scale.shape, Deferred(lambda: scale.astype(np.float16), 1))
+
+
 class _Writer:
     def __init__(self, table: OpTable, version: Callable[[Op], int], declared: dict[Dim, int]) -> None:
         self._table, self._version, self._declared = table, version, declared
@@ -98,6 +118,7 @@ class _Writer:
         self._buffers = [self._builder.table("Buffer")]  # the runtime keeps buffer 0 for "no data"
         self._inline: dict[bytes, int] = {b"": 0}  # Vela refuses an empty buffer
         self._streamed: dict[Tensor, list[int]] = {}  # the Tensor tables that wait for each large constant
+        self._block_scales = cache(_block_scales)  # so that signatures share them
 
     def write(
         self,
@@ -156,7 +177,8 @@ class _Writer:
 
     def _name_tensors(self, graph: Graph) -> dict[Tensor, str]:
         """Each tensor of `graph` in the order of its index, with a name that is unique in its signature."""
-        names = dict.fromkeys(_tensors_of(graph), "")
+        tensors = _tensors_of(graph)
+        names = dict.fromkeys([*tensors, *filter(None, map(self._block_scales, tensors))], "")
         boundary = [
             *zip(graph.inputs, graph.input_names, strict=False),
             *zip(graph.outputs, graph.output_names, strict=False),
@@ -181,7 +203,7 @@ class _Writer:
         indices: dict[Tensor | None, int] = {None: ABSENT, **{tensor: index for index, tensor in enumerate(names)}}
         return builder.table(
             "SubGraph",
-            tensors=builder.tables([self._tensor(*named) for named in names.items()]),
+            tensors=builder.tables([self._tensor(*named, indices) for named in names.items()]),
             inputs=builder.numbers([indices[tensor] for tensor in graph.inputs]),
             outputs=builder.numbers([indices[tensor] for tensor in graph.outputs]),
             operators=builder.tables([self._operator(op, indices) for op in graph.ops]),
@@ -206,9 +228,11 @@ class _Writer:
             **({"subgraph_index": subgraph} if subgraph else {}),
         )
 
-    def _tensor(self, tensor: Tensor, name: str) -> int:
+    def _tensor(self, tensor: Tensor, name: str, indices: Mapping[Tensor | None, int]) -> int:
         fields = {"name": self._builder.string(name), **self._shape(tensor.shape)}
-        if tensor.quantization is not None:
+        if tensor.quantization is not None and tensor.quantization.block:
+            fields["quantization"] = self._blocks(indices[self._block_scales(tensor)], tensor.quantization.block)
+        elif tensor.quantization is not None:
             fields["quantization"] = self._quantization(tensor.quantization, len(tensor.shape))
         has_data = tensor.is_constant and not tensor.is_variable
         is_streamed = has_data and tensor.nbytes > _LARGEST_INLINE_CONSTANT
@@ -244,6 +268,10 @@ class _Writer:
             zero_point=self._builder.numbers(zero_point.astype(np.int64).tolist(), "q"),
             quantized_dimension=quantization.axis % rank if scale.size > 1 else 0,
         )
+
+    def _blocks(self, scales: int, block: int) -> int:
+        details = self._builder.table("BlockwiseQuantization", scales=scales, zero_points=ABSENT, block_size=block)
+        return self._builder.table("QuantizationParameters", details_type=BLOCKWISE, details=details)
 
     def _inline_buffer(self, content: bytes) -> int:
         if content not in self._inline:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...ir import NUMPY_TYPES, Array, QParams
-from ...ir.quantization import dequantize
+from ...ir.quantization import as_bfloat16, dequantize
 from .. import indexing, layers, movement
 from ..registry import ArrayKernel, blocks, integers, require
 from .fixed_point import Multiplier, halved, quotient, rounded, wrapped
@@ -22,6 +22,7 @@ Bias: TypeAlias = QuantizedArray | Array | None  # float in a hybrid layer, whos
 
 _IMAGE_AXES = (1, 2, 3)
 _UNPACKED_ELEMENTS = 1 << 18  # of a matrix at a time, so that its floats never leave the cache
+_FEW_ROWS = 8  # up to here it is less work to scale the sum of each block than each weight
 
 
 def _dynamically_quantized(x: Array, axes: int | tuple[int, ...], symmetric: bool = False) -> Array:
@@ -114,6 +115,19 @@ def transpose_conv(
     return _convolve(convolve, _IMAGE_AXES, out, x, filter, bias, options)
 
 
+def _hybrid_product(rows: Array, filter: QuantizedArray) -> Array:
+    """`rows` times the transpose of the filter. The scales of blocks count as XNNPACK rounds them."""
+    if not (block := filter.quantization.block):
+        return layers.fully_connected(rows, filter.dequantized())
+    scale = as_bfloat16(filter.quantization.scale)
+    if len(rows) > _FEW_ROWS:
+        scaled = filter._replace(quantization=filter.quantization._replace(scale=scale))
+        return layers.fully_connected(rows, scaled.dequantized())
+    codes = filter.data.astype(np.float32).reshape(*scale.shape, block)
+    sums = rows.reshape(len(rows), scale.shape[1], block).swapaxes(0, 1) @ codes.transpose(1, 2, 0)
+    return np.asarray(np.einsum("bro,bo->ro", sums, np.ascontiguousarray(scale.T)))
+
+
 @integer_kernel
 def fully_connected(
     out: QParams,
@@ -126,13 +140,13 @@ def fully_connected(
 ) -> Array:
     product = partial(layers.fully_connected, keep_num_dims=keep_num_dims)
     if not isinstance(x, QuantizedArray):
-        rows = _dynamically_quantized(x.reshape(-1, filter.data.shape[1]), 1).reshape(x.shape)
-        multiply: ArrayKernel = partial(product, rows, activation=activation)
+        rows = _dynamically_quantized(x.reshape(-1, filter.data.shape[1]), 1)
+        require(not keep_num_dims or x.shape[-1] == rows.shape[1], "the filter does not fit the operand")
+        require(not isinstance(bias, QuantizedArray), "it cannot mix quantized and plain operands in this way")
         pieces = blocks(filter.data.shape[:1], max(_UNPACKED_ELEMENTS // max(filter.data.shape[1], 1), 256))
-        return np.concatenate(
-            [multiply(filter.rows(i).dequantized(), bias[i] if isinstance(bias, np.ndarray) else bias) for i in pieces],
-            -1,
-        )
+        result = np.concatenate([_hybrid_product(rows, filter.rows(piece)) for piece in pieces], -1)
+        result = layers.finish(result, bias if isinstance(bias, np.ndarray) else None, activation)
+        return result.reshape(*x.shape[:-1], len(filter.data)) if keep_num_dims else result
     sums = _exact_sums(product, x, filter, 1)
     fits = bias is not None or np.abs(sums).max(initial=0) < 2**31
     require(fits, "without a 64-bit bias, the sums of the optimized kernel overflow")
@@ -151,6 +165,9 @@ def batch_matmul(
 
 @integer_kernel
 def embedding_lookup(out: QParams, indices: Array, table: QuantizedArray) -> Array:
+    if table.quantization.block:
+        scale = indexing.gather(table.quantization.scale, indices)
+        return table.quantization._replace(scale=scale).dequantize(indexing.gather(table.data, indices))
     rows, scale = indexing.gather(table.data, indices), table.quantization.broadcast(table.data.ndim)[0]
     return dequantize(rows, scale[indices] if scale.ndim else scale, 0)
 

@@ -43,12 +43,18 @@ class QuantizedArray(NamedTuple):
 
     def dequantized(self) -> Array:
         values = self.centered(np.float32)
+        if block := self.quantization.block:
+            in_blocks = values.reshape(*self.quantization.scale.shape, block)
+            in_blocks *= self.quantization.scale[..., None]
+            return in_blocks.reshape(values.shape)
         values *= self.quantization.broadcast(values.ndim)[0]  # in place, which halves a hybrid layer's time
         return values
 
     def rows(self, index: Array | Block) -> "QuantizedArray":
         """Some rows of symmetric weights, whose scales lie along the first axis."""
         scale = self.quantization.scale
+        if self.quantization.block:
+            return QuantizedArray(self.data[index], self.quantization._replace(scale=scale[index]))
         return QuantizedArray(self.data[index], Quantization.symmetric(scale[index] if scale.size > 1 else scale))
 
     def looked_up(self, table: Array) -> Array:

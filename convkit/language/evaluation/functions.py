@@ -135,8 +135,13 @@ def per_channel(_: Context, x: Tensor) -> bool:
 
 
 @function
+def per_block(_: Context, x: Tensor) -> bool:
+    return x.quantization is not None and x.quantization.block > 0
+
+
+@function
 def scales(_: Context, x: Tensor) -> list[float]:
-    return x.quantization.scale.tolist() if x.quantization else []
+    return x.quantization.scale.ravel().tolist() if x.quantization else []
 
 
 @function

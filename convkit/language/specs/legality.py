@@ -77,7 +77,9 @@ def _parameter_faults(tensor: Tensor, bits: Sequence[int], per_channel: bool) ->
     if tensor.quantization is None:
         yield f"needs a scale for {tensor}"
         return
-    scale, zero_point, axis, width = tensor.quantization
+    scale, zero_point, axis, width, block = tensor.quantization
+    if block:
+        yield f"cannot take {tensor} in blocks"
     low, high = INTEGER_LIMITS[tensor.dtype] if tensor.dtype != "i16" else (0, 0)
     if not (np.isfinite(scale) & (np.asarray(scale, np.float32) > 0)).all():
         yield f"needs positive scales for {tensor}"
@@ -113,7 +115,7 @@ def _widths(form: QuantizationSpec, dtype: str) -> list[int]:
 
 
 def _symmetric(spec: OpSpec, name: str, tensor: Tensor, transposed: bool = False) -> Iterator[str]:
-    scale, zero_point, axis, _ = _parameters(tensor)
+    scale, zero_point, axis, *_ = _parameters(tensor)
     wanted = spec.weight_axis("out_axis", -2 if transposed else -1) % len(tensor.shape)
     if zero_point.any():
         yield f"needs a zero point of 0 for {name}"
@@ -137,9 +139,12 @@ def _hybrid(spec: OpSpec, op: Op, apart: dict[str, Tensor], floats: list[Tensor]
     weights = apart.pop(name)
     if weights.dtype != "i8" or any(tensor.dtype != "f32" for tensor in (*floats, *apart.values())):
         yield f"needs {name} as i8 and all else as f32 in its hybrid form"
+    if weights.quantization and weights.quantization.block and form.block_size:
+        yield from _blocks(form, name, weights)
+        return
     yield from _parameter_faults(weights, widths, per_channel=True)
     yield from _symmetric(spec, name, weights, bool(form.transposed_by and op.options[form.transposed_by]))
-    scale, _, _, bits = _parameters(weights)
+    scale, _, _, bits, _ = _parameters(weights)
     cases = ("always", "grouped") if floats[0].shape[-1] != weights.shape[-1] else ("always",)
     if form.hybrid_per_channel in cases and scale.size != floats[-1].shape[-1]:
         yield f"needs a scale for each channel of {name} in its hybrid form"
@@ -147,6 +152,18 @@ def _hybrid(spec: OpSpec, op: Op, apart: dict[str, Tensor], floats: list[Tensor]
         yield f"takes at most {form.hybrid_max_rank} axes in its hybrid form"
     if form.even_int4_rows and bits == 4 and math.prod(weights.shape[1:]) % 2:
         yield f"needs rows of even length in a {name} of 4 bits"
+
+
+def _blocks(form: QuantizationSpec, name: str, weights: Tensor) -> Iterator[str]:
+    scale, zero_point, _, bits, block = _parameters(weights)
+    if bits != 4 or not weights.is_constant or zero_point.any():
+        yield f"takes blocks only in a constant {name} of 4 bits without zero points"
+    if block % 2 or scale.ndim != 2 or weights.shape != (len(scale), scale.shape[1] * block):
+        yield f"needs each row of {name} to be whole blocks of an even size"
+    if len(scale) < form.fewest_block_rows:
+        yield f"needs at least {form.fewest_block_rows} rows in a {name} with blocks"
+    if form.bias and not scale.min(initial=1) > 0:  # a lookup takes any
+        yield f"needs positive scales for {weights}"
 
 
 def _bias(form: QuantizationSpec, x: Tensor, weights: Tensor, bias: Tensor, result: Tensor) -> Iterator[str]:

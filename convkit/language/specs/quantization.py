@@ -33,6 +33,8 @@ class QuantizationSpec:
     hybrid_max_rank: int | None = None
     transposed_by: str | None = None
     even_int4_rows: bool = False
+    block_size: int = 0
+    fewest_block_rows: int = 1
     unpack_first: bool = False
     rows_by: str | None = None
 

@@ -11,7 +11,7 @@ from .constants import constant_qparams, quantize_constant, quantize_layer
 from .lookup_tables import as_lookup
 from .materializer import Materialized, Materializer
 from .plan import QuantizationPlan
-from .weight_formats import decompose_table_lookups
+from .weight_formats import decompose_table_lookups, unfuse_activations
 
 _MOST_LAYER_GAIN = 200  # XNNPACK refuses a requantization by 256 or more
 _ABOVE_ZERO = 2**-12  # of a step; a smaller operand could give a result beyond what converts to int32
@@ -22,6 +22,7 @@ def materialize(network: Network, plan: QuantizationPlan, io_type: str = "f32") 
     if plan.operands:
         for part in list(materialized.graph.walk()):
             decompose_table_lookups(part, network.workspace)
+            unfuse_activations(part, network.workspace)
     return materialized
 
 

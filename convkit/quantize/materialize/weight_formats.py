@@ -9,11 +9,13 @@ import numpy as np
 
 from ...builder import Builder, Workspace
 from ...builder.editor import GraphEditor
-from ...ir import Deferred, Graph, Op, Tensor
+from ...ir import Deferred, Graph, Op, Quantization, Tensor
 from ...ir.pages import release_pages
-from ...passes.legalize import Need
+from ...language.specs.legality import why_illegal
+from ...passes.legalize import Need, Runtime
 from ..network import Network, Perturbation
-from .weights import QuantizedWeights, WeightMatrix, round_to_nearest
+from .block_scales import BLOCK, suits_block_scales
+from .weights import QuantizedWeights, WeightMatrix, round_in_blocks, round_to_nearest
 
 Operands: TypeAlias = list[Tensor | None]
 _SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
@@ -25,7 +27,7 @@ class WeightFormat(Enum):
     FLOAT16 = auto()
     INT8 = auto()  # dequantized for a float kernel
     DYNAMIC_INT8 = auto()  # for a hybrid kernel, which quantizes its input on the fly
-    DYNAMIC_INT4 = auto()
+    DYNAMIC_INT4 = auto()  # in blocks, where the kernel and the depth allow
 
 
 class WeightQuantizer:
@@ -55,7 +57,14 @@ class WeightQuantizer:
             return [self._as_float16(x) if x in weights else x for x in op.inputs]
         if self.network.is_weighted(op):
             return self._of_layer(op, format, fitted)
-        return self._of_table(op, format)
+        return self._of_table(op, format, fitted)
+
+    def has_blocks(self, op: Op, format: WeightFormat) -> bool:
+        """Whether the op's weights get a scale for each block in this format."""
+        if format is not WeightFormat.DYNAMIC_INT4:
+            return False
+        weights = self._weights(op, format)[0] if self.network.form(op).rows_by else self.network.filter(op)
+        return self._takes_blocks(op, weights, BLOCK) and suits_block_scales(weights.data)
 
     def bits(self, layer: Op, format: WeightFormat) -> int:
         has_kernel = format is WeightFormat.DYNAMIC_INT4 and 4 in self.network.form(layer).hybrid.get("filter", [])
@@ -71,8 +80,26 @@ class WeightQuantizer:
             if self.requantizes or not x.packed or (is_smaller_than_half and x.packed[0].dtype == "f16")
         ]
 
+    def _takes_blocks(self, op: Op, weights: Tensor, block: int) -> bool:
+        ops = ops_on_blocks(self.network.workspace, op, weights, block)
+        if lack := first_lack(self.network.runtime, ops):
+            self.lacks.append(lack)
+        return bool(ops) and not lack
+
+    def _in_blocks(
+        self, op: Op, weights: Tensor, format: WeightFormat, fitted: QuantizedWeights | None
+    ) -> QuantizedWeights | None:
+        """None if the op is to have a scale for each channel, as it does if the fitted weights have."""
+        if fitted is None:
+            return round_in_blocks(weights.data) if self.has_blocks(op, format) else None
+        is_wanted = fitted.block and format is WeightFormat.DYNAMIC_INT4
+        return fitted if is_wanted and self._takes_blocks(op, weights, fitted.block) else None
+
     def _of_layer(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None) -> Operands:
         network, form = self.network, self.network.form(op)
+        if in_blocks := self._in_blocks(op, network.filter(op), format, fitted):
+            return in_blocks.operands(network, op, in_blocks.quantized(0))
+        fitted = None if fitted and fitted.block else fitted
         if format is not WeightFormat.INT8 and form.hybrid and not form.unpack_first:
             for attempt, (bits, per_channel) in enumerate([(self.bits(op, format), True), (8, True), (8, False)]):
                 weights = fitted if fitted and attempt == 0 else round_to_nearest(network, op, bits, per_channel)
@@ -88,29 +115,59 @@ class WeightQuantizer:
             else network.with_operands(op, filter=weights.packed())
         )
 
-    def _of_table(self, op: Op, format: WeightFormat) -> Operands:
+    def _of_table(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None) -> Operands:
         table = self._weights(op, format)[0]
 
         def operands(bits: int, per_row: bool = True) -> Operands:
             quantized = WeightMatrix(table, 0).rounded(bits, per_row).quantized(0)
             return [quantized if x is table else x for x in op.inputs]
 
+        if in_blocks := self._in_blocks(op, table, format, fitted):
+            return [in_blocks.quantized(0) if x is table else x for x in op.inputs]
         if not np.isfinite(table.data).all():
             return op.inputs
         best = operands(4 if format is WeightFormat.DYNAMIC_INT4 and int(table.shape[-1]) % 2 == 0 else 8)
-        if not (lack := self._lookup_lack(op, best)):
+        if not (lack := first_lack(self.network.runtime, _lookup_ops(self.network.workspace, op, best))):
             return best
         self.lacks.append(lack)
         return op.inputs if format is WeightFormat.INT8 else operands(8, per_row=False)
 
-    def _lookup_lack(self, op: Op, operands: Operands) -> Need | None:
-        """What the oldest runtime lacks for the ops that pick rows from a quantized table."""
-        table, *others = operands
-        builder = Builder(self.network.workspace)
-        builder.keeps_idle_ops = builder.size_tensors.is_building = True
-        builder.budget.renew()
-        builder.call(str(self.network.form(op).rows_by), table, *(x and Tensor(x.dtype, (1,)) for x in others))
-        return next(filter(None, map(self.network.runtime.lack, builder.ops)), None)
+
+def first_lack(runtime: Runtime, ops: list[Op]) -> Need | None:
+    return next(filter(None, map(runtime.lack, ops)), None)
+
+
+def _lookup_ops(workspace: Workspace, op: Op, operands: Operands) -> list[Op]:
+    """The ops that pick rows from a quantized table."""
+    table, *others = operands
+    builder = Builder(workspace)
+    builder.keeps_idle_ops = builder.size_tensors.is_building = True
+    builder.budget.renew()
+    macro = str(workspace.rules.ops[op.kind].quantized.rows_by)
+    builder.call(macro, table, *(x and Tensor(x.dtype, (1,)) for x in others))
+    return builder.ops
+
+
+def ops_on_blocks(workspace: Workspace, op: Op, weights: Tensor, block: int) -> list[Op]:
+    """The ops that would read the weights of a layer or a lookup in such blocks. Empty if no fast kernel does."""
+    table, shape = workspace.rules.ops, [int(size) for size in weights.shape]
+    if len(shape) != 2 or shape[1] % block:
+        return []
+    blank = Tensor.of(np.broadcast_to(np.int8(0), shape))
+    blank.quantization = Quantization.in_blocks(np.broadcast_to(np.float32(1), (shape[0], shape[1] // block)), block)
+    operands = [blank if x is weights else x for x in op.inputs]
+    is_lookup = table[op.kind].quantized.rows_by
+    ops = _lookup_ops(workspace, op, operands) if is_lookup else [_without_activation(with_inputs(op, operands))]
+    readers = [x for x in ops if blank in x.inputs]
+    sizes = [table[x.kind].quantized.block_size for x in readers]
+    is_fast = all(size and block % size == 0 for size in sizes)
+    return readers if is_fast and not any(why_illegal(table[x.kind], x) for x in readers) else []
+
+
+def _without_activation(op: Op) -> Op:
+    if "activation" in op.options:
+        op.options = op.options | {"activation": "NONE"}
+    return op
 
 
 def decompose_table_lookups(graph: Graph, workspace: Workspace) -> None:
@@ -120,6 +177,20 @@ def decompose_table_lookups(graph: Graph, workspace: Workspace) -> None:
         macro = workspace.rules.ops[op.kind].quantized.rows_by
         if macro and op.first_input.quantization and not op.outputs[0].quantization:
             editor.replace(op.outputs[0], editor.builder.call(macro, *op.inputs))
+        else:
+            editor.keep(op)
+    editor.commit()
+
+
+def unfuse_activations(graph: Graph, workspace: Workspace) -> None:
+    """Takes the activation out of each layer with blocks, since older kernels skip it. XNNPACK fuses it again."""
+    editor = GraphEditor(graph, workspace)
+    for op in editor.visit():
+        activation = op.options.get("activation", "NONE")
+        if activation != "NONE" and any(x and x.quantization and x.quantization.block for x in op.inputs):
+            sums = Tensor("f32", op.outputs[0].shape)
+            editor.keep(_without_activation(op.rewired({op.outputs[0]: sums})))
+            editor.replace(op.outputs[0], editor.builder.call(activation, sums))
         else:
             editor.keep(op)
     editor.commit()

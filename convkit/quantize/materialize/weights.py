@@ -10,6 +10,7 @@ from ...execute.registry import CACHED_ELEMENTS, blocks
 from ...ir import Array, Deferred, Op, Quantization, Tensor
 from ...ir.pages import release_pages
 from ..network import Network
+from .block_scales import BLOCK, CODES, block_scales
 
 _SMALLEST_SCALE = 1e-9
 _FEWEST_BLOCK_ROWS = 32
@@ -18,17 +19,23 @@ _SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5], np.float32)  # of the largest w
 
 class QuantizedWeights(NamedTuple):
     values: Array  # integers, in the filter's shape
-    scale: Array  # broadcasts against the values
-    bias: Array | None  # in float
+    scale: Array  # broadcasts against the values, or is [rows, blocks in a row]
+    bias: Array | None  # in float; None leaves the layer its own
     bits: int
+    block: int = 0  # how many neighbours in a row share a scale
 
     def dequantized(self) -> Array:
+        if self.block:
+            return Quantization.in_blocks(self.scale, self.block).dequantize(self.values)
         return np.multiply(self.values, self.scale, dtype=np.float32)
 
     def quantized(self, axis: int) -> Tensor:
         """The filter of an integer or hybrid kernel."""
-        scale = self.scale.ravel().astype(np.float32)
         tensor = Tensor.of(self.values.astype(np.int8, copy=False))
+        if self.block:
+            tensor.quantization = Quantization.in_blocks(self.scale, self.block)
+            return tensor
+        scale = self.scale.ravel().astype(np.float32)
         tensor.quantization = Quantization.symmetric(
             scale if np.ptp(scale) else scale[:1], axis % self.values.ndim, self.bits
         )
@@ -42,7 +49,8 @@ class QuantizedWeights(NamedTuple):
 
     def operands(self, network: Network, op: Op, filter: Tensor) -> list[Tensor | None]:
         """The layer's operands, with that form of these weights and their float bias."""
-        return network.with_operands(op, filter=filter, bias=None if self.bias is None else Tensor.of(self.bias))
+        bias = network.operand(op, "bias") if self.bias is None else Tensor.of(self.bias)
+        return network.with_operands(op, filter=filter, bias=bias)
 
     def replacement(self, network: Network, op: Op) -> Op:
         """The float op that simulates the layer with these weights."""
@@ -73,6 +81,16 @@ class WeightMatrix:
             values[rows] = _steps(self.matrix[rows], scale[rows], bits)
         release_pages(self.matrix)
         return self.weights(values, scale, self.bias, bits)
+
+
+def round_in_blocks(matrix: Array) -> QuantizedWeights:
+    """Rounds [rows, depth] to the nearest 4-bit values, with a scale for each block of a row."""
+    values, scale = np.empty(matrix.shape, np.int8), block_scales(matrix)
+    for rows in _row_blocks(matrix):
+        steps = matrix[rows] / scale[rows].repeat(BLOCK, -1)
+        values[rows] = np.rint(steps, out=steps).clip(*CODES, out=steps)
+    release_pages(matrix)
+    return QuantizedWeights(values, scale, None, 4, BLOCK)
 
 
 def round_to_nearest(network: Network, layer: Op, bits: int, per_channel: bool = True) -> QuantizedWeights:

@@ -1,7 +1,7 @@
 """Fits quantized weights to samples, layer by layer, so that each layer makes up for the errors before it."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from ...execute import linear_view
 from ...ir import Array, Op
 from ..calibrate.calibration import Inputs, shuffled
-from ..materialize.weights import QuantizedWeights, WeightMatrix, round_to_nearest, weight_scales
+from ..materialize.block_scales import BLOCK, CODES, block_scales
+from ..materialize.weights import QuantizedWeights, WeightMatrix, round_in_blocks, weight_scales
 from ..network import Hooks, Network, Perturbation, Values
-from .gptq import Moments, gptq_round, ridge_refit
+from .gptq import Gptq, Moments, ridge_refit
 
 _Stop: TypeAlias = tuple[Values, Values]  # what a sample holds before a layer, in the float and the quantized network
 _MOST_LIVE_BYTES = 2**27  # of all samples at one layer
@@ -20,14 +21,23 @@ _DEEPEST_PART = 600
 
 
 def fit_weights(
-    network: Network, bits: Mapping[Op, int], hooks: Hooks, samples: list[Inputs], per_channel: bool = True
+    network: Network,
+    bits: Mapping[Op, int],
+    hooks: Hooks,
+    samples: list[Inputs],
+    per_channel: bool = True,
+    in_blocks: Container[Op] = (),
 ) -> dict[Op, QuantizedWeights]:
     """Fits each layer on the inputs of the quantized network so far, to the results of the float one.
 
     The samples wait side by side at each layer. Where tensors are large, a few give rows enough, so the others
     join later. They cannot wait inside a branch or a loop, so the weights there are rounded to nearest.
     """
-    layers = {op: round_to_nearest(network, op, bits[op], per_channel) for op in bits if op in network.outermost}
+
+    def fit(op: Op, stops: list[_Stop]) -> QuantizedWeights:
+        return _fit(network, op, bits[op], stops, per_channel, op in in_blocks)
+
+    layers = {op: fit(op, []) for op in bits if op in network.outermost}
     replacements = {op: layer.replacement(network, op) for op, layer in layers.items()}
 
     def stops(sample: Inputs) -> Iterator[_Stop]:
@@ -46,19 +56,25 @@ def fit_weights(
     for i, op in enumerate(op for op in network.graph.ops if op in bits):
         room = max(_MOST_LIVE_BYTES // max(live[i], 1), 2)
         runs += [itertools.islice(stops(sample), i, None) for sample in waiting[len(runs) : room]]
-        layers[op] = _fit(network, op, bits[op], list(map(next, runs)), per_channel)
+        layers[op] = fit(op, list(map(next, runs)))
         replacements[op] = layers[op].replacement(network, op)
     return layers
 
 
-def _fit(network: Network, op: Op, bits: int, stops: list[_Stop], per_channel: bool) -> QuantizedWeights:
+def _fit(
+    network: Network, op: Op, bits: int, stops: list[_Stop], per_channel: bool, in_blocks: bool
+) -> QuantizedWeights:
     filter, x = WeightMatrix.of(network, op), network.operand(op, "x")
     assert x is not None
+
+    def nearest() -> QuantizedWeights:
+        return round_in_blocks(filter.matrix) if in_blocks else filter.rounded(bits, per_channel)
+
     pairs = [] if x.is_constant else [(exact[x], quantized[x]) for exact, quantized in stops]
     is_comparable = pairs and all(a.size and a.shape == b.shape for a, b in pairs)
     probe = linear_view(op, pairs[0][0], 1) if is_comparable else None
     if probe is None:
-        return filter.rounded(bits, per_channel)
+        return nearest()
     groups, _, depth = probe.shape
     parts = _Parts(depth, -(-depth // _DEEPEST_PART))
     rows = min(max(_ROWS_PER_INPUT * parts.depth, _FEWEST_ROWS), _MOST_ROW_ELEMENTS // probe.size) // len(pairs) + 1
@@ -69,14 +85,21 @@ def _fit(network: Network, op: Op, bits: int, stops: list[_Stop], per_channel: b
     weights = parts.stacked([filter.matrix.reshape(groups, -1, depth)])
     moments = Moments.of(got, lag, weights)
     if not np.isfinite(moments.second).all() or not np.isfinite(moments.drift).all():
-        return filter.rounded(bits, per_channel)
+        return nearest()
 
-    aim = ridge_refit(weights, moments)
-    scale = weight_scales(parts.joined(aim), bits, per_channel)
-    steps = scale.repeat(parts.number, 0)
-    values = gptq_round(aim / steps, bits, moments)
+    aim, gptq = ridge_refit(weights, moments), Gptq(moments.second, moments.rows)
+    if in_blocks:
+        scale = block_scales(parts.joined(aim)[0], parts.joined(gptq.importance[:, None]).ravel())
+        steps, codes = parts.stacked([scale.repeat(BLOCK, -1)[None]]), CODES
+        steps[steps == 0] = 1  # where a part is padded
+    else:
+        scale = weight_scales(parts.joined(aim), bits, per_channel)
+        steps, codes = scale.repeat(parts.number, 0), (1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
+    values = gptq.round(aim, steps, codes)
     correction = moments.mean_drift + ((weights - values * steps) @ moments.mean[..., None])[..., 0]
     bias = correction.reshape(groups, parts.number, -1).sum(1).ravel() + (0 if filter.bias is None else filter.bias)
+    if in_blocks:
+        return QuantizedWeights(parts.joined(values)[0], scale, bias.astype(np.float32), bits, BLOCK)
     return filter.weights(parts.joined(values), scale, bias.astype(np.float32), bits)
 
 

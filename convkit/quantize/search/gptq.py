@@ -1,5 +1,6 @@
 """Rounds a layer's weights so that its results change least: ridge regression, then GPTQ."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,27 +38,41 @@ def ridge_refit(weights: Array, moments: Moments) -> Array:
     return weights + np.linalg.solve(damped, drift).swapaxes(1, 2)
 
 
-def gptq_round(steps: Array, bits: int, moments: Moments) -> Array:
-    """Rounds one input at a time, strongest first, and lets the others make up for its error (as in GPTQ)."""
-    depth, most = steps.shape[-1], 2 ** (bits - 1) - 1
-    order = np.argsort(np.einsum("gii->gi", moments.second), kind="stable")
-    group = np.arange(len(order))[:, None]
-    second = np.stack([whole.take(own, 0).take(own, 1) for whole, own in zip(moments.second, order, strict=True)])
-    factor = np.linalg.cholesky(_damped(second, _DAMPING, moments.rows))
-    shares = np.ascontiguousarray(factor.swapaxes(1, 2)) / np.einsum("gii->gi", factor)[..., None]
-    steps = steps.swapaxes(1, 2)[group, order]  # [groups, depth, outputs]
-    values, errors = np.empty_like(steps), np.zeros_like(steps)
-    for stop in range(depth, 0, -_BLOCK):
-        start = max(stop - _BLOCK, 0)
-        wanted = steps[:, start:stop] + shares[:, start:stop, stop:] @ errors[:, stop:]
-        for i in reversed(range(start, stop)):
-            owed = shares[:, i, None, i + 1 : stop] @ errors[:, i + 1 : stop]
-            values[:, i] = np.rint(wanted[:, i - start] + owed[:, 0]).clip(-most, most)
-            errors[:, i] = steps[:, i] - values[:, i]
-    return values[group, np.argsort(order)].swapaxes(1, 2)
+class Gptq:
+    """Rounds one input at a time, strongest first, and lets the others make up for its error."""
+
+    def __init__(self, second: Array, rows: float = math.inf) -> None:
+        """`second` is [groups, depth, depth], from that many rows."""
+        self._order = order = np.argsort(np.einsum("gii->gi", second), kind="stable")
+        self._group, self._places = np.arange(len(order))[:, None], np.argsort(order)
+        ordered = np.stack([whole.take(own, 0).take(own, 1) for whole, own in zip(second, order, strict=True)])
+        factor = np.linalg.cholesky(_damped(ordered, _DAMPING, rows))
+        pivots = np.einsum("gii->gi", factor)
+        self._shares = (factor / pivots[:, None]).swapaxes(1, 2)
+        # What a squared error in each input still costs, once the others have made up for it.
+        self.importance: Array = np.square(pivots)[self._group, self._places]
+
+    def round(self, weights: Array, scale: Array, codes: tuple[int, int]) -> Array:
+        """`weights` is [groups, outputs, depth]. `scale` broadcasts against it, and `codes` are the least and most."""
+        shares, least, most = self._shares, np.float32(codes[0]), np.float32(codes[1])
+        # Both become [groups, depth, outputs].
+        weights, scale = (x.swapaxes(1, 2)[self._group, self._order] for x in np.broadcast_arrays(weights, scale))
+        values, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape, weights.dtype)
+        for stop in range(weights.shape[1], 0, -_BLOCK):
+            start = max(stop - _BLOCK, 0)
+            wanted = weights[:, start:stop] + shares[:, start:stop, stop:] @ errors[:, stop:]
+            near = np.ascontiguousarray(shares[:, start:stop, start:stop])
+            for i in reversed(range(start, stop)):
+                steps, own = wanted[:, i - start], scale[:, i]
+                steps += (near[:, i - start, None, i + 1 - start :] @ errors[:, i + 1 : stop])[:, 0]
+                steps /= own
+                np.minimum(np.maximum(np.rint(steps, out=steps), least, out=steps), most, out=steps)
+                np.subtract(weights[:, i], steps * own, out=errors[:, i])
+            values[:, start:stop] = wanted
+        return values[self._group, self._places].swapaxes(1, 2)
 
 
-def _damped(second: Array, share: float, rows: int) -> Array:
+def _damped(second: Array, share: float, rows: float) -> Array:
     """Changes `second` in place. The fewer rows there were for each input, the less it is trusted."""
     diagonal = np.einsum("gii->gi", second)
     diagonal += share * (1 + 10 * second.shape[-1] / rows) * np.abs(diagonal).mean(-1, keepdims=True) + 1e-12
