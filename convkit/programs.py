@@ -27,6 +27,7 @@ def run_program(
     data: Data,
     *,
     rules: Packs = (),
+    signature: str | None = None,
     reset_every: int | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
@@ -40,7 +41,7 @@ def run_program(
     if program.suffix == ".json":
         return _run_sequence(program, samples, pixels, reset_every)
     rules = loaded(rules)
-    graph = runnable(program, rules)
+    graph = runnable(program, rules, signature)
     execute, results = prepared(graph, rules.ops), []
     for sample in samples_of(samples, graph, pixels):
         try:
@@ -61,9 +62,9 @@ def list_program(program: PathLike) -> str:
     return listing(read_sequence(Path(program)))
 
 
-def runnable(file: Path, rules: Rules) -> Graph:
+def runnable(file: Path, rules: Rules, signature: str | None = None) -> Graph:
     """Reads a .tflite, and decomposes the ops that the executor has no kernel for."""
-    graph = read_tflite(file, rules.ops)
+    graph = read_tflite(file, rules.ops, signature)
     decompose_all(graph, Workspace(rules))
     return graph
 

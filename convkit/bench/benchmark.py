@@ -1,6 +1,7 @@
 """Runs each file in a process of its own. They take turns, so that a busy machine slows all alike."""
 
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from .. import arguments
+from ..backends.tflite.reader import chosen_key, signature_keys
 from ..errors import ExecutionError, UsageError, nearest
 from ..ir import NUMPY_TYPES, Array, Graph, Size
 from ..language import Rules
@@ -23,6 +25,7 @@ from ..programs import Data, samples_of
 from ..verify.programs import open_program
 
 _ROUNDS = 10
+_FAILS = " does not run in LiteRT: "
 _NAMES = {"Invalid Unary Op": "Lookup table"}  # XNNPACK has no name for a chain of int8 ops that it fused
 
 
@@ -56,19 +59,25 @@ def bench(
     *,
     threads: int = 1,
     seconds: float = 2.0,
+    signature: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     data: Data | None = None,
 ) -> list[Benchmark]:
     """Runs each file for about `seconds`: on the first sample of `data`, or else on seeded noise."""
-    if threads < 1 or not seconds > 0:
-        raise UsageError("the threads and the seconds must be more than 0")
+    if threads < 1 or not 0 < seconds < math.inf:
+        raise UsageError("the threads and the seconds must be finite, and more than 0")
+    if shapes and data is not None:
+        raise UsageError("the samples of --data have their own shapes, so leave out --shape")
     paths = [arguments.path("program", program) for program in programs]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         results, timers, commands = [], [], []
         for number, path in enumerate(paths):
-            inputs = _inputs(open_program(path, "litert", Rules([])).graph, arguments.shapes(shapes), data)
+            graph = open_program(path, "litert", Rules([]), signature).graph
+            inputs, keys = _inputs(path, graph, arguments.shapes(shapes), data), signature_keys(path)
             np.savez(saved := Path(folder, f"{number}.npz"), *inputs.values())
-            commands.append([str(path), str(saved), str(threads)])
+            key = chosen_key(path, keys, signature)
+            call = {"key": key, "index": keys.index(key), "names": list(inputs)} if len(keys) > 1 else None
+            commands.append([str(path), str(saved), str(threads), json.dumps(call)])
             timers.append(timer := stack.enter_context(_script("timer.py", commands[-1])))
             sizes = {name: array.shape for name, array in inputs.items()}
             results.append(Benchmark(path, path.stat().st_size, sizes, timer.answer()["load"]))
@@ -83,20 +92,27 @@ def bench(
     return results
 
 
-def _inputs(signature: Graph, shapes: Mapping[str, Sequence[int | str]], data: Data | None) -> dict[str, Array]:
+def _inputs(
+    path: Path, signature: Graph, shapes: Mapping[str, Sequence[int | str]], data: Data | None
+) -> dict[str, Array]:
     ports = signature.named_inputs
     if data is not None:
         feeds = next(samples_of(arguments.samples(data), signature)).feeds
         return {name: feeds[name] for name in ports}
     for name in shapes.keys() - ports.keys():
-        raise UsageError(f"--shape: the file has no input `{name}`{nearest(name, ports)}")
+        raise UsageError(f"--shape: {path} has no input `{name}`{nearest(name, ports)}")
     random, arrays = np.random.default_rng(0), {}
+    batch = next((shape[0] for name, shape in shapes.items() if shape and Size in map(type, ports[name].shape[:1])), 1)
     for name, port in ports.items():
         # An open first axis is a batch. Any other size decides the time, and so is the user's to give.
-        shape = shapes.get(name, [1 if axis == 0 and type(n) is Size else n for axis, n in enumerate(port.shape)])
-        if len(shape) != len(port.shape) or not all(isinstance(size, int) for size in shape):
+        shape = shapes.get(name, [batch if axis == 0 and type(n) is Size else n for axis, n in enumerate(port.shape)])
+        pairs = zip(shape, port.shape, strict=False)
+        if len(shape) != len(port.shape) or not all(
+            type(n) is int and (n == own or type(own) is Size) for n, own in pairs
+        ):
             wanted = ",".join(str(size) if isinstance(size, int) else "SIZE" for size in port.shape)
-            raise UsageError(f"`{name}` needs its sizes: pass --shape {name}={wanted}, or --data")
+            problem = f"cannot be {list(shape)}" if name in shapes else "needs its sizes"
+            raise UsageError(f"in {path}, `{name}` {problem}: pass --shape {name}={wanted}, or --data")
         # Ones are valid ids, counts and masks.
         sizes, is_real = [int(size) for size in shape], port.dtype[0] == "f" or port.quantization
         values = random.uniform(0, 100 if port.quantization else 1, sizes) if is_real else np.ones(sizes)
@@ -109,7 +125,7 @@ def _profile(result: Benchmark, command: list[str]) -> None:
         with _script("profiler.py", command) as profiler:
             events = profiler.answer()
     except ExecutionError as error:
-        result.why_no_profile = str(error)
+        result.why_no_profile = f"LiteRT's profiler fails on it ({str(error).partition(_FAILS)[2]})"
         return
     counts, microseconds = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
     for name, is_delegated, time in events:
@@ -136,7 +152,7 @@ class _Script(NamedTuple):
         status = self.process.wait()
         self.log.seek(0)
         cause = f"it was ended by signal {-status}" if status < 0 else self.log.read().strip().rpartition("\n")[2]
-        raise ExecutionError(f"{self.file} does not run in LiteRT: {cause}")
+        raise ExecutionError(f"{self.file}{_FAILS}{cause}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Prints the time of each op of one file: `profiler.py FILE INPUTS THREADS`.
+"""Prints the time of each op of one file. It takes the arguments of timer.py.
 
 LiteRT's Python interface has no profiler, so this calls the C interface of the library that comes with it. That is why
 it runs as a script: a fault in there ends the process.
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _RUNS = 5
-_CPU, _WRITING, _SIGNATURE = 1, 1, c_size_t(0)
+_CPU, _WRITING = 1, 1
 _BUILTIN_OP, _DELEGATED_OP = 2, 8  # kinds of event
 
 
@@ -41,7 +41,8 @@ class Event(ctypes.Structure):
 
 
 class Profiler:
-    def __init__(self, file: str, threads: int) -> None:
+    def __init__(self, file: str, threads: int, signature: int) -> None:
+        self.index = c_size_t(signature)
         self.library = ctypes.CDLL(str(next(Path(ai_edge_litert.__path__[0]).glob("libLiteRt.*"))))
         self.environment = self.handle("CreateEnvironment", 0, None)
         model, options = (
@@ -58,7 +59,7 @@ class Profiler:
         for name, text in self.settings.items():
             self.call("AddOpaqueOptions", options, self.handle("CreateOpaqueOptions", name, text, self.keep))
         self.compiled = self.handle("CreateCompiledModel", self.environment, model, options)
-        self.signature = self.handle("GetModelSignature", model, _SIGNATURE)
+        self.signature = self.handle("GetModelSignature", model, self.index)
 
     def call(self, function: str, *arguments: object) -> None:
         if status := getattr(self.library, f"LiteRt{function}")(*arguments):
@@ -70,20 +71,23 @@ class Profiler:
         self.call(function, *arguments, byref(result))
         return result
 
+    def input_name(self, position: int) -> str:
+        return ctypes.string_at(self.handle("GetSignatureInputName", self.signature, c_size_t(position))).decode()
+
     def buffer(self, side: str, position: int, layout: Layout) -> c_void_p:
         index, kind = c_size_t(position), TensorType()
         self.call(
             "GetRankedTensorType", self.handle(f"GetSignature{side}TensorByIndex", self.signature, index), byref(kind)
         )
         kind.layout = layout
-        needs = self.handle(f"GetCompiledModel{side}BufferRequirements", self.compiled, _SIGNATURE, index)
+        needs = self.handle(f"GetCompiledModel{side}BufferRequirements", self.compiled, self.index, index)
         return self.handle("CreateManagedTensorBufferFromRequirements", self.environment, byref(kind), needs)
 
     def inputs(self, arrays: list[NDArray[np.generic]]) -> Iterator[c_void_p]:
         for position, array in enumerate(arrays):
             layout, index = Layout(array.ndim, array.shape), c_size_t(position)
             sizes = layout.dimensions, c_size_t(array.ndim)
-            self.call("CompiledModelResizeInputTensorNonStrict", self.compiled, _SIGNATURE, index, *sizes)
+            self.call("CompiledModelResizeInputTensorNonStrict", self.compiled, self.index, index, *sizes)
             buffer, memory = self.buffer("Input", position, layout), c_void_p()
             self.call("LockTensorBuffer", buffer, byref(memory), _WRITING)
             ctypes.memmove(memory, array.tobytes(), array.nbytes)
@@ -93,7 +97,7 @@ class Profiler:
     def outputs(self) -> list[c_void_p]:
         layouts = (Layout * (self.handle("GetNumSignatureOutputs", self.signature).value or 0))()
         self.call(
-            "GetCompiledModelOutputTensorLayouts", self.compiled, _SIGNATURE, c_size_t(len(layouts)), layouts, True
+            "GetCompiledModelOutputTensorLayouts", self.compiled, self.index, c_size_t(len(layouts)), layouts, True
         )
         return [self.buffer("Output", position, layout) for position, layout in enumerate(layouts)]
 
@@ -103,7 +107,7 @@ class Profiler:
         buffers = [part for side in (inputs, outputs) for part in (c_size_t(len(side)), (c_void_p * len(side))(*side))]
         self.call("ResetProfiler", profiler)
         self.call("StartProfiler", profiler)
-        self.call("RunCompiledModel", self.compiled, _SIGNATURE, *buffers)
+        self.call("RunCompiledModel", self.compiled, self.index, *buffers)
         self.call("StopProfiler", profiler)
         events = (Event * (self.handle("GetNumProfilerEvents", profiler).value or 0))()
         self.call("GetProfilerEvents", profiler, len(events), events)
@@ -111,9 +115,12 @@ class Profiler:
         return [(op.tag.decode(errors="replace"), op.kind == _DELEGATED_OP, op.microseconds) for op in ops]
 
 
-def main(file: str, inputs: str, threads: str) -> None:
-    profiler = Profiler(file, int(threads))
-    buffers = list(profiler.inputs(list(np.load(inputs).values()))), profiler.outputs()
+def main(file: str, inputs: str, threads: str, call: str) -> None:
+    signature, arrays = json.loads(call), list(np.load(inputs).values())
+    profiler = Profiler(file, int(threads), signature["index"] if signature else 0)
+    if signature:
+        arrays = [arrays[signature["names"].index(profiler.input_name(i))] for i in range(len(arrays))]
+    buffers = list(profiler.inputs(arrays)), profiler.outputs()
     runs = [profiler.events(*buffers) for _ in range(_RUNS)]
     print(json.dumps(min(runs, key=lambda events: sum(time for *_, time in events))))
 

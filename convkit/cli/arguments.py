@@ -84,6 +84,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     add = command("exec", commands.execute, "run a converted file on numpy")
     add("program", metavar="PROGRAM")
+    _signature_option(add)
     add("--data", metavar="IN.npz", help="one sample or several")
     _pixel_options(add)
     add("--list", action="store_true", help="print a command sequence, and run nothing")
@@ -93,10 +94,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = command("verify", commands.verify, "compare any .tflite or a command sequence with its source")
     _source_options(add)
     add("program", metavar="PROGRAM")
+    _signature_option(add)
     add("--runtime", choices=["numpy", "litert"], default="numpy", help="what runs the program (default: numpy)")
 
     add = command("bench", benchmarks.bench, "time .tflite files in LiteRT, side by side")
     add("programs", nargs="+", metavar="PROGRAM")
+    _signature_option(add)
     add("--threads", type=_count, default=1, metavar="N", help="for XNNPACK (default: 1)")
     add("--seconds", type=float, default=2.0, metavar="S", help="how long each file runs (default: 2)")
     add("--shape", type=_shape, action="append", metavar="INPUT=1,128", help="the sizes of an input that has open ones")
@@ -120,6 +123,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     chosen = group.choices.get(argv[0]) if argv else None
     return chosen.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
+
+
+def _signature_option(add: Add) -> None:
+    add("--signature", metavar="KEY", help="the one to run, of a file that has several")
 
 
 def _pixel_options(add: Add) -> None:

@@ -10,13 +10,21 @@ if TYPE_CHECKING:
     from ..bench import Benchmark, OpTime
 
 _OPS_SHOWN = 5
+_MOST_SLOWDOWN = 10  # beyond it, a profile shows mostly the profiler's own work
 
 
 def bench(arguments: argparse.Namespace) -> int:
     from ..bench import bench
 
     shapes, threads = dict(arguments.shape or ()), arguments.threads
-    results = bench(arguments.programs, threads=threads, seconds=arguments.seconds, shapes=shapes, data=arguments.data)
+    results = bench(
+        arguments.programs,
+        threads=threads,
+        seconds=arguments.seconds,
+        signature=arguments.signature,
+        shapes=shapes,
+        data=arguments.data,
+    )
     lines = [f"LiteRT with XNNPACK, on {counted(threads, 'thread')}", *_table(results)]
     print(printable("\n".join([*lines, *(line for result in results for line in _details(result))])))
     return 0
@@ -36,14 +44,17 @@ def _table(results: Sequence["Benchmark"]) -> Iterator[str]:
 def _details(result: "Benchmark") -> Iterator[str]:
     yield f"\n{result.path}, on {', '.join(f'{name} {list(shape)}' for name, shape in result.shapes.items())}"
     if result.why_no_profile:
-        yield f"  there is no profile, since LiteRT's profiler fails: {result.why_no_profile}"
+        yield f"  there is no profile: {result.why_no_profile}"
         return
-    total = sum(op.seconds for op in result.ops) or 1
-    for op in result.ops[:_OPS_SHOWN]:
-        yield f"  {op.seconds / total:4.0%}  {_time(op.seconds):>9}  {_counted(op)}"
-    outside = [op for op in result.ops if not op.is_delegated]
-    share = sum(op.seconds for op in outside) / total
-    yield f"  outside XNNPACK, {share:.0%}: {', '.join(map(_counted, outside))}" if outside else "  all in XNNPACK"
+    total, outside = sum(op.seconds for op in result.ops), [op for op in result.ops if not op.is_delegated]
+    is_timed = 0 < total < _MOST_SLOWDOWN * result.latency
+    if is_timed:
+        for op in result.ops[:_OPS_SHOWN]:
+            yield f"  {op.seconds / total:4.0%}  {_time(op.seconds):>9}  {_counted(op)}"
+    else:
+        yield "  its ops are too short for LiteRT's profiler to time, or run inside loops"
+    share = f", {sum(op.seconds for op in outside) / total:.0%}" if is_timed else ""
+    yield f"  outside XNNPACK{share}: {', '.join(map(_counted, outside))}" if outside else "  all in XNNPACK"
 
 
 def _counted(op: "OpTime") -> str:

@@ -93,7 +93,13 @@ def execute(arguments: argparse.Namespace) -> int:
     constants = [program.with_suffix(".bin")] if program.suffix == ".json" else []
     check_apart(paths, [program, *constants, *files_of(Path(arguments.data)), *rules.files])
     results = run_program(
-        program, arguments.data, rules=rules, reset_every=arguments.reset_every, mean=arguments.mean, std=arguments.std
+        program,
+        arguments.data,
+        rules=rules,
+        signature=arguments.signature,
+        reset_every=arguments.reset_every,
+        mean=arguments.mean,
+        std=arguments.std,
     )
     first, *others = results
     if any(result[name].shape != first[name].shape for result in others for name in first):
@@ -115,6 +121,7 @@ def verify(arguments: argparse.Namespace) -> int:
         arguments.model,
         arguments.program,
         runtime=arguments.runtime,
+        signature=arguments.signature,
         rules=arguments.rules,
         data=arguments.data,
         shapes=dict(arguments.shape or ()),

@@ -73,7 +73,8 @@ def summary(conversion: Conversion) -> str:
     if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
         lines.append(f"  widened {more} more, which --report lists")
     lines += [f"  note    {note}" for note in conversion.notes]
-    lines.append(f"validated on {counted(validation.samples, 'sample')}" if validation else "not validated")
+    stage = " before quantization" if conversion.layer_sqnr else ""
+    lines.append(f"validated on {counted(validation.samples, 'sample')}{stage}" if validation else "not validated")
     return printable("\n".join(lines))
 
 

@@ -49,7 +49,7 @@ class Checker:
 
     def check_calibration_samples(self, lowered: Graph) -> None:
         settings = self.options.quantization
-        calibrates = settings and (settings.integers or settings.mode == "int4")
+        calibrates = settings and settings.mode != "float16"
         if calibrates and self.source.read_samples and not self.options.trust_data:
             from ..validate.inputs.sample_checks import check_calibration
 

@@ -217,7 +217,9 @@ class Driver:
             driver = replace(self, options=replace(self.options, rules=rules, quantization=settings))
         try:
             result = driver._quantized(checker, driver.options.quantization, came_quantized=False, hybrid_source=True)
-        except (UnsupportedError, ValidationError):
+        except (UnsupportedError, ValidationError) as error:
+            why = "cannot stand in" if isinstance(error, UnsupportedError) else "fall short of --min-sqnr"
+            self.notes.append(f"the file has the source's exact arithmetic, since the faster hybrid kernels {why}")
             return None
         self.fidelity = driver.fidelity
         self.notes.append("the source quantizes activations as it runs, which is left to the file's own kernels")

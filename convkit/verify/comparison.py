@@ -62,6 +62,7 @@ def verify(
     program: PathLike,
     *,
     runtime: str = "numpy",
+    signature: str | None = None,
     rules: Packs = (),
     data: Data | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -76,7 +77,7 @@ def verify(
     """
     rules, samples = loaded(rules), None if data is None else arguments.samples(data)
     pixels = arguments.pixels(mean, std, samples)
-    opened = open_program(Path(program), runtime, rules)
+    opened = open_program(Path(program), runtime, rules, signature)
     source, ports = selected(
         read_model(arguments.model(model)), rules, arguments.shapes(shapes), arguments.dims(dims), (), ()
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..backends.tflite.reader import chosen_key, signature_keys
 from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
 from ..execute import Draws, execute
 from ..ir import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
@@ -26,13 +27,13 @@ class Program(NamedTuple):
     is_lossy: bool  # quantized, or stored in float16
 
 
-def open_program(path: Path, runtime: str, rules: Rules) -> Program:
+def open_program(path: Path, runtime: str, rules: Rules, signature: str | None = None) -> Program:
     if runtime not in ("numpy", "litert"):
         raise UsageError(f"the runtime is `numpy` or `litert`, not `{runtime}`")
     if not path.is_file():
         raise ModelError(f"{path} does not exist, or is not a file")
     if path.suffix != ".json":
-        return _in_litert(path) if runtime == "litert" else _on_numpy(path, rules)
+        return _in_litert(path, signature) if runtime == "litert" else _on_numpy(path, rules, signature)
     if runtime == "litert":
         raise UsageError("a command sequence runs only on numpy")
     return _sequence(path)
@@ -44,9 +45,11 @@ def _is_lossy(graph: Graph, tensors: Collection[Tensor | None]) -> bool:
     return any(x and (x.quantization or (x.dtype == "f16" and not follows_source)) for x in tensors)
 
 
-def _on_numpy(path: Path, rules: Rules) -> Program:
+def _on_numpy(path: Path, rules: Rules, signature: str | None) -> Program:
     try:
-        graph = runnable(path, rules)
+        graph = runnable(path, rules, signature)
+    except UsageError:
+        raise
     except ConvkitError as error:
         raise ModelError(f"{error}\n  {_TRY_LITERT}") from None
     draws = Draws(graph, rules.ops)
@@ -84,12 +87,14 @@ def _sequence(path: Path) -> Program:
     return Program(graph, [], run, _is_lossy(graph, sequence.roles))
 
 
-def _in_litert(path: Path) -> Program:
+def _in_litert(path: Path, key: str | None) -> Program:
     """Loads a file in LiteRT alone, which also works for files that convkit cannot read."""
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError:
         raise ConvkitError("--runtime litert needs LiteRT: pip install ai-edge-litert") from None
+    keys = signature_keys(path)
+    key = chosen_key(path, keys, key)
     try:
         interpreter = Interpreter(model_path=str(path))
         tensors = {details["index"]: _tensor(details) for details in interpreter.get_tensor_details()}
@@ -100,9 +105,11 @@ def _in_litert(path: Path) -> Program:
         others = (interpreter.get_tensor_details(i) for i in range(1, interpreter.num_subgraphs()))
         everything = [*tensors.values(), *(_tensor(details) for part in others for details in part)]
         written = [int(index) for op in interpreter._get_ops_details() for index in op["outputs"]]
+        if len(keys) > 1:
+            return _signature_in_litert(path, interpreter.get_signature_runner(key), everything)
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"LiteRT cannot load {path}: {error}") from None
-    signature: dict[str, dict[str, int]] = signatures.get("serving_default") or next(iter(signatures.values()), {})
+    signature: dict[str, dict[str, int]] = signatures.get(key, {})
     names = []
     for side, indices in zip(("inputs", "outputs"), ends, strict=True):
         named = {index: name for name, index in signature.get(side, {}).items()}
@@ -129,6 +136,21 @@ def _in_litert(path: Path) -> Program:
             raise ExecutionError(f"{path} does not run in LiteRT: {error}") from None
 
     return Program(graph, [tensors[i] for i in written if i in tensors], run, _is_lossy(graph, everything))
+
+
+def _signature_in_litert(path: Path, runner: Any, everything: Collection[Tensor]) -> Program:
+    """One of several signatures. LiteRT shows only its inputs and outputs."""
+    sides = runner.get_input_details(), runner.get_output_details()
+    graph = Graph.between(*({name: _tensor(details) for name, details in side.items()} for side in sides))
+
+    def run(inputs: list[Array], wanted: Collection[Tensor], seed: int) -> Results:
+        try:
+            outputs = runner(**dict(zip(graph.input_names, inputs, strict=True)))
+        except (ValueError, RuntimeError) as error:
+            raise ExecutionError(f"{path} does not run in LiteRT: {error}") from None
+        return {x: outputs[name] for name, x in graph.named_outputs.items()}
+
+    return Program(graph, [], run, _is_lossy(graph, everything))
 
 
 def _tensor(details: dict[str, Any]) -> Tensor:

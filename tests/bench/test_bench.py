@@ -44,12 +44,14 @@ def test_the_command_prints_a_table_and_the_ops(files, tmp_path, capsys):
         ({}, UsageError, "--shape x=1,SIZE,64"),
         ({"shapes": {"z": [1]}}, UsageError, "no input `z`"),
         ({"threads": 0}, UsageError, "more than 0"),
-        ({"shapes": {"x": [1, 5, 63]}}, ExecutionError, "does not run in LiteRT"),
+        ({"shapes": {"x": [1, 5, 63]}}, UsageError, "cannot be"),
+        ({"shapes": {"x": [1, 0, 64]}}, ExecutionError, "does not run in LiteRT"),  # there is nothing to pick
+        ({"seconds": float("inf")}, UsageError, "finite"),
     ],
 )
 def test_what_cannot_run_is_named(files, options, error, cause):
     with pytest.raises(error, match=cause):
-        bench(files[:1], seconds=0.01, **options)
+        bench(files[:1], **{"seconds": 0.01} | options)
 
 
 def test_a_file_that_is_no_model_is_named(tmp_path):

@@ -6,7 +6,7 @@ from ai_edge_litert.interpreter import Interpreter
 from support.models import model, noise, pack
 from support.quantized import answers, decibels, graph_of, quantized, results, samples, sqnr, weights, worst_column
 
-from convkit import RuleError, UsageError, convert
+from convkit import ConvkitError, RuleError, UsageError, convert
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
@@ -172,3 +172,20 @@ def test_its_arithmetic_is_kept_where_a_hybrid_layer_would_not_do(more, options)
     assert not conversion.sqnr
     if more != ", scale":  # which has no axis to join the samples along
         assert decibels(results(conversion, data)[0], answers(proto, data)[0]) > 80
+
+
+def test_samples_that_are_all_alike_are_refused():
+    with pytest.raises(ConvkitError, match="--trust-data"):
+        convert(dense(), quantize="auto", data=[{"x": noise(8, 256)}] * 16)
+
+
+def test_rows_of_a_table_that_no_sample_picks_are_not_clipped():
+    table = weights(300, 256) * 16
+    table[-1] *= 12
+    text = "(int64[64] ids) => (y) { e = Gather(t, ids) a = MatMul(e, v) b = Relu(a) y = MatMul(b, w) }"
+    proto = model(text, t=table, v=weights(256, 256, seed=1), w=weights(256, 256, seed=2))
+    ids = np.random.default_rng(0).integers(0, 299, (32, 64))
+    conversion, rare = convert(proto, quantize="auto", data={"ids": ids}), np.full(64, 299)
+    got = Interpreter(model_content=conversion.content).get_signature_runner()(ids=rare)["y"]
+    want = np.maximum(table[rare] @ weights(256, 256, seed=1), 0) @ weights(256, 256, seed=2)
+    assert np.square(got - want).sum() < np.square(want).sum() / 100

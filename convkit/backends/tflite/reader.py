@@ -46,6 +46,14 @@ def signature_keys(path: Path) -> list[str]:
     return _read(path, {}, lambda reader: list(reader.signatures))
 
 
+def chosen_key(path: Path, keys: Sequence[str], wanted: str | None) -> str:
+    key = wanted or (keys[0] if len(keys) == 1 else SIGNATURE_KEY)
+    if key not in keys:
+        problem = f"has no signature `{wanted}`" if wanted else "has several signatures"
+        raise UsageError(f"{path} {problem}; pass --signature with one of {', '.join(keys)}")
+    return key
+
+
 def _read(path: Path, table: OpTable, part: Callable[["_Reader"], _Item]) -> _Item:
     try:
         with path.open("rb") as file:
@@ -94,10 +102,7 @@ class _Reader:
         self.signatures = self.signatures or {SIGNATURE_KEY: {"subgraph_index": 0, "inputs": 0, "outputs": 0}}
 
     def read(self, key: str | None) -> Graph:
-        default = next(iter(self.signatures)) if len(self.signatures) == 1 else SIGNATURE_KEY
-        if (signature := self.signatures.get(key or default)) is None:
-            problem = f"has no signature `{key}`" if key else "has several signatures"
-            raise UsageError(f"{self._path} {problem}; pass --signature with one of {', '.join(self.signatures)}")
+        signature = self.signatures[chosen_key(self._path, list(self.signatures), key)]
         graph = self._graph(signature["subgraph_index"])
         subgraph = self._subgraphs[signature["subgraph_index"]]
         graph.input_names = self._boundary_names(graph.inputs, subgraph["inputs"], signature["inputs"])

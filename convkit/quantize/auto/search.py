@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from ...builder import Workspace
 from ...fidelity import worst
-from ...ir import Graph, Op
+from ...ir import Graph, Op, Tensor
 from ..calibrate.calibration import Calibration, calibrate, keep_samples, shuffled
 from ..calibrate.eligibility import integer_ops, unreached
 from ..calibrate.standardization import standardize_inputs
@@ -68,7 +68,7 @@ def quantize_automatically(
 def _worth_int8(model: CostModel, network: Network, calibration: Calibration) -> Collection[Op]:
     """The ops that would run on int8 if noise cost nothing. None if they gain little, as ranges take time."""
     eligible = integer_ops(network, calibration, "i8")
-    delicate = delicate_tensors(network, eligible)
+    delicate = _beyond_samples(network).union(delicate_tensors(network, eligible))
     fast = {
         op
         for op in eligible
@@ -79,6 +79,14 @@ def _worth_int8(model: CostModel, network: Network, calibration: Calibration) ->
     best = assigner.assign(0, Noise())
     gain = 1 - assigner.time(best) / without.time(without.assign(0, Noise()))
     return best.int8 if gain > _NOTABLE_GAIN else ()
+
+
+def _beyond_samples(network: Network) -> set[Tensor]:
+    """The tensors whose range no samples can show: it depends on a table's rows, a branch or a count of turns."""
+    lookups = (op for op in network.ops if network.form(op).rows_by and op.first_input.is_constant)
+    starts = [x for op in network.ops for part in op.subgraphs for x in part.outputs]
+    starts += [op.outputs[0] for op in lookups if op.outputs[0].dtype == "f32"]
+    return network.computed_from(starts).union(starts)
 
 
 def _unmeasured(network: Network, model: CostModel) -> Outcome:
@@ -228,7 +236,10 @@ class _Search:
         speedup = self.model.of_graph(self.network.graph) / max(self.model.of_graph(outcome.graph), 1)
         mix = ", ".join(f"{count} {words}" for words, count in counts.most_common()) or "none"
         notes = [f"layers: {mix}. By the target's costs that is {speedup:.1f} times as fast as float"]
-        notes += old_runtime_notes(self.quantizer.lacks, "those weights have 8 bits, or fewer scales")
+        if formats:
+            notes += old_runtime_notes(self.quantizer.lacks, "those weights have 8 bits, or fewer scales")
+        parents = unreached(self.network, self.tuner.calibration).values()
+        notes += [f"no sample ran a part of {op.origin.node}, so the SQNR leaves it out" for op in parents]
         return replace(outcome, widened=[], notes=notes + outcome.notes)
 
 
