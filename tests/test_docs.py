@@ -79,7 +79,7 @@ def test_the_support_table_is_current():
 
 
 def test_every_option_is_documented_and_every_documented_option_exists(capsys):
-    for command in ("run", "exec", "verify", "init", "check", "explain", "ops"):
+    for command in ("run", "exec", "verify", "bench", "init", "check", "explain", "ops"):
         with pytest.raises(SystemExit):
             main([command, "--help"])
     options = set(re.findall(r"--[a-z][-a-z]+", capsys.readouterr().out)) - {"--help", "--output"}

@@ -49,7 +49,7 @@ class Profiler:
             self.handle("CreateModelFromFile", self.environment, file.encode()),
             self.handle("CreateOptions"),
         )
-        self.call("SetOptionsHardwareAccelerators", options, _CPU)
+        self.invoke("SetOptionsHardwareAccelerators", options, _CPU)
         # The library keeps pointers to these two.
         self.settings = {
             b"runtime_options_string": b"enable_profiling = true\n",
@@ -57,18 +57,18 @@ class Profiler:
         }
         self.keep = ctypes.CFUNCTYPE(None, c_void_p)(lambda payload: None)
         for name, text in self.settings.items():
-            self.call("AddOpaqueOptions", options, self.handle("CreateOpaqueOptions", name, text, self.keep))
+            self.invoke("AddOpaqueOptions", options, self.handle("CreateOpaqueOptions", name, text, self.keep))
         self.compiled = self.handle("CreateCompiledModel", self.environment, model, options)
         self.signature = self.handle("GetModelSignature", model, self.index)
 
-    def call(self, function: str, *arguments: object) -> None:
+    def invoke(self, function: str, *arguments: object) -> None:
         if status := getattr(self.library, f"LiteRt{function}")(*arguments):
             sys.exit(f"LiteRt{function} fails with the status {status}")
 
     def handle(self, function: str, *arguments: object) -> c_void_p:
         """Calls a function whose last parameter receives a handle or a count."""
         result = c_void_p()
-        self.call(function, *arguments, byref(result))
+        self.invoke(function, *arguments, byref(result))
         return result
 
     def input_name(self, position: int) -> str:
@@ -76,7 +76,7 @@ class Profiler:
 
     def buffer(self, side: str, position: int, layout: Layout) -> c_void_p:
         index, kind = c_size_t(position), TensorType()
-        self.call(
+        self.invoke(
             "GetRankedTensorType", self.handle(f"GetSignature{side}TensorByIndex", self.signature, index), byref(kind)
         )
         kind.layout = layout
@@ -87,16 +87,16 @@ class Profiler:
         for position, array in enumerate(arrays):
             layout, index = Layout(array.ndim, array.shape), c_size_t(position)
             sizes = layout.dimensions, c_size_t(array.ndim)
-            self.call("CompiledModelResizeInputTensorNonStrict", self.compiled, self.index, index, *sizes)
+            self.invoke("CompiledModelResizeInputTensorNonStrict", self.compiled, self.index, index, *sizes)
             buffer, memory = self.buffer("Input", position, layout), c_void_p()
-            self.call("LockTensorBuffer", buffer, byref(memory), _WRITING)
+            self.invoke("LockTensorBuffer", buffer, byref(memory), _WRITING)
             ctypes.memmove(memory, array.tobytes(), array.nbytes)
-            self.call("UnlockTensorBuffer", buffer)
+            self.invoke("UnlockTensorBuffer", buffer)
             yield buffer
 
     def outputs(self) -> list[c_void_p]:
         layouts = (Layout * (self.handle("GetNumSignatureOutputs", self.signature).value or 0))()
-        self.call(
+        self.invoke(
             "GetCompiledModelOutputTensorLayouts", self.compiled, self.index, c_size_t(len(layouts)), layouts, True
         )
         return [self.buffer("Output", position, layout) for position, layout in enumerate(layouts)]
@@ -105,12 +105,12 @@ class Profiler:
         """Of one run: each op's name, whether XNNPACK runs it, and its microseconds."""
         profiler = self.handle("CompiledModelGetProfiler", self.compiled)
         buffers = [part for side in (inputs, outputs) for part in (c_size_t(len(side)), (c_void_p * len(side))(*side))]
-        self.call("ResetProfiler", profiler)
-        self.call("StartProfiler", profiler)
-        self.call("RunCompiledModel", self.compiled, self.index, *buffers)
-        self.call("StopProfiler", profiler)
+        self.invoke("ResetProfiler", profiler)
+        self.invoke("StartProfiler", profiler)
+        self.invoke("RunCompiledModel", self.compiled, self.index, *buffers)
+        self.invoke("StopProfiler", profiler)
         events = (Event * (self.handle("GetNumProfilerEvents", profiler).value or 0))()
-        self.call("GetProfilerEvents", profiler, len(events), events)
+        self.invoke("GetProfilerEvents", profiler, len(events), events)
         ops = (event for event in events if event.kind in (_BUILTIN_OP, _DELEGATED_OP))
         return [(op.tag.decode(errors="replace"), op.kind == _DELEGATED_OP, op.microseconds) for op in ops]
 

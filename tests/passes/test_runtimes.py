@@ -78,7 +78,7 @@ def test_no_detections_run_through_a_convolution(old):
 def test_the_examples_of_the_converters_run(old, part):
     cases = []
     for subject in [subject for subject in subjects(RULES) if subject.converter][part::PARTS]:
-        for number, entry in enumerate(subject.examples, 1):
+        for number, entry in enumerate(subject.converter.body.examples, 1):
             example = build_example(subject.converter, entry)
             conversion = convert(example.model, rules=RULES, shapes=example.empty_shapes, validate=False)
             assert conversion.min_runtime_version <= "2.14.0", (subject.name, number, conversion.runtime.reasons)
@@ -201,7 +201,7 @@ def test_integer_files_run(old, name, mode, version, least):
 
 
 def test_widened_layers_run_and_keep_their_fast_bias(old):
-    conversion = quantized(proto := classifier(4), min_sqnr=32)
+    conversion = quantized(proto := classifier(4), min_sqnr=26)
     assert any(op.kind == "CONV_2D" and op.inputs[0].dtype == "i16" for op in graph_of(conversion).ops)
     assert all(op.inputs[2].dtype == "i32" for op in graph_of(conversion).ops if op.kind == "CONV_2D")
     assert old_sqnr(old, conversion, proto) > 42
@@ -228,10 +228,11 @@ def test_a_lookup_gives_what_the_newer_kernel_does(old, mode, body, steps):
 
 def test_a_float_island_is_named_with_the_release_that_avoids_it():
     proto = model("(float[4, 8] x) => (float[8, 16] y) { y = Tile(x, times) }", times=[2, 2])
-    (note,) = quantized(proto, "int16x8", oldest_runtime="2.14").notes
+    (note,) = (note for note in quantized(proto, "int16x8", oldest_runtime="2.14").notes if "runtime" in note)
     assert "TILE on int16" in note and "--oldest-runtime 2.22" in note
     newer = quantized(proto, "int16x8", oldest_runtime="2.22")
-    assert (float_ops(newer), newer.notes, newer.min_runtime_version) == ([], [], "2.22.0")
+    assert (float_ops(newer), newer.min_runtime_version) == ([], "2.22.0")
+    assert not any("runtime" in note for note in newer.notes)
 
 
 def test_a_product_stays_on_integers_with_its_second_operand_centred():

@@ -139,4 +139,4 @@ def test_codes_that_flip_inside_a_quantized_recurrence_raise_no_alarm():
     model.opset_import.add(domain="com.microsoft", version=1)
     for name in "wr":
         model.graph.initializer.append(numpy_helper.from_array(random.integers(-127, 128, (1, 64, 256), np.int8), name))
-    assert "compared node by node" in convert(model).notes[0]
+    assert "compared node by node" in convert(model, min_sqnr=200).notes[-1]  # so it keeps the exact arithmetic
