@@ -18,6 +18,7 @@ from ..compilation import Backend, Compilation, Purpose
 from ..errors import UnsupportedError, ValidationError
 from ..execute import check_sizes
 from ..frontend.graphs import nodes_with_8_bit_weights
+from ..language import Rules
 from ..language.failures import located_failures
 from ..language.specs.ops import any_has
 from ..lowering import lower
@@ -72,11 +73,13 @@ class Driver:
         came_quantized = any_has("encodes", floats.graph.ops, options.rules.ops)
         self._check_samples(floats, checker, came_quantized)
         hybrid_nodes = [] if came_quantized else self._hybrid_nodes(floats)
-        quantizes = options.quantization is not None or came_quantized or bool(hybrid_nodes)
+        has_blocks = not came_quantized and self._has_source_blocks(floats)
+        is_hybrid = bool(hybrid_nodes) or has_blocks
+        quantizes = options.quantization is not None or came_quantized or is_hybrid
         if options.validate:
             floats = self._validated(floats, checker, Purpose.FLOAT_REFERENCE if quantizes else Purpose.RESULT)
         if quantizes:
-            result = self._with_hybrid_layers(checker, hybrid_nodes) if hybrid_nodes else None
+            result = self._with_hybrid_layers(checker, hybrid_nodes, has_blocks) if is_hybrid else None
             if not result and (options.quantization or came_quantized):
                 result = self._quantized(checker, options.quantization, came_quantized)
             if result:
@@ -205,24 +208,51 @@ class Driver:
         is_wanted = lowered.workspace.provenance.quantizes_dynamically and self.options.validate and suits_target
         return nodes_with_8_bit_weights(self.source.model) if is_wanted else []
 
-    def _with_hybrid_layers(self, checker: Checker, nodes: list[str]) -> Compilation | None:
-        """None if the source uses its quantized values in another way than for layers."""
+    def _has_source_blocks(self, lowered: Compilation) -> bool:
+        """Whether weights came in 4-bit blocks that a hybrid kernel takes. It rounds, which must be measured too."""
+        options, ops = self.options, lowered.graph.all_ops()
+        is_asked_for = options.quantization is not None and options.quantization.mode in ("dynamic", "int4")
+        is_default = options.quantization is None and options.target.costs is not None and options.validate
+        if not (is_asked_for or is_default) or not any(x and len(x.packed) > 1 for op in ops for x in op.inputs):
+            return False
+        from ..quantize import old_runtime_notes
+        from ..quantize.source_blocks import has_source_blocks, lack_for_source_blocks
+
+        graph, workspace = lowered.graph, Workspace(self._hybrid_rules())
+        lacks = []
+        for op in (op for op in ops if has_source_blocks(op, graph, workspace)):
+            if not (lack := lack_for_source_blocks(op, graph, workspace)):
+                return True
+            lacks.append(lack)
+        self.notes += old_runtime_notes(lacks, "the source's 4-bit weights are stored in 8 bits")
+        return False
+
+    def _hybrid_rules(self) -> Rules:
+        """Hybrid kernels take their best form, unless the user named a runtime."""
+        rules = self.options.rules
+        return rules if rules.oldest and rules.oldest.is_required else for_runtime(rules, None, "dynamic")
+
+    def _with_hybrid_layers(self, checker: Checker, nodes: list[str], has_blocks: bool) -> Compilation | None:
+        """None if the file falls short, or the source uses its quantized values in another way than for layers."""
         from ..quantize import Settings
 
-        driver = self
-        if not self.options.quantization:
-            settings = Settings("dynamic", self.options.min_sqnr, nodes=frozenset(nodes))
-            rules = self.options.rules
-            rules = rules if rules.oldest and rules.oldest.is_required else for_runtime(rules, None, "dynamic")
-            driver = replace(self, options=replace(self.options, rules=rules, quantization=settings))
+        options = self.options
+        settings = options.quantization or Settings("dynamic", options.min_sqnr, nodes=frozenset(nodes))
+        settings = replace(settings, keeps_blocks=has_blocks)
+        rules = options.rules if options.quantization else self._hybrid_rules()
+        driver = replace(self, options=replace(options, rules=rules, quantization=settings))
         try:
-            result = driver._quantized(checker, driver.options.quantization, came_quantized=False, hybrid_source=True)
+            result = driver._quantized(checker, settings, came_quantized=False, hybrid_source=bool(nodes))
         except (UnsupportedError, ValidationError) as error:
-            why = "cannot stand in" if isinstance(error, UnsupportedError) else "fall short of --min-sqnr"
-            self.notes.append(f"the file has the source's exact arithmetic, since the faster hybrid kernels {why}")
+            if has_blocks:
+                cause = str(error).partition("\n")[0].removesuffix(". Most at fault:")
+                self.notes.append(f"the source's 4-bit blocks do not get LiteRT's kernel for them: with it, {cause}")
             return None
         self.fidelity = driver.fidelity
-        self.notes.append("the source quantizes activations as it runs, which is left to the file's own kernels")
+        if nodes:
+            self.notes.append("the source quantizes activations as it runs, which is left to the file's own kernels")
+        if has_blocks:
+            self.notes.append("the source's 4-bit blocks are kept, for a kernel that rounds its input to 8 bits")
         return result
 
     def _quantized(

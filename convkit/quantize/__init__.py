@@ -18,7 +18,7 @@ from .outcome import Dataset, Outcome, Settings, as_fed, name_boundary_ops, old_
 from .qdq_import import import_qdq
 from .weights_only import quantize_weights
 
-__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "quantize", "with_integer_kernels"]
+__all__ = ["Dataset", "Outcome", "Settings", "as_fed", "old_runtime_notes", "quantize", "with_integer_kernels"]
 _NAMES_SHOWN = 5
 _NOTABLY_SLOWER = 1.05
 

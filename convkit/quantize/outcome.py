@@ -25,6 +25,7 @@ class Settings:
     per_channel: bool = True
     widens_to: str = "i16"  # or f32, for a target without 16-bit kernels
     nodes: Collection[str] | None = None  # the only ones whose weights are quantized
+    keeps_blocks: bool = False  # whether weights that came in 4-bit blocks get the kernels for those
 
     def quantizes(self, op: Op) -> bool:
         return self.nodes is None or op.origin.main_node.partition(" in ")[0] in self.nodes

@@ -11,6 +11,7 @@ from ..ir import Graph, Op
 from .calibrate.calibration import Inputs, calibrate, keep_samples, shuffled
 from .calibrate.eligibility import unreached
 from .calibrate.standardization import standardize_inputs
+from .materialize.materializer import Materialized
 from .materialize.plan import QuantizationPlan
 from .materialize.tflite import materialize
 from .materialize.weight_formats import Operands, WeightFormat, WeightQuantizer, simulated
@@ -20,6 +21,7 @@ from .search.evaluator import SqnrEvaluator
 from .search.fitting import fit_weights
 from .search.measurement import measure
 from .search.sensitivity import fewest, sensitivities
+from .source_blocks import has_source_blocks, keep_source_blocks
 
 _SCORED_SAMPLES = 8
 # By mode, the format that each op starts with, and those that it gets when it is widened.
@@ -37,18 +39,19 @@ def quantize_weights(
     standardize_inputs(Network(graph, workspace), samples if dataset.are_real else [], for_integers=False)
     network, (narrow, *wider) = Network(graph, workspace), _FORMATS[settings.mode or ""]
     quantizer = WeightQuantizer(network, requantizes=settings.mode == "int4")
-    chosen = [op for op in network.ops if settings.quantizes(op)]
+    kept = {op for op in network.ops if settings.keeps_blocks and has_source_blocks(op, graph, workspace)}
+    chosen = [op for op in network.ops if settings.quantizes(op) and op not in kept]
     plan = {op: quantizer.operands(op, narrow) for op in chosen if quantizer.takes(op, narrow)}
     notes = list(old_runtime_notes(quantizer.lacks, "those weights have 8 bits, or fewer scales"))
     if not samples:
-        return Outcome(materialize(network, QuantizationPlan(operands=plan)).graph, notes=notes)
+        return Outcome(_materialized(network, plan, settings).graph, notes=notes)
     is_fitted = settings.mode != "float16" and dataset.are_real and len(samples) > 1
     if not is_fitted and not network.outermost:  # or else any sample may be the one that takes a branch
         samples = samples[:_SCORED_SAMPLES]
     calibration = calibrate(network, samples, dataset.signal)
     scored = calibration.held_out if is_fitted else samples
     evaluator = SqnrEvaluator(network, calibration.signals, with_altered_copies(scored) if dataset.are_real else scored)
-    if is_fitted:
+    if is_fitted and plan:
         progress("fitting weights")
         plan = _fitted(evaluator, quantizer, plan, narrow, calibration.fitting)
     if settings.mode != "float16":
@@ -57,10 +60,10 @@ def quantize_weights(
                 plan |= {op: quantizer.operands(op, WeightFormat.INT8) for op in unmeasured}
                 notes.append(unreached_note(parent))
     progress("measuring")
-    outcome = measure(materialize(network, QuantizationPlan(operands=plan)), evaluator, dataset)
+    outcome = measure(_materialized(network, plan, settings), evaluator, dataset)
     widened: dict[Op, float] = {}  # with the SQNR that each alone keeps
     for format in wider:
-        if not outcome.reaches(settings.min_sqnr):
+        if plan and not outcome.reaches(settings.min_sqnr):
             progress("finding the layers to widen")
             widen = cache(partial(quantizer.operands, format=format))
             outcome, more = _widened(evaluator, plan, widen, outcome, settings, dataset)
@@ -73,6 +76,13 @@ def quantize_weights(
     outcome.widened = list(dict.fromkeys(op.origin.main_node for op in widened))
     outcome.notes += notes
     return outcome
+
+
+def _materialized(network: Network, plan: dict[Op, Operands], settings: Settings) -> Materialized:
+    materialized = materialize(network, QuantizationPlan(operands=plan))
+    if settings.keeps_blocks:
+        keep_source_blocks(materialized.graph, network.workspace)
+    return materialized
 
 
 def _score(evaluator: SqnrEvaluator, plan: dict[Op, Operands], floor: float = -math.inf) -> float:
@@ -123,5 +133,5 @@ def _widened(
         # The simulation has fewer samples than the file is measured on, so it has only to gain what is missing.
         enough = fewest(partial(is_enough, _score(evaluator, widened(count)) + outcome.shortfall(wanted)), len(ranked))
         count = min(max(enough or len(ranked), count * 5 // 4 + 1), len(ranked))
-        outcome = measure(materialize(network, QuantizationPlan(operands=widened(count))), evaluator, dataset)
+        outcome = measure(_materialized(network, widened(count), settings), evaluator, dataset)
     return outcome, {op: sensitivity[op] for op in ranked[:count]}

@@ -33,6 +33,28 @@ macros:
       spread(p): bounds(p)[0] if bounds(p)[0] == bounds(p)[1] else RESHAPE(p, [size for _, size in axes])
       blocks: RESHAPE(x, [size for size, _ in axes])
     emit: RESHAPE(MUL(blocks if all_equal(zero_point, 0) else SUB(blocks, spread(zero_point)), spread(scale)), shape(x))
+  scaled_rows(codes, scale, zero_point, indices):
+    let:
+      picked(x): GATHER(x, RESHAPE(indices, [count(indices)]))
+      spread(p): bounds(p)[0] if bounds(p)[0] == bounds(p)[1] else picked(RESHAPE(p, [*shape(p), 1]))
+      blocks: CAST(picked(in_groups(codes, shape(codes)[1] // shape(scale)[1])), to='f32')
+      centred: blocks if all_equal(zero_point, 0) else SUB(blocks, spread(zero_point))
+    emit: RESHAPE(MUL(centred, spread(scale)), [*shape(indices), shape(codes)[1]])
+  block_sums(x, rows, depth, block):
+    let:
+      blocks: depth // block
+      is_in_block: EQUAL(iota(depth) // block, RESHAPE(iota(blocks), [blocks, 1]))
+      has_plain_shape: len([size for size in rows if not fixed(size)]) < 2 and len(rows) < 5
+    cases:
+      - when: [not has_plain_shape, depth * blocks <= 2 ** 18]  # XNNPACK takes no reshape with two open sizes
+        emit: FULLY_CONNECTED(RESHAPE(x, [*rows, depth]), tensor(is_in_block, 'f32'))
+      - emit: RESHAPE(SUM(RESHAPE(x, [prod(rows), blocks, block]), [2]), [*rows, blocks])
+  plus_block_offsets(y, sums, offsets): ADD(y, FULLY_CONNECTED(sums, offsets))
+  plus_offsets_of_rows(rows, offsets, indices):
+    let:
+      picked: CAST(GATHER(RESHAPE(offsets, [*shape(offsets), 1]), RESHAPE(indices, [count(indices)])), to='f32')
+      blocks: RESHAPE(rows, [*shape(picked)[:2], shape(rows)[-1] // shape(offsets)[1]])
+    emit: RESHAPE(ADD(blocks, picked), shape(rows))
   requantized(x, to): QUANTIZE(x, to=to)
   looked_up(table, indices):
     about: The rows of a table at these indices, by EMBEDDING_LOOKUP.

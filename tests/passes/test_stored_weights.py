@@ -19,7 +19,7 @@ def scales(*shape):
     return RANDOM.uniform(0.01, 0.02, shape).astype(np.float32)
 
 
-def bytes_per_weight(nodes, constants, x=None):
+def bytes_per_weight(nodes, constants, x=None, **options):
     x = RANDOM.standard_normal((3, DEPTH), np.float32) if x is None else x
     graph = onnx.parser.parse_graph(f"g () => (y) {{ {nodes} }}")
     element_type = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -27,7 +27,7 @@ def bytes_per_weight(nodes, constants, x=None):
     graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
     opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("com.microsoft", 1)]
     model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    content = convert(model, data={"x": x}).content
+    content = convert(model, data={"x": x}, **options).content
     assert_litert_agrees(content, model, {"x": x})
     return len(content) / (DEPTH * WIDTH)
 
@@ -55,12 +55,12 @@ def test_scales_that_the_runtime_would_refuse():
 
 
 @pytest.mark.parametrize(("operands", "most"), [("q, s", 1.15), ("q, s, z", 1.3)])
-def test_four_bit_weights(operands, most):
+def test_four_bit_weights_for_a_runtime_without_blocks(operands, most):
     blocks = DEPTH // 32
     constants = {"q": codes(np.uint8, WIDTH, blocks, 16), "s": scales(WIDTH, blocks) - 0.015}
     constants["z"] = codes(np.uint8, WIDTH, blocks // 2)
     node = f"y = com.microsoft.MatMulNBits<K = {DEPTH}, N = {WIDTH}, block_size = 32>(x, {operands})"
-    assert bytes_per_weight(node, constants) < most
+    assert bytes_per_weight(node, constants, oldest_runtime="2.14") < most
 
 
 def test_weights_of_an_integer_product():

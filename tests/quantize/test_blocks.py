@@ -114,3 +114,11 @@ def test_a_tied_table_is_stored_once():
 def test_weights_too_small_for_float16_scales_get_none():
     proto = model("(float[2, 64] x) => (float[2, 8] y) { y = MatMul(x, w) }", w=noise(64, 8) * np.float32(1e-8))
     assert blocks_of(quantized(proto, "int4", data=None)) == [0]
+
+
+def test_rows_that_the_model_selects_get_no_blocks_since_there_may_be_none():
+    text = "(float[4, 64] x, bool[4] keep) => (float[k, 8] y) { r = Compress <axis = 0> (x, keep)  y = MatMul(r, w) }"
+    data = [{"x": noise(4, 64), "keep": np.array([True, False, True, True])}]
+    conversion = quantized(model(text, w=(64, 8)), "int4", data=data)
+    assert blocks_of(conversion) == [0]
+    assert run_litert(conversion.content, [noise(4, 64), np.zeros(4, bool)])[0].shape == (0, 8)

@@ -22,6 +22,9 @@ def prepare_storage(graph: Graph, workspace: Workspace) -> None:
     unpacked: dict[Tensor, Tensor] = {}
     for op in editor.visit():
         spec = table[op.kind]
+        if spec.quantized.rows_by and not any(op.options.values()) and (rows := _picked_rows(editor.builder, op)):
+            editor.replace(op.outputs[0], rows)
+            continue
         for i, (name, tensor) in enumerate(spec.named(op.inputs)):
             if tensor and spec.operands[name] == "state":
                 op.inputs[i] = _variable(editor, op, tensor)
@@ -41,6 +44,20 @@ def _variable(editor: GraphEditor, reader: Op, initial: Tensor) -> Tensor:
     return copy.outputs[0]
 
 
+def _picked_rows(builder: Builder, lookup: Op) -> Tensor | None:
+    """Emits a lookup in a table with blocks along its rows, which dequantizes only the rows that it picks."""
+    table, *indices = lookup.inputs
+    if table is None or len(table.packed) != 3 or len(table.shape) != 2 or not table.count:
+        return None
+    codes, *parameters = table.packed
+    scale, zero_point = one_per_block([part.data for part in parameters])
+    if codes.dtype not in ("i8", "u8") or not 1 < scale.shape[1] <= int(table.shape[1]) // _SMALLEST_BLOCK:
+        return None
+    per_block = (Tensor.of(x.repeat(int(table.shape[0]) // len(x), 0).astype(np.float32)) for x in (scale, zero_point))
+    stored = Tensor(codes.dtype, codes.shape, codes.content)
+    return builder.tensor(builder.call("scaled_rows", stored, *per_block, *indices))
+
+
 def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
     """Emits the ops that dequantize a compressed weight. Returns the float weight where that is no larger."""
     compressed, *parameters = tensor.packed
@@ -48,7 +65,7 @@ def _unpacked(builder: Builder, tensor: Tensor) -> Tensor:
         return builder.tensor(builder.call("unpacked", Tensor(compressed.dtype, compressed.shape, compressed.content)))
     if compressed.dtype not in ("i8", "u8") or not compressed.count:
         return tensor
-    scale, zero_point = _one_per_block([part.data for part in parameters])
+    scale, zero_point = one_per_block([part.data for part in parameters])
     axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
     is_per_channel = len(axes) <= 1 and all(scale.shape[axis] == compressed.shape[axis] for axis in axes)
     if is_per_channel and (scale >= np.finfo(np.float32).tiny).all() and zero_point.dtype.kind != "f":
@@ -70,7 +87,7 @@ def _dequantized(builder: Builder, compressed: Tensor, scale: Array, zero_point:
     return builder.tensor(builder.call("unpacked", stored))
 
 
-def _one_per_block(arrays: list[Array]) -> list[Array]:
+def one_per_block(arrays: list[Array]) -> list[Array]:
     """Of arrays of one shape, one element from each of the largest equal blocks in which none of them varies."""
     for axis, size in enumerate(arrays[0].shape):
         run = math.gcd(size, *(place for array in arrays for place in _changes(array, axis)))

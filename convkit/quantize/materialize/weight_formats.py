@@ -9,7 +9,7 @@ import numpy as np
 
 from ...builder import Builder, Workspace
 from ...builder.editor import GraphEditor
-from ...ir import Deferred, Graph, Op, Quantization, Tensor
+from ...ir import Deferred, Graph, Op, Quantization, Tensor, sizes
 from ...ir.pages import release_pages
 from ...language.specs.legality import why_illegal
 from ...passes.legalize import Need, Runtime
@@ -37,7 +37,7 @@ class WeightQuantizer:
         """Without `requantizes`, weights that the source already stores as integers are left alone."""
         self.network, self.requantizes = network, requantizes
         self.lacks: list[Need] = []  # what kept ops from the format that was asked for
-        self._as_float16 = cache(_as_float16)  # ops may share a weight
+        self._as_float16 = cache(as_float16)  # ops may share a weight
 
     def takes(self, op: Op, format: WeightFormat) -> bool:
         """Whether the op has weights that this format makes smaller."""
@@ -81,7 +81,7 @@ class WeightQuantizer:
         ]
 
     def _takes_blocks(self, op: Op, weights: Tensor, block: int) -> bool:
-        ops = ops_on_blocks(self.network.workspace, op, weights, block)
+        ops = ops_on_blocks(self.network.workspace, self.network.graph, op, weights, block)
         if lack := first_lack(self.network.runtime, ops):
             self.lacks.append(lack)
         return bool(ops) and not lack
@@ -148,20 +148,25 @@ def _lookup_ops(workspace: Workspace, op: Op, operands: Operands) -> list[Op]:
     return builder.ops
 
 
-def ops_on_blocks(workspace: Workspace, op: Op, weights: Tensor, block: int) -> list[Op]:
+def ops_on_blocks(workspace: Workspace, graph: Graph, op: Op, weights: Tensor, block: int) -> list[Op]:
     """The ops that would read the weights of a layer or a lookup in such blocks. Empty if no fast kernel does."""
     table, shape = workspace.rules.ops, [int(size) for size in weights.shape]
-    if len(shape) != 2 or shape[1] % block:
+    is_lookup = table[op.kind].quantized.rows_by
+    if len(shape) != 2 or shape[1] % block or (not is_lookup and _may_select_nothing(graph, op.first_input)):
         return []
     blank = Tensor.of(np.broadcast_to(np.int8(0), shape))
     blank.quantization = Quantization.in_blocks(np.broadcast_to(np.float32(1), (shape[0], shape[1] // block)), block)
     operands = [blank if x is weights else x for x in op.inputs]
-    is_lookup = table[op.kind].quantized.rows_by
     ops = _lookup_ops(workspace, op, operands) if is_lookup else [_without_activation(with_inputs(op, operands))]
     readers = [x for x in ops if blank in x.inputs]
-    sizes = [table[x.kind].quantized.block_size for x in readers]
-    is_fast = all(size and block % size == 0 for size in sizes)
+    is_fast = all((size := table[x.kind].quantized.block_size) and block % size == 0 for x in readers)
     return readers if is_fast and not any(why_illegal(table[x.kind], x) for x in readers) else []
+
+
+def _may_select_nothing(graph: Graph, x: Tensor) -> bool:
+    """Whether the model itself may leave `x` empty, as a detector does. A layer with blocks fails then."""
+    given = set(sizes.symbols_in(size for port in graph.inputs for size in port.shape))
+    return sizes.bounds(x.count)[0] < 1 and not given.issuperset(sizes.symbols_in(x.shape))
 
 
 def _without_activation(op: Op) -> Op:
@@ -203,7 +208,7 @@ def with_inputs(op: Op, inputs: Operands) -> Op:
     return copy
 
 
-def _as_float16(tensor: Tensor) -> Tensor:
+def as_float16(tensor: Tensor) -> Tensor:
     data = tensor.data
     with np.errstate(over="ignore"):
         half = Tensor.of(data.astype(np.float16))

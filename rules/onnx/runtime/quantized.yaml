@@ -164,11 +164,12 @@ converters:
       zero: |
         zero_points if not is_bytes else like(2 ** (bits - 1), data) if zero_points is None else
         part(byte_fields(zero_points, bits), -1, 0, shape(scales)[-1])
-      # Only the rows that are asked for are dequantized.
       rows(x): x if x is None or rank(x) == 0 else onnx.Gather(x, indices, axis=gather_axis)
       place: quantize_axis % rank(data)
+      # The file stores such a table as its codes, and dequantizes only the rows that are asked for.
+      is_table: fixed([data, scales]) and (zero is None or fixed(zero)) and rank(data) == 2
     cases:
-      - when: place > gather_axis % rank(data)
+      - when: [place > gather_axis % rank(data), "not is_table or shape(codes)[1] % block_size != 0"]
         emit: |
           onnx.DequantizeLinear(rows(codes), rows(scales), rows(zero), axis=place - rank(data), block_size=block_size)
       - emit: rows(onnx.DequantizeLinear(codes, scales, zero, axis=place, block_size=block_size))
