@@ -175,6 +175,7 @@ converters:
       - emit: rows(onnx.DequantizeLinear(codes, scales, zero, axis=place, block_size=block_size))
     examples:
       - {data: "const u8[5, 16] in 0..255", indices: "i64[n=2, 3] in -5..4", scales: "const f32[5, 2]", block_size: 16}
+      - {data: "const u8[5, 12] in 0..255", indices: "i64[3] in 0..4", scales: "const f32[5, 2]", block_size: 16}
       - data: const u8[5, 24] in 0..255
         indices: i64[3] in 0..4
         scales: const f32[5, 3]
