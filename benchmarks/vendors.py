@@ -1,4 +1,4 @@
-"""Vela's estimates for the image models, and TFLite Micro's arena and results."""
+"""Vela's estimates for the image models, and TFLite Micro's arena and results, also in tiles."""
 
 import re
 import subprocess
@@ -32,7 +32,7 @@ if sys.argv[3:]:
 
 
 def add_arguments(parser):
-    parser.add_argument("--tool", choices=["vela", "micro"], help="only this one")
+    parser.add_argument("--tool", choices=["vela", "micro", "tiling"], help="only this one")
     parser.add_argument("--mode", choices=["float", "int8", "int16x8"], help="only this form of each model")
 
 
@@ -74,6 +74,34 @@ def micro_row(model, file, mode):
     return f"{error:.2g}", planned, in_micro(file, 2 * arena), arena
 
 
+def tiling_row(model, file, mode):
+    """The untiled arena, and then the figures at 800 kB and at the least size."""
+    import convkit
+
+    def arena_and_result(conversion):
+        (port,), array = conversion.inputs, file.with_suffix(".npy")
+        x = np.load(model.with_suffix(".npz"))[port.name]
+        np.save(array, np.clip(np.rint(x / port.scale) + port.zero_point, -128, 127).astype(np.int8))
+        return in_micro(file, conversion.placement.arena, array), np.load(array)
+
+    untiled, want = arena_and_result(converted(model, file, mode, target="micro", validate=False))
+    try:
+        converted(model, file, mode, target="micro", validate=False, max_arena=1)
+    except convkit.UnsupportedError as refusal:
+        least = int(re.search(r"--max-arena (\d+)", str(refusal))[1])
+    cells = []
+    for budget in (800_000, least):
+        if budget < least:
+            cells += ["refused", ""]
+            continue
+        conversion = converted(model, file, mode, target="micro", max_arena=budget)
+        (used, got), tiling = arena_and_result(conversion), conversion.tiling
+        if not np.array_equal(got, want):
+            sys.exit(f"{model.stem} gives other results in an arena of {budget} bytes")
+        cells += [used, f"{tiling.multiplications / tiling.untiled_multiplications - 1:.1%}"]
+    return untiled, *cells[:2], least, *cells[2:]
+
+
 def run(options):
     tables = {
         "vela": (vela_row, PEERS, ["int8", "int16x8"], ["CPU ops", "M cycles / peer", "SRAM KiB / peer"]),
@@ -82,6 +110,12 @@ def run(options):
             [*CLASSIFIERS, "wakeword_embedding"],
             ["float", "int8"],
             ["Largest difference", "Arena", "With Micro's planner", "kArenaSize"],
+        ),
+        "tiling": (
+            tiling_row,
+            CLASSIFIERS,
+            ["int8"],
+            ["Untiled", "Used at 800k", "More multiplications", "Least size", "Used there", "More multiplications"],
         ),
     }
     for tool in [options.tool] if options.tool else tables:

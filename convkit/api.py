@@ -37,6 +37,7 @@ from .validate import Validation
 if TYPE_CHECKING:
     from .fidelity import Decisions
     from .npu.summary import Placement
+    from .npu.tiling.summary import Tiling
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Conversion:
     layer_sqnr: dict[str, float]  # of a quantized model, each node's own
     widened: list[str]
     placement: "Placement | None"  # for a target that takes only some ops
+    tiling: "Tiling | None"  # with `max_arena`
     runtime: Requirement | None  # the oldest that runs the file, unless the target has a runtime of its own
     files: list[Path]  # all that were written, `path` first
     contents: dict[str, bytes]  # of the same by suffix, if they were given no path
@@ -89,6 +91,7 @@ def convert(
     outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
     fallback: bool = True,
+    max_arena: int | str | None = None,
     fixed_nms: bool = False,
     int32: bool = False,
     float32: bool = False,
@@ -123,6 +126,7 @@ def convert(
         trust_data=trust_data,
         state=arguments.state(state),
         fallback=fallback,
+        max_arena=None if max_arena is None else arguments.byte_count("max_arena", max_arena),
     )
     backends = chosen_backends(options, {"compile": compile, "vela": vela, "c_source": c_source})
     suffixes = [suffix for backend in backends for suffix in backend.suffixes]
@@ -170,6 +174,7 @@ def _conversion(
         layer_sqnr=outcome.layers if outcome else {},
         widened=outcome.widened if outcome else [],
         placement=result.placed.summary if result.placed else None,
+        tiling=result.tiling,
         runtime=result.requirement,
         files=paths,
         contents=contents,

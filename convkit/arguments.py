@@ -2,8 +2,10 @@
 
 import operator
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import SupportsIndex, TypeAlias
 
@@ -84,6 +86,19 @@ def numbers(name: str, given: object) -> list[float]:
 def decibels(given: object) -> float | None:
     with _expecting("min_sqnr", "decibels, or None", given):
         return None if given is None else float(_array(given).item())
+
+
+def byte_count(name: str, given: object) -> int:
+    """k, M and G are powers of 1000, and Ki, Mi and Gi are powers of 1024."""
+    with _expecting(name, "a number of bytes like 800000, 800k, 512KiB or 1.5MB", given):
+        text = given if isinstance(given, str) else str(_size(given))
+        parts = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?) ?(?:([kmg])(i?))?b?", text.strip().lower())
+        if not parts or isinstance(given, bool):
+            raise ValueError
+        count = int(Fraction(parts[1]) * (1024 if parts[3] else 1000) ** " kmg".index(parts[2] or " "))
+        if count < 1:
+            raise ValueError
+        return count
 
 
 def samples(given: object) -> Samples:

@@ -19,6 +19,7 @@ from .samples.reading import Sample
 if TYPE_CHECKING:
     from .npu.memory.micro import ArenaPlan
     from .npu.placement import PlacedGraph
+    from .npu.tiling.summary import Tiling
     from .quantize import Dataset, Outcome, Settings
 
 
@@ -48,6 +49,7 @@ class Compilation:
     # What the passes and the back ends find
     channels_last: Sequence[str] = ()  # the inputs and outputs that have become so
     outcome: Outcome | None = None  # of quantization
+    tiling: Tiling | None = None  # if the arena has a limit
     placed: PlacedGraph | None = None
     finalized: Graph = field(default_factory=Graph)  # as the .tflite holds it
     arena: ArenaPlan | None = None  # of TFLite Micro
@@ -68,6 +70,10 @@ class Backend(ABC):
     @abstractmethod
     def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
         """The back end, if the target or the user's `flags` ask for it. Raises a UsageError if it cannot serve."""
+
+    def arena_size(self, compilation: Compilation) -> int | None:
+        """The bytes of the arena that `write` would plan, if this back end plans one."""
+        return None
 
     @abstractmethod
     def write(self, compilation: Compilation) -> None:

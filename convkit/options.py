@@ -48,6 +48,7 @@ class Options:
     # Devices
     state: Mapping[str, str] = field(default_factory=dict)
     fallback: bool = True
+    max_arena: int | None = None  # bytes
 
     @property
     def target(self) -> Target:

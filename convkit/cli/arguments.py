@@ -156,6 +156,7 @@ def _conversion_options(add: Add) -> None:
     add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
     add("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
     add("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
+    add("--max-arena", metavar="BYTES", help="run layers in tiles, so that the tensors fit: 800k, 512KiB")
     add("--fixed-nms", action="store_true", help="pad NonMaxSuppression to a fixed size, and add its count")
     add("--int32", action="store_true", help="make int64 inputs and outputs int32, for a device that lacks int64")
     add("--float32", action="store_true", help="compute float64 as float32, even where that changes results")

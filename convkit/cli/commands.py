@@ -69,6 +69,7 @@ def converted(
             outputs=arguments.outputs or (),
             state=dict(arguments.state or ()),
             fallback=not arguments.no_fallback,
+            max_arena=arguments.max_arena,
             fixed_nms=arguments.fixed_nms,
             int32=arguments.int32,
             float32=arguments.float32,

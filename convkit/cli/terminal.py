@@ -60,6 +60,7 @@ def summary(conversion: Conversion) -> str:
         if vela := placed.vela:
             costs = f"{vela.cycles:,} cycles and {vela.sram / 1024:.0f} KiB of SRAM on {vela.accelerator}"
             lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
+    lines += _tiling_lines(conversion)
     lines += [f"  input   {_port(port)}" for port in conversion.inputs]
     for port in conversion.outputs:
         worst = (
@@ -92,6 +93,22 @@ def _runtime(needed: Requirement) -> str:
     litert = f" or LiteRT {needed.release.litert}" if needed.release.litert else ""
     reasons = f", for {', '.join(needed.reasons)}" if needed.reasons else ""
     return f"{needed.release}{litert}, or later{reasons}"
+
+
+def _tiling_lines(conversion: Conversion) -> list[str]:
+    if not (tiling := conversion.tiling):
+        return []
+    if not tiling.chains:
+        return [f"  tiles   none, since the arena takes {tiling.arena} bytes without them"]
+    more = (tiling.multiplications - tiling.untiled_multiplications) / max(tiling.untiled_multiplications, 1)
+    cost = f"{abs(more):.1%} {'fewer' if more < 0 else 'more'} multiplications"
+    lines = [f"  tiles   take the arena from {tiling.untiled_arena} to {tiling.arena} bytes, with {cost}"]
+    for nodes, ops, shape, grid in tiling.chains:
+        ends = " to ".join(dict.fromkeys(nodes[:1] + nodes[-1:])) or "the boundary"
+        tiles = " by ".join(str(count) for count in grid if count > 1)
+        axes = " and ".join(f"axis {axis}" for axis, count in enumerate(grid) if count > 1)
+        lines.append(f"  chain   {ends}: {counted(ops, 'op')} in {tiles} tiles, along {axes} of {list(shape)}")
+    return lines
 
 
 def _port(port: Port) -> str:

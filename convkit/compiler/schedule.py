@@ -19,6 +19,19 @@ def _has_device(compilation: Compilation) -> bool:
     return compilation.options.target.is_device
 
 
+def _tile(compilation: Compilation) -> None:
+    from .tiling import tile_for_arena
+
+    tile_for_arena(compilation, lambda trial: compile(trial, _PLANNING))
+
+
+# Tiling tries its plans on these, so that it goes by the very arena that the files will have.
+_PLANNING = (
+    Pass(steps.repair_final_edges, when=lambda c: _has_device(c) and c.purpose is not Purpose.FLOAT_REFERENCE),
+    Pass(steps.place, when=lambda c: _has_device(c) and c.purpose is Purpose.RESULT),
+    Pass(steps.finalize_for_tflite, when=lambda c: c.writes_tflite),
+    Pass(steps.plan_micro_arena, when=lambda c: c.writes_tflite and c.options.target.plans_memory),
+)
 SCHEDULE = (
     Pass(steps.make_channels_last, when=lambda c: c.options.channels_last),
     Pass(steps.prepare_optimisation),
@@ -32,10 +45,8 @@ SCHEDULE = (
     Pass(steps.legalize_for_oldest_runtime, per_graph=True),
     Pass(steps.fit_subgraphs_and_edges, when=_has_device),
     Pass(steps.quantize, when=lambda c: c.quantization),
-    Pass(steps.repair_final_edges, when=lambda c: _has_device(c) and c.purpose is not Purpose.FLOAT_REFERENCE),
-    Pass(steps.place, when=lambda c: _has_device(c) and c.purpose is Purpose.RESULT),
-    Pass(steps.finalize_for_tflite, when=lambda c: c.writes_tflite),
-    Pass(steps.plan_micro_arena, when=lambda c: c.writes_tflite and c.options.target.plans_memory),
+    Pass(_tile, when=lambda c: c.options.max_arena and c.purpose is Purpose.RESULT),
+    *_PLANNING,
     Pass(steps.write_files),
 )
 _QUANTIZATION = [each.run for each in SCHEDULE].index(steps.quantize)

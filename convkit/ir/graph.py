@@ -13,12 +13,20 @@ from .quantization import QParams, Quantization
 from .sizes import Dim, Shape, Size
 
 
+class Tile(NamedTuple):
+    """The tile that an op works on."""
+
+    chain: int
+    number: int | None  # in its chain, in running order; None for an op that joins tiles
+
+
 class Origin(NamedTuple):
     """Where an op came from: its ONNX node, and each rule that had a hand in it as `file:line`."""
 
     node: str = ""
     rules: tuple[str, ...] = ()
     layer: str = ""  # the node of a layer that was fused into `node`, such as the Gemm before a Relu
+    tile: Tile | None = None
 
     @property
     def main_node(self) -> str:

@@ -98,6 +98,11 @@ ops:
     types: [f32, i32, i64, bool, i8, u8, i16]
     shape: broadcast(shape(condition), shape(x), shape(y))
     layout: {follows: [condition, x, y]}
+    tiling:
+      halo:
+        condition: broadcast_halo(condition, result)
+        x: broadcast_halo(x, result)
+        y: broadcast_halo(y, result)
     max_rank: 5
     on_sizes: x if condition else y
 

@@ -7,16 +7,19 @@ ops:
     shape: reshaped(x, flat(target))
     unchanged_when: known(target) and reshaped(x, flat(target)) == shape(x)
     layout: {regroups: target, when: known(target)}
+    tiling: {halo: {x: "reshape_halo(x, result)"}, operands: {target: sizes}}
   EXPAND_DIMS:
     traits: [moves_data, cheap, aliases]
     operands: {x: T, axis: i32}
     shape: inserted(shape(x), flat(axis)[0] % (rank(x) + 1), 1)
+    tiling: {halo: {x: "reshape_halo(x, result)"}}
   SQUEEZE:
     traits: [moves_data, cheap, aliases]
     operands: {x: T}
     options: {squeeze_dims: null}
     table: SqueezeOptions
     shape: without(shape(x), squeeze_dims)
+    tiling: {halo: {x: "reshape_halo(x, result)"}}
   TRANSPOSE:
     traits: [moves_data]
     operands: {x: T, perm: i32}
@@ -24,6 +27,7 @@ ops:
     shape: pick(shape(x), flat(perm))
     unchanged_when: flat(perm) == range(rank(x))
     layout: {permutes: perm}
+    tiling: {halo: {x: "[halo(axis) for axis in flat(perm)]"}}
     max_rank: 6
     version: 6 if rank(x) > 5 else 5 if T == 'i16' else 4 if rank(x) > 4 else by_type(T, bool=3, i8=2)
   CONCATENATION:
@@ -37,6 +41,7 @@ ops:
        for i, sizes in enumerate(zip(*[shape(part) for part in parts]))]
     unchanged_when: len(parts) == 1
     layout: {follows: [parts], axis: axis}
+    tiling: {halo: {parts: "halo_except(result, [axis])"}}
     max_rank: 6
     version: by_type(T, i16=3, i8=2)
   SPLIT:
@@ -50,6 +55,7 @@ ops:
       [part(x, values(axis), i * size, size) for size in [shape(x)[values(axis)] // num_splits]
        for i in range(num_splits)]
     layout: {follows: [x], axis: axis}
+    tiling: {halo: {x: "halo_except(x, flat(axis))"}}
     max_rank: 6
     version: by_type(T, i16=4, i32=3, i8=2)
   SLICE:  # begin and size must lie within x
@@ -60,6 +66,9 @@ ops:
        for whole, first, length in zip(shape(x), values(begin), values(size))]
     unchanged_when: values(size) == shape(x)
     layout: {follows: [x], per_axis: [begin, size], idle: {begin: 0, size: size}}
+    tiling:
+      halo: {x: "[halo(i) if shape(x)[i] == length else None for i, length in enumerate(shape(result))]"}
+      operands: {size: sizes}
     max_rank: 5
     version: 5 if rank(x) > 4 else by_type(T, i16=4, i8=2)
   STRIDED_SLICE:  # as Python slices; bit i of a mask leaves begin[i] or end[i] open
@@ -85,6 +94,7 @@ ops:
     unchanged_when: not any(flat(pads))
     bounds: "[min(bounds(x)[0], 0), max(bounds(x)[1], 0)]"
     layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
+    tiling: {halo: {x: _pad_halo(pads)}, margins: pads}
     max_rank: 5
     version: 4 if rank(x) > 4 else 1
   PADV2:
@@ -94,6 +104,7 @@ ops:
     shape: _padded_shape(x, pads)
     unchanged_when: not any(flat(pads))
     layout: {follows: [x], per_axis: [pads], idle: {pads: [0, 0]}}
+    tiling: {halo: {x: _pad_halo(pads)}, margins: pads}
     max_rank: 5
     version: 4 if rank(x) > 4 else 1
   MIRROR_PAD:  # REFLECT pads by less than the size, SYMMETRIC by at most the size
@@ -244,6 +255,7 @@ macros:
       [0 if mask // 2 ** i % 2 else clamp(wrapped(first, size), 0, size)
        for i, (first, size) in enumerate(zip(flat(begin), shape(x)))]
   _padded_shape(x, pads): "[size + sum(pair) for size, pair in zip(shape(x), values(pads))]"
+  _pad_halo(pads): "[halo(i, before=pair[0]) for i, pair in enumerate(values(pads))] if fixed(pads) else None"
   by_type(T, bool=1, i8=1, i16=1, i32=1):
     about: The argument that is named after the type T, or else 1.
     emit: |

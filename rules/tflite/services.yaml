@@ -71,6 +71,9 @@ macros:
 
   batch_part(x, start, size): part(x, 0, start, size)
   batch_joined(parts): CONCATENATION(parts, axis=0)
+  tile_of(x, start, sizes): SLICE(x, start, sizes)
+  tile_padded(x, margins): PAD(x, margins)
+  tiles_joined(first, others, axis): CONCATENATION([first, *others], axis=axis)
   zeros_after(x, axis, amount): PAD(x, replaced([[0, 0]] * rank(x), axis, [0, amount]))
 
   # x[1], x[:, 2:5], x[None, ::-1] or x[indices]. A slice arrives as [start, stop, step].

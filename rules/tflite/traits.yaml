@@ -5,11 +5,13 @@ traits:
     operands: {x: T}
     shape: shape(x)
     layout: {follows: [x]}
+    tiling: {halo: {x: "broadcast_halo(x, result)"}}
   broadcasts:
     about: Works on each pair of elements of two tensors, which broadcast as in numpy.
     operands: {x: T, y: T}
     shape: broadcast(shape(x), shape(y))
     layout: {follows: [x, y]}
+    tiling: {halo: {x: "broadcast_halo(x, result)", y: "broadcast_halo(y, result)"}}
     max_rank: 6
   commutative:
     about: Its two operands can be swapped, so a pattern matches them either way round.
@@ -28,6 +30,7 @@ traits:
     shape: reduced_shape(x, axes, keep_dims)
     unchanged_when: count(axes) == 0
     layout: {follows: [x], axis: axes, when: keep_dims and rank(x) > 0}
+    tiling: {halo: {x: "halo_except(x, flat(axes)) if keep_dims and fixed(axes) else None"}}
     max_rank: 6
   moves_data:
     about: Only copies elements of its T operands, so it carries sizes, bounds and stored forms along.
@@ -60,6 +63,7 @@ traits:
     about: A linear map of `x` by `filter`, plus `bias`, with channels on the last axis.
     facts: {out_axis: 0, in_axis: -1}  # of the filter
     magnitude: "[[x, 1], [filter, 1]]"
+    multiplications: count(result) * count(filter) // max(shape(result)[-1], 1)
   multiplies_matrices:
     about: A product of two stacks of matrices.
   pools:
@@ -70,6 +74,7 @@ traits:
     table: Pool2DOptions
     requires: rank(x) == 4
     shape: "[shape(x)[0], *windows(x, window, stride, [1, 1], padding), shape(x)[3]]"
+    tiling: {halo: {x: "[*window_halo(x, window, stride, [1, 1], padding), halo(3)]"}}
   resizes:
     about: Resamples the height and width of an NHWC tensor.
     operands: {x: T, size: i32}
@@ -84,6 +89,7 @@ traits:
     types: [f32]
     shape: shape(x)
     layout: {follows: [x], keeps_last: 1}
+    tiling: {halo: {x: "halo_except(x, [-1])"}}
     max_rank: 6
   jumps:
     about: A rounding error in a float operand can change its result by a whole step.
@@ -118,6 +124,37 @@ macros:
     emit: |
       [ceil_div(size if padding == 'SAME' else size - (k - 1) * d, s)
        for size, k, s, d in zip(shape(x)[1:-1], window, stride, dilation)]
+
+  halo(axis, window=1, stride=1, before=0, repeats=1):
+    about: Element i of an axis of a result reads `window` elements of an operand's `axis`, from i * stride - before on.
+    emit: record(axis=axis, window=window, stride=stride, before=before, repeats=repeats)
+
+  window_halo(x, window, stride, dilation, padding):
+    about: The halos of the batch and the spatial axes of a channels-last tensor under a sliding window.
+    let:
+      reaches: "[(k - 1) * d + 1 for k, d in zip(window, dilation)]"
+      counts: windows(x, window, stride, dilation, padding)
+      missing(i): max((counts[i] - 1) * stride[i] + reaches[i] - shape(x)[i + 1], 0)
+    emit: "[halo(0), *[halo(i + 1, reach, stride[i], missing(i) // 2) for i, reach in enumerate(reaches)]]"
+
+  broadcast_halo(x, result):
+    about: The halos of an operand that is read element by element, and may be broadcast.
+    let: {added: rank(result) - rank(x)}
+    emit: "[halo(i - added if i >= added and shape(x)[i - added] > 1 else None) for i in range(rank(result))]"
+
+  halo_except(x, axes):
+    about: The halos of an op that needs the whole of these axes, and keeps the others as they are.
+    emit: "[None if i in axes or i - rank(x) in axes else halo(i) for i in range(rank(x))]"
+
+  channel_halo(result, axis):
+    about: The halos of weights that hold the result's channels along `axis`.
+    emit: "[*[halo(None)] * (rank(result) - 1), halo(axis)]"
+
+  reshape_halo(x, result):
+    about: The halos of a reshape, which can be split along the axes that it neither merges nor divides.
+    let:
+      places(t): "[[prod(shape(t)[:i]), size] for i, size in enumerate(shape(t))]"
+    emit: "[halo(index(places(x), place)) if place in places(x) else None for place in places(result)]"
 
   strided_length(size, begin, end, step, from_start, to_end):
     about: How many elements a strided slice takes from an axis.

@@ -20,6 +20,12 @@ class CommandSequenceBackend(Backend):
             )
         return None
 
+    def arena_size(self, compilation: Compilation) -> int:
+        from .generation import command_sequence
+
+        assert compilation.placed is not None
+        return command_sequence(compilation.placed, compilation.workspace)[0].arena_size
+
     def write(self, compilation: Compilation) -> None:
         from .checking import check_in_arena
         from .generation import command_sequence

@@ -9,7 +9,7 @@ from ..specs.releases import numbered
 from .linter import Linter
 
 _BEFORE_RESULT = ("shape", "shapes", "dtype", "requires", "unchanged_when", "value", "on_sizes", "bounds", "one_by_one")
-_WITH_RESULT = ("version", "index_limit", "means", "magnitude")
+_WITH_RESULT = ("version", "index_limit", "means", "magnitude", "multiplications")
 
 
 def lint_op(lint: Linter, name: Text, own: Entry) -> None:
@@ -32,6 +32,12 @@ def lint_op(lint: Linter, name: Text, own: Entry) -> None:
             lint.expression(text, names | {"result"} if key in _WITH_RESULT else names)
     for value in [*spec.defaults.values(), layout.when]:
         lint.expression(value, names)
+    tiling = spec.tiling
+    lint.among(filter(None, [*tiling.halo, *tiling.operands, tiling.margins]), spec.operands, "operand")
+    lint.among(tiling.unpadded, spec.options, "option")
+    for values, extra in ((tiling.halo, "result"), (tiling.operands, "sizes")):
+        for value in values.values():
+            lint.expression(value if "tiling" in own else str(syntax.source_of(value)), names | {extra})
 
 
 def lint_quantization(lint: Linter, name: Text, form: Entry) -> None:

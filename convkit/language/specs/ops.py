@@ -13,6 +13,16 @@ _MERGED_BY_KEY = ("options", "fields", "defaults", "facts")
 
 
 @dataclass(frozen=True, eq=False)
+class TilingRule:
+    """How an op runs on a tile. docs/tiling.md explains each field."""
+
+    halo: Mapping[str, Expression] = field(default_factory=dict)
+    operands: Mapping[str, Expression] = field(default_factory=dict)
+    margins: str | None = None
+    unpadded: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class OpSpec:
     """docs/op-table.md explains each field, under the same name."""
 
@@ -29,6 +39,7 @@ class OpSpec:
 
     # What the passes and the file need
     layout: LayoutRule
+    tiling: TilingRule
     quantized: QuantizationSpec
     fields: Mapping[str, str | list[str]]
     table: str | None = None
@@ -36,6 +47,7 @@ class OpSpec:
     version: Expression | None = None
     types: Sequence[str] | None = None
     max_rank: int | None = None
+    multiplications: Expression | None = None
 
     # Its results
     shape: Expression | None = None
@@ -71,6 +83,7 @@ class OpSpec:
             variadic=next((operand for operand, kind in operands.items() if "..." in kind), None),
             requires=one_or_many(entry.get("requires")),
             layout=LayoutRule.of(entry.get("layout")),
+            tiling=parsed(TilingRule, entry.get("tiling", {})),
             quantized=QuantizationSpec.of(quantized),
         )
 

@@ -13,6 +13,7 @@ _ALIGNMENT = 16
 # What the interpreter keeps beside the tensors, and needs while it prepares. These hold for 64-bit pointers.
 _FIXED_BYTES, _TENSOR_BYTES, _OP_BYTES, _PORT_BYTES = 2048, 32, 320, 128
 _PLANNING_BYTES, _PREPARING_BYTES = 96, 16  # for each buffer, and for each scale of the op with the most
+KEPT_FOR_AN_OP = _OP_BYTES + 2 * _TENSOR_BYTES  # with its result, and a constant
 
 
 class ArenaPlan(NamedTuple):
@@ -35,7 +36,7 @@ def plan_arena(graph: Graph, workspace: Workspace) -> ArenaPlan | None:
     scratch = {op: [Tensor("u8", (size,)) for size in device.trait(op, "scratch") or ()] for op in graph.all_ops()}
     tensors = {x for op in scratch for x in (*op.inputs, *op.outputs, *scratch[op]) if x}
     tensors |= {x for part in graph.walk() for x in (*part.inputs, *part.outputs)}
-    in_place = {op for op in scratch if device.trait(op, "overwrites") or device.trait(op, "aliases")}
+    in_place = {op for op in scratch if is_in_place(op, device)}
     trials = [
         {part: part.ops for part in graph.walk()},
         {part: by_peak_memory(part, in_place) for part in graph.walk()},
@@ -49,6 +50,10 @@ def plan_arena(graph: Graph, workspace: Workspace) -> ArenaPlan | None:
     kept = _TENSOR_BYTES * len(tensors) + sum(_OP_BYTES + (device.trait(op, "keeps") or 0) for op in scratch)
     kept += _FIXED_BYTES + _PORT_BYTES * (len(graph.inputs) + len(graph.outputs))
     return ArenaPlan(plan.offsets, _aligned(max(plan.size, passing) + kept), plan.peak)
+
+
+def is_in_place(op: Op, device: Device) -> bool:
+    return bool(device.trait(op, "overwrites") or device.trait(op, "aliases"))
 
 
 def _steps(graph: Graph, order: Mapping[Graph, list[Op]]) -> Iterator[_Step]:
