@@ -124,6 +124,6 @@ def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_ty
         mode,
         min_sqnr,
         IO_TYPES[io_type],
-        policy.per_channel,
+        bool(policy.per_channel),
         policy.widens_to,
     )

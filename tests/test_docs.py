@@ -56,9 +56,12 @@ def test_packs_load_and_their_examples_pass(name, tmp_path):
 
 def test_the_pieces_of_a_target_load(tmp_path):
     whole, *pieces = (text for _, text in blocks("targets.md", "yaml"))
-    text = f"extends: builtin\n{whole}{textwrap.indent(''.join(pieces), '    ')}"
+    text, parent = f"extends: builtin\n{whole}", "acme"
+    for i, piece in enumerate(pieces):  # each adds to those before it
+        text += f"  piece{i}:\n    extends: {parent}\n    writes: [commands]\n{textwrap.indent(piece, '    ')}"
+        parent = f"piece{i}"
     (tmp_path / "rules.yaml").write_text(text)
-    assert load_rules([tmp_path]).targets["acme"].edges
+    assert load_rules([tmp_path]).targets[parent].edges
 
 
 def test_the_python_runs(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ def _tile(compilation: Compilation) -> None:
 # Tiling tries its plans on these, so that it goes by the very arena that the files will have.
 _PLANNING = (
     Pass(steps.repair_final_edges, when=lambda c: _has_device(c) and c.purpose is not Purpose.FLOAT_REFERENCE),
+    Pass(steps.use_device_arithmetic, when=lambda c: c.options.target.quantize.arithmetic),
     Pass(steps.place, when=lambda c: _has_device(c) and c.purpose is Purpose.RESULT),
     Pass(steps.finalize_for_tflite, when=lambda c: c.writes_tflite),
     Pass(steps.plan_micro_arena, when=lambda c: c.writes_tflite and c.options.target.plans_memory),

@@ -121,6 +121,12 @@ def repair_final_edges(compilation: Compilation) -> None:
     repair_edges(compilation.graph, compilation.workspace, is_final=True)
 
 
+def use_device_arithmetic(compilation: Compilation) -> None:
+    from ..npu.placement import use_device_arithmetic
+
+    use_device_arithmetic(compilation.graph, compilation.workspace)
+
+
 def place(compilation: Compilation) -> None:
     from ..npu.placement import place
 

@@ -103,8 +103,9 @@ class Executor:
         }
         if has_integer_kernel(op):
             from .integer import run_quantized
+            from .integer.device import has_device_kernel, run_on_device
 
-            compute: Kernel = partial(run_quantized, op, options)
+            compute: Kernel = partial(run_on_device if has_device_kernel(op) else run_quantized, op, options)
         elif op.kind in KERNELS:
             compute = partial(KERNELS[op.kind], **options)
         elif fallback := FALLBACK_KERNELS.get({}).get(op.kind):

@@ -2,10 +2,10 @@
 
 from .dtypes import INTEGER_LIMITS, NUMPY_TYPES, TYPE_NAMES, Array
 from .graph import Deferred, Graph, Op, Origin, Source, Tensor, Tile
-from .quantization import QParams, Quantization, Range
+from .quantization import Arithmetic, QParams, Quantization, Range
 from .sizes import Dim, Shape, Size, Undecided
 
 __all__ = [
-    "INTEGER_LIMITS", "NUMPY_TYPES", "TYPE_NAMES", "Array", "Deferred", "Dim", "Graph", "Op", "Origin",
+    "INTEGER_LIMITS", "NUMPY_TYPES", "TYPE_NAMES", "Arithmetic", "Array", "Deferred", "Dim", "Graph", "Op", "Origin",
     "QParams", "Quantization", "Range", "Shape", "Size", "Source", "Tensor", "Tile", "Undecided",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
-from .quantization import QParams, Quantization
+from .quantization import Arithmetic, QParams, Quantization
 from .sizes import Dim, Shape, Size
 
 
@@ -69,6 +69,7 @@ class Tensor:
     declared: str | None = None  # its type in the ONNX model, where `dtype` stands in for that
     is_tied: bool = False  # a weight that several nodes read, or a view of one
     is_variable: bool = False
+    arithmetic: Arithmetic | None = None  # of the op that writes it, if that is not TFLite's
 
     @classmethod
     def of(cls, array: Array) -> Tensor:

@@ -52,6 +52,13 @@ class Quantization(NamedTuple):
         return dequantize(quantized, *self.broadcast(quantized.ndim))
 
 
+class Arithmetic(NamedTuple):
+    """How a device computes a quantized result: exactly, and then rounded once."""
+
+    rounding: str  # half_up, half_away, half_even or floor
+    accumulator: int | None = None  # the bits that a layer's sums have
+
+
 class QParams(NamedTuple):
     """Per-tensor quantization parameters, with the integer type that they are for."""
 
@@ -89,6 +96,16 @@ class QParams(NamedTuple):
             return QParams.from_range(*self.range, dtype)
         return QParams(dtype, self.scale, self.zero_point - INTEGER_LIMITS[self.dtype][0] + INTEGER_LIMITS[dtype][0])
 
+    def conformed(self, symmetric: bool, power_of_two: bool) -> "QParams":
+        """Parameters that cover the same range, with a zero point in the middle or a power of two as the scale."""
+        (least, most), (low, high), own = INTEGER_LIMITS[self.dtype], self.range, self
+        middle = (least + most + 1) // 2
+        if symmetric and self.zero_point != middle:
+            scale = max(low / (least - middle), high / (most - middle))
+            own = QParams(self.dtype, float(np.float32(scale)), middle)
+            power_of_two |= math.frexp(self.scale)[0] == 0.5  # which keeps whole numbers exact
+        return own._replace(scale=float(next_power_of_two(own.scale))) if power_of_two else own
+
     def with_min_scale(self, scale: float) -> "QParams":
         return self._replace(scale=max(self.scale, float(np.float32(scale))))
 
@@ -114,6 +131,12 @@ class QParams(NamedTuple):
         steps = _steps(real, self.scale, max(least, clip[0] / self.scale), min(most, clip[1] / self.scale))
         steps *= np.float32(self.scale)
         return steps
+
+
+def next_power_of_two(scale: Array | float) -> Array:
+    """The least power of two that is not below each scale."""
+    fraction, exponent = np.frexp(scale)
+    return np.asarray(np.ldexp(np.float32(1), exponent - (fraction == 0.5)))
 
 
 def quantize(real: Array, scale: Array | float, zero_point: Array | int, dtype: str) -> Array:

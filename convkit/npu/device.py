@@ -13,6 +13,7 @@ from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from ..language.specs.parsing import place_of
 from ..language.specs.targets import ENGINE_TRAITS, AcceptedOp
+from .number_format import unmet_number_format
 
 Traits = dict[str, Any]
 _NO_TERMS = AcceptedOp()
@@ -39,6 +40,11 @@ class Device:
         guards = {**terms.needs, **terms.needs_quantized} if op.is_quantized else terms.needs
         if wanted := self.ask(_first_unmet, guards, op, **({"batch": None} if any_batch else {})):
             return f"it needs {wanted}"
+        if wanted := op.is_quantized and unmet_number_format(op, self.builder):
+            return f"it needs {wanted}"
+        for name, x in self.table[op.kind].named(op.inputs) if terms.packs else ():
+            if name in terms.packs and x and not x.is_constant:
+                return f"it needs a constant {name}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
             if reason := self.refusal(inner):
                 return f"for the {inner.kind} inside it, {reason}"
@@ -113,13 +119,15 @@ class Device:
         wanted = spec.operands if own_order is None else own_order
         return [x for name in wanted for own, x in spec.named(op.inputs) if x and own == name]
 
+    def common_names(self, op: Op) -> dict[str, Any]:
+        """What an expression can read of any op."""
+        return _common_names(op) | {"batch": self.workspace.batch}
+
     def ask(self, question: Callable[[Any, Scope], Any], expression: Any, op: Op, **names: Any) -> Any:
         builder = self.builder
         own = scope_of(builder, op) if op.kind in self.table else None
         try:
-            return question(
-                expression, Scope(builder, _common_names(op) | {"batch": self.workspace.batch} | names, own)
-            )
+            return question(expression, Scope(builder, self.common_names(op) | names, own))
         except (Refusal, Undecided) as refusal:
             raise RuleError(f"the target {self.name} fails on {op.kind} of {op.origin.node}: {refusal}") from None
 

@@ -26,6 +26,7 @@ def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGr
     device = Device(workspace)
     stored, originals = _as_device_gets_it(graph, device)
     on_cpu = {op: reason for op in stored.ops if (reason := device.refusal(originals.get(op, op)))}
+    on_cpu = _within_partitions(stored, on_cpu, device)
     cpu_ops = [CpuOp(op.kind, op.origin.node, reason) for op, reason in on_cpu.items()]
     summary = Placement(len(stored.ops) - len(on_cpu), sum(part.is_npu for part in partition(stored, on_cpu)), cpu_ops)
     if workspace.journal:
@@ -35,6 +36,28 @@ def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGr
         hints = _int64_hints(stored, on_cpu) if "i64" in device.target.narrow else []
         raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *summary.reasons(), *hints]))
     return PlacedGraph(stored, on_cpu, originals, summary)
+
+
+def use_device_arithmetic(graph: Graph, workspace: Workspace) -> None:
+    """Marks the quantized results that the device computes, so that the executor rounds them as it does."""
+    device = Device(workspace)
+    for op in (op for op in graph.ops if not device.refusal(op)):
+        for x in (x for inner in Graph(ops=[op]).all_ops() for x in inner.outputs if x.quantization):
+            x.arithmetic = device.target.quantize.arithmetic
+
+
+def _within_partitions(graph: Graph, on_cpu: dict[Op, str], device: Device) -> dict[Op, str]:
+    """Leaves the partitions beyond `max_partitions` to the CPU.
+
+    A vendor's compiler takes the first ones. In a command sequence the choice is ours, and goes to the largest.
+    """
+    most, parts = device.target.max_partitions, [part.ops for part in partition(graph, on_cpu) if part.is_npu]
+    if most is None or len(parts) <= most:
+        return on_cpu
+    if "commands" in device.target.writes:
+        parts.sort(key=lambda ops: -sum(x.nbytes for op in ops for x in (*op.inputs, *op.outputs) if x))
+    reason = f"{device.name} runs only {most} partition{'s' * (most > 1)}"
+    return on_cpu | {op: reason for ops in parts[most:] for op in ops}
 
 
 def _as_device_gets_it(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op]]:

@@ -31,7 +31,7 @@ def with_state_requantized(graph: Graph, workspace: Workspace) -> Graph:
     for name, update in workspace.state.items():
         variable, x = graph.named_inputs[name], outputs[update]
         if (wanted := variable.quantization) and x.quantization and wanted[:2] != x.quantization[:2]:
-            outputs[update] = Tensor(variable.dtype, x.shape, quantization=wanted)
+            outputs[update] = Tensor(variable.dtype, x.shape, quantization=wanted, arithmetic=x.arithmetic)
             ops.append(conversion(workspace, x.producer.origin if x.producer else Origin(), x, outputs[update]))
     return replace(graph, outputs=[outputs[name] for name in graph.output_names], ops=ops)
 

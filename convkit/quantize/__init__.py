@@ -49,7 +49,9 @@ def quantize(
         return None
     if outcome:
         if came_quantized and settings.mode:
-            outcome.notes.append("the model came quantized, and keeps its own scales")
+            policy = workspace.rules.target.quantize
+            where = " where the target takes them" if policy.symmetric or policy.power_of_two else ""
+            outcome.notes.append(f"the model came quantized, and keeps its own scales{where}")
         lacks = [need for _, need in outcome.float_fallbacks]
         outcome.notes += old_runtime_notes(lacks, "those steps go through float")
         outcome.notes += _float_op_notes(outcome, workspace.rules.ops, settings)

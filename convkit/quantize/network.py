@@ -52,6 +52,7 @@ class Network(Dataflow):
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         super().__init__(graph, workspace.rules.ops)
         self.workspace, self.draws = workspace, Draws(graph, workspace.rules.ops)
+        self.policy = workspace.rules.target.quantize
         self._constants = WeakKeyDictionary[Tensor, Array]()
 
     @cached_property
@@ -94,6 +95,11 @@ class Network(Dataflow):
     def axis(self, layer: Op, side: Literal["in", "out"]) -> int:
         """The axis of a layer's filter that has its input or output channels."""
         return self.table[layer.kind].weight_axis(f"{side}_axis")
+
+    def takes_channel_scales(self, layer: Op) -> bool:
+        """Whether the target allows a scale for each output channel, and one axis of the filter has just those."""
+        bias, channels = self.operand(layer, "bias"), self.filter(layer).shape[self.axis(layer, "out")]
+        return self.policy.is_per_channel(layer.kind) and (bias is None or bias.count == channels)
 
     def mixes_channels(self, op: Op) -> bool:
         return self.is_weighted(op) and self.axis(op, "in") != self.axis(op, "out")

@@ -137,6 +137,8 @@ def _imported_weights(network: Network, op: Op, filter: Tensor) -> tuple[Quantiz
         & (least > 1e-30)
         & (np.abs(values).max(others, keepdims=True) <= 127)
     )
+    if not network.takes_channel_scales(op) and (np.ptp(least) or not fits.all()):
+        return plain, False
     layer = plain._replace(values=np.where(fits, values, plain.values), scale=np.where(fits, least, plain.scale))
     return layer, bool(fits.all())
 

@@ -61,6 +61,7 @@ quantization:
   BATCH_MATMUL:
     types: [i8, i16]
     delicate: x is y
+    terms: shape(x)[-2 if adj_x else -1]
     too_large_when: not surely(shape(x)[-2 if adj_x else -1] <= 2 ** 15)  # the sum wraps, or its multiplier becomes 0
     hybrid: {y: [8]}
     hybrid_max_rank: 3
@@ -141,10 +142,12 @@ quantization:
   SUM:
     types: [i8, i16]
     delicate: made_by(x, 'BATCH_MATMUL') and operand(x, 'x') is operand(x, 'y')  # of the blocks of a long product
+    terms: most_terms(x, axes)
     too_large_when: sum_may_wrap(most_terms(x, axes), T)
     version: 2
   MEAN:
     types: [i8, i16]
+    terms: most_terms(x, axes)
     too_large_when: sum_may_wrap(most_terms(x, axes), T)
     version: "by_type(T, i8=2, i16=3)"
     homogeneous: known(axes) and all([axis % rank(x) != rank(x) - 1 for axis in flat(axes)])
@@ -156,11 +159,13 @@ quantization:
 
   MAX_POOL_2D:
     types: [i8, i16]
+    picks: true
     scale: same
     version: "by_type(T, i8=2, i16=3)"
     homogeneous: activation in ['NONE', 'RELU']
   AVERAGE_POOL_2D:
     types: [i8, i16]
+    terms: prod(window)
     too_large_when: sum_may_wrap(prod(window), T)
     scale: same
     version: "by_type(T, i8=2, i16=3)"

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from support.models import model, noise, saved
+from support.sequences import Written, device
 
 from convkit import ConvkitError, ModelError, UsageError, ValidationError, convert, list_program, run_program
 from convkit.backends.commands import generation
@@ -137,7 +138,10 @@ def test_a_late_failure_to_rename_puts_the_older_files_back(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("where", "value", "message"),
     [
-        (["version"], 2, "format version 2, and this convkit reads 1"),
+        (["version"], 3, "format version 3, and this convkit reads 1 to 2"),
+        (["tensors", 0, "memory"], "sram", "tensor 0 is in `sram`, and there is no such memory"),
+        (["tensors", 0, "quantization"], {"scale": {"offset": 0, "count": 1 << 30}, "zero_point": [0]}, "end outside"),
+        (["partitions", 0, "commands", 0, "means", "tensors", 0], {"tensor": 999}, "there is no tensor 999"),
         (["format"], "other", "not a command sequence"),
         (["tensors", 0, "offset"], 1 << 20, "tensor 0 ends at byte .* outside the arena"),
         (["tensors", 1, "offset"], 1 << 20, "tensor 1 ends at byte .* outside the constants"),
@@ -150,7 +154,7 @@ def test_a_late_failure_to_rename_puts_the_older_files_back(tmp_path, monkeypatc
         (["partitions", 0, "commands", 1, "means", "ops", 0, "op"], "NOPE", "NOPE.*no kernel"),
         (["state"], [{"input": "x", "output": "nope"}], "not a variable"),
         (["copies"], [], "before it is written or copied"),
-        (["arena", "size"], 1 << 70, "no room for an arena"),
+        (["arena", "size"], 1 << 70, "no room for the arena"),
     ],
 )
 def test_a_damaged_sequence_gets_a_clear_error(tmp_path, where, value, message):
@@ -239,3 +243,40 @@ def test_the_guide_to_a_new_npu(tmp_path, monkeypatch, capsys):
         assert main(line.split()[1:]) == 0
     names = re.findall(r" = (\w+)\(", capsys.readouterr().out)
     assert names[:6] == ["conv", "gate", "conv", "add", "copy", "pool_mean"] and names.count("dense") == 2
+
+
+def test_format_version_1_still_runs():
+    """The files are of `next = ceil(swish(conv(x))) + h` in int8, with `h` as state and the swish as `y`."""
+    path = Path(__file__).with_name("version1") / "version1.npu.json"
+    assert json.loads(path.read_text())["version"] == 1
+    _, second = run_program(path, [{"x": noise(1, 2, 4, 4)}] * 2)
+    np.testing.assert_allclose(second["y"].ravel()[:4], [3.7441401, -0.1651827, 1.1012177, -0.2202435], atol=1e-6)
+    np.testing.assert_allclose(second["next"].ravel()[:4], [8.0824537, 0.0, 4.0412269, 0.0], atol=1e-6)
+    assert "= Swish(" in list_program(path)
+
+
+def test_weights_and_long_lists_of_scales_are_stored_once(tmp_path):
+    proto = model("(float[1, 16, 3, 3] x) => (y) { y = Conv(x, w, b) }", w=(512, 16, 2, 2), b=(512,))
+    data = [{"x": noise(1, 16, 3, 3, seed=i)} for i in range(8)]
+    sequence = Written(tmp_path, proto, target="timvx", quantize="int8", io_type="int8", data=data)
+    assert sequence.path.stat().st_size < 4000 and len(sequence.constants) < 512 * (64 + 3 * 4) + 256
+    scales = sequence.scales(sequence.tensors[sequence.commands[0]["inputs"][1]])
+    assert f"{scales[-1]:.8e}f}}, std::vector<int32_t>(512)" in (tmp_path / "m.timvx.cc").read_text()
+
+
+def test_a_tensor_may_lie_in_a_further_memory(tmp_path):
+    sequence = Written(tmp_path, RESIDUAL, target="timvx")
+    want, moved = sequence.run(FEEDS["x"]), sequence.tensors[sequence.commands[0]["outputs"][0]]
+    sequence.document["memories"]["sram"] = {"size": moved["size"] + 8, "alignment": 8}
+    moved |= {"memory": "sram", "offset": 8, "remark": "a key that this reader does not know"}
+    sequence.save()
+    assert np.array_equal(sequence.run(FEEDS["x"]), want) and "@sram+8" in list_program(sequence.path)
+
+
+def test_scales_of_blocks_are_kept(tmp_path):
+    proto = model("(float[1, 64] x) => (y) { y = MatMul(x, w) }", w=(64, 24))
+    text = "accepts: {}\nquantization: {FULLY_CONNECTED: {block_size: 32}}"
+    rules = device(tmp_path, text, "  both: {extends: acme, writes: [tflite, commands]}")
+    sequence, x = Written(tmp_path, proto, rules=rules, target="both", quantize="int4", min_sqnr=None), noise(1, 64)
+    assert any(tensor.get("quantization", {}).get("block") for tensor in sequence.tensors)
+    np.testing.assert_allclose(sequence.run(x), run_program(tmp_path / "m.tflite", {"x": x})[0]["y"], atol=1e-5)

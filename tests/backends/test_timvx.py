@@ -99,3 +99,11 @@ def test_a_model_that_came_quantized_keeps_its_scales(tmp_path):
     _, tensors, commands = compiled(proto, tmp_path)
     assert [command["op"] for command in commands] == ["DataConvert", "Conv2d", "DataConvert"]
     assert tensors[commands[1]["outputs"][0]]["quantization"]["scale"] == [0.25]
+
+
+def test_gelu_is_only_ever_the_form_that_the_delegate_computes(tmp_path):
+    proto = after_conv("y = Gelu(a)")
+    conversion, _, _ = compiled(proto, tmp_path, "timvx")
+    assert "GELU" not in conversion.ops
+    _, _, commands = compiled(proto, tmp_path, "timvx", quantize="int8")
+    assert [command["attributes"] for command in commands if command["op"] == "Gelu"] == [{"approximate": True}]

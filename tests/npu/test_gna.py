@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from support.models import decibels, model, noise
+from support.sequences import Written
 
 from convkit import UnsupportedError, UsageError, convert, run_program
 from convkit.execute.integer.gna import SEGMENT, along_segments
@@ -53,7 +54,7 @@ def legal_commands(document):
     tensors, readers = document["tensors"], {}
     commands = [c for part in document["partitions"] if part["device"] == "npu" for c in part["commands"]]
     assert all(x["offset"] % 64 == 0 for x in tensors if x["memory"] != "host")
-    for command in commands:
+    for number, command in enumerate(commands):
         op, operands, (result,) = command["op"], *([tensors[i] for i in command[s]] for s in ("inputs", "outputs"))
         types = [x["type"] for x in (*operands, result)]
         assert command.get("view", False) == (op in VIEWS)
@@ -62,7 +63,15 @@ def legal_commands(document):
             x, filter, bias, sums = (x["quantization"]["scale"][0] for x in (*operands, result))
             assert x * filter == pytest.approx(sums, rel=1e-5) and bias == sums
             assert op == "Diagonal" or operands[1]["shape"][1] % 8 == 0
+            if op == "Convolution":
+                window, pool, stride = (command["attributes"][key] for key in ("window", "pool", "pool_stride"))
+                assert all(step <= size <= 255 for step, size in zip(stride, pool, strict=True))
+                assert window[1] <= 256 or operands[0]["shape"][1::2] == [1, 1]
         elif op == "PiecewiseLinear":
+            layer = commands[number - 1]  # the two are one operation, which reads while it writes
+            assert command["fused"] and layer["outputs"] == command["inputs"][:1]
+            for x in (tensors[i] for i in layer["inputs"] if tensors[i]["memory"] == "arena"):
+                assert x["offset"] + x["size"] <= result["offset"] or result["offset"] + result["size"] <= x["offset"]
             assert types == ["i32", "i32", "i16"] and 2 <= operands[1]["shape"][0] <= 128
         elif not op.startswith("Scale"):
             assert set(types) == {"i16"}
@@ -242,3 +251,26 @@ def test_an_infinite_mask_is_refused_by_name(tmp_path):
     proto = model(text, w=weights(8, 8), mask=np.float32([0] * 7 + [-np.inf]))
     with pytest.raises(UnsupportedError, match="`masked` has a constant that is not finite"):
         convert(proto, tmp_path / "m.npu.json", target="gna", data=stream(proto, 8, 0), fallback=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "node"),
+    [
+        ("1, 2, 20", "MaxPool<kernel_shape = [2], strides = [3]>(x)"),
+        ("1, 2, 300", "MaxPool<kernel_shape = [2], strides = [260]>(x)"),
+        ("1, 2, 300", "Conv<strides = [8]>(x, w)"),
+    ],
+)
+def test_long_strides_and_wide_kernels_stay_within_the_limits(tmp_path, shape, node):
+    proto = model(f"(float[{shape}] x) => (y) {{ y = {node} }}", **({"w": weights(4, 2, 260)} if "w)" in node else {}))
+    assert "Convolution" in compiled(tmp_path, proto)
+
+
+def test_an_activation_that_overwrites_its_layers_input_spoils_the_result(tmp_path):
+    proto = model("(float[1, 32] x) => (y) { a = MatMul(x, w) y = Tanh(a) }", w=weights(32, 32))
+    sequence, x = Written(tmp_path, proto, target="gna", data=stream(proto, 16, 0)), noise(1, 32)
+    layer, activation = (c for c in sequence.commands if c["op"] in ("Affine", "PiecewiseLinear"))
+    right = sequence.run(x)
+    sequence.tensors[activation["outputs"][0]]["offset"] = sequence.tensors[layer["inputs"][0]]["offset"]
+    sequence.save()
+    assert decibels(sequence.run(x), right) < 10

@@ -3,17 +3,13 @@
 import numpy as np
 import pytest
 from support.models import model, noise, pack
+from support.sequences import Written, device
 
 from convkit import ModelError, RuleError, UnsupportedError, UsageError, convert, list_program, load_rules, run_program
 
 
-def target(folder, text, more=""):
-    lines = "".join(f"    {line.strip()}\n" for line in text.strip().splitlines())
-    return pack(folder, f"targets:\n  acme:\n    extends: accelerator\n    writes: [commands]\n{lines}{more}")
-
-
 def compiled(folder, proto, text, more="", **options):
-    conversion = convert(proto, folder / "m.npu.json", rules=target(folder, text, more), target="acme", **options)
+    conversion = convert(proto, folder / "m.npu.json", rules=device(folder, text, more), target="acme", **options)
     return conversion, list_program(conversion.path)
 
 
@@ -52,7 +48,7 @@ def test_mistakes_in_a_target_are_found_at_load(tmp_path):
         edges: {wide: {when: producer.bits == 32}}
     """
     with pytest.raises(RuleError) as error:
-        load_rules([target(tmp_path, text)])
+        load_rules([device(tmp_path, text)])
     for mistake in ("op `CONV2D`", "name `z`", "trait `max_bach`", "op `rellu`", "trait `bits`"):
         assert f"unknown {mistake}" in str(error.value)
 
@@ -143,3 +139,54 @@ def test_an_unknown_number_format_is_refused(tmp_path):
     text = "accepts: {RELU: {}}\nquantize: {implied: int8, format: posits}"
     with pytest.raises(RuleError, match="unknown number format `posits`"):
         compiled(tmp_path, model("(float[4] x) => (y) { y = Relu(x) }"), text, data={"x": noise(4)})
+
+
+def test_a_command_sequence_keeps_its_largest_partitions(tmp_path):
+    proto = model("(float[1, 8] x) => (y) { a = Relu(x) b = Sin(a) c = MatMul(b, w) d = Sin(c) y = Relu(d) }", w=(8, 8))
+    conversion, _ = compiled(tmp_path, proto, "accepts: {'RELU, FULLY_CONNECTED': {}}\nmax_partitions: 1")
+    assert (conversion.placement.partitions, conversion.placement.device_ops) == (1, 1)
+    assert [op for op, _, reason in conversion.placement.cpu_ops if "only 1 partition" in reason] == ["RELU", "RELU"]
+
+
+FUSED_LAYER = """
+ops:
+  LAYER:
+    traits: [weighted]
+    operands: {x: T, filter: T, bias: T}
+    layout: fixed
+    shape: "[1, 3, 3, count(bias)]"
+    means: MAX_POOL_2D(%s(CONV_2D(x, RESHAPE(filter, [count(bias), 1, 1, -1]), bias)), window=[2, 2], stride=[2, 2])
+quantization: {LAYER: {types: [i8], narrow: [filter], bias: {i8: i32}}}
+macros: {as_is(x): x}
+rewrites:
+  - name: layer
+    targets: [acme]
+    match: MAX_POOL_2D(%s, window=[2, 2], stride=[2, 2])
+    emit: LAYER(x, RESHAPE(w, %s), b)
+"""
+
+
+@pytest.mark.parametrize(
+    ("activation", "stored", "numbers"),
+    [
+        ("ABS", [32, 1, 1, 64], ""),
+        ("ABS", [32, 64], "quantize: {implied: int8}"),
+        ("ABS", [32, 64], "quantize: {implied: int8, rounding: half_up, power_of_two: true}"),
+        ("as_is", [4, 8, 64], "quantize: {implied: int8}"),  # packed, so that no axis has the channels
+    ],
+)
+def test_a_fused_command_runs_on_its_stored_weights(tmp_path, activation, stored, numbers):
+    node, pattern = ("Abs", "ABS(CONV_2D(x, w, b))") if activation == "ABS" else ("Identity", "CONV_2D(x, w, b)")
+    proto = model(
+        f"""(float[1, 64, 6, 6] x) => (y) {{ a = Conv(x, w, b) r = {node}(a)
+            y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r) }}""",
+        w=(32, 64, 1, 1), b=(32,),
+    )  # fmt: skip
+    rules = device(tmp_path, f"accepts: {{LAYER: {{}}}}\n{numbers}", FUSED_LAYER % (activation, pattern, stored))
+    data = [{"x": noise(1, 64, 6, 6, seed=i)} for i in range(8)]
+    sequence = Written(tmp_path, proto, rules=rules, target="acme", data=data, min_sqnr=20)
+    (layer,) = (command for command in sequence.commands if command["op"] == "LAYER")
+    filter, before = sequence.tensors[layer["inputs"][1]], sequence.run(data[0]["x"])
+    assert len(sequence.constants) < 1.4 * filter["size"]
+    sequence.overwrite(filter, 0)
+    assert (sequence.run(data[0]["x"]) != before).mean() > 0.9

@@ -24,7 +24,7 @@ class CommandSequenceBackend(Backend):
         from .generation import command_sequence
 
         assert compilation.placed is not None
-        return command_sequence(compilation.placed, compilation.workspace)[0].arena_size
+        return command_sequence(compilation.placed, compilation.workspace)[0].arena.size
 
     def write(self, compilation: Compilation) -> None:
         from .checking import check_in_arena
@@ -34,7 +34,7 @@ class CommandSequenceBackend(Backend):
         placed, (listing, constants) = compilation.placed, (compilation.files[suffix] for suffix in self.suffixes)
         assert placed is not None
         sequence, placed.summary.live_peak = command_sequence(placed, compilation.workspace)
-        placed.summary.arena = sequence.arena_size
+        placed.summary.arena = sequence.arena.size
         with listing.open("w", encoding="ascii", newline="\n") as text, constants.open("wb") as binary:
             write_sequence(sequence, text, binary)
         check_in_arena(compilation, listing, constants)

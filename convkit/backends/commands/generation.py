@@ -1,19 +1,17 @@
-"""Turns a placed graph into a command sequence: roles, copies, the memory plan, and each command's decomposition."""
+"""Turns a placed graph into a command sequence: roles, copies and the memory plan."""
 
 import math
-from dataclasses import replace
+from itertools import chain
 
 from ...builder import Workspace
 from ...ir import Graph, Op, Tensor
-from ...npu.axis_order import CHANNELS_FIRST, transposed
 from ...npu.device import Device
 from ...npu.memory.arena import Step, lifetimes, plan_memory
 from ...npu.memory.views import find_views
-from ...npu.partition import Part, partition
+from ...npu.partition import Part, fused_groups, partition
 from ...npu.placement import PlacedGraph
-from ...passes.layout import CHANNELS_LAST
-from ...passes.legalize import decompose_all
-from .sequence import Command, CommandSequence, Copy, Partition
+from .meaning import operands_and_meaning
+from .sequence import ARENA, Address, Command, CommandSequence, Copy, Memory, Partition
 
 
 def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[CommandSequence, int]:
@@ -22,6 +20,13 @@ def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[C
     device, state = Device(workspace), workspace.state
     inputs, outputs = graph.named_inputs, graph.named_outputs
     variables, parts = [inputs[name] for name in state], partition(graph, reasons)
+    uses = graph.count_uses()
+    groups = [
+        fused_groups(ops, uses, lambda op: device.trait(images.get(op, op), "fused")) if is_npu else []
+        for is_npu, ops in parts
+    ]
+    parts = [Part(True, list(chain(*own))) if own else part for part, own in zip(parts, groups, strict=True)]
+    fused = {op for own in groups for group in own for op in group[1:]}
     boundaries = _boundaries(parts, graph.outputs)
     copies = _copies(parts, boundaries, graph.outputs, variables)
 
@@ -32,16 +37,18 @@ def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[C
         wanted |= {x: math.lcm(wanted.get(x, least), own) for x in (*op.inputs, *op.outputs)}
     views, blocks = find_views(placed, device.table, wanted.__getitem__, variables)
     steps: list[Step] = []
-    for part, crossing in zip([*parts, Part(False, [])], copies, strict=True):
+    for operations, crossing in zip([*groups, []], copies, strict=True):
         steps.append(([], [copy.tensor for copy in crossing]))
-        steps += [(op.inputs, op.outputs) for op in part.ops if part.is_npu]
+        steps += [([x for op in ops for x in op.inputs], [x for op in ops for x in op.outputs]) for ops in operations]
     plan = plan_memory(lifetimes(steps, variables, variables), lambda x: wanted.get(x, least), blocks)
 
     def command(op: Op) -> Command:
-        logical, bound = images.get(op, op), [x for x in op.inputs if x] if op in reasons else device.bound(op)
-        name, attributes = (op.kind, {}) if op in reasons else (device.vendor_name(logical), device.attributes(logical))
-        means = None if op in views else _decomposition(op, bound, images.get(op), device)
-        return Command(name, bound, op.outputs, attributes, means, op.origin.node, reasons.get(op))
+        logical, reason = images.get(op, op), reasons.get(op)
+        name, attributes = (op.kind, {}) if reason else (device.vendor_name(logical), device.attributes(logical))
+        if op in views:
+            return Command(name, device.bound(op), op.outputs, attributes, None, op.origin.node)
+        operands, means = operands_and_meaning(op, images.get(op), device, on_cpu=op in reasons)
+        return Command(name, operands, op.outputs, attributes, means, op.origin.node, reason, op in fused)
 
     partitions = [
         Partition("npu" if part.is_npu else "cpu", *sides, [command(op) for op in part.ops])
@@ -49,8 +56,10 @@ def command_sequence(placed_graph: PlacedGraph, workspace: Workspace) -> tuple[C
     ]
     order = device.target.axis_order
     roles = _roles(graph, partitions, variables)
+    memories = {ARENA: Memory(plan.size, least)}
+    addresses = {x: Address(ARENA, offset) for x, offset in plan.offsets.items()}
     sequence = CommandSequence(
-        device.name, order, least, plan.size, inputs, outputs, dict(state), roles, plan.offsets, partitions, copies
+        device.name, order, memories, inputs, outputs, dict(state), roles, addresses, partitions, copies
     )
     return sequence, plan.peak
 
@@ -97,23 +106,3 @@ def _copies(
             copies[-1] += [Copy(x, "host") for x in made if x in for_host]
             resident.update(given, made)
     return copies
-
-
-def _decomposition(op: Op, bound: list[Tensor], image: Op | None, device: Device) -> Graph:
-    """The op as a graph of builtins, which reads the bound tensors where the device would."""
-    workspace, graph = device.workspace, Graph()
-    graph.inputs = [Tensor(x.dtype, x.shape, quantization=x.quantization) for x in bound]
-    operands = [x and dict(zip(bound, graph.inputs, strict=True)).get(x, x) for x in op.inputs]
-    if device.table[op.kind].is_decomposable:  # which may read the values of its constants
-        operands = [x if x and x.is_constant else stand_in for x, stand_in in zip(op.inputs, operands, strict=True)]
-    for i, x in enumerate(operands):
-        if image and x and len(x.shape) == 4:
-            operands[i] = (
-                image.inputs[i] if x.is_constant else transposed(x, CHANNELS_LAST, workspace, op.origin, graph.ops)
-            )
-    graph.outputs = [replace(x, source=None) for x in (image or op).outputs]
-    graph.ops.append(Op(op.kind, operands, graph.outputs, op.options, op.origin))
-    if image:
-        graph.outputs = [transposed(x, CHANNELS_FIRST, workspace, op.origin, graph.ops) for x in graph.outputs]
-    decompose_all(graph, workspace)
-    return graph

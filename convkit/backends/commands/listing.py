@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...ir import Tensor
-from .sequence import CommandSequence
+from .sequence import ARENA, CommandSequence
 
 
 def listing(sequence: CommandSequence) -> str:
@@ -18,12 +18,16 @@ def _lines(sequence: CommandSequence) -> Iterator[str]:
         text = f"{names[x]}: {x.dtype}[{', '.join(sizes[::-1] if sequence.is_reversed else sizes)}]"
         if x.quantization and x.quantization.scale.size == 1:
             text += f" scale {x.quantization.scale.item():.4g} zero {x.quantization.zero_point.item()}"
-        return text + (f" @{sequence.offsets[x]}" if x in sequence.offsets else "")
+        if x not in sequence.addresses:
+            return text
+        memory, offset = sequence.addresses[x]
+        return f"{text} @{offset}" if memory == ARENA else f"{text} @{memory}+{offset}"
 
     def copies(step: int) -> Iterator[str]:
         return (f"copy {names[x]} to the {to}" for x, to in sequence.copies[step])
 
-    yield f"target {sequence.target}, {sequence.axis_order}, arena of {sequence.arena_size} bytes"
+    memories = (f"{name} of {memory.size} bytes" for name, memory in sequence.memories.items())
+    yield f"target {sequence.target}, {sequence.axis_order}, {', '.join(memories)}"
     for name, x in sequence.inputs.items():
         yield f"{'variable' if name in sequence.state else 'input'} `{name}` = {described(x)}"
     for step, part in enumerate(sequence.partitions):
@@ -31,7 +35,8 @@ def _lines(sequence: CommandSequence) -> Iterator[str]:
         yield f"partition {step} on the {part.device.upper()}"
         for command in part.commands:
             arguments = [*(names[x] for x in command.inputs), *(f"{k}={v}" for k, v in command.attributes.items())]
-            remark = "  # a view" if command.means is None else f"  # {command.reason}" if command.reason else ""
+            note = "a view" if command.means is None else "fused" if command.is_fused else command.reason
+            remark = f"  # {note}" if note else ""
             yield f"  {', '.join(map(described, command.outputs))} = {command.op}({', '.join(arguments)}){remark}"
     yield from copies(len(sequence.partitions))
     yield from (f"output `{name}` = {described(x)}" for name, x in sequence.outputs.items())

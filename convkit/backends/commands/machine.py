@@ -1,7 +1,8 @@
-"""Runs a command sequence as a device would: every tensor is the bytes at its offset in one arena."""
+"""Runs a command sequence as a device would: every tensor is the bytes at its offset in its memory."""
 
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -16,12 +17,10 @@ _GARBAGE = 0x5A
 class Machine:
     def __init__(self, sequence: CommandSequence) -> None:
         self.sequence = sequence
-        try:
-            self.arena = np.full(sequence.arena_size, _GARBAGE, np.uint8)
-        except (MemoryError, ValueError):
-            raise ExecutionError(f"there is no room for an arena of {sequence.arena_size} bytes") from None
+        self.memories = {name: _allocated(name, memory.size) for name, memory in sequence.memories.items()}
         self.device: dict[Tensor, Array] = {
-            x: np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.arena, offset) for x, offset in sequence.offsets.items()
+            x: np.ndarray(x.shape, NUMPY_TYPES[x.dtype], self.memories[memory], offset)
+            for x, (memory, offset) in sequence.addresses.items()
         }
         self._prepared = cache(partial(prepared, table=None))
         self.reset()
@@ -39,7 +38,9 @@ class Machine:
             self.device[sequence.inputs[name]][...] = feeds[name]
         for step, part in enumerate(sequence.partitions):
             self._copy(step, host)
-            for command in part.commands:
+            for number, command in enumerate(part.commands):
+                if part.device == "npu" and not command.is_fused:
+                    self._spoil([command, *takewhile(lambda later: later.is_fused, part.commands[number + 1 :])])
                 self._run(command, self.device if part.device == "npu" else host)
         self._copy(len(sequence.partitions), host)
         results = {name: self._read(x, host) for name, x in sequence.outputs.items()}
@@ -54,13 +55,15 @@ class Machine:
             else:
                 self._write(x, self._read(x, host))
 
+    def _spoil(self, operation: list[Command]) -> None:
+        """A device writes while it reads, so a result that overlaps an operand must spoil it here too."""
+        for x in (x for command in operation if command.means for x in command.outputs):
+            memory, offset = self.sequence.addresses[x]
+            self.memories[memory][offset:][: x.nbytes] = _GARBAGE
+
     def _run(self, command: Command, memory: dict[Tensor, Array]) -> None:
         if command.means is None:
             return
-        if memory is self.device:
-            # A device writes while it reads, so a result that overlaps an operand must spoil it here too.
-            for x in command.outputs:
-                self.arena[self.sequence.offsets[x] :][: x.nbytes] = _GARBAGE
         results = self._prepared(command.means)([self._read(x, memory) for x in command.inputs])
         for x, result in zip(command.outputs, results, strict=True):
             if memory is self.device:
@@ -80,3 +83,10 @@ class Machine:
 
     def _number(self, x: Tensor) -> int:
         return list(self.sequence.roles).index(x)
+
+
+def _allocated(name: str, size: int) -> Array:
+    try:
+        return np.full(size, _GARBAGE, np.uint8)
+    except (MemoryError, ValueError):
+        raise ExecutionError(f"there is no room for the {name} of {size} bytes") from None

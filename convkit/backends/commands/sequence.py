@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ...ir import Graph, Tensor
 
-FORMAT, VERSION = "convkit-npu", 1
+FORMAT, VERSION = "convkit-npu", 2
+ARENA = "arena"  # the memory that every sequence has
 
 
 class Command(NamedTuple):
@@ -15,7 +16,8 @@ class Command(NamedTuple):
     attributes: dict[str, object]
     means: Graph | None  # from those inputs to those outputs, in builtins; None for a view, which does nothing
     node: str
-    reason: str | None  # why it runs on the CPU
+    reason: str | None = None  # why it runs on the CPU
+    is_fused: bool = False  # the hardware runs it as one operation with the command before it
 
 
 class Partition(NamedTuple):
@@ -30,19 +32,32 @@ class Copy(NamedTuple):
     to: str  # device or host
 
 
+class Memory(NamedTuple):
+    size: int
+    alignment: int
+
+
+class Address(NamedTuple):
+    memory: str
+    offset: int
+
+
 @dataclass
 class CommandSequence:
     target: str
     axis_order: str
-    alignment: int
-    arena_size: int
+    memories: dict[str, Memory]  # those that the device writes to
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     state: dict[str, str]  # for an input that is a variable, the output that is its next value
     roles: dict[Tensor, str]  # of every tensor, in the order of their numbers
-    offsets: dict[Tensor, int]  # of those in the arena
+    addresses: dict[Tensor, Address]  # of those in one of the memories
     partitions: list[Partition]
     copies: list[list[Copy]]  # before each partition, and after the last
+
+    @property
+    def arena(self) -> Memory:
+        return self.memories[ARENA]
 
     @property
     def is_reversed(self) -> bool:

@@ -7,10 +7,11 @@ from typing import IO
 
 import numpy as np
 
-from ...ir import Graph, Tensor
-from .sequence import FORMAT, VERSION, Command, CommandSequence
+from ...ir import Array, Graph, Quantization, Tensor
+from .sequence import ARENA, FORMAT, VERSION, Command, CommandSequence
 
 Document = dict[str, object]
+_MOST_LISTED_SCALES = 32  # longer lists go into the constants, since as text they would be most of the file
 _SPREAD_LEVELS = {"tensors": 1, "copies": 1, "partitions": 3}  # so that each tensor and each command has a line
 
 
@@ -39,6 +40,9 @@ class _Writer:
 
     def document(self) -> Document:
         sequence, numbers = self.sequence, self.numbers
+        for x in sequence.roles:  # first, so that what only the simulator needs comes last
+            if x.is_constant:
+                self._store(x.data)
         tensors = [self._placed(x, role) for x, role in sequence.roles.items()]
         partitions = [
             {
@@ -54,7 +58,8 @@ class _Writer:
             "version": VERSION,
             "target": sequence.target,
             "axis_order": sequence.axis_order,
-            "arena": {"size": sequence.arena_size, "alignment": sequence.alignment},
+            "arena": sequence.arena._asdict(),
+            "memories": {name: memory._asdict() for name, memory in sequence.memories.items() if name != ARENA},
             "constants": {"size": self.stream.tell(), "sha256": self.digest.hexdigest()},
             "inputs": [{"name": name, "tensor": numbers[x]} for name, x in sequence.inputs.items()],
             "outputs": [{"name": name, "tensor": numbers[x]} for name, x in sequence.outputs.items()],
@@ -70,28 +75,41 @@ class _Writer:
 
     def _placed(self, x: Tensor, role: str) -> Document:
         entry = {"id": self.numbers[x], "role": role} | self._tensor(x, self.sequence.is_reversed)
-        if x in self.sequence.offsets:
-            entry |= {"memory": "arena", "offset": self.sequence.offsets[x], "size": x.nbytes}
+        if x in self.sequence.addresses:
+            entry |= self.sequence.addresses[x]._asdict() | {"size": x.nbytes}
         return entry | ({"name": x.source.name} if x.source else {})
 
     def _tensor(self, x: Tensor, is_reversed: bool = False) -> Document:
         shape = [size if isinstance(size, int) else None for size in x.shape]
         entry: Document = {"type": x.dtype, "shape": shape[::-1] if is_reversed else shape, "memory": "host"}
         if x.is_constant:
-            entry |= {"memory": "constants", "offset": self._store(x), "size": x.nbytes}
+            entry |= {"memory": "constants", "offset": self._store(x.data), "size": x.nbytes}
         if x.quantization:
-            scale, zero_point, axis, bits, _ = x.quantization
-            parameters: Document = {"scale": np.asarray(scale, np.float32).tolist(), "zero_point": zero_point.tolist()}
-            if scale.size > 1:
-                parameters["axis"] = len(shape) - 1 - axis % len(shape) if is_reversed else axis
-            entry["quantization"] = parameters | ({"bits": bits} if bits != 8 else {})
+            entry["quantization"] = self._quantization(x.quantization, len(shape), is_reversed)
+        if x.arithmetic:
+            entry["arithmetic"] = {key: value for key, value in x.arithmetic._asdict().items() if value}
         return entry
 
-    def _store(self, x: Tensor) -> int:
-        data = x.data.tobytes()
+    def _quantization(self, quantization: Quantization, rank: int, is_reversed: bool) -> Document:
+        scale, zero_point = np.asarray(quantization.scale, "<f4").ravel(), quantization.zero_point
+        axis, bits = quantization.axis, quantization.bits
+        entry: Document = {"scale": scale.tolist(), "zero_point": zero_point.tolist()}
+        if scale.size > _MOST_LISTED_SCALES:
+            entry["scale"] = {"offset": self._store(scale), "count": scale.size}
+            entry["zero_point"] = (zero_point if np.ptp(zero_point) else zero_point[:1]).tolist()
+        if scale.size > 1:
+            entry["axis"] = rank - 1 - axis % rank if is_reversed else axis
+        return (
+            entry
+            | ({"bits": bits} if bits != 8 else {})
+            | ({"block": quantization.block} if quantization.block else {})
+        )
+
+    def _store(self, array: Array) -> int:
+        data = array.tobytes()
         key = hashlib.sha256(data).digest()
         if key not in self.stored:
-            gap = bytes(-self.stream.tell() % math.lcm(self.sequence.alignment, 8))
+            gap = bytes(-self.stream.tell() % math.lcm(self.sequence.arena.alignment, 8))
             self.stored[key] = self.stream.tell() + len(gap)
             for chunk in (gap, data):
                 self.stream.write(chunk)
@@ -108,10 +126,15 @@ class _Writer:
                 "node": command.node,
             }
             | ({"reason": command.reason} if command.reason else {})
-            | ({"means": self._graph(command.means)} if command.means else {"view": True})
+            | ({"fused": True} if command.is_fused else {})
+            | ({"means": self._graph(command.means, command)} if command.means else {"view": True})
         )
 
-    def _graph(self, graph: Graph) -> Document:
+    def _graph(self, graph: Graph, command: Command | None = None) -> Document:
+        """The inputs and outputs of what a command means refer to its tensors, and do not describe them again."""
+        ports = (
+            dict(zip(graph.inputs + graph.outputs, command.inputs + command.outputs, strict=True)) if command else {}
+        )
         used = [*graph.inputs, *(x for op in graph.ops for x in (*op.inputs, *op.outputs) if x), *graph.outputs]
         numbers = {x: i for i, x in enumerate(dict.fromkeys(used))}
         return {
@@ -126,7 +149,7 @@ class _Writer:
                 }
                 for op in graph.ops
             ],
-            "tensors": [self._tensor(x) for x in numbers],
+            "tensors": [{"tensor": self.numbers[ports[x]]} if x in ports else self._tensor(x) for x in numbers],
         }
 
     def _value(self, value: object) -> object:

@@ -17,5 +17,6 @@ class TimVxBackend(Backend):
     def write(self, compilation: Compilation) -> None:
         from .source import timvx_source
 
-        source = timvx_source(json.loads(compilation.files[".npu.json"].read_bytes()))
+        listing, constants = (compilation.files[suffix].read_bytes() for suffix in (".npu.json", ".npu.bin"))
+        source = timvx_source(json.loads(listing), constants)
         compilation.files[".timvx.cc"].write_text(source, encoding="ascii", newline="\n")

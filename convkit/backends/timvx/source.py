@@ -5,14 +5,16 @@ from pathlib import Path
 import jinja2
 
 from ...errors import RuleError
+from ..commands.reader import scales_of
 
 _PLAIN = frozenset(b" `.,:/_-+=()[]0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 
 
-def timvx_source(document: dict[str, object]) -> str:
-    """The C++ source for a command sequence, given as its parsed JSON."""
+def timvx_source(document: dict[str, object], constants: bytes) -> str:
+    """The C++ source for a command sequence, given as its parsed JSON and its constants."""
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"text": string_literal, "word": _word, "literal": _literal}
+    environment.filters["scales"] = lambda quantization: scales_of(quantization, constants).tolist()
     return environment.from_string(Path(__file__).with_name("timvx.cc.j2").read_text("ascii")).render(document)
 
 

@@ -54,7 +54,7 @@ def lint_quantization(lint: Linter, name: Text, form: Entry) -> None:
         for key in ("scale", "bias"):
             if isinstance(form.get(key), dict) and set(form[key]) != set(types):
                 lint.report(name, f"`{key}` needs one entry for each of `types`")
-        for key in ("version", "too_large_when"):
+        for key in ("version", "too_large_when", "terms"):
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})
         for key in ("homogeneous", "gated_by_x", "gated_by_y", "delicate", "wide_when"):
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "integers"})

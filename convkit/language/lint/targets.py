@@ -38,6 +38,16 @@ def lint_target(lint: Linter, name: Text, own: Entry) -> None:
         lint.among([number_format], [x.name for x in pkgutil.iter_modules([str(_NUMBER_FORMATS)])], "number format")
     if target.quantize.format and not target.quantize.implied and not target.abstract:
         lint.report(name, f"`{name}` has a number format, and so needs `quantize.implied`")
+    if isinstance(layers := own.get("quantize", {}).get("per_channel"), list):
+        lint.among(layers, lint.rules.ops, "op")
+    if target.quantize.rounding and "tflite" in target.writes and not target.abstract:
+        lint.report(name, f"`{name}` has a `rounding`, which a .tflite cannot hold; let it write only `commands`")
+    if (
+        any(terms.packs for terms in target.accepts.values())
+        and "commands" not in target.writes
+        and not target.abstract
+    ):
+        lint.report(name, f"`{name}` packs weights, and so must write `commands`")
     if own.get("oldest_runtime"):
         lint.among([own["oldest_runtime"]], [release.name for release in lint.rules.releases], "release")
     lint.among(own.get("skips", []), [body.name for body in lint.rules.rewrites], "rewrite")
@@ -70,7 +80,10 @@ def _accepted(lint: Linter, key: Text, terms: Entry | Literal[False], traits: Co
         names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
         _terms(lint, terms, names)
         lint.among(terms.get("traits", {}), [*traits, *ENGINE_TRAITS], "trait")
-        lint.among(terms.get("operands", []), spec.operands, "operand")
+        lint.among([*terms.get("operands", []), *terms.get("packs", {})], spec.operands, "operand")
+        for packing in terms.get("packs", {}).values():
+            lint.expression(packing["pack"], names)
+            lint.expression(packing["unpack"], {*names, "packed"})
         for part in (terms.get(part) for part in ("traits", "attributes", "as")):
             for value in part.values() if isinstance(part, dict) else ():
                 lint.expression(value, names)

@@ -14,6 +14,8 @@ class QuantizationSpec:
     version: Expression | None = None
     converts: bool = False
     reads_codes: bool = False
+    picks: bool = False
+    terms: Expression | None = None
 
     # The scale and zero point of its result
     shares_scale: bool = False  # with its operands

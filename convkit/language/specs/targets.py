@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ...ir import Arithmetic, QParams
 from .parsing import Entry, Expression, one_or_many, parsed
 
-ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment")
+ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment", "fused")
 _WHOLE = ("as",)  # its keys are alternatives in order, which merging would mix up
 _FOR_EVERY_OP = ("types", "max_rank", "needs", "needs_quantized")
 
@@ -22,6 +23,7 @@ class AcceptedOp:
     needs: Mapping[str, Expression] = field(default_factory=dict)
     needs_quantized: Mapping[str, Expression] = field(default_factory=dict)
     traits: Mapping[str, Expression] = field(default_factory=dict)
+    packs: Mapping[str, Mapping[str, Expression]] = field(default_factory=dict)  # by operand: `pack` and `unpack`
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,28 @@ class QuantizationPolicy:
 
     implied: str | None = None
     io_type: str = "float"
-    per_channel: bool = True
+    per_channel: bool | Sequence[str] = True
+    symmetric: bool = False
+    power_of_two: bool = False
+    accumulator: int | None = None
+    rounding: str | None = None
     variants: Mapping[str, str] = field(default_factory=dict)
     outgrows_runtime: Sequence[str] = ()
     widens_to: str = "i16"
     rebuilds: Sequence[str] = ()
     restores: str = "restored"
     format: str | None = None
+
+    @property
+    def arithmetic(self) -> Arithmetic | None:
+        return Arithmetic(self.rounding, self.accumulator) if self.rounding else None
+
+    def is_per_channel(self, kind: str) -> bool:
+        return self.per_channel if isinstance(self.per_channel, bool) else kind in self.per_channel
+
+    def conformed(self, qparams: QParams) -> QParams:
+        """The nearest parameters that the device takes, for at least the same range."""
+        return qparams.conformed(self.symmetric, self.power_of_two)
 
 
 @dataclass(frozen=True)
@@ -96,6 +113,7 @@ class Target:
     edges: Sequence[EdgeRule] = ()
     narrow: Mapping[str, str] = field(default_factory=dict)
     fallback: bool = True
+    max_partitions: int | None = None
     fixed_sizes: bool = False
     batch_first: bool = False
     enters_subgraphs: bool = False

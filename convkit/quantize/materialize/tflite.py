@@ -29,11 +29,11 @@ def materialize(network: Network, plan: QuantizationPlan, io_type: str = "f32") 
 class _TFLiteMaterializer(Materializer):
     def __init__(self, network: Network, plan: QuantizationPlan) -> None:
         super().__init__(network, plan.qparams)
-        self.plan = plan
+        self.plan, self.conformed = plan, network.policy.conformed
 
     def emit(self, op: Op) -> None:
         if self.network.fake_quant_params(op):
-            qparams = self.qparams[op.outputs[0]]
+            qparams = self.conformed(self.qparams[op.outputs[0]])
             self.forms[op.outputs[0]] = {qparams: self.read(op.first_input, qparams)}
         elif op in self.plan.widths:
             self._integer_op(op, self.plan.widths[op])
@@ -43,10 +43,10 @@ class _TFLiteMaterializer(Materializer):
     def qparams_in(self, tensor: Tensor, dtype: str) -> QParams:
         """Prefers the plan's own 8-bit parameters, since those derived from 16 bits have too much headroom."""
         if dtype != "i16" and tensor in self.plan.int8_qparams:
-            return self.plan.int8_qparams[tensor].in_type(dtype)
+            return self.conformed(self.plan.int8_qparams[tensor].in_type(dtype))
         planned = self.qparams.get(tensor)
         own = next(iter(self.forms.get(tensor, [])), None) or self.qparams[tensor]
-        return planned if planned and own.dtype != dtype == planned.dtype else own.in_type(dtype)
+        return self.conformed(planned if planned and own.dtype != dtype == planned.dtype else own.in_type(dtype))
 
     def convert(self, tensor: Tensor, result: Tensor) -> None:
         source, origin = next(iter(self.forms[tensor].values())), self.workspace.provenance.origin
@@ -70,9 +70,11 @@ class _TFLiteMaterializer(Materializer):
             return
         parameters: dict[str, Tensor] = {}
         if op in self.plan.weights:
-            source = next(iter(sources.values()))
-            parameters = quantize_layer(self.plan.weights[op], self.network.axis(op, "out"), source, form)
-            result = result.with_min_scale(source.scale * _largest_scale(parameters["filter"]) / _MOST_LAYER_GAIN)
+            source, weights, policy = next(iter(sources.values())), self.plan.weights[op], self.network.policy
+            if policy.rounding == "floor" and weights.bias is not None:  # half a step makes that round to nearest
+                weights = weights._replace(bias=weights.bias + np.float32(result.scale / 2))
+            parameters = quantize_layer(weights, self.network.axis(op, "out"), source, form, policy)
+            result = self._raised(result, source.scale * _largest_scale(parameters["filter"]) / _MOST_LAYER_GAIN)
 
         def operand(name: str, x: Tensor | None) -> Tensor | None:
             if name in parameters or x is None:
@@ -85,9 +87,8 @@ class _TFLiteMaterializer(Materializer):
             given = self.qparams.get(x)
             if given is None and dtype == "i8" and x in self.network.runtime.centred(op):
                 given = QParams.symmetric_int8(float(np.abs(x.data).max(initial=0)))
-            return quantize_constant(
-                x.data, given or constant_qparams(x.data, dtype, form.adds, result, [*sources.values()])
-            )
+            own = given or constant_qparams(x.data, dtype, form.adds, result, [*sources.values()])
+            return quantize_constant(x.data, self.conformed(own))
 
         inputs = list(map(operand, spec.operand_names(len(op.inputs)), op.inputs))
         for x, qparams in sources.items():
@@ -100,7 +101,7 @@ class _TFLiteMaterializer(Materializer):
                 self.ops.append(clamp.rewired({x: self.read(x, qparams), clamp.outputs[0]: x.with_qparams(qparams)}))
                 inputs = [*self.ops[-1].outputs]
         if limit := form.gain_below.get(width):
-            result = result.with_min_scale(1.01 * _largest_scale(*inputs) / limit)
+            result = self._raised(result, 1.01 * _largest_scale(*inputs) / limit)
         self.add(op, inputs, result)
         if not (lack := self.network.runtime.lack(self.ops[-1])):
             self.float_ops[self.ops[-1]] = op
@@ -109,6 +110,9 @@ class _TFLiteMaterializer(Materializer):
         else:
             self._float_fallback(op)
             self.lacks[self.ops[-1]] = lack
+
+    def _raised(self, qparams: QParams, least_scale: float) -> QParams:
+        return self.conformed(qparams.with_min_scale(least_scale)) if qparams.scale < least_scale else qparams
 
     def _float_fallback(self, op: Op) -> None:
         """Emits the op in float, in place of an integer kernel. The ops around it stay quantized."""
@@ -141,7 +145,7 @@ class _TFLiteMaterializer(Materializer):
         sources = {x: self.qparams_in(x, width) for x in self.network.activations(op)}
         form = self.network.form(op)
         planned = self.qparams if width == "i16" else ChainMap(self.plan.int8_qparams, self.plan.qparams)
-        results = [planned[x].in_type(width) for x in op.outputs if x.dtype == "f32"]
+        results = [self.conformed(planned[x].in_type(width)) for x in op.outputs if x.dtype == "f32"]
         result = QParams(width, *form.fixed_scale[width]) if form.fixed_scale else [*results, *sources.values()][0]
         return dict.fromkeys(sources, result) if form.shares_scale else sources, result
 

@@ -9,6 +9,7 @@ import numpy as np
 from ...execute.registry import CACHED_ELEMENTS, blocks
 from ...ir import Array, Deferred, Op, Quantization, Tensor
 from ...ir.pages import release_pages
+from ...ir.quantization import next_power_of_two
 from ..network import Network
 from .block_scales import BLOCK, CODES, block_scales
 
@@ -63,10 +64,20 @@ class WeightMatrix:
     def __init__(self, tensor: Tensor, axis: int, bias: Tensor | None = None) -> None:
         self.axis, self._moved = axis, np.moveaxis(tensor.data, axis, 0)
         self.matrix, self.bias = self._moved.reshape(len(self._moved), -1), bias.data if bias else None
+        self.takes_channel_scales, self.needs_powers_of_two = True, False
 
     @classmethod
     def of(cls, network: Network, layer: Op) -> "WeightMatrix":
-        return cls(network.filter(layer), network.axis(layer, "out"), network.operand(layer, "bias"))
+        matrix = cls(network.filter(layer), network.axis(layer, "out"), network.operand(layer, "bias"))
+        if network.workspace.integers:  # the target's number format is that of its integer kernels
+            matrix.takes_channel_scales = network.takes_channel_scales(layer)
+            matrix.needs_powers_of_two = network.policy.power_of_two
+        return matrix
+
+    def scales(self, rows: Array, bits: int, per_channel: bool) -> Array:
+        """A scale for each row of this matrix, or of one that was fitted in its place."""
+        scale = weight_scales(rows, bits, per_channel and self.takes_channel_scales)
+        return next_power_of_two(scale) if self.needs_powers_of_two else scale
 
     def weights(self, values: Array, scale: Array, bias: Array | None, bits: int) -> QuantizedWeights:
         """Takes a quantized matrix and its scales back to the tensor's shape."""
@@ -76,7 +87,7 @@ class WeightMatrix:
 
     def rounded(self, bits: int, per_channel: bool) -> QuantizedWeights:
         """Rounds to nearest, in blocks that stay in the cache."""
-        values, scale = np.empty(self.matrix.shape, np.int8), weight_scales(self.matrix, bits, per_channel)
+        values, scale = np.empty(self.matrix.shape, np.int8), self.scales(self.matrix, bits, per_channel)
         for rows in _row_blocks(self.matrix):
             values[rows] = _steps(self.matrix[rows], scale[rows], bits)
         release_pages(self.matrix)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ...ir import Op, QParams, Tensor
+from ...language.specs.targets import QuantizationPolicy
 from ..calibrate.ranges import Ranges
 from ..calibrate.scale_groups import ScaleGroup
 from ..materialize.weight_formats import Operands
@@ -21,6 +22,7 @@ class Candidate:
     weights: dict[Op, QuantizedWeights]  # other layers keep their float weights
     wide: frozenset[ScaleGroup]  # those with 16 bits
     symmetric: frozenset[ScaleGroup]  # whose zero point must be 0
+    policy: QuantizationPolicy
     is_fitted: bool = False
     headroom: Headroom | None = None
 
@@ -42,7 +44,7 @@ class Candidate:
 
     def int8_qparams(self, group: ScaleGroup) -> QParams:
         """The parameters for an 8-bit kernel or port beside a 16-bit tensor, without the headroom of 16 bits."""
-        return QParams.from_range(*self.seen["i8"][group], "i8")
+        return self.policy.conformed(QParams.from_range(*self.seen["i8"][group], "i8"))
 
     def _qparams(self, group: ScaleGroup, ranges: dict[str, Ranges]) -> QParams:
         dtype = "i16" if group in self.wide else "i8"
@@ -54,10 +56,8 @@ class Candidate:
         if self.headroom and group in self._stretch:
             low, high = self.headroom.stretched(group, (low, high), self._stretch[group])
         if group in self.symmetric and dtype == "i8":
-            return QParams.symmetric_int8(max(-low, high))
-        if group.is_whole:
-            return QParams.power_of_two(low, high, dtype)
-        return QParams.from_range(low, high, dtype)
+            return self.policy.conformed(QParams.symmetric_int8(max(-low, high)))
+        return self.policy.conformed((QParams.power_of_two if group.is_whole else QParams.from_range)(low, high, dtype))
 
     def perturbation(self, group: ScaleGroup) -> Perturbation:
         """Fake-quantizes a group. It clips at the range without the held-out samples, which stand for unseen ones."""

@@ -10,7 +10,7 @@ from ...execute import linear_view
 from ...ir import Array, Op
 from ..calibrate.calibration import Inputs, shuffled
 from ..materialize.block_scales import BLOCK, CODES, block_scales
-from ..materialize.weights import QuantizedWeights, WeightMatrix, round_in_blocks, weight_scales
+from ..materialize.weights import QuantizedWeights, WeightMatrix, round_in_blocks
 from ..network import Hooks, Network, Perturbation, Values
 from .gptq import Gptq, Moments, ridge_refit
 
@@ -93,7 +93,7 @@ def _fit(
         steps, codes = parts.stacked([scale.repeat(BLOCK, -1)[None]]), CODES
         steps[steps == 0] = 1  # where a part is padded
     else:
-        scale = weight_scales(parts.joined(aim), bits, per_channel)
+        scale = filter.scales(parts.joined(aim), bits, per_channel)
         steps, codes = scale.repeat(parts.number, 0), (1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
     values = gptq.round(aim, steps, codes)
     correction = moments.mean_drift + ((weights - values * steps) @ moments.mean[..., None])[..., 0]

@@ -74,7 +74,7 @@ class Tuner:
         operands = {x for op in self.ops for x in network.runtime.centred(op)}
         centred = (group for group in found if not group.is_whole and not operands.isdisjoint(group.members))
         seen, expected = by_type(calibration.full_observer), by_type(calibration.observer)
-        return Candidate(seen, expected, {}, {}, frozenset(wide), frozenset(centred))
+        return Candidate(seen, expected, {}, {}, frozenset(wide), frozenset(centred), network.policy)
 
     def rounded(self, candidate: Candidate) -> Candidate:
         """Gives a candidate weights that are rounded to nearest."""

@@ -90,6 +90,12 @@ macros:
         let:
           padded: "_gna_moved(lambda numbers: PAD(numbers, [[0, 0], *edges, [0, 0]]), x)"
         emit: _gna_convolved(padded, w, bias, stride, [[0, 0]] * 2)
+      - name: one long row  # only one channel may have so wide a kernel, and a signal's channels lie side by side
+        when: height == 1 and edges[0] == [0, 0] and window[1] > GNA_WIDEST_KERNEL
+        emit: |
+          GNA_CONVOLUTION(_gna_reshaped(x, [1, 1, width * channels, 1]), _gna_rows(w), bias,
+                          window=[1, window[1] * channels], stride=[1, stride[1] * channels],
+                          pads=[0, edges[1][0] * channels])
       - name: channels first  # a signal's channels are as well the rows of an image, and then nothing is transposed
         match: {_gna_bare(x): "TRANSPOSE(source, _)"}
         let:
@@ -202,6 +208,7 @@ rewrites:
     examples:
       - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 3]", graph: "onnx.Conv(x, w, pads=[1, 1])"}
       - {x: "f32[2, 4, 9]", w: "const f32[6, 2, 3]", graph: "onnx.Conv(x, w, pads=[4, 0], dilations=[2], group=2)"}
+      - {x: "f32[1, 2, 300]", w: "const f32[2, 2, 260]", graph: "onnx.Conv(x, w, pads=[3, 3], strides=[9])"}
       - {x: "f32[1, 3, 9]", w: "const f32[4, 3, 1]", graph: "onnx.Conv(x, w, strides=[2])"}
       - x: f32[1, 6, 7, 2]
         w: const f32[1, 3, 3, 4]
@@ -224,6 +231,24 @@ rewrites:
     examples:
       - {x: "f32[1, 2, 7]", graph: "onnx.MaxPool(x, kernel_shape=[3], pads=[1, 1])"}
       - {x: "f32[1, 2, 5, 6]", graph: "onnx.MaxPool(x, kernel_shape=[3, 3], pads=[2, 0, 1, 2])"}
+  - name: gna-skipping-pooling  # a stride may not be larger than the window, so a filter drops what it skips
+    targets: [gna]
+    stage: refused
+    match: MAX_POOL_2D(x, window=window, stride=stride, padding=padding)
+    let:
+      steps: "[min(pair) for pair in zip(stride, window)]"
+      skipping: "[i for i in range(2) if stride[i] > window[i] and shape(result)[i + 1] > 1]"
+      kept(y, i): |
+        GATHER(y, [n * stride[i] + k for n in range(shape(result)[i + 1]) for k in range(window[i])], axis=i + 1)
+      first(y, i): part(y, i + 1, 0, (shape(result)[i + 1] - 1) * steps[i] + window[i])
+      dense(y): fold(first, fold(kept, y, skipping), range(2))
+    when:
+      - steps != stride and not made_by(x, 'PADV2') and image_overhang(x, result, window, stride) == [0, 0]
+      - _gna_filter_fits(x, x)
+    emit: MAX_POOL_2D(_gna_moved(dense, x), window=window, stride=steps)
+    examples:
+      - {x: "f32[1, 1, 11, 2]", graph: "MAX_POOL_2D(x, window=[1, 2], stride=[1, 3])"}
+      - {x: "f32[1, 4, 7, 2]", graph: "MAX_POOL_2D(x, window=[2, 2], stride=[3, 1])"}
   - name: gna-pooling  # only a convolution can pool, and it does so before its activation
     targets: [gna]
     stage: refused
@@ -235,7 +260,7 @@ rewrites:
       layer: operand(last, 'x') if rises else last
     when:
       - shape(x)[0] == 1 and max(window) <= GNA_LARGEST_WINDOW and not made_by(x, 'PADV2')
-      - image_overhang(x, result, window, stride) == [0, 0]
+      - image_overhang(x, result, window, stride) == [0, 0] and stride[0] <= window[0] and stride[1] <= window[1]
     cases:
       - match: {layer: "GNA_CONVOLUTION(image, filter, bias, pool=[1, 1], pool_stride=[1, 1], **options)"}
         let:

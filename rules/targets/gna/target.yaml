@@ -6,6 +6,7 @@ constants:
   GNA_ROW_MULTIPLE: 8  # of the weights in a row
   GNA_BOUNDARY: 32  # the elements in 64 bytes
   GNA_LARGEST_WINDOW: 255  # rows of a kernel, and either side of a pool
+  GNA_WIDEST_KERNEL: 256  # on an image; one row of one channel may have 2048
 
 targets:
   gna:
@@ -41,10 +42,13 @@ targets:
         needs:
           at most 1024 channels and 8192 filters: shape(x)[3] <= 1024 and shape(filter)[0] <= 8192
           a height and a width of at most 65535: max(shape(x)[1:3]) <= 65535
-          a kernel of at most 255 by 256, or of 2048 weights on one row: |
-            (window[0] <= GNA_LARGEST_WINDOW and window[1] <= 256) or (shape(x)[1] == 1 and shape(filter)[1] <= 2048)
+          a kernel of at most 255 by 256, or of 2048 weights on one row of one channel: |
+            (window[0] <= GNA_LARGEST_WINDOW and window[1] <= GNA_WIDEST_KERNEL) or
+            (shape(x)[1] == 1 and shape(x)[3] == 1 and window[1] <= 2048)
+          a pool of at most 255 by 255, with a stride no larger: |
+            all([step <= size <= GNA_LARGEST_WINDOW for step, size in zip(pool_stride, pool)])
           a stride no larger than its kernel: all([step <= size for step, size in zip(stride, window)])
-      GNA_PWL: {as: PiecewiseLinear, traits: {wide_input: 0}}
+      GNA_PWL: {as: PiecewiseLinear, traits: {wide_input: 0, fused: true}}
       GNA_COPY: {as: Copy}
       TRANSPOSE:
         as: {Interleave: "gna_long_axes(x)[0] <= GNA_MOST_BATCH", Deinterleave: true}

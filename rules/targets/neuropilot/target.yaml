@@ -3,6 +3,7 @@ targets:
   neuropilot:
     about: MediaTek NPUs, through a .tflite for NeuroPilot's compiler.
     extends: accelerator
+    writes: [tflite, commands]
     types: [f32, i32, bool, i8, u8, i16]
     max_rank: 4
     skips: [integer-deviation, true-infinities]  # the first would hide a norm

@@ -47,6 +47,21 @@ rewrites:
     match: SQUARED_DIFFERENCE(x, y)
     emit: (x - y) * (x - y)
     examples: [{x: "f32[2, 7]", y: "f32[7]"}]
+  - name: vx-gelu
+    targets: [timvx]
+    stage: refused
+    match: GELU(x, approximate=False)
+    let:
+      size: MINIMUM(ABS(x), 6)
+      # The normal distribution's tail is half the exponential of a polynomial, to within 2e-7 of the result.
+      step(total, factor): (total + factor) * size
+      power: fold(step, 0.0000218975181 * size, [-0.000522047161, 0.00555598824, -0.0369351579, -0.318078702, -0.797917022])
+    cases:
+      - {when: integers, emit: "GELU(x, approximate=True)"}  # it is off by less than 5e-4, which the SQNR includes
+      - emit: RELU(x) - 0.5 * size * EXP(power)
+    examples:
+      - {x: "f32[2, 7] in -7..7", graph: GELU(x)}
+      - {x: "f32[4] = [-6, 0, 0.01, 6]", integers: i8, graph: GELU(x)}
   - name: vx-cosine
     targets: [timvx]
     stage: refused

@@ -98,7 +98,9 @@ targets:
       RELU_N1_TO_1: {as: Relu1}
       LEAKY_RELU: {as: LeakyRelu}
       ELU: {as: Elu}
-      GELU: {as: Gelu}
+      GELU:
+        as: Gelu
+        needs: {"the tanh form, which the delegate computes whatever the file says": approximate}
       TANH: {as: Tanh}
       LOGISTIC: {as: Sigmoid}
       HARD_SWISH: {as: HardSwish}

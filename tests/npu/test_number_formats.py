@@ -1,0 +1,153 @@
+"""Number formats and weight packing, as a target declares them."""
+
+import json
+from fractions import Fraction
+from math import floor, frexp
+
+import numpy as np
+import onnxruntime
+import pytest
+from support.models import decibels, model, noise
+from support.sequences import Written, device
+
+from convkit import ExecutionError, RuleError, load_rules
+
+ALL = "'CONV_2D, DEPTHWISE_CONV_2D, FULLY_CONNECTED, ADD, MUL, MAX_POOL_2D, MEAN, RESHAPE, TRANSPOSE, QUANTIZE': {}"
+NET = model(
+    """(float[1, 3, 6, 6] x) => (y) { a = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(a) c = Conv<group = 8>(r, d)
+       s = Add(c, r) t = Mul(s, s) m = GlobalAveragePool(t) f = Flatten(m) y = Gemm(f, v) }""",
+    w=noise(8, 3, 3, 3) * np.float32(1.3) ** np.arange(8, dtype="f").reshape(8, 1, 1, 1) / 20,
+    b=(8,), d=(8, 1, 1, 1), v=noise(8, 5) * np.float32([1, 2, 4, 1, 1]),
+)  # fmt: skip
+DATA = [{"x": noise(1, 3, 6, 6, seed=i) + noise(1, 3, 1, 1, seed=-i % 99)} for i in range(16)]
+DENSE = model("(float[1, 64] x) => (y) { y = Gemm(x, w, b) }", w=(64, 40), b=(40,))
+ROWS = [{"x": noise(1, 64, seed=i)} for i in range(16)]
+ROUNDINGS = {
+    "half_up": lambda x: floor(x + Fraction(1, 2)),
+    "half_away": lambda x: floor(abs(x) + Fraction(1, 2)) * (1 if x > 0 else -1),
+    "half_even": round,
+    "floor": floor,
+}
+
+
+def written(folder, proto, data, numbers, accepts=ALL, more="", **options):
+    text = f"accepts: {{{accepts}}}\nquantize: {{implied: int8, io_type: int8, {numbers}}}"
+    return Written(folder, proto, rules=device(folder, text, more), target="acme", data=data, **options)
+
+
+def sqnr(sequence, proto, data):
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    return decibels([sequence.run_on_reals(x["x"]) for x in data], [session.run(None, x)[0] for x in data])
+
+
+@pytest.mark.parametrize(("symmetric", "power_of_two"), [(True, False), (False, True), (True, True)])
+def test_every_scale_is_of_the_declared_kind(tmp_path, symmetric, power_of_two):
+    numbers = f"symmetric: {symmetric}, power_of_two: {power_of_two}, per_channel: [CONV_2D], rounding: half_even"
+    sequence = written(tmp_path, NET, DATA, numbers, fallback=False, min_sqnr=None)
+    quantized = [x for x in sequence.tensors if "quantization" in x]
+    assert all(not any(x["quantization"]["zero_point"]) for x in quantized) == symmetric
+    assert all(frexp(scale)[0] == 0.5 for x in quantized for scale in sequence.scales(x)) == power_of_two
+    layers = [c for c in sequence.commands if len(c["inputs"]) == 3]
+    assert [len(sequence.scales(sequence.tensors[c["inputs"][1]])) for c in layers] == [8, 1, 1]
+    assert sqnr(sequence, NET, DATA) > 18
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_results_are_rounded_as_declared(tmp_path, rounding):
+    proto = model("(float[1, 64] x) => (y) { a = Gemm(x, w, b) y = Add(a, x) }", w=noise(64, 64) / 4, b=(64,))
+    sequence = written(tmp_path, proto, ROWS, f"symmetric: true, power_of_two: true, rounding: {rounding}")
+    dense, add = sequence.commands
+    x, w, b, a, y = (sequence.tensors[i] for i in (*dense["inputs"], *dense["outputs"], *add["outputs"]))
+
+    def scales(tensor):
+        return np.array(list(map(Fraction, sequence.scales(tensor))))
+
+    def stored(steps):
+        return np.array([min(max(ROUNDINGS[rounding](step), -128), 127) for step in steps])
+
+    for seed in range(4):
+        codes = np.random.default_rng(seed).integers(-60, 60, 64)
+        inner = stored((sequence.array(w) @ codes + sequence.array(b)) * scales(x) * scales(w) / scales(a))
+        want = stored((inner * scales(a) + codes * scales(x)) / scales(y))
+        assert sequence.run(codes[None].astype(np.int8))[0].tolist() == want.tolist()
+    assert sqnr(sequence, proto, ROWS) > 22
+
+
+@pytest.mark.parametrize("numbers", ["rounding: half_up", "rounding: half_up, power_of_two: true, per_channel: false"])
+def test_no_input_overflows_the_accumulator(tmp_path, numbers):
+    sequence = written(tmp_path, DENSE, ROWS, f"accumulator: 17, {numbers}", min_sqnr=None)
+    x, w, b = (sequence.tensors[i] for i in sequence.commands[0]["inputs"])
+    weights, zero_point = sequence.array(w).astype(int), x["quantization"]["zero_point"][0]
+    worst = [np.where(sign * weights > 0, 127, -128) for sign in (1, -1)]
+    sums = np.abs([((codes - zero_point) * weights).sum(1) + sequence.array(b) for codes in worst])
+    assert 2**14 < sums.max() < 2**16 and sqnr(sequence, DENSE, ROWS) > 12
+    sequence.overwrite(w, np.full_like(sequence.array(w), 127))
+    with pytest.raises(ExecutionError, match="overflows the accumulator of 17 bits"):
+        sequence.run(np.full((1, 64), 127, np.int8))
+
+
+def test_a_sum_without_weights_that_could_overflow_is_left_to_the_cpu(tmp_path):
+    proto = model("(float[1, 3, 6, 6] x) => (y) { y = GlobalAveragePool(x) }")
+    placements = [written(tmp_path, proto, DATA, f"accumulator: {bits}").conversion.placement for bits in (13, 15)]
+    assert [[op.reason for op in x.cpu_ops] for x in placements] == [["it needs sums that cannot overflow 13 bits"], []]
+
+
+def test_a_fixed_scale_of_another_kind_is_refused_until_the_target_changes_it(tmp_path):
+    proto, accepts = model("(float[1, 64] x) => (y) { y = Sigmoid(x) }"), "LOGISTIC: {}"
+    op, _ = written(tmp_path, proto, ROWS, "symmetric: true", accepts).conversion.placement.cpu_ops
+    assert op.reason == "it needs zero points of 0"
+    more = "    quantization: {LOGISTIC: {types: [i8], scale: {i8: [0.0078125, 0]}}}"
+    assert sqnr(written(tmp_path, proto, ROWS, "symmetric: true", accepts, more, fallback=False), proto, ROWS) > 35
+
+
+def packing(unpack="RESHAPE(TRANSPOSE(packed, [1, 0, 2]), [-1, 64])[:shape(filter)[0]]"):
+    pack = "TRANSPOSE(RESHAPE(zeros_after(filter, 0, 8), [48, 4, 16]), [1, 0, 2])"
+    return f"FULLY_CONNECTED: {{packs: {json.dumps({'filter': {'pack': pack, 'unpack': unpack}})}}}"
+
+
+def test_weights_are_packed_after_quantization_and_run_from_there(tmp_path):
+    plain = written(tmp_path, DENSE, ROWS, "per_channel: true")
+    codes = np.arange(-32, 32, dtype=np.int8)[None]
+    filter, want = plain.array(plain.tensors[plain.commands[0]["inputs"][1]]), plain.run(codes)
+    sequence = written(tmp_path, DENSE, ROWS, "per_channel: true", packing())
+    stored = sequence.tensors[sequence.commands[0]["inputs"][1]]
+    assert np.array_equal(sequence.array(stored), np.pad(filter, [(0, 8), (0, 0)]).reshape(48, 4, 16).swapaxes(0, 1))
+    assert np.array_equal(sequence.run(codes), want) and len(sequence.constants) < 1.25 * stored["size"]
+    sequence.overwrite(stored, np.zeros_like(sequence.array(stored)))
+    assert not np.array_equal(sequence.run(codes), want)
+
+
+@pytest.mark.parametrize(
+    ("unpack", "fault"),
+    [
+        ("RESHAPE(packed, [-1, 64])[:40]", "does not give back what was packed"),
+        ("filter", "may read the values of `packed` only"),
+        ("RESHAPE(packed, [7])", "fails"),
+    ],
+)
+def test_a_wrong_unpack_names_its_line(tmp_path, unpack, fault):
+    with pytest.raises(
+        RuleError, match=rf"(?s)`unpack` of the filter of FULLY_CONNECTED of Gemm `y` {fault}.*mine.yaml:6"
+    ):
+        written(tmp_path, DENSE, ROWS, "per_channel: true", packing(unpack))
+
+
+def test_mistakes_in_a_number_format_are_found_at_load(tmp_path):
+    text = (
+        "accepts: {ADD: {packs: {filter: {pack: x, unpack: pakced}}}}\nquantize: {rounding: floor, per_channel: [CONV]}"
+    )
+    with pytest.raises(RuleError) as error:
+        load_rules([device(tmp_path, text, "  other: {extends: acme, writes: [tflite]}")])
+    for mistake in ("op `CONV`", "operand `filter`", "name `pakced`", "a .tflite cannot hold", "must write `commands`"):
+        assert mistake in str(error.value)
+
+
+def test_tiles_round_as_the_whole_does(tmp_path):
+    proto = model(
+        "(float[1, 1, 32, 32] x) => (y) { a = Conv(x, w) r = Relu(a) y = Conv(r, v) }", w=(16, 1, 3, 3), v=(1, 16, 1, 1)
+    )
+    data, accepts = [{"x": noise(1, 1, 32, 32, seed=i)} for i in range(8)], f"{ALL}, 'SLICE, CONCATENATION, PAD': {{}}"
+    codes, numbers = (40 * data[0]["x"]).astype(np.int8), "rounding: floor, power_of_two: true"
+    want = written(tmp_path, proto, data, numbers, accepts).run(codes)
+    tiled = written(tmp_path, proto, data, numbers, accepts, max_arena=9000)
+    assert tiled.document["arena"]["size"] <= 9000 and np.array_equal(tiled.run(codes), want)
