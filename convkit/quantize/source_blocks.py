@@ -4,6 +4,7 @@ Those take only positive scales and no zero points. So a weight is written as sc
 each block, and the offsets are applied apart: a layer multiplies them with the sums of the blocks of its input.
 """
 
+from collections.abc import Container
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -29,16 +30,17 @@ class _Blocks(NamedTuple):
     offsets: Tensor | None  # [rows, blocks in a row]; None if all are 0
 
 
-def keep_source_blocks(graph: Graph, workspace: Workspace) -> None:
+def keep_source_blocks(graph: Graph, workspace: Workspace, skipped: Container[str] = ()) -> None:
     """Gives each layer and lookup whose weights came in 4-bit blocks the kernel for those, if the runtime has one.
 
     It needs no samples. Call it after other weights are quantized, since the layers that it adds must stay in float.
+    The `skipped` nodes keep the exact form, which unpacks their weights for a float kernel.
     """
     for part in list(graph.walk()):
         editor = GraphEditor(part, workspace)
         block_sums = cache(partial(editor.builder.call, "block_sums"))  # layers that read one tensor share them
         for op in editor.visit():
-            found = _blocks_of(op, graph, workspace)
+            found = None if op.origin.node in skipped else _blocks_of(op, graph, workspace)
             if found is None or lack_for_source_blocks(op, graph, workspace):
                 editor.keep(op)
             elif workspace.rules.ops[op.kind].quantized.rows_by:

@@ -24,6 +24,7 @@ from .search.sensitivity import fewest, sensitivities
 from .source_blocks import has_source_blocks, keep_source_blocks
 
 _SCORED_SAMPLES = 8
+_WIDENED_SHARES = 1 / 16, 1 / 4  # of the layers that came in blocks; each try takes a whole measurement
 # By mode, the format that each op starts with, and those that it gets when it is widened.
 _FORMATS = {
     "float16": (WeightFormat.FLOAT16, WeightFormat.FLOAT),
@@ -43,8 +44,19 @@ def quantize_weights(
     chosen = [op for op in network.ops if settings.quantizes(op) and op not in kept]
     plan = {op: quantizer.operands(op, narrow) for op in chosen if quantizer.takes(op, narrow)}
     notes = list(old_runtime_notes(quantizer.lacks, "those weights have 8 bits, or fewer scales"))
+    exact: list[str] = []  # the nodes of those that are widened
+
+    def materialized(plan: dict[Op, Operands]) -> Materialized:
+        result = materialize(network, QuantizationPlan(operands=plan))
+        if kept:
+            keep_source_blocks(result.graph, workspace, exact)
+        return result
+
+    def measured(plan: dict[Op, Operands]) -> Outcome:
+        return measure(materialized(plan), evaluator, dataset)
+
     if not samples:
-        return Outcome(_materialized(network, plan, settings).graph, notes=notes)
+        return Outcome(materialized(plan).graph, notes=notes)
     is_fitted = settings.mode != "float16" and dataset.are_real and len(samples) > 1
     if not is_fitted and not network.outermost:  # or else any sample may be the one that takes a branch
         samples = samples[:_SCORED_SAMPLES]
@@ -60,29 +72,30 @@ def quantize_weights(
                 plan |= {op: quantizer.operands(op, WeightFormat.INT8) for op in unmeasured}
                 notes.append(unreached_note(parent))
     progress("measuring")
-    outcome = measure(_materialized(network, plan, settings), evaluator, dataset)
+    outcome = measured(plan)
     widened: dict[Op, float] = {}  # with the SQNR that each alone keeps
     for format in wider:
         if plan and not outcome.reaches(settings.min_sqnr):
             progress("finding the layers to widen")
             widen = cache(partial(quantizer.operands, format=format))
-            outcome, more = _widened(evaluator, plan, widen, outcome, settings, dataset)
+            outcome, more = _widened(evaluator, plan, widen, outcome, settings, measured)
             plan, widened = plan | {op: widen(op) for op in more}, widened | more
+    # Their noise comes from rounding their inputs, so those with the worst results of their own go first.
+    nodes = {op.origin.node for op in kept if network.is_weighted(op)}
+    noisiest = sorted(filter(nodes.__contains__, outcome.layers), key=outcome.layers.__getitem__)
+    for count in sorted({math.ceil(share * len(noisiest)) for share in _WIDENED_SHARES} - {0, len(noisiest)}):
+        if not outcome.reaches(settings.min_sqnr):
+            progress("finding the layers to widen")
+            exact[:] = noisiest[:count]
+            outcome = measured(plan)
     if not outcome.reaches(settings.min_sqnr):
         blamed = {op.origin.main_node: widened[op] for op in sorted(widened, key=widened.__getitem__)}
         raise low_sqnr_error(
             outcome, settings.min_sqnr or 0, blamed, remedies(settings, workspace.rules.target, dataset)
         )
-    outcome.widened = list(dict.fromkeys(op.origin.main_node for op in widened))
+    outcome.widened = list(dict.fromkeys([*(op.origin.main_node for op in widened), *exact]))
     outcome.notes += notes
     return outcome
-
-
-def _materialized(network: Network, plan: dict[Op, Operands], settings: Settings) -> Materialized:
-    materialized = materialize(network, QuantizationPlan(operands=plan))
-    if settings.keeps_blocks:
-        keep_source_blocks(materialized.graph, network.workspace)
-    return materialized
 
 
 def _score(evaluator: SqnrEvaluator, plan: dict[Op, Operands], floor: float = -math.inf) -> float:
@@ -112,7 +125,7 @@ def _widened(
     widen: Callable[[Op], Operands],
     outcome: Outcome,
     settings: Settings,
-    dataset: Dataset,
+    measured: Callable[[dict[Op, Operands]], Outcome],
 ) -> tuple[Outcome, dict[Op, float]]:
     """Widens the fewest of the most sensitive layers that take `outcome` to the least SQNR, or else all of them.
 
@@ -133,5 +146,5 @@ def _widened(
         # The simulation has fewer samples than the file is measured on, so it has only to gain what is missing.
         enough = fewest(partial(is_enough, _score(evaluator, widened(count)) + outcome.shortfall(wanted)), len(ranked))
         count = min(max(enough or len(ranked), count * 5 // 4 + 1), len(ranked))
-        outcome = measure(_materialized(network, widened(count), settings), evaluator, dataset)
+        outcome = measured(widened(count))
     return outcome, {op: sensitivity[op] for op in ranked[:count]}

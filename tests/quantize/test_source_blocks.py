@@ -135,3 +135,14 @@ def test_what_the_kernel_cannot_take_stays_exact(proto, x, options):
     assert not blocks_of(conversion)
     assert "DEQUANTIZE" not in conversion.ops or x is not IDS  # a table is never unpacked whole
     assert_litert_agrees(conversion.content, proto, {"x": x})
+
+
+def test_only_the_layer_whose_input_has_outliers_leaves_the_kernel():
+    constants = {"q": codes(DEPTH, 8, 16), "s": scales(DEPTH, 8), "t": scales(DEPTH, 8)}
+    constants["t"][:, 0] = 0
+    constants["gain"] = np.where(np.arange(DEPTH) == 0, 1000, 1).astype(np.float32)
+    layer = f"com.microsoft.MatMulNBits<K = {DEPTH}, N = {DEPTH}, block_size = 32>"
+    proto = built(f"a = {layer}(x, q, s)  b = Tanh(a)  c = Mul(b, gain)  y = {layer}(c, q, t)", constants, X)
+    conversion = convert(proto, rules=RULES, min_sqnr=30)
+    assert blocks_of(conversion) == {32} and len(conversion.widened) == 1
+    assert decibels(run_litert(conversion.content, [X])[0], source_of(proto).run(None, {"x": X})[0]) > 30
