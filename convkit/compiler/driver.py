@@ -246,6 +246,7 @@ class Driver:
         except (UnsupportedError, ValidationError) as error:
             if has_blocks:
                 cause = str(error).partition("\n")[0].removesuffix(". Most at fault:")
+                cause += "" if self.source.read_samples else "; the inputs were made up, so pass real ones with --data"
                 self.notes.append(f"the source's 4-bit blocks do not get LiteRT's kernel for them: with it, {cause}")
             return None
         self.fidelity = driver.fidelity

@@ -1,7 +1,11 @@
 """4-bit weights with a scale for each block: the rounding, the file, and what LiteRT makes of it."""
 
+import copy
+
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from support.litert import run_compiled, run_litert
 from support.models import model, noise
@@ -122,3 +126,20 @@ def test_rows_that_the_model_selects_get_no_blocks_since_there_may_be_none():
     conversion = quantized(model(text, w=(64, 8)), "int4", data=data)
     assert blocks_of(conversion) == [0]
     assert run_litert(conversion.content, [noise(4, 64), np.zeros(4, bool)])[0].shape == (0, 8)
+
+
+def test_another_tools_file_with_blocks_in_a_composite_op(tmp_path):
+    path = written(layer(quantize_in_blocks(noise(8, 64)).quantized(0), 2), tmp_path / "m.tflite")
+    file, x = schema.ModelT.InitFromPackedBuf(path.read_bytes()), noise(2, 64)
+    [want] = run_litert(path, [x])
+    file.subgraphs.append(copy.deepcopy(main := file.subgraphs[0]))
+    file.subgraphs[1].operators[0].builtinOptions.asymmetricQuantizeInputs = False  # which blocks ignore
+    file.operatorCodes.append(schema.OperatorCodeT(127, None, 1, schema.BuiltinOperator.STABLEHLO_COMPOSITE))
+    main.operators = [op := schema.OperatorT(len(file.operatorCodes) - 1, main.inputs, main.outputs)]
+    op.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+    op.builtinOptions2 = schema.StableHLOCompositeOptionsT("some.layer", 1, [0, 0, 1])
+    builder = flatbuffers.Builder()
+    builder.Finish(file.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    assert decibels(run_litert(path, [x])[0], want) > 100
+    assert decibels(execute(read_tflite(path, RULES.ops), [x], RULES.ops)[0], want) > 100

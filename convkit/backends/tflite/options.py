@@ -115,7 +115,8 @@ class OptionsReader:
         result, implied = op.outputs[0], _implied_fields(op, spec)
         union = "builtin_options2" if operator["builtin_options2_type"] else "builtin_options"
         code, position, custom = operator[f"{union}_type"], operator[union], operator["custom_options"]
-        key = (spec.name, result.dtype, *implied, code, position, custom)
+        has_blocks = any(x and x.quantization and x.quantization.block for x in op.inputs)  # always asymmetric
+        key = (spec.name, result.dtype, has_blocks, *implied, code, position, custom)
         if key not in self._known:
             if spec.custom:
                 fields, off_default = self._custom_fields(spec, custom)
@@ -123,7 +124,7 @@ class OptionsReader:
                 fields, off_default = self._builtin_fields(spec, _TABLE_NAMES[union].get(code), code and position)
             if result.dtype != "i16":
                 off_default.discard("pot_scale_int16")
-            if "asymmetric_quantize_inputs" in implied.keys() - off_default:
+            if "asymmetric_quantize_inputs" in implied.keys() - off_default and not has_blocks:
                 raise ModelError(f"{spec.name} quantizes its input symmetrically, which the op table cannot express")
             off_default -= implied.keys()
             self._known[key] = _gather(spec, fields | {_FROM_RESULT: result.dtype}, off_default)

@@ -24,6 +24,7 @@ from .schema import (
     IDENTIFIER,
     INT4,
     OPERATORS,
+    OPTION_UNIONS,
     SCHEMA_VERSION,
     SIGNATURE_KEY,
     TENSOR_TYPES,
@@ -34,6 +35,8 @@ from .weights import unpack_nibbles
 
 _Item = TypeVar("_Item")
 _LARGEST_HELD = 2**16  # bytes
+_COMPOSITE_TABLE = "StableHLOCompositeOptions"
+_COMPOSITE = OPTION_UNIONS["builtin_options2"][_COMPOSITE_TABLE]
 _OPERATOR_NAMES, _DTYPE_NAMES = names_by_code(OPERATORS), names_by_code(DTYPES) | {INT4: "i8"}
 
 
@@ -143,17 +146,23 @@ class _Reader:
         graph = Graph(
             [_pick(tensors, index, "tensor") for index in file.numbers(fields["inputs"])],
             [_pick(tensors, index, "tensor") for index in file.numbers(fields["outputs"])],
-            [self._op(operator, tensors) for operator in file.tables("Operator", fields["operators"])],
+            [op for operator in file.tables("Operator", fields["operators"]) for op in self._ops(operator, tensors)],
         )
         _check_order(graph)
         return graph
 
-    def _op(self, fields: dict[str, int], tensors: list[Tensor]) -> Op:
+    def _ops(self, fields: dict[str, int], tensors: list[Tensor]) -> list[Op]:
         spec = _pick(self._opcodes, fields["opcode_index"], "operator code")
-        if isinstance(spec, str):
-            raise ModelError(f"the {spec} is not in the op table")
         inputs = [None if i == ABSENT else _pick(tensors, i, "tensor") for i in self._file.numbers(fields["inputs"])]
         outputs = [_pick(tensors, index, "tensor") for index in self._file.numbers(fields["outputs"])]
+        if not isinstance(spec, str):
+            return [self._op(spec, fields, inputs, outputs)]
+        if fields["builtin_options2_type"] != _COMPOSITE or not fields["builtin_options2"]:
+            raise ModelError(f"the {spec} is not in the op table")
+        options = self._file.table(_COMPOSITE_TABLE, fields["builtin_options2"])
+        return _inlined(self._graph(options["decomposition_subgraph_index"]), inputs, outputs)
+
+    def _op(self, spec: OpSpec, fields: dict[str, int], inputs: list[Tensor | None], outputs: list[Tensor]) -> Op:
         if not outputs:
             raise ModelError(f"{spec.name} has no output")
         if len(inputs) != len(spec.operands):
@@ -246,6 +255,16 @@ class _Reader:
         if block < 1 or shape[1] % block or not scales.is_constant or scales.count != shape[0] * shape[1] // block:
             raise ValueError(f"the blocks and scales of {name} do not fit its shape")
         return Quantization.in_blocks(scales.data.reshape(shape[0], shape[1] // block), block)
+
+
+def _inlined(decomposition: Graph, inputs: list[Tensor | None], outputs: list[Tensor]) -> list[Op]:
+    """The ops that a composite op stands for, on its own operands and results."""
+    inner, _ = decomposition.copy()
+    operands, computed = [x for x in inputs if x], {x for x in inner.outputs if x.producer}
+    if len(operands) != len(inner.inputs) or not len(outputs) == len(inner.outputs) == len(computed):
+        raise ModelError("a composite op has other operands or results than its decomposition reads and computes")
+    stand_ins = dict(zip([*inner.inputs, *inner.outputs], [*operands, *outputs], strict=True))
+    return [op.rewired(stand_ins) for op in inner.ops]
 
 
 def _omitted_operands(spec: OpSpec, given: int) -> list[None]:
