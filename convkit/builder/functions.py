@@ -22,6 +22,8 @@ from .base import AbstractBuilder
 def function_table(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
     functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
+    functions["target_lists"] = lambda builder, op: op in (builder.workspace.rules.target.accepts or ())
+    functions["will_be_quantized"] = lambda builder: builder.workspace.will_be_quantized
     functions["left_to_hybrid_kernels"] = _left_to_hybrid_kernels
     functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
     functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}

@@ -38,6 +38,7 @@ class SizeFacts:
     expectations: dict[Size, None] = field(default_factory=dict)  # each is non-zero at those sizes
     usual: dict[tuple[str, int], tuple[Atom, int]] = field(default_factory=dict)  # by node and axis: a size, its value
     declared: set[tuple[str, int]] = field(default_factory=set)  # those that the outputs' declared shapes confirm
+    follows_declared_ranks: bool = False  # whether a branch was dropped because its outputs would have others
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Workspace:
     journal: Journal | None = None
     integers: str | None = None  # the type that activations will be quantized to
     integer_weights: bool = False  # whether layers will get them
+    will_be_quantized: bool = False  # known from the start, unlike those two, and also for the float reference
     hybrid_source: bool = False  # whether hybrid kernels will stand in for the source's dynamic quantization
     state: Mapping[str, str] = field(default_factory=dict)  # for an input that a device keeps, its next value's output
     batch: int | None = None  # the size that a device wants on the first axis of every tensor

@@ -19,7 +19,16 @@ from ..lowering import Lowered, lower
 from ..passes.legalize import decompose_all
 from ..programs import runnable
 from ..samples.reading import Sample
-from ..validate import InputMaker, Oracle, Reference, Validation, Validator, answered_samples, check_large_sizes
+from ..validate import (
+    InputMaker,
+    Oracle,
+    PrivateOps,
+    Reference,
+    Validation,
+    Validator,
+    answered_samples,
+    check_large_sizes,
+)
 from .source import SourceModel
 
 if TYPE_CHECKING:
@@ -38,7 +47,8 @@ class Checker:
         graph = lowered.graph
         self.source, self.options, self.progress = source, lowered.options, lowered.progress
         self.signature = Graph.between(graph.named_inputs, graph.named_outputs)
-        self.maker, self.oracle = InputMaker(graph, lowered.workspace), Oracle(source.model)
+        self.maker = InputMaker(graph, lowered.workspace)
+        self.oracle = Oracle(source.model, PrivateOps(self.options.rules))
         self.has_doubles = has_doubles(source.model)
         self._answers: list[Sample] | None = None
 

@@ -105,6 +105,7 @@ class Driver:
             self.journal,
             state=options.state,
             disabled_rewrites=self._disabled_rewrites,
+            will_be_quantized=options.quantization is not None,
             hybrid_source=hybrid_source,
         )
         graph = lower(source.model, source.ports, workspace).graph

@@ -17,6 +17,7 @@ from ..frontend.reader import Model
 from ..ir import NUMPY_TYPES, Graph, Tensor
 from ..language import Rules
 from ..lowering import lower
+from ..lowering.ranks import with_ranks
 from ..options import Options
 from ..programs import samples_of
 from ..samples.reading import Sample
@@ -100,7 +101,7 @@ def _chosen(
 ) -> tuple[Model, list[Port]]:
     inputs, outputs = ends
     if not inputs and not outputs:
-        return model, input_ports(model, shapes, dims)
+        return model, with_ranks(model, input_ports(model, shapes, dims), rules)
     part = cut(model, inputs, outputs)
     ports = input_ports(model, {name: shape for name, shape in shapes.items() if name not in inputs}, dims)
     own = {port.name for port in ports}

@@ -30,8 +30,8 @@ class Subject(NamedTuple):
 
 
 def schema_of(converter: Converter) -> Any:
-    """None for a private op."""
-    signature = signatures.signature(converter.op, converter.until)
+    """None for a private op, which also is one that ONNX Runtime describes and cannot run on a CPU."""
+    signature = None if converter.is_private else signatures.signature(converter.op, converter.until)
     return signature and signature.schema
 
 

@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 import numpy as np
 
 from ..ir import Array, Op
-from .elementwise import activate
+from .elementwise import activate, logistic
 from .registry import Block, blocks, extremes, integers, kernel, require
 from .threads import PRODUCTS_PER_ELEMENT, for_each
 from .windows import gathered, placement, windows_of
@@ -282,6 +282,25 @@ def bidirectional_sequence_rnn(
         for order, (weights, recurrence, bias, state) in ((1, forward), (-1, backward))
     ]
     return [sequence if time_major else sequence.swapaxes(0, 1) for sequence in sequences]
+
+
+@kernel
+def unidirectional_sequence_lstm(
+    x: Array, *operands: Array, time_major: bool = True, activation: str = "TANH", cell_clip: float = 0.0
+) -> Array:
+    require(x.ndim == 3 and activation == "TANH", "the executor takes 3 axes, and TANH as the activation")
+    extras = (*operands[8:11], *operands[15:17], *operands[19:])
+    require(all(operand is None for operand in extras), "the executor takes no peepholes, projection or layer norm")
+    weights, recurrence, bias = (np.concatenate(operands[first : first + 4]) for first in (0, 4, 11))
+    sums = fully_connected(x if time_major else x.swapaxes(0, 1), weights, bias)
+    sequence = np.empty((*sums.shape[:2], recurrence.shape[1]), x.dtype)
+    hidden, cell = (state.reshape(sequence.shape[1:]) for state in operands[17:19])
+    for time, row in enumerate(sums):
+        admit, keep, candidate, show = np.split(row + hidden @ recurrence.T, 4, axis=1)
+        cell = logistic(keep) * cell + logistic(admit) * np.tanh(candidate)
+        cell = cell.clip(-cell_clip, cell_clip) if cell_clip > 0 else cell
+        sequence[time] = hidden = logistic(show) * np.tanh(cell)
+    return sequence if time_major else sequence.swapaxes(0, 1)
 
 
 def linear_view(op: Op, x: Array, most_rows: int) -> Array | None:

@@ -190,7 +190,7 @@ def _wrong_operand(spec: OpSpec, op: Op) -> str | None:
                 return f"operand {name} is missing"
         elif kind != "any" and tensor.dtype not in allowed:
             return f"operand {name} must be {' or '.join(allowed)}, not {tensor.dtype}"
-        elif kind == "state" and not tensor.is_variable:
+        elif kind == "state" and not tensor.is_variable and not op.origin.rules:  # ours get one as they are written
             return f"operand {name} must be a variable tensor"
     return None
 

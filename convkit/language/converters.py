@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 from ..ir import Size, Tensor
@@ -15,6 +16,7 @@ from .signatures import Signature
 from .specs.parsing import Entry
 
 OUTPUT_COUNT = "output_count"
+USED_OUTPUTS = "used_outputs"  # the names of those that anything reads
 OVERRIDDEN = "overridden"  # calls the rule of an earlier pack
 SCALARS = (int, float, Size)
 
@@ -88,7 +90,7 @@ class Converter:
     @cached_property
     def defaults(self) -> dict[str, object]:
         """Every name that the body may read, with the value that it has if the node lacks it."""
-        names: dict[str, object] = {OUTPUT_COUNT: 1}
+        names: dict[str, object] = {OUTPUT_COUNT: 1, USED_OUTPUTS: []}
         for version in reversed(self.versions):
             names |= {self._renamed.get(name.lower(), name): None for name in version.attributes}
         return names | self.newest.attributes | {p.name: [] if p.is_variadic else None for p in self.newest.inputs}
@@ -102,7 +104,8 @@ class Converter:
         """The case that takes the node. `failed` collects those that are passed over."""
         version = self.version_at(node.opset)
         given = {name: x for name, x in self._bind_inputs(version, node.inputs).items() if name not in node.attributes}
-        names = self.defaults | {OUTPUT_COUNT: len(node.wanted), OVERRIDDEN: overridden}
+        used = [formal.name for formal in compress(self.newest.first_outputs(len(node.wanted)), node.wanted)]
+        names = self.defaults | {OUTPUT_COUNT: len(node.wanted), USED_OUTPUTS: used, OVERRIDDEN: overridden}
         for name, value in (version.attributes | node.attributes).items():
             if value is None:
                 continue

@@ -165,6 +165,7 @@ class Rules:
         converters: dict[str, list[Converter]] = {}
         for pack in reversed(self.packs):
             entries = [entry for document in pack for entry in document.get("converters", [])]
+            entries += [{**entry, "op": name} for entry in entries for name in entry.get("aliases", [])]
             starts: dict[str, list[int]] = {}
             for entry in sorted(entries, key=lambda entry: -entry.get("since", 1)):
                 since, later = entry.get("since", 1), starts.setdefault(entry["op"], [])

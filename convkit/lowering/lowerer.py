@@ -23,7 +23,7 @@ from ..language.evaluation.scope import Lazy, Scope
 from ..language.evaluation.values import Invalid, Refusal
 from ..language.paths import is_packaged
 from .function_bodies import Function, FunctionBodies
-from .refusals import NO_CONVERTER, Failure, describe
+from .refusals import NO_CONVERTER, Failure, describe, way_around
 
 
 class Step(NamedTuple):
@@ -85,7 +85,11 @@ class _Lowering:
 
     def main(self, ports: list[Port]) -> Lowered:
         source = self.model.proto.graph
-        inputs = [_input_tensor(port) for port in ports]
+        try:
+            inputs = [_input_tensor(port) for port in ports]
+        except UnsupportedError as error:
+            unfit = {port.name for port in ports if not _fits_a_file(port)}
+            raise UnsupportedError(f"{error}\n  {way_around(source, unfit)}") from None
         outputs = [port_of(value, {}) for value in source.output]
         builder = Builder(self.workspace, inputs=inputs)
         builder.runs_always = True
@@ -96,7 +100,9 @@ class _Lowering:
                 arguments[port.name] = builder.tensor(tensor, working_type(tensor.dtype))
                 arguments[port.name].declared = tensor.dtype
             results = self._graph(builder, source, frame, arguments)
-            tensors = [_output_tensor(builder, port, value) for port, value in zip(outputs, results, strict=True)]
+            computed = {name for node in source.node if node.input for name in node.output}
+            pairs = zip(outputs, results, strict=True)
+            tensors = [_output_tensor(builder, port, value, port.name not in computed) for port, value in pairs]
             graph = builder.graph(inputs, tensors)
         except _Blocked as blocked:
             failures = [*blocked.failures, *self._without_converter(frame)]
@@ -198,7 +204,24 @@ class _Lowering:
         def continuation(arm: Builder) -> list[object]:
             return self._nodes(arm, rest, replace(frame, values=frame.values.new_child(), is_main=False), outputs, read)
 
-        return list(control_flow.branch(builder, condition, continuation, continuation))
+        def as_declared(arm: Builder) -> list[object]:
+            results = continuation(arm)
+            for value, result in zip(self.model.proto.graph.output, results, strict=True):
+                declared = value.type.tensor_type.shape.dim
+                if declared and isinstance(result, Tensor) and len(result.shape) != len(declared):
+                    raise Invalid(f"`{value.name}` would not have the {len(declared)} axes that the model declares")
+            return results
+
+        try:
+            return list(control_flow.branch(builder, condition, continuation, continuation))
+        except control_flow.Fork as fork:
+            if not frame.is_main:
+                raise
+            try:  # an output has one rank in a file, so the declared one decides
+                self.workspace.sizes.follows_declared_ranks = True
+                return list(control_flow.branch(builder, condition, as_declared, as_declared))
+            except Invalid:
+                raise fork from None
 
     def _record(self, node: onnx.NodeProto, results: list[object]) -> None:
         self.steps.append(Step(node, tuple(self.workspace.provenance.rules_used), results))
@@ -289,15 +312,21 @@ def _input_tensor(port: Port) -> Tensor:
     return Tensor(_boundary_type(port), port.shape, source=Source(port.name))
 
 
-def _output_tensor(builder: Builder, port: Port, value: object) -> Tensor:
+def _output_tensor(builder: Builder, port: Port, value: object, is_stored: bool) -> Tensor:
     if not isinstance(value, Tensor):
         raise Refusal(f"`{port.name}` is not a tensor")
     if port.dtype and value.dtype != working_type(port.dtype):
+        if is_stored and value.is_constant:  # ONNX Runtime too gives it as it is, whatever the output declares
+            return builder.tensor(value, value.declared if value.declared in NUMPY_TYPES else None)
         raise Refusal(f"the rules give `{port.name}` the type {value.dtype}, and the model declares {port.dtype}")
     return builder.tensor(value, _boundary_type(port) if port.dtype else None)
 
 
+def _fits_a_file(port: Port) -> bool:
+    return port.dtype in NUMPY_TYPES and port.dtype != "c64"
+
+
 def _boundary_type(port: Port) -> str:
-    if port.dtype not in NUMPY_TYPES or port.dtype == "c64":
+    if not port.dtype or not _fits_a_file(port):
         raise UnsupportedError(f"`{port.name}` has the type {port.dtype}, which a TFLite file cannot take or give")
     return port.dtype

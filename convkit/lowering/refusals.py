@@ -1,10 +1,12 @@
 """The one message that lists every node that could not be lowered."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import onnx
 
+from ..frontend.graphs import needed_nodes
 from ..language.signatures import op_name, op_of, signature
 
 NO_CONVERTER = "no rule converts it"
@@ -12,7 +14,10 @@ _ADVICE = (
     "To add it, save this as my_pack/rules.yaml and replace each TODO. `convkit ops` lists what a rule can emit.\n"
     "Then run `convkit check my_pack`, and `convkit run my_pack MODEL.onnx`."
 )
-_NEEDS_RESULTS = "\nNothing else runs a private op, so that run needs --data with the model's inputs and outputs."
+_NEEDS_RESULTS = (
+    "\nNothing else runs a private op, so that run needs --data with the model's inputs and outputs,\n"
+    "unless its rule only calls standard ops, such as `onnx.Relu(X)`."
+)
 _NAMES_SHOWN = 3
 
 
@@ -25,6 +30,14 @@ class Failure(NamedTuple):
 def first_few(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def way_around(graph: onnx.GraphProto, inputs: set[str]) -> str:
+    """Advice on how to convert a model without some of its inputs."""
+    free = [x.name for x in graph.output if inputs.isdisjoint(needed_nodes(graph.node, (), [x.name])[1])]
+    if free:
+        return f"to convert the outputs that do not need it, pass --outputs {shlex.quote(','.join(free))}"
+    return "to convert what follows it, name the first numeric tensors with --inputs"
 
 
 def describe(failures: Sequence[Failure], opsets: dict[str, int]) -> str:

@@ -20,6 +20,7 @@ from .compare import END_TO_END, ONE_STEP, Difference, compare, is_informative
 from .inputs.maker import InputMaker
 from .oracle.onnx_runtime import NoAnswer
 from .oracle.oracle import Oracle
+from .oracle.private_ops import PrivateOps
 from .stepwise import SOURCE_DOES_NOT_RUN, Counterparts, Divergence, Trace
 
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
@@ -76,6 +77,8 @@ class Validator:
     def validate(self, samples: Iterable[Sample]) -> Validation:
         for sample in samples:
             self._check(sample)
+            if not sample.is_given and (private := self._private_ops_run):
+                self.result.notes[private.note] = None
             self.result.samples += not sample.is_probe
         if not self.result.samples:
             raise ValidationError(f"there is no sample to validate on\n  {_WAYS_OUT}")
@@ -94,6 +97,11 @@ class Validator:
             if found := trace.first_divergence(self.program, inputs, self.table, sources):
                 problem = f"`{found.name}` is wrong: {found.problem}" if found.name else found.problem
                 raise self._rewrite_fault([problem, "the approximations do not account for that"], found)
+
+    @property
+    def _private_ops_run(self) -> PrivateOps | None:
+        private = self.oracle.private_ops
+        return private if private and private.unchecked else None
 
     def _check(self, sample: Sample) -> None:
         inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
@@ -142,6 +150,8 @@ class Validator:
         if problem and sample.is_given and not is_random:
             for name, expected in sample.expected.items():
                 if (difference := compare(np.asarray(trace.values[name]), expected, ONE_STEP)).share_outside:
+                    if self._private_ops_run:
+                        raise self._without_source(problem, "every node agrees with the source, but for private ops")
                     raise ValidationError(f"the source model does not give the expected `{name}` either: {difference}")
         if trace.overruled and not sample.is_probe:
             note = f"ONNX Runtime differs at `{trace.overruled[0]}`, where onnx.reference agrees with the conversion"
@@ -174,9 +184,9 @@ class Validator:
         lines = [*lines, f"its node is {origin.node}", *named("last changed", origin.rules[::-1])]
         return RewriteFault("\n  ".join(lines), origin)
 
-    def _without_source(self, problem: str) -> ValidationError:
+    def _without_source(self, problem: str, finding: str = SOURCE_DOES_NOT_RUN) -> ValidationError:
         """The error for when the source cannot run. It names the rules that the user added as suspects."""
         own = {at: None for op in self.written.all_ops() for at in op.origin.rules if not is_packaged(at)}
         advice = f"try `convkit check` on the added rules that had a hand in it: {', '.join(list(own)[:8])}"
-        lines = [problem, SOURCE_DOES_NOT_RUN]
+        lines = [problem, finding]
         return ValidationError("\n  ".join([*lines, advice] if own else lines))

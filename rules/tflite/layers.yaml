@@ -145,6 +145,23 @@ ops:
     requires: rank(x) == 3
     shapes: "[[*shape(x)[:2], shape(weights)[0]] for weights in [forward_weights, backward_weights]]"
     layout: barrier
+  UNIDIRECTIONAL_SEQUENCE_LSTM:  # gives the hidden state at each time
+    operands:
+      {x: T, input_weights: T, forget_weights: T, cell_weights: T, output_weights: T, input_recurrence: T,
+       forget_recurrence: T, cell_recurrence: T, output_recurrence: T, input_peephole: T, forget_peephole: T,
+       output_peephole: T, input_bias: T, forget_bias: T, cell_bias: T, output_bias: T, projection: T,
+       projection_bias: T, hidden_state: state, cell_state: state, input_norm: T, forget_norm: T, cell_norm: T,
+       output_norm: T}
+    defaults:
+      {input_peephole: None, forget_peephole: None, output_peephole: None, projection: None, projection_bias: None,
+       input_norm: None, forget_norm: None, cell_norm: None, output_norm: None}
+    options: {time_major: true, activation: TANH, cell_clip: 0.0}
+    types: [f32]
+    table: UnidirectionalSequenceLSTMOptions
+    fields: {activation: fused_activation_function}
+    requires: rank(x) == 3
+    shape: "[*shape(x)[:2], shape(output_weights)[0]]"
+    layout: barrier
 
 macros:
   _repeated(x, result, axis):  # only a power of two gives a step that kernels hold exactly

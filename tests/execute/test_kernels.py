@@ -220,6 +220,12 @@ def layer_cases():
         cells = [[noise(n, 4), noise(n, n), noise(n), np.zeros((batch, n), np.float32)] for n in (5, 6)]
         options = {"time_major": time_major, "activation": activation}
         yield case("BIDIRECTIONAL_SEQUENCE_RNN", noise(3, 2, 4), *cells[0], *cells[1], **options)
+    for time_major, cell_clip in ((True, 0.0), (False, 0.0), (True, 0.3)):
+        weights, recurrences, biases = ([noise(5, *rest) for _ in range(4)] for rest in ([4], [5], []))
+        states = [np.zeros((2 if time_major else 3, 5), np.float32)] * 2
+        operands = [*weights, *recurrences, None, None, None, *biases, None, None, *states, *[None] * 4]
+        options = {"time_major": time_major, "cell_clip": cell_clip}
+        yield case("UNIDIRECTIONAL_SEQUENCE_LSTM", noise(3, 2, 4), *operands, **options)
     corners = some("f32", 60, 2, low=0, high=6)
     boxes = np.hstack([corners, corners + some("f32", 60, 2, low=-4, high=4)])
     for limit, overlap, score in ((70, 0.3, -INF), (5, 0.1, 0.5), (9, 0.0, 0), (70, 1.0, 0), (3, 0.5, 2)):

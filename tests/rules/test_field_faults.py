@@ -6,7 +6,7 @@ import pytest
 from support.litert import KERNEL_SETS, assert_litert_agrees, run_compiled, run_litert
 from support.models import converted, model, noise, saved
 
-from convkit import convert
+from convkit import UnsupportedError, UsageError, convert
 
 INF, NAN = np.inf, np.nan
 
@@ -205,3 +205,49 @@ def test_each_output_has_a_tensor_of_its_own(kind, nodes, signs):
 def test_scalar_outputs_are_sized_before_the_run():
     text = "(float[2] x) => (float a, float b) { a = ReduceMean<keepdims=0>(x) b = Identity(a) }"
     assert run_compiled(convert(model(text)).content, [floats(1, 2)]) == [1.5, 1.5]
+
+
+def test_an_input_without_a_shape_gets_the_only_rank_that_fits():
+    proto = model("(x) => (y) { y = Conv(x, w) }", w=(4, 3, 3, 3))
+    proto.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    conversion = convert(proto)
+    assert conversion.inputs[0].shape[1] == 3
+    assert_litert_agrees(conversion.content, proto, {"x": noise(2, 3, 6, 8)})
+    proto.graph.node[0].CopyFrom(onnx.helper.make_node("Relu", ["x"], ["y"]))
+    with pytest.raises(UsageError, match="--shape x="):
+        convert(proto)
+
+
+def test_the_declared_rank_of_an_output_decides_between_branches():
+    proto = model(
+        """(float[2, c, 4] x) => (float[2, 4] y) { s = Shape<start = 1, end = 2>(x) on = Equal(s, one) y = Neg(a)
+        a = If(on) <then_branch = t () => (b) { b = Squeeze(x, one) }, else_branch = e () => (d) { d = Abs(x) }> }""",
+        one=[1],
+    )
+    content = convert(proto).content
+    assert_litert_agrees(content, proto, {"x": noise(2, 1, 4)})
+    with pytest.raises(RuntimeError):
+        run_litert(content, [noise(2, 3, 4)])
+
+
+def test_a_stored_constant_keeps_its_type_whatever_the_output_declares():
+    proto = model("(float[2] x) => (float[1] k, y) { k = Constant<value = int32[1] {4}>() y = Relu(x) }")
+    assert [port.dtype for port in convert(proto).outputs] == ["i32", "f32"]
+
+
+def test_the_advice_for_a_text_input_works():
+    proto = model("(string[1] s, float[2] x) => (string[1] t, y) { t = Identity(s) y = Relu(x) }")
+    with pytest.raises(UnsupportedError, match=r"pass --outputs y$"):
+        convert(proto)
+    assert [port.name for port in convert(proto, outputs=["y"]).inputs] == ["x"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[35] x, int64[2] s) => (float[5, 7] y) { y = Reshape(x, s) }",
+        "(int64[40] x, float[40] e) => (int64[40] y) { y = Pow(x, e) }",
+    ],
+)
+def test_made_up_samples_stay_where_the_source_is_defined(text):
+    assert convert(model(text)).validation.samples

@@ -2,7 +2,7 @@
 
 from ...errors import nearest
 from .. import signatures
-from ..converters import OUTPUT_COUNT, Converter
+from ..converters import OUTPUT_COUNT, USED_OUTPUTS, Converter
 from ..specs.parsing import Entry
 from .linter import Linter, Parameters
 
@@ -20,7 +20,9 @@ def lint_converter(lint: Linter, converter: Converter, entry: Entry) -> None:
     overrides = any(
         x.since <= converter.until and converter.since <= x.until for x in group[group.index(converter) + 1 :]
     )
-    with lint.overriding(Parameters([], [], converter.defaults.keys() - {OUTPUT_COUNT}) if overrides else None):
+    with lint.overriding(
+        Parameters([], [], converter.defaults.keys() - {OUTPUT_COUNT, USED_OUTPUTS}) if overrides else None
+    ):
         lint.body(entry, set(converter.defaults), [output.name for output in converter.newest.outputs])
 
 

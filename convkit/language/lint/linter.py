@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...errors import nearest
-from ..converters import OUTPUT_COUNT, OVERRIDDEN, Converter
+from ..converters import OUTPUT_COUNT, OVERRIDDEN, USED_OUTPUTS, Converter
 from ..evaluation import syntax
 from ..evaluation.bodies import as_list, bound_by, is_heading
 from ..evaluation.functions import FUNCTIONS
@@ -29,6 +29,8 @@ _FUNCTIONS_OF_PASSES = {
     "inexact": ["x"],
     "integer_weights": [],
     "left_to_hybrid_kernels": [],
+    "target_lists": ["op"],
+    "will_be_quantized": [],
 }
 
 
@@ -263,7 +265,7 @@ class Linter:
         children, rules = syntax.children(node), self.rules
         match node:
             case ast.Name(id=name) if not any(name in x for x in (CONSTANTS, rules.constants, rules.macros, rules.ops)):
-                known = sorted(name for name in names if name != OUTPUT_COUNT)
+                known = sorted(name for name in names if name not in (OUTPUT_COUNT, USED_OUTPUTS))
                 hint = (
                     self._hint(name, [*names, *rules.constants]) or f"; the names here are {', '.join(known) or 'none'}"
                 )

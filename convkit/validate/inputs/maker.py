@@ -41,7 +41,8 @@ class InputMaker:
         self._is_tiny = _is_tiny(graph, workspace)
         shares_names = len(self.search.symbols) < len(self.search.first_of) <= _MOST_AXES_APART
         self._apart = SizeSearch(graph, workspace.sizes.expectations, by_name=False) if shares_names else None
-        self._declared = list(graph.outputs) if workspace.sizes.declared else []
+        follows_declared = workspace.sizes.declared or workspace.sizes.follows_declared_ranks
+        self._declared = list(graph.outputs) if follows_declared else []
         self._first: dict[Atom, int] = {}
         self._latest: tuple[object, dict[str, Array]] = None, {}
         # On large values the source's own rounding would look like a fault.
@@ -159,7 +160,8 @@ class InputMaker:
 
     def _check_declared(self, results: dict[str, Array]) -> None:
         for tensor, (name, result) in zip(self._declared, results.items(), strict=False):
-            if any(type(size) is int and size != n for size, n in zip(tensor.shape, result.shape, strict=False)):
+            pairs = zip(tensor.shape, result.shape, strict=False)
+            if result.ndim != len(tensor.shape) or any(type(size) is int and size != n for size, n in pairs):
                 raise NoAnswer(f"`{name}` has the shape {list(result.shape)}, and not the one that the model declares")
 
     def _feeds(self, values: dict[Atom, int], style: str, turn: int) -> dict[str, Array]:
@@ -169,6 +171,13 @@ class InputMaker:
             feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
             self._latest = (dict(values), style, turn), feeds
         return self._latest[1]
+
+    def _with_declared_shapes(self, oracle: Oracle, feeds: dict[str, Array]) -> dict[str, Array]:
+        """A list of integers may be the shape that an output declares. Empty if no input is such a list."""
+        outputs = (x.type.tensor_type.shape.dim for x in oracle.model.proto.graph.output)
+        shapes = {(len(dims),): [dim.dim_value or -1 for dim in dims] for dims in outputs}
+        lists = {name: x for name, x in feeds.items() if x.dtype.kind == "i" and x.itemsize >= 4 and x.shape in shapes}
+        return feeds | {name: np.array(shapes[x.shape], x.dtype) for name, x in lists.items()} if lists else {}
 
     def _best(self, oracle: Oracle, values: dict[Atom, int], turn: int, styles: Sequence[str]) -> Sample:
         """The first style of values that gives finite and varied results, or else the one that comes nearest."""
@@ -187,6 +196,9 @@ class InputMaker:
             tried.append((_worth(sample := Sample(feeds, results)), sample))
             if tried[-1][0] == 1 or style == "large":
                 break
+        if not tried and (feeds := self._with_declared_shapes(oracle, self._feeds(values, styles[0], turn))):
+            with suppress(NoAnswer):
+                return Sample(feeds, oracle.run(feeds))
         if not tried:
             raise refusal or NoAnswer()
         return max(tried, key=lambda entry: entry[0])[1]
@@ -199,8 +211,14 @@ def _worth(sample: Sample) -> float:
 
 
 def _finite_share(sample: Sample) -> float:
-    results = (x for x in sample.expected.values() if x.dtype.kind == "f" and x.size)
-    return min((float(np.isfinite(x).mean()) for x in results), default=1.0)
+    return min((float(_is_finite(x).mean()) for x in sample.expected.values() if x.size), default=1.0)
+
+
+def _is_finite(x: Array) -> Array:
+    """A wide integer's least value is what a NaN or an overflow becomes in a cast, on x86."""
+    if x.dtype.kind == "i" and x.dtype.itemsize >= 4:
+        return np.asarray(x != np.iinfo(x.dtype).min)
+    return np.isfinite(x) if x.dtype.kind == "f" else np.array(True)
 
 
 def _has_few_elements(sample: Sample) -> bool:

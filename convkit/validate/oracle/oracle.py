@@ -11,13 +11,15 @@ from typing import TypeVar
 import numpy as np
 import onnx
 
-from ...frontend.graphs import cut, label, needed_nodes, reads, subgraphs, with_graph
+from ...builder.workspace import SMALL
+from ...frontend.graphs import constant_names, cut, label, needed_nodes, reads, subgraphs, with_graph
 from ...frontend.reader import Model
 from ...ir import Array
 from ...ir.pages import release_heap
 from ...language import signatures
 from ...samples.reading import Sample
 from .onnx_runtime import NoAnswer, Run, Session, Unanswerable, Value, open_session
+from .private_ops import PrivateOps
 
 Result = TypeVar("Result")
 
@@ -29,7 +31,8 @@ _MOST_CALLS = 100_000  # for a second opinion; onnx.reference runs some ops elem
 class Oracle:
     """Runs the source model: as a whole in ONNX Runtime if it can, and else node by node."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, private_ops: PrivateOps | None = None) -> None:
+        self.private_ops = private_ops
         self.model, self.names = model, [output.name for output in model.proto.graph.output]
         self.is_stepwise = False  # node by node, which also works where ONNX Runtime lacks some kernel
         self._ahead: Run | None = None
@@ -134,7 +137,20 @@ class Oracle:
         try:
             return self._ask_reference(node, feeds)
         except NoAnswer:
-            raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
+            if not (self.private_ops and self.private_ops.is_in(node, self.model)):
+                raise NoAnswer(f"neither ONNX Runtime nor onnx.reference runs {label(node)}: {first_error}") from None
+        # Short lists of integers are sizes as a rule, which lowering knows even though they come from an input.
+        sizes = {name for name, x in feeds.items() if np.asarray(x).dtype.kind == "i" and np.size(x) <= SMALL}
+        return self.private_ops.run(self._alone(node, feeds), feeds, feeds.keys() - self._variables | sizes)
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        """The tensors that depend on an input."""
+        graph = self.model.proto.graph
+        names = {x.name for x in graph.input} - constant_names(graph)
+        for node in needed_nodes(graph.node, (), self.names)[0]:
+            names.update(() if names.isdisjoint(reads(node)) else node.output)
+        return names
 
     def _ask_reference(self, node: onnx.NodeProto, feeds: dict[str, Value], most_calls: int = 0) -> dict[str, Value]:
         from onnx.reference import ReferenceEvaluator

@@ -117,6 +117,30 @@ converters:
       - {X: "f32[2, 3, h=8, w=9]", rois: "f32[r=3, 5] = [1, 0, 1, 17, 12, 0, -9, -3, 3, 30, 1, 5, 5, 4, 2]",
          pooled_shape: [2, 3], spatial_scale: 0.5, opset: 21}
 
+  - op: com.microsoft.CropAndResize  # as TensorFlow's: a region is y1, x1, y2, x2, in shares of the image
+    when: [fixed(crop_size), "mode in ['bilinear', 'nearest']"]
+    let:
+      last(axis): as_real(shape(X)[2 + axis] - 1)
+      positions(axis):
+        let:
+          start, stop, n: "[part(rois, 1, axis, 1), part(rois, 1, 2 + axis, 1), flat(crop_size)[axis]]"
+          spaced: start * last(axis) + iota(n - 1, 'f32') * ((stop - start) * last(axis) / (n - 1))
+        emit: joined([spaced, stop * last(axis)], 1) if n > 1 else 0.5 * (start + stop) * last(axis)
+      taps(p): |
+        [[FLOOR(p + 0.5), FILL(shape(p), 1.0)]] if mode == 'nearest' else
+        [[FLOOR(p), 1 - (p - FLOOR(p))], [CEIL(p), p - FLOOR(p)]]
+      is_inside(axis): (positions(axis) >= 0) & (positions(axis) <= last(axis))
+      terms: |
+        [_region_pixels(X, tensor(batch_indices, 'i32'), row, column) * _per_region_pixel(MUL, a, b)
+         for row, a in taps(positions(0)) for column, b in taps(positions(1))]
+    emit: |
+      channels_first(SELECT_V2(_per_region_pixel(LOGICAL_AND, is_inside(0), is_inside(1)), added_up(terms),
+                               extrapolation_value))
+    examples:
+      - {X: "f32[2, 3, h=6, 7]", rois: "f32[r=3, 4] in -0.2..1.2", batch_indices: "i32[r=3] in 0..1", crop_size: [3, 4],
+         extrapolation_value: 0.5}
+      - {X: "f32[1, 2, 6, 7]", rois: "f32[2, 4] in 0..1", batch_indices: [0, 0], crop_size: [1, 3], mode: nearest}
+
   - op: NonMaxSuppression
     let:
       batch, classes, total: shape(scores)

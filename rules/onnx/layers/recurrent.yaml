@@ -53,20 +53,35 @@ macros:
           zero_if_empty: "[SELECT_V2(lengths[:, None] > 0, x, 0.0) for x in last]"
         emit: record(last=zero_if_empty, outputs=SELECT_V2(is_live, ordered(every), 0.0))
 
-  # `project(x, d)` and `step(state, row, d)` work on direction d.
-  recurrent_layer(project, step, X, hidden, initial, lengths, direction, layout):
-    about: Y and the last states.
+  # `run(x, state, d, is_reversed)` gives the `last` state and the `outputs` of direction d, with time first.
+  _in_each_direction(run, X, hidden, initial, direction, layout):
     let:
       time_first(x): moved_axis(x, 1, 0) if layout else x
       x: time_first(X)
       start(d): "[zeros([shape(x)[1], hidden]) if state is None else time_first(state)[d] for state in initial]"
       is_reversed(d): d == 1 or direction == 'reverse'
-      run(d): |
-        _recurrent_pass(lambda state, row: step(state, row, d), start(d), project(x, d), lengths, is_reversed(d))
-      passes: "[run(d) for d in range(2 if direction == 'bidirectional' else 1)]"
+      passes: "[run(x, start(d), d, is_reversed(d)) for d in range(2 if direction == 'bidirectional' else 1)]"
       outputs: stacked([each.outputs for each in passes], 1)
-      last_states: "[stacked([each.last[i] for each in passes], layout) for i in range(len(initial))]"
+      last_states: "[stacked([each.last[i] for each in passes], layout) for i in range(len(passes[0].last))]"
     emit: "[moved_axis(outputs, 2, 0) if layout else outputs, *last_states]"
+  # `project(x, d)` and `step(state, row, d)` work on direction d.
+  recurrent_layer(project, step, X, hidden, initial, lengths, direction, layout):
+    about: Y and the last states.
+    let:
+      run(x, start, d, is_reversed): |
+        _recurrent_pass(lambda state, row: step(state, row, d), start, project(x, d), lengths, is_reversed)
+    emit: _in_each_direction(run, X, hidden, initial, direction, layout)
+
+  # One direction of a plain LSTM as the builtin, which does not give its last cell.
+  _builtin_lstm_pass(x, state, weights, recurrence, bias, is_reversed):
+    let:
+      hidden: shape(recurrence)[1]
+      gates(rows): "[part(rows, 0, i * hidden, hidden) for i in [0, 2, 3, 1]]"  # input, forget, cell and output
+      ordered(y): REVERSE_V2(y, [0]) if is_reversed else y
+      every: |
+        UNIDIRECTIONAL_SEQUENCE_LSTM(ordered(x), *gates(weights), *gates(recurrence), None, None, None,
+                                     *gates(given(bias, zeros([4 * hidden]))), None, None, *state)
+    emit: record(last=[every[-1]], outputs=ordered(every))
 
   lstm_activations(names, alphas, betas):
     about: The activation functions of an LSTM, with ONNX's defaults.
@@ -154,7 +169,18 @@ converters:
       functions: lstm_activations(activations, activation_alpha, activation_beta)
       project(x, d): linear(x, W[d], joint_bias(B, d))
       step(state, row, d): lstm_cell(row + linear(state[0], R[d]), state[1], d, P, functions, clip, input_forget)
-    emit: recurrent_layer(project, step, X, shape(R)[2], [initial_h, initial_c], sequence_lens, direction, layout)
+      length, initial: "[shape(X)[layout], [initial_h, initial_c]]"
+      is_plain: P is None and clip is None and not input_forget and 'Y_c' not in used_outputs
+      is_whole: sequence_lens is None or all_equal(sequence_lens, length)
+      has_usual_gates: all(lower(f[0]) == ('tanh' if i % 3 else 'sigmoid') for i, f in enumerate(functions))
+      has_builtin: target_lists('UNIDIRECTIONAL_SEQUENCE_LSTM') and fixed([W, R, *shape(X)]) and count(X) > 0
+      # The builtin stays in float, as a loop does. A few steps that are written out can run on integers.
+      is_worth_it: length > (MOST_UNROLLED if will_be_quantized() else 1)
+      is_fused: has_builtin and is_plain and is_whole and has_usual_gates and is_worth_it
+      builtin(x, state, d, is_reversed): _builtin_lstm_pass(x, state, W[d], R[d], joint_bias(B, d), is_reversed)
+    emit: |
+      _in_each_direction(builtin, X, shape(R)[2], initial, direction, layout) if is_fused else
+      recurrent_layer(project, step, X, shape(R)[2], initial, sequence_lens, direction, layout)
     examples:
       - {X: "f32[2, 3, 4]", W: "f32[1, 8, 4]", R: "f32[1, 8, 2]", hidden_size: 2, layout: 1, output_count: 2}
       - {X: "f32[40, 1, 4]", W: "const f32[1, 8, 4]", R: "const f32[1, 8, 2]", hidden_size: 2, output_count: 3}

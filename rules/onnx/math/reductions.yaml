@@ -7,9 +7,19 @@ macros:
       places: sorted([axis % rank(data) for axis in listed]) if fixed(listed) else axes
       result: function(data, places, keep_dims=True)
     cases:
+      - when: axes is not None and not fixed(count(axes))
+        emit: _over_open_axes(function, data, axes, keepdims, noop_with_empty_axes)
       - {when: keepdims, emit: result}
       - {when: fixed(listed), emit: "RESHAPE(result, without(shape(data), places))"}
       - emit: SUM(result, places)  # drops the axes of size 1 that only the run can tell
+
+  # Only the run can tell how many axes there are. None at all means every one, unless that is to change nothing.
+  _over_open_axes(function, data, axes, keepdims, noop_with_empty_axes):
+    let:
+      reason: "'the rank of its result depends on how many `axes` there are; pin their number with --shape'"
+      every: iota(0 if noop_with_empty_axes or count(axes) > 0 else rank(data), dtype(axes))
+    when: keepdims or refuse(reason)
+    emit: function(data, joined([axes, every], 0), keep_dims=True)
 
   # A size to broadcast against x. As a scalar it would keep the runtime from knowing shapes before the invoke.
   _size_beside(size, x): tensor([size] if rank(x) else size, 'i32')
@@ -58,6 +68,8 @@ converters:
       - {data: "f32[n=2, 3, 4]", axes: [-1, 0], keepdims: 0}
       - {data: "f32[2, 3, 4]", axes: "i64[1] = [-2]", keepdims: 0}
       - {data: "f32[2, 3]", axes: [1], opset: 11}
+      - {data: "f32[2, 3, 4]", axes: "i64[k=2] = [-1, 0]"}
+      - {data: "f32[2, 3]", axes: "i64[k=0]"}
       - {data: "f32[2, 3]", noop_with_empty_axes: 1}
       - {data: "f32[2, 0]", axes: [1]}
       - {data: "f32[]"}

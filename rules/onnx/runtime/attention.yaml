@@ -68,10 +68,19 @@ converters:
       biased(i): |
         heads[i] if bias is None or (i > 0 and key is not None and rank(key) == 4) else
         heads[i] + RESHAPE(biases[i], [num_heads, 1, shape(heads[i])[3]])
-      keys: after_past(past_key, biased(1))
-      contents: after_past(past_value, biased(2))
-      offset: (0 if past_key is None else shape(past_key)[2]) if unidirectional == 1 else None
-      scores: _padded_scores(biased(0), keys, key_padding_mask, mask_filter_value, attention_bias, scale, offset)
+      # With `past_sequence_length` the cache is a buffer, and only that much of it is filled.
+      is_buffer: past_sequence_length is not None and past_key is not None
+      added: shape(heads[1])[2]
+      filled: |  # the lookup fails the invoke where the buffer has no room
+        GATHER(iota(shape(past_key)[2] - added + 1), RESHAPE(past_sequence_length, [1])) if is_buffer else
+        0 if past_key is None else shape(past_key)[2]
+      cached(past, x): DYNAMIC_UPDATE_SLICE(past, x, PAD(filled, [[2, 1]])) if is_buffer else after_past(past, x)
+      keys: cached(past_key, biased(1))
+      contents: cached(past_value, biased(2))
+      offset: filled if unidirectional == 1 else None
+      extra: hidden_unless(iota(shape(keys)[2]) < filled + added, None) if is_buffer else attention_bias
+      scores: _padded_scores(biased(0), keys, key_padding_mask, mask_filter_value, extra, scale, offset)
+    when: not is_buffer or (key_padding_mask is None and attention_bias is None)
     emit:
       output: merged_heads(SOFTMAX(scores) @ contents)
       present_key: keys
@@ -90,6 +99,8 @@ converters:
         num_heads: 2
         unidirectional: 1
         output_count: 3
+      - {query: "f32[1, 2, 4]", key: "f32[1, 2, 4]", value: "f32[1, 2, 4]", past_key: "f32[1, 2, 6, 2]", num_heads: 2,
+         past_value: "f32[1, 2, 6, 2]", past_sequence_length: "i32[1] = [3]", unidirectional: 1, output_count: 3}
       - {query: "f32[1, 1, 1, 3, 2] = [1, 2, 3, 4, 5, 6]", num_heads: 1, output: "f32[1, 1, 2] = [5, 6]"}
 
   - op: com.microsoft.RotaryEmbedding

@@ -86,6 +86,10 @@ targets:
         as: BatchMatMul
         needs: {operands of one type: dtype(x) == dtype(y)}
         traits: {keeps: (count(x) + count(y)) * bits(T) // 8}
+      UNIDIRECTIONAL_SEQUENCE_LSTM:
+        as: UnidirectionalSequenceLSTM
+        types: [f32]
+        traits: {scratch: "[4 * count(cell_state)] * 4", keeps: 800}
       IF, WHILE: {types: [f32, i32, i64, bool], max_rank: 6}
 
 rewrites:
