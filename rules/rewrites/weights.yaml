@@ -96,6 +96,23 @@ rewrites:
       - x: f32[1, 2, 2, 3]
         w: const f32[2, 2, 2, 3]
         graph: TRANSPOSE_CONV([1, 4, 4, 2], w, x, [1, 2], stride=[2, 2]) + 1.5
+  - name: scale-into-weight-scales  # the source's codes stay, so its layer and a batch norm are one integer op
+    regroups: true
+    match: weighted(filter=w, bias=b, activation='NONE', **others) * c
+    let:
+      codes, scale, zero_point: packing(w)
+      factor: RESHAPE(c, [-1])
+      signed: tensor(_scaled_filter(tensor(codes, 'f32'), SIGN(factor), out_axis), 'i8')
+      filter: dequantized_codes(signed, _scaled_filter(scale, ABS(factor), out_axis), zero_point)
+    when:
+      - integers and packing(w) and uses(w) == 1 and adjustable(b)
+      - dtype(codes) == 'i8' and all_equal(zero_point, 0) and bounds(codes)[0] > -128
+      - by_channel(c) and _is_moderate(factor) and count(factor) in [1, shape(w)[out_axis]]
+      - inexact(result) or magnitude_limit(b) * magnitude_limit(factor) < 100  # an exact sum may cancel its bias
+    emit: weighted(filter=filter, bias=None if b is None else b * factor, **others)
+    examples:
+      - {x: "f32[2, 3]", codes: "const i8[4, 3]", c: "const f32[4]", integers: i8,
+         graph: "FULLY_CONNECTED(x, dequantized_codes(codes, tensor(0.13), tensor(0, 'i8'))) * c"}
   - name: scale-into-weights
     regroups: true
     match:

@@ -39,6 +39,24 @@ def test_the_layers_between_quant_nodes_run_on_integers(bits):
     assert (conversion.ops["QUANTIZE"], conversion.ops["DEQUANTIZE"]) == (1, 1)
 
 
+def test_a_batch_norm_joins_its_integer_layer():
+    w, gain, shift, x = noise(4, 3, 1, 1), np.float32([1.5, -0.7, 0.3, -2]), noise(4, seed=1), noise(1, 3, 9, 9, seed=2)
+    proto = model(
+        """(float[1, 3, 9, 9] x) => (y) {
+        a = onnx.brevitas.Quant(x, sx, zero, bits) wq = onnx.brevitas.Quant(w, sw, zero, bits) c = Conv(a, wq)
+        d = BatchNormalization<epsilon = 0.0>(c, gain, shift, mean, variance) e = Relu(d)
+        y = onnx.brevitas.Quant<signed = 0, narrow = 0>(e, sx, zero, bits) }""",
+        QONNX, w=w, gain=gain, shift=shift, mean=np.zeros(4, "f4"), variance=np.ones(4, "f4"),
+        sx=np.float32(0.37), sw=np.float32(0.29), zero=np.float32(0), bits=np.float32(4),
+    )  # fmt: skip
+    conversion = convert(proto, data={"x": x})
+    sums = np.einsum("nchw,oc->nhwo", quant(x, 0.37, -7, 7), quant(w[..., 0, 0], 0.29, -7, 7))
+    want = quant(sums * gain + shift, 0.37, 0, 15).transpose(0, 3, 1, 2)
+    errors = np.abs(run_litert(conversion.content, [x])[0] - want)
+    assert errors.max() < 0.38 and (errors > 0.01).mean() < 0.03
+    assert (conversion.ops["QUANTIZE"], conversion.ops["DEQUANTIZE"], conversion.ops["MUL"]) == (1, 1, 0)
+
+
 def greedy(boxes, scores, floor, overlap, rows, by_class):
     """The box and the class of each detection in one image, where boxes are [boxes, classes, 4]."""
 

@@ -191,6 +191,12 @@ def packed(_: Context, real: Tensor, codes: Tensor, scale: Tensor, zero_point: T
 
 
 @function
+def packing(_: Context, x: Tensor) -> list[Tensor] | None:
+    """What `packed` was given for a constant: its codes, and a scale and a zero point for each."""
+    return list(x.packed) if len(x.packed) == 3 else None
+
+
+@function
 def results(_: Context, graph: Graph) -> list[Tensor]:
     return graph.outputs
 
