@@ -151,3 +151,55 @@ def test_tiles_round_as_the_whole_does(tmp_path):
     want = written(tmp_path, proto, data, numbers, accepts).run(codes)
     tiled = written(tmp_path, proto, data, numbers, accepts, max_arena=9000)
     assert tiled.document["arena"]["size"] <= 9000 and np.array_equal(tiled.run(codes), want)
+
+
+FUSED = """
+ops:
+  LAYER:
+    traits: [weighted]
+    operands: {x: T, filter: T, bias: T}
+    shape: "[1, count(bias)]"
+    means: LEAKY_RELU(FULLY_CONNECTED(x, filter, bias), alpha=0.125)
+quantization: {LAYER: {types: [i8], narrow: [filter], bias: {i8: i32}}}
+rewrites: [{name: layer, targets: [acme], match: "LEAKY_RELU(FULLY_CONNECTED(x, w, b), alpha=_)", emit: "LAYER(x, w, b)"}]
+"""
+
+
+def test_a_fused_command_is_rounded_once(tmp_path):
+    proto = model("(float[1, 64] x) => (y) { a = Gemm(x, w, b) y = LeakyRelu<alpha = 0.125>(a) }", w=(64, 40), b=(40,))
+    numbers = "symmetric: true, power_of_two: true, rounding: half_up"
+    sequence = written(tmp_path, proto, ROWS, numbers, packing().replace("FULLY_CONNECTED", "LAYER"), FUSED)
+    (layer,) = sequence.commands
+    _, w, b, y = (sequence.tensors[i] for i in layer["inputs"] + layer["outputs"])
+    codes = np.random.default_rng(0).integers(-60, 60, 64)
+    sums = sequence.array(w).swapaxes(0, 1).reshape(-1, 64)[:40] @ codes + sequence.array(b)
+    shifts = np.log2(np.divide(sequence.scales(y), sequence.scales(b))).astype(int) + 3 * (sums < 0)
+    want = np.clip(sums + (1 << shifts - 1) >> shifts, -128, 127)
+    assert np.array_equal(sequence.run(codes[None].astype(np.int8))[0], want)
+
+
+def test_a_model_that_came_quantized_is_brought_into_the_format(tmp_path):
+    proto = model(
+        """(float[1, 64] x) => (y) { q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+           w = DequantizeLinear<axis = 1>(codes, steps) m = MatMul(a, w)
+           r = QuantizeLinear(m, t, z) y = DequantizeLinear(r, t, z) }""",
+        s=np.float32(0.03), t=np.float32(0.3), z=np.int8(9), steps=np.linspace(0.01, 0.03, 8, dtype="f"),
+        codes=(40 * noise(64, 8)).clip(-127, 127).astype(np.int8),
+    )  # fmt: skip
+    numbers = "symmetric: true, power_of_two: true, per_channel: false, rounding: half_up"
+    sequence = written(tmp_path, proto, ROWS, numbers, fallback=False)
+    scales = [sequence.scales(x) for x in sequence.tensors if "quantization" in x]
+    assert all(frexp(scale)[0] == 0.5 for (scale,) in scales) and sqnr(sequence, proto, ROWS) > 25
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_packing_sees_channels_last_weights_in_any_axis_order(tmp_path, quantize):
+    packs = {"filter": {"pack": "RESHAPE(filter, [-1, 3])", "unpack": "RESHAPE(packed, shape(filter))"}}
+    rules = device(tmp_path, f"axis_order: WHCN\naccepts: {json.dumps({'CONV_2D': {'packs': packs}})}")
+    w = np.broadcast_to(np.float32([1, 0, -1]).reshape(3, 1, 1), (2, 3, 2, 2))
+    proto = model("(float[1, 3, 6, 6] x) => (y) { y = Conv(x, w) }", w=w)
+    sequence = Written(tmp_path, proto, rules=rules, target="acme", data=DATA, quantize=quantize)
+    (conv,) = (command for command in sequence.commands if command["op"] == "CONV_2D")
+    stored = sequence.tensors[conv["inputs"][1]]
+    values = sequence.array(stored).ravel()
+    assert stored["shape"] == [3, 8] and np.rint(values / values.max()).tolist() == [1, 0, -1] * 8

@@ -19,6 +19,7 @@ from support.rounded_source import with_all_outputs, with_last_bits_changed, wit
 BITS = {"float16": (11, 16), "dynamic": (8, 8), "int4": (4, 8), "int8": (8, 8), "int16x8": (8, 11)}
 BITS |= {"auto": (4, 8)}
 SETTINGS = ["tflite", "gpu", "micro", "timvx", "neuropilot", "gna", "ethos-u55", "ethos-u65", "ethos-u85"]
+SETTINGS += ["edgetpu"]
 SETTINGS += [f"tflite:{mode}" for mode in BITS]
 SETTINGS += ["gpu:float16", "gpu:int8", "micro:int8", "micro:int16x8", "timvx:int8", "ethos-u55:int16x8"]
 SETTINGS += ["neuropilot:int8", "neuropilot:int16x8", "neuropilot:int4"]
