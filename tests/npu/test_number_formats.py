@@ -161,7 +161,8 @@ ops:
     shape: "[1, count(bias)]"
     means: LEAKY_RELU(FULLY_CONNECTED(x, filter, bias), alpha=0.125)
 quantization: {LAYER: {types: [i8], narrow: [filter], bias: {i8: i32}}}
-rewrites: [{name: layer, targets: [acme], match: "LEAKY_RELU(FULLY_CONNECTED(x, w, b), alpha=_)", emit: "LAYER(x, w, b)"}]
+rewrites:
+  - {name: layer, targets: [acme], match: "LEAKY_RELU(FULLY_CONNECTED(x, w, b), alpha=_)", emit: "LAYER(x, w, b)"}
 """
 
 
