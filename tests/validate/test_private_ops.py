@@ -9,6 +9,7 @@ from convkit import ValidationError, convert
 RULE = "converters:\n  - {op: acme.Gate, inputs: [X, sizes], emit: '%s'}\n"
 STANDARD = RULE % "onnx.Reshape(X * onnx.Sigmoid(X[:1]), flat(sizes))"
 WRONG_TANH = "  - {op: Tanh, emit: LOGISTIC(input)}\n"
+HALVES = np.full(6, 0.5, np.float16)
 GATES = {
     "plain": "b = acme.Gate(a, sizes) y = Tanh(b) }",
     "in a branch": """s = ReduceSum<keepdims = 0>(a) on = Greater(s, zero) y = Tanh(b) b = If(on) <
@@ -39,3 +40,8 @@ def test_a_rule_that_emits_builtins_needs_expected_results(tmp_path):
 def test_expected_results_overrule_the_rule(tmp_path):
     with pytest.raises(ValidationError, match=r"(?s)`y` is wrong.*but for private ops.*mine.yaml:3"):
         convert(gated(), rules=[pack(tmp_path, STANDARD)], data={"x": noise(2, 3), "y": noise(6)})
+
+
+def test_a_private_op_gives_the_floats_of_its_model(tmp_path):
+    proto = model("(float16[2, 3] x) => (float16[6] y) { b = acme.Gate(x, sizes) y = Add(b, c) }", sizes=[6], c=HALVES)
+    assert convert(proto, rules=[pack(tmp_path, STANDARD)]).validation.samples

@@ -149,7 +149,8 @@ def trials(example, folder, attributes, file, random):
 
 def in_converters(file):
     for op, converters in sorted(RULES.converters.items()):
-        for converter in converters if not op.startswith(DRAWS) else ():
+        # A private op's rule is its only definition, so its examples test it, and validation cannot.
+        for converter in (x for x in converters if not op.startswith(DRAWS) and not x.is_private):
             random, entries = Random(op + SEED), converter.body.examples
             for entry in random.sample(entries, min(FAULTS_EACH, len(entries))):
                 example = build_example(converter, entry)

@@ -51,6 +51,10 @@ class PrivateOps:
         except ConvkitError as error:
             raise NoAnswer(f"{label(node)} does not run by its rule: {error}") from None
         self.unchecked[label(node)] = None
+        # Rules compute every float as float32, and the nodes that follow expect the model's own type.
+        floats = next((x.dtype for x in arrays.values() if x.dtype.kind == "f"), np.float32)
+        with np.errstate(over="ignore"):
+            results = [x.astype(floats, copy=False) if x.dtype.kind == "f" else x for x in results]
         return dict(zip(graph.output_names, results, strict=True))
 
     @property

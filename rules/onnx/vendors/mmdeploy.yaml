@@ -27,6 +27,7 @@ converters:
     aliases: [mmcv.grid_sampler]
     inputs: [input, grid]
     attributes: {interpolation_mode: 0, padding_mode: 0, align_corners: 0}
+    requires: [interpolation_mode in range(3), padding_mode in range(3)]
     emit: |
       onnx.GridSample(input, grid, mode=['linear', 'nearest', 'cubic'][interpolation_mode],
                       padding_mode=['zeros', 'border', 'reflection'][padding_mode], align_corners=align_corners)

@@ -56,6 +56,7 @@ converters:
     aliases: [qonnx.custom_op.general.IntQuant, finn.custom_op.general.Quant, onnx.brevitas.Quant]
     inputs: [X, scale, zeropt, bitwidth]
     attributes: {signed: 1, narrow: 1, rounding_mode: ROUND}
+    requires: all(x is not None for x in [scale, zeropt, bitwidth])
     let:
       zero: tensor(zeropt, 'f32')
       limits: _code_range(bitwidth, signed, narrow)
