@@ -46,6 +46,16 @@ def model(given: object) -> Path | onnx.ModelProto:
     return given if isinstance(given, onnx.ModelProto) else path("model", given)
 
 
+def models(given: object) -> dict[str, Path | onnx.ModelProto]:
+    """By the key of each one's signature. A single model has no key."""
+    if not isinstance(given, Mapping):
+        return {"": model(given)}
+    with _expecting("model", "a mapping from names to at least one model", given):
+        if not given or not all(name for name, _ in _items(given)):
+            raise ValueError
+    return {name: model(own) for name, own in given.items()}
+
+
 def shapes(given: object) -> dict[str, list[int | str]]:
     def sizes(shape: object) -> list[int | str]:
         if isinstance(shape, str) or not isinstance(shape, Iterable):
@@ -59,6 +69,33 @@ def shapes(given: object) -> dict[str, list[int | str]]:
 def dims(given: object) -> dict[str, int]:
     with _expecting("dims", 'a mapping like {"batch": 1}', given):
         return {name: _size(size) for name, size in _items(given)}
+
+
+def sizes(given: object) -> dict[str, list[int]]:
+    """As `dims`, with one size or several for each name."""
+
+    def listed(own: object) -> list[int]:
+        found = list(map(_size, own)) if isinstance(own, Iterable) and np.ndim(own) else [_size(own)]  # type: ignore[arg-type]
+        if not found:
+            raise ValueError
+        return found
+
+    with _expecting("dims", 'a mapping like {"batch": 1} or {"length": [32, 128]}', given):
+        return {name: listed(own) for name, own in _items(given)}
+
+
+def positive(name: str, given: object) -> int | None:
+    with _expecting(name, "a whole number from 1 up", given):
+        if given is not None and not _size(given):
+            raise ValueError
+        return None if given is None else _size(given)
+
+
+def nats(given: object) -> float | None:
+    with _expecting("max_kl", "a number from 0 up, or None", given):
+        if given is not None and not _array(given).item() >= 0:
+            raise ValueError
+        return None if given is None else float(_array(given).item())
 
 
 def state(given: object) -> dict[str, str]:
@@ -118,9 +155,9 @@ def samples(given: object) -> Samples:
     return listed
 
 
-def pixels(mean: object, std: object, data: Samples | None) -> Pixels | None:
+def pixels(mean: object, std: object, data: object) -> Pixels | None:
     mean, std = numbers("mean", mean), numbers("std", std)
-    if (mean or std) and not isinstance(data, Path):
+    if (mean or std) and not isinstance(data, str | os.PathLike):
         raise UsageError("--mean and --std apply to images, and --data names none")
     return Pixels.checked(mean, std)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -52,9 +52,16 @@ class Compilation:
     tiling: Tiling | None = None  # if the arena has a limit
     placed: PlacedGraph | None = None
     finalized: Graph = field(default_factory=Graph)  # as the .tflite holds it
+    signatures: Mapping[str, Graph] = field(default_factory=dict)  # in its place, if the file has several
     arena: ArenaPlan | None = None  # of TFLite Micro
     requirement: Requirement | None = None
     sources: Mapping[str, Source] = field(default_factory=dict)  # by the name that a tensor has in the .tflite
+
+    @property
+    def written(self) -> Graph:
+        """All the ops of the .tflite, behind the inputs and outputs of its first signature."""
+        first, *others = self.signatures.values() or [self.finalized]
+        return replace(first, ops=[op for graph in (first, *others) for op in graph.ops]) if others else first
 
     @property
     def writes_tflite(self) -> bool:

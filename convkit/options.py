@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from . import arguments
 from .errors import UsageError, nearest
+from .frontend.model_folder import ModelFolder
 from .language import Rules, load_rules
 from .language.specs.releases import Oldest
 from .language.specs.targets import Target
@@ -44,6 +45,11 @@ class Options:
     data: arguments.Samples | None = None
     pixels: Pixels | None = None
     trust_data: bool = False
+
+    # Decoders
+    context: int | None = None
+    max_kl: float | None = None
+    folder: ModelFolder = field(default_factory=ModelFolder)
 
     # Devices
     state: Mapping[str, str] = field(default_factory=dict)
@@ -98,6 +104,10 @@ def is_channels_last(io_layout: str) -> bool:
 
 def least_sqnr(min_sqnr: float | Literal["default"] | None, mode: str | None) -> float | None:
     return (20.0 if mode == "auto" else 12.0) if min_sqnr == "default" else arguments.decibels(min_sqnr)
+
+
+def most_kl(max_kl: float | Literal["default"] | None, mode: str | None) -> float | None:
+    return (0.05 if mode == "auto" else 0.25) if max_kl == "default" else arguments.nats(max_kl)
 
 
 def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_type: str | None) -> "Settings | None":

@@ -17,7 +17,8 @@ FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*
 # Each part may import only those before it.
 LAYERS = (
     "ir errors atomic language execute frontend samples builder lowering passes fidelity quantize validate npu "
-    "arguments runtime_names options compilation backends programs destinations compiler api examples verify "
+    "arguments runtime_names options compilation backends programs destinations compiler decoders signatures "
+    "conversion api examples verify "
     "bench report __init__ cli __main__"
 )
 RUN_LITERT = ("verify/programs.py", "bench/timer.py", "bench/profiler.py")
@@ -26,6 +27,7 @@ OPS -= {"Optional"}  # also a kind of parameter in a schema
 ENGINE = [file for file in FILES if not file.startswith("execute/")]  # which holds a kernel for each op
 MAY_NAME_OPS = {
     "frontend/port_casts.py": "puts Cast nodes around a model, so that ONNX Runtime runs what is converted",
+    "decoders/fixed_cache.py": "puts a fixed cache around a decoder, in the model that ONNX Runtime runs too",
     "frontend/doubles.py": "casts the outputs of the float32 model back",
     "frontend/selections.py": "--fixed-nms replaces NonMaxSuppression, in the model that ONNX Runtime runs too",
     "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",

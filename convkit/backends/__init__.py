@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ..compilation import Backend
 from ..options import Options
 from .commands import CommandSequenceBackend
+from .litertlm import LiteRtLmBackend
 from .micro import MicroHeaderBackend
 from .tflite import TFLiteBackend
 from .timvx import TimVxBackend
@@ -15,6 +16,7 @@ __all__ = ["BACKENDS", "TFLiteBackend", "chosen_backends"]
 # In the order in which they run, so one may read the files of those before it.
 BACKENDS: tuple[type[Backend], ...] = (
     TFLiteBackend,
+    LiteRtLmBackend,
     CommandSequenceBackend,
     TimVxBackend,
     MicroHeaderBackend,

@@ -49,7 +49,7 @@ class Builder(AbstractBuilder):
         self.budget.spend(10)
         options = self._options(spec, keywords)
         inputs = self._operands(spec, operands, keywords, options)
-        key = (spec, self.size_tensors.is_building, *inputs, *map(frozen, options.values()))
+        key = (spec, self.size_tensors.is_building, *map(_identity, inputs), *map(frozen, options.values()))
         outputs = self._emitted.get(key)
         if outputs is None:
             op = Op(spec.name, inputs, [], options, self.workspace.provenance.origin)
@@ -225,3 +225,8 @@ class Builder(AbstractBuilder):
         graph = Graph(inputs, [self.local(output) for output in outputs], self.ops)
         graph.prune()
         return graph
+
+
+def _identity(x: Tensor | None) -> object:
+    """Tensors that hold the same sizes are the same operand."""
+    return x if x is None or x.sizes is None else (x.dtype, x.sizes.shape, *x.sizes.flat)

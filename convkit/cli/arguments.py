@@ -20,11 +20,17 @@ def _shape(text: str) -> tuple[str, list[int | str]]:
     return name, [int(part) if part.isdecimal() else part for part in parts]
 
 
-def _dim(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"`{text}` should look like batch=1")
-    return name, int(size)
+def _dim(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not all(size.strip().isdecimal() for size in sizes.split(",")):
+        raise argparse.ArgumentTypeError(f"`{text}` should look like batch=1, or length=32,128")
+    return name, list(map(int, sizes.split(",")))
+
+
+def _divergence(text: str) -> float | None:
+    if not re.fullmatch(r"off|\d*\.?\d+(e-?\d+)?", text := text.lower().strip()):
+        raise argparse.ArgumentTypeError(f"`{text}` should be a number like 0.1, or off")
+    return None if text == "off" else float(text)
 
 
 def _numbers(text: str) -> list[float]:
@@ -137,11 +143,20 @@ def _pixel_options(add: Add) -> None:
 def _source_options(add: Add) -> None:
     add("model", metavar="MODEL.onnx")
     add("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="pin an input's shape")
-    add("--dim", type=_dim, action="append", metavar="NAME=1", help="pin a named size")
-    add("--data", metavar="PATH", help="samples: .npz, .npy, or a folder of those or of images")
+    add(
+        "--dim",
+        type=_dim,
+        action="append",
+        metavar="NAME=1",
+        help="pin a named size; for run, several give a signature each",
+    )
+    add("--data", metavar="PATH", help="samples: .npz, .npy, a folder of those or of images, or a text file")
     _pixel_options(add)
     least = "what a quantized model must keep (12, and 20 for auto)"
     add("--min-sqnr", type=_decibels, default=argparse.SUPPRESS, metavar="DB|off", help=least)
+    add("--tokenizer", metavar="DIR", help="the folder with tokenizer.json (default: the model's)")
+    most = "how far a quantized decoder may diverge from its source (0.25, and 0.05 for auto)"
+    add("--max-kl", type=_divergence, default=argparse.SUPPRESS, metavar="KL|off", help=most)
 
 
 def _conversion_options(add: Add) -> None:
@@ -155,6 +170,7 @@ def _conversion_options(add: Add) -> None:
     add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
     add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
     add("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
+    add("--context", type=_count, metavar="N", help="give a decoder a KV cache of N positions, updated in place")
     add("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
     add("--max-arena", metavar="BYTES", help="run layers in tiles, so that the tensors fit: 800k, 512KiB")
     add("--fixed-nms", action="store_true", help="pad NonMaxSuppression to a fixed size, and add its count")

@@ -19,8 +19,6 @@ from .terminal import counted, fidelity_lines, printable, progress, summary
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.rules and arguments.rules[-1].lower().endswith(".onnx") and Path(arguments.rules[-1]).is_file():
-        raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
     journal = Journal() if arguments.report else None
     with folder_made(arguments.output), all_staged(arguments.report) if journal else nullcontext(list[Path]()) as files:
 
@@ -41,6 +39,17 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _models_and_rules(arguments: argparse.Namespace) -> tuple[str | dict[str, str], list[str]]:
+    """The models come after the rule packs. Several are named after their files."""
+    others = [name for name in arguments.rules if name.lower().endswith(".onnx") and not Path(name).is_dir()]
+    if others and not arguments.model.lower().endswith(".onnx"):
+        raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
+    models = {Path(name).stem: name for name in (*others, arguments.model)}
+    if len(models) <= len(others):
+        raise UsageError("each model's signature is named after its file, and two of the files have the same name")
+    return models if others else arguments.model, [name for name in arguments.rules if name not in others]
+
+
 def converted(
     arguments: argparse.Namespace,
     output: Path | None,
@@ -48,11 +57,12 @@ def converted(
     validate: bool,
     on_ready: Callable[[Conversion], None] = lambda conversion: None,
 ) -> Conversion:
+    models, rules = _models_and_rules(arguments)
     with progress() as show_stage:
         return convert(
-            arguments.model,
+            models,
             output,
-            rules=arguments.rules,
+            rules=rules,
             target=arguments.target,
             oldest_runtime=arguments.oldest_runtime,
             shapes=dict(arguments.shape or ()),
@@ -68,6 +78,9 @@ def converted(
             inputs=arguments.inputs or (),
             outputs=arguments.outputs or (),
             state=dict(arguments.state or ()),
+            context=arguments.context,
+            tokenizer=arguments.tokenizer,
+            max_kl=getattr(arguments, "max_kl", "default"),
             fallback=not arguments.no_fallback,
             max_arena=arguments.max_arena,
             fixed_nms=arguments.fixed_nms,
@@ -126,8 +139,10 @@ def verify(arguments: argparse.Namespace) -> int:
         rules=arguments.rules,
         data=arguments.data,
         shapes=dict(arguments.shape or ()),
-        dims=dict(arguments.dim or ()),
+        dims={name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in arguments.dim or ()},
         min_sqnr=getattr(arguments, "min_sqnr", 12.0),
+        max_kl=getattr(arguments, "max_kl", 0.25),
+        tokenizer=arguments.tokenizer,
         mean=arguments.mean,
         std=arguments.std,
     )
@@ -135,7 +150,7 @@ def verify(arguments: argparse.Namespace) -> int:
         error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}"
         error += "" if result.sqnr or result.decisions else f", SQNR {sqnr:.1f} dB"
         print(printable(f"  output  {name}: {difference.problem or error}"))
-    for line in fidelity_lines(result.sqnr, result.decisions):
+    for line in fidelity_lines(result.sqnr, result.decisions, result.kl_divergence):
         print(printable(line))
     for note in result.notes:
         print(printable(f"  note    {note}"), flush=True)

@@ -1,16 +1,17 @@
 """What the command line shows: progress, and the summary of a run."""
 
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..api import Conversion
+from ..conversion import Conversion
 from ..frontend.graphs import Port
 from ..passes.legalize import Requirement
 
 _QUIET_SECONDS = 1.0
-_WIDENED_SHOWN, _FIGURES_SHOWN = 20, 12
+_WIDENED_SHOWN, _FIGURES_SHOWN, _FAMILY = 20, 12, 4
 
 
 def printable(text: str) -> str:
@@ -61,14 +62,15 @@ def summary(conversion: Conversion) -> str:
             costs = f"{vela.cycles:,} cycles and {vela.sram / 1024:.0f} KiB of SRAM on {vela.accelerator}"
             lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
     lines += _tiling_lines(conversion)
-    lines += [f"  input   {_port(port)}" for port in conversion.inputs]
-    for port in conversion.outputs:
+    lines += _signature_lines(conversion)
+    lines += [] if conversion.signatures else [f"  input   {text}" for text in _ports(conversion.inputs)]
+    for port in () if conversion.signatures else conversion.outputs:
         worst = (
             validation.worst.get(port.name) if validation and not (conversion.sqnr or conversion.decisions) else None
         )
         error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
         lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
-    lines += fidelity_lines(conversion.sqnr, conversion.decisions)
+    lines += fidelity_lines(conversion.sqnr, conversion.decisions, conversion.kl_divergence)
     lines += [f"  runtime {_runtime(conversion.runtime)}"] if conversion.runtime else []
     lines += [f"  widened {layer}" for layer in conversion.widened[:_WIDENED_SHOWN]]
     if (more := len(conversion.widened) - _WIDENED_SHOWN) > 0:
@@ -79,13 +81,14 @@ def summary(conversion: Conversion) -> str:
     return printable("\n".join(lines))
 
 
-def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object]) -> list[str]:
+def fidelity_lines(sqnr: Mapping[str, float], decisions: Mapping[str, object], kl: float | None = None) -> list[str]:
     """Formats the SQNRs and the decisions. Of very many SQNRs, it shows the first and the lowest."""
     hidden = (
         sorted(list(sqnr)[1:], key=sqnr.__getitem__)[_FIGURES_SHOWN - 1 :] if len(sqnr) > _FIGURES_SHOWN + 1 else []
     )
     lines = [f"  SQNR    {name}: {decibels:.1f} dB" for name, decibels in sqnr.items() if name not in hidden]
     lines += [f"  SQNR    {len(hidden)} more: at least {sqnr[hidden[0]]:.1f} dB"] if hidden else []
+    lines += [] if kl is None else [f"  KL      {kl:.3g} nats from the source's next token"]
     return lines + [f"  agree   {name}: {shared}" for name, shared in decisions.items()]
 
 
@@ -93,6 +96,33 @@ def _runtime(needed: Requirement) -> str:
     litert = f" or LiteRT {needed.release.litert}" if needed.release.litert else ""
     reasons = f", for {', '.join(needed.reasons)}" if needed.reasons else ""
     return f"{needed.release}{litert}, or later{reasons}"
+
+
+def _signature_lines(conversion: Conversion) -> list[str]:
+    """A line for each signature. A port that is both an input and an output is a cache, and all share one line."""
+    lines, caches = list[str](), dict[Port, None]()
+    for key, (inputs, outputs) in conversion.signatures.items():
+        caches |= dict.fromkeys(port for port in inputs if port in outputs and port.name.startswith("kv_cache"))
+        takes, gives = (", ".join(_ports([x for x in side if x not in caches])) for side in (inputs, outputs))
+        lines.append(f"  {key}({takes})" + (f" -> {gives}" if gives else ""))
+    return lines + [f"  cache   {text}" for text in _ports(list(caches))]
+
+
+def _ports(ports: Sequence[Port]) -> list[str]:
+    """Many ports that differ only in a number, as a decoder's layers do, are given once."""
+    families: dict[tuple[str, *tuple[object, ...]], list[Port]] = {}
+    for port in ports:
+        sizes = str(port.shape)
+        families.setdefault(
+            (re.sub(r"\d+", "*", port.name), port.dtype, sizes, port.scale, port.zero_point), []
+        ).append(port)
+    many = {
+        own[0]: f"{len(own)} x {_port(own[0]._replace(name=key[0]))}"
+        for key, own in families.items()
+        if len(own) >= _FAMILY
+    }
+    hidden = {port for own in families.values() if own[0] in many for port in own[1:]}
+    return [many.get(port) or _port(port) for port in ports if port not in hidden]
 
 
 def _tiling_lines(conversion: Conversion) -> list[str]:

@@ -36,7 +36,9 @@ _PLANNING = (
 SCHEDULE = (
     Pass(steps.make_channels_last, when=lambda c: c.options.channels_last),
     Pass(steps.prepare_optimisation),
+    Pass(steps.update_cache_in_place, when=lambda c: c.options.context),
     Pass(steps.simplify, per_graph=True),
+    Pass(steps.attend_in_blocks, when=lambda c: c.options.context and not c.is_subgraph, per_graph=True),
     Pass(steps.fit_to_device, when=lambda c: _has_device(c) and not c.is_subgraph, per_graph=True),
     Pass(steps.legalize_for_runtime, when=lambda c: not _has_device(c) or c.is_subgraph, per_graph=True),
     Pass(steps.late_rewrites(FINISH, with_integers=True), per_graph=True),

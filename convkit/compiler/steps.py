@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..compilation import Compilation
 from ..ir import QParams
 from ..language.specs.ops import any_has
-from ..language.specs.stages import SIMPLIFY, Stage
+from ..language.specs.stages import CACHE, SIMPLIFY, Stage
 from ..passes.finalize import finalize
 from ..passes.layout import make_images_channels_last, optimise_layout
 from ..passes.legalize import (
@@ -64,6 +64,22 @@ def simplify(compilation: Compilation) -> None:
     optimise_layout(graph, workspace)  # first, so that no transpose hides a pattern
     if rewrite(graph, workspace, SIMPLIFY) and optimise_layout(graph, workspace):
         rewrite(graph, workspace, SIMPLIFY)
+
+
+def update_cache_in_place(compilation: Compilation) -> None:
+    rewrite(compilation.graph, compilation.workspace, CACHE)
+
+
+def attend_in_blocks(compilation: Compilation) -> None:
+    from ..passes.causal_masks import recognise_causal_masks
+
+    graph, workspace = compilation.graph, compilation.workspace
+    recognise_causal_masks(graph, workspace)
+    rewrite(graph, workspace, CACHE)
+    if any_has("reads_cache", graph.ops, workspace.rules.ops):
+        workspace.note(
+            "no rewrite fits this model's attention, so LiteRT plans it again for each token, which is slower"
+        )
 
 
 def fit_to_device(compilation: Compilation) -> None:

@@ -31,6 +31,7 @@ class Fidelity:
 
     sqnr: dict[str, float] = field(default_factory=dict)  # by output, or by part of one
     decisions: dict[str, Decisions] = field(default_factory=dict)  # by output
+    kl: float | None = None  # of a decoder: the mean divergence of its next token from the source's, in nats
     notes: list[str] = field(default_factory=list)  # on how far the figures can be trusted
 
     def shortfalls(self, least: float | None) -> Iterator[str]:
@@ -89,7 +90,7 @@ class Evaluator:
                 score.allow_for(((a[name], b[name]) for a, b in self._flips.results), self._flips.weight(operands))
         sqnr = {part: figure for score in outputs.values() for part, figure in score.figures()}
         decisions = {name: found for name, score in outputs.items() if (found := score.decisions())}
-        return Fidelity(sqnr, decisions, list(self._caveats(samples)))
+        return Fidelity(sqnr, decisions, notes=list(self._caveats(samples)))
 
     @cached_property
     def _flips(self) -> Flips:

@@ -6,8 +6,10 @@ itself a size, worth 0 or 1, and asking for its truth raises `Undecided`.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -269,6 +271,19 @@ def evaluate(size: Dim, known: dict[Atom, int], default: int | None = None) -> i
         else:
             known[atom] = default
     return sum(factor * math.prod(known[a] for a in monomial) for monomial, factor in size.terms.items())
+
+
+def substituted(size: Dim, known: Mapping[Atom, int]) -> Dim:
+    """The size with values for some of its symbols."""
+
+    def value(atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return known.get(atom, from_atom(atom))
+        combine = {"floordiv": operator.floordiv, "min": minimum, "max": maximum, "broadcast": broadcast}[atom.kind]
+        return functools.reduce(combine, [substituted(argument, known) for argument in atom.arguments])
+
+    total = sum(factor * math.prod(map(value, monomial)) for monomial, factor in _terms(size).items())
+    return _within(total, *bounds(size))
 
 
 _FUNCTIONS: Mapping[str, Callable[..., int]] = {

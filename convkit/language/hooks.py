@@ -25,6 +25,7 @@ _ABOUT = {
     "with_image_shape(x, sizes)": "Restores the shape of an empty batch of images.",
     "with_blank_image(x)": "Pads an empty batch with one image.",
     "without_blank_image(x, batch)": "Drops the image that `with_blank_image` added.",
+    "causal_mask(filled, queries, window, seen, hidden, sizes)": "Stands in for a decoder's own attention mask.",
     "batch_part(x, start, size)": "Takes a part of a batch that is too large for a device.",
     "batch_joined(parts)": "Joins the parts of a batch again.",
     "tile_of(x, start, sizes)": "Cuts a tile out of a tensor, or out of a larger tile.",

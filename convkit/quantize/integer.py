@@ -134,7 +134,8 @@ def best_ranges(tuner: Tuner, may_add_ops: bool = True, most_samples: int | None
     # one clipped outlier outweighs all that they can gain.
     is_coarse = tuner.width == "i8" and not tuner.keeps(tuner.plain, _FINE_AS_IT_IS)
     candidate = tuner.plain if per_channel else tuner.rounded(tuner.plain)
-    if (is_coarse or not per_channel) and (evened := equalize(tuner.network, tuner.calibration, may_add_ops)):
+    is_uneven = tuner.settings.fits_weights and (is_coarse or not per_channel)
+    if is_uneven and (evened := equalize(tuner.network, tuner.calibration, may_add_ops)):
         rival = Tuner(*evened, tuner.settings, tuner.select_ops)
         other = rival.plain if per_channel else rival.rounded(rival.plain)
         if not tuner.keeps(candidate, rival.score(other)):

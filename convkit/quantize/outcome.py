@@ -25,6 +25,7 @@ class Settings:
     per_channel: bool = True
     widens_to: str = "i16"  # or f32, for a target without 16-bit kernels
     nodes: Collection[str] | None = None  # the only ones whose weights are quantized
+    fits_weights: bool = True  # False if they must not depend on the samples, since other signatures share them
     keeps_blocks: bool = False  # whether weights that came in 4-bit blocks get the kernels for those
 
     def quantizes(self, op: Op) -> bool:

@@ -57,7 +57,7 @@ def quantize_weights(
 
     if not samples:
         return Outcome(materialized(plan).graph, notes=notes)
-    is_fitted = settings.mode != "float16" and dataset.are_real and len(samples) > 1
+    is_fitted = settings.fits_weights and settings.mode != "float16" and dataset.are_real and len(samples) > 1
     if not is_fitted and not network.outermost:  # or else any sample may be the one that takes a branch
         samples = samples[:_SCORED_SAMPLES]
     calibration = calibrate(network, samples, dataset.signal)

@@ -14,6 +14,11 @@ def is_sample_file(file: Path) -> bool:
     return file.suffix.lower() in (".npy", ".npz") or is_picture(file) or is_test_data(file)
 
 
+def is_text_file(data: object) -> bool:
+    """Whether `--data` names a file that can only be text for a language model."""
+    return isinstance(data, Path) and not data.is_dir() and not is_sample_file(data)
+
+
 def files_in(folder: Path) -> list[Path]:
     """Lists the sample files at any depth, by path, with 2 before 10."""
     files = list(_walk(folder, set()))

@@ -14,11 +14,14 @@ import onnx
 from .. import arguments
 from ..builder import Workspace
 from ..compiler.source import selected
+from ..decoders.roles import cache_pairs
 from ..errors import ConvkitError, ValidationError
 from ..fidelity import Decisions, Evaluator, decibels, worst
 from ..fidelity.evaluator import whole
 from ..fidelity.flips import deciding_ops
+from ..fidelity.tokens import TokenAgreement
 from ..frontend.graphs import Port, label, needed_nodes
+from ..frontend.model_folder import ModelFolder
 from ..frontend.reader import Model, read_model
 from ..ir import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
@@ -36,8 +39,9 @@ from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.inputs.batches import split_batches
 from ..validate.stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace
 from .matching import matched_by_name, orders, paired, parts_of
-from .programs import Program, open_program
+from .programs import Program, decoder_programs, open_program, tflite_of
 
+_FLOAT_KL = 1e-4  # nats; float16 sources come to a tenth of it
 _SAME_TENSOR = 30.0  # dB: above this, two float tensors of one name are taken to mean the same
 
 
@@ -53,6 +57,7 @@ class Verification:
     outputs: dict[str, Agreement] = field(default_factory=dict)  # the worst of all samples, by the source's name
     sqnr: dict[str, float] = field(default_factory=dict)  # of a lossy program, as in a conversion
     decisions: dict[str, Decisions] = field(default_factory=dict)
+    kl_divergence: float | None = None  # of a decoder with a fixed cache
     problems: list[str] = field(default_factory=list)  # none if the program agrees with its source
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -68,6 +73,8 @@ def verify(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int] | None = None,
     min_sqnr: float | None = 12.0,
+    max_kl: float | None = 0.25,
+    tokenizer: PathLike | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
 ) -> Verification:
@@ -77,10 +84,17 @@ def verify(
     """
     rules, samples = loaded(rules), None if data is None else arguments.samples(data)
     pixels = arguments.pixels(mean, std, samples)
-    opened = open_program(Path(program), runtime, rules, signature)
     source, ports = selected(
         read_model(arguments.model(model)), rules, arguments.shapes(shapes), arguments.dims(dims), (), ()
     )
+    with tflite_of(Path(program)) as file:
+        if signature is None and cache_pairs(source, {}) and (programs := decoder_programs(file, runtime, rules)):
+            from .decoders import DECODED_TOKENS, agreement
+
+            folder = ModelFolder.named(None if tokenizer is None else Path(tokenizer)).or_beside(source.own_file)
+            found = agreement(source, ports, programs, samples, folder, DECODED_TOKENS[runtime])
+            return _of_decoder(found, arguments.nats(max_kl) if programs["decode"].is_lossy else _FLOAT_KL)
+    opened = open_program(Path(program), runtime, rules, signature)
     choices = _input_orders(opened.graph, ports)
     failures: list[Verification | ConvkitError] = []
     for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
@@ -95,6 +109,13 @@ def verify(
     if not results:
         raise next(failure for failure in failures if isinstance(failure, ConvkitError))
     return max(results, key=lambda result: min(x.sqnr for x in result.outputs.values()))
+
+
+def _of_decoder(found: TokenAgreement, most: float | None) -> Verification:
+    result = Verification(1, decisions={"logits": found.top1}, kl_divergence=found.kl)
+    if most is not None and not found.kl <= most:
+        result.problems.append(f"the KL divergence from the source is {found.kl:.3g}, and may be at most {most:g}")
+    return result
 
 
 def _input_orders(program: Graph, ports: list[Port]) -> list[list[tuple[str, Order]]]:

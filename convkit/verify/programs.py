@@ -1,7 +1,9 @@
 """Opens a program for `verify`: a .tflite on numpy or in LiteRT, or a command sequence."""
 
+import tempfile
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,6 +39,26 @@ def open_program(path: Path, runtime: str, rules: Rules, signature: str | None =
     if runtime == "litert":
         raise UsageError("a command sequence runs only on numpy")
     return _sequence(path)
+
+
+@contextmanager
+def tflite_of(path: Path) -> Iterator[Path]:
+    """The program itself, or a copy of the .tflite in a .litertlm bundle."""
+    if path.suffix != ".litertlm" or not path.is_file():
+        yield path
+        return
+    from ..backends.litertlm import unpacked
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield unpacked(path, Path(folder))
+
+
+def decoder_programs(path: Path, runtime: str, rules: Rules) -> dict[str, Program]:
+    """The signatures of a decoder with a fixed cache. There are none in any other program."""
+    keys = signature_keys(path) if path.is_file() and path.suffix != ".json" else []
+    own = [key for key in keys if key in ("decode", "cross_attention") or key.startswith("prefill")]
+    programs = {key: open_program(path, runtime, rules, key) for key in own} if "decode" in own else {}
+    return programs if programs and "input_pos" in programs["decode"].graph.input_names else {}
 
 
 def _is_lossy(graph: Graph, tensors: Collection[Tensor | None]) -> bool:

@@ -4,6 +4,7 @@ targets:
     growth: 0.5
     shapes_at_allocation: true
     oldest_runtime: "2.14"
+    prefill_lengths: [8, 32, 128]
     quantize:
       rebuilds: [HARD_SWISH]  # XNNPACK does not take it on integers
       outgrows_runtime: [auto, dynamic, int4, int16x8]
@@ -60,6 +61,12 @@ targets:
     extends: tflite
     finite_math: true
 
+  litert-lm:
+    about: A bundle for LiteRT-LM, with a language model's tokenizer and chat template.
+    extends: tflite
+    writes: [litertlm]
+    default_context: 4096
+
   accelerator:
     about: What devices have in common. They need fixed sizes, and gain nothing from the forms that suit a CPU.
     extends: tflite
@@ -68,6 +75,7 @@ targets:
     oldest_runtime: null
     stages: [finish]
     costs: null
+    prefill_lengths: []
     quantize: {rebuilds: []}
     quantization:  # a device finds positions in its own way, and is slow to gather
       RESIZE_BILINEAR: {too_large_when: false}

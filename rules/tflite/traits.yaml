@@ -102,6 +102,8 @@ traits:
     magnitude: "[]"
   accumulates:
     about: Gives running totals, which grow far beyond the differences between them.
+  reads_cache:
+    about: Gives the filled part of a KV cache, along its `axis`.
   random:
     about: Gives another result each time, so it is never folded or merged, nor compared by value.
 

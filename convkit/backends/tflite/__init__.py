@@ -16,7 +16,7 @@ class TFLiteBackend(Backend):
         return cls() if "tflite" in options.target.writes else None
 
     def write(self, compilation: Compilation) -> None:
-        graph, workspace, file = compilation.finalized, compilation.workspace, compilation.files[".tflite"]
+        graph, workspace, file = compilation.written, compilation.workspace, compilation.files[".tflite"]
         runtime = Runtime(workspace)
         compilation.requirement = needed = runtime.requirement(graph)
         custom = sorted({op.kind for op in graph.all_ops() if workspace.rules.ops[op.kind].custom})
@@ -27,5 +27,5 @@ class TFLiteBackend(Backend):
         file.unlink(missing_ok=True)  # an earlier try may still be mapped
         with file.open("x+b") as stream:
             compilation.sources = write_tflite(
-                graph, stream, workspace.rules.ops, runtime.version, sizes, offsets, stamp
+                compilation.signatures or graph, stream, workspace.rules.ops, runtime.version, sizes, offsets, stamp
             )

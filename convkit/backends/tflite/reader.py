@@ -7,6 +7,7 @@ neither rename nor delete it.
 import mmap
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -99,7 +100,6 @@ class _Reader:
         self._options = OptionsReader(file, self._graph)
         self._graphs: dict[int, Graph | None] = {}  # None while it is being read
         self._shapes: dict[int, tuple[int, ...]] = {}
-        self._unpacked: dict[tuple[int, tuple[int, ...]], Array] = {}  # by position and shape, as weights may be tied
         defined = file.tables("SignatureDef", self._model["signature_defs"])
         self.signatures = {file.string(signature["signature_key"]): signature for signature in defined}
         self.signatures = self.signatures or {SIGNATURE_KEY: {"subgraph_index": 0, "inputs": 0, "outputs": 0}}
@@ -211,9 +211,8 @@ class _Reader:
         if start + size > len(self._file.content):
             raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
         if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
-            if (start, shape) not in self._unpacked:
-                self._unpacked[start, shape] = unpack_nibbles(np.fromfile(self._path, "u1", size, offset=start), shape)
-            return self._unpacked[start, shape]
+            packed = partial(np.fromfile, self._path, "u1", size, offset=start)
+            return Deferred(lambda: unpack_nibbles(packed(), shape), 1)
         if size != tensor.nbytes:
             raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
         dtype, path = NUMPY_TYPES[tensor.dtype], self._path

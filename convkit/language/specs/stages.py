@@ -11,6 +11,7 @@ class Stage(NamedTuple):
     rewrites_sizes: bool = False  # also the ops that compute sizes at run time
 
 
+CACHE = Stage("cache")
 SIMPLIFY = Stage("simplify")
 LEGALIZE = Stage("legalize", is_optional=False, rewrites_sizes=True)
 REFUSED = Stage("refused", is_optional=False)
@@ -19,4 +20,6 @@ FINISH = Stage("finish", follows_legalization=True)
 RESTRUCTURE = Stage("restructure", follows_legalization=True)
 NARROW = Stage("narrow", follows_legalization=True, walks_backward=True)
 TUNE = Stage("tune", follows_legalization=True)
-STAGES = {stage.name: stage for stage in (SIMPLIFY, LEGALIZE, REFUSED, INTEGER, FINISH, RESTRUCTURE, NARROW, TUNE)}
+STAGES = {
+    stage.name: stage for stage in (CACHE, SIMPLIFY, LEGALIZE, REFUSED, INTEGER, FINISH, RESTRUCTURE, NARROW, TUNE)
+}

@@ -118,6 +118,10 @@ class Target:
     batch_first: bool = False
     enters_subgraphs: bool = False
 
+    # Decoders
+    prefill_lengths: Sequence[int] = ()
+    default_context: int | None = None  # if it takes only decoders
+
     # Files
     writes: Sequence[str] = ("tflite",)
     axis_order: str = "NHWC"

@@ -116,7 +116,7 @@ class _Search:
         self.noise = self._noise()
 
     def run(self, dataset: Dataset) -> Outcome:
-        if dataset.are_real and len(self.tuner.calibration.fitting) > 1:
+        if self.tuner.settings.fits_weights and dataset.are_real and len(self.tuner.calibration.fitting) > 1:
             self.progress("fitting weights")
             self._fit(self._assignment(self._lowest_step(self.wanted - _FITTING_GAIN, 0, _STEPS)))
         step, outcome = self._passing(dataset)

@@ -83,6 +83,8 @@ class Tuner:
         return replace(candidate, weights=nearest, is_fitted=False)
 
     def fitted(self, candidate: Candidate) -> Candidate:
+        if not self.settings.fits_weights:
+            return self.rounded(candidate)
         samples, per_channel = self.calibration.fitting, self.settings.per_channel
         fitted = fit_weights(self.network, self._bits(), candidate.hooks, samples, per_channel)
         return replace(candidate, weights=fitted, is_fitted=True)

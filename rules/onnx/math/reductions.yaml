@@ -40,6 +40,9 @@ macros:
     cases:
       - when: [known(x), not fixed(x), rank(x) == 1, not is_tensor(axes), "axes == [0]"]
         emit: like([fold(of_sizes, neutral if neutral in [0, 1] else flat(x)[0], flat(x))], x)
+      - match: {x: "FILL(_, value)"}  # a mask of ones sums to a size
+        when: [neutral == 0, dtype(x) == 'i64', "all_equal(value, 1)", fixed(axes), "shape(result) == [1] * rank(x)"]
+        emit: RESHAPE(like([count(x)], x), shape(result))
       - {when: count(x) == 0, emit: "FILL(shape(result), like(neutral, x))"}
       # The runtime starts from the largest finite float, and narrow integers are widened to another range.
       - when: neutral not in [0, 1] and dtype(x) not in ['i32', 'i64']

@@ -139,7 +139,10 @@ converters:
       total: max(scalar(total_sequence_length), room)
       ahead: iota(total) - start[:, None]
       sources: SELECT_V2(ahead < 0, iota(total), room + MINIMUM(ahead, length))
+      is_appended: |
+        known(seqlens_k) and total == room + length and all([last + 1 == total for last in flat(seqlens_k)])
       cached(past, x): |
+        after_past(past, x) if is_appended else
         GATHER(after_past(past, PAD(x, [[0, 0], [0, 0], [0, 1], [0, 0]])), sources, axis=2, batch_dims=1)
       places: start[:, None] + iota(length) if position_ids is None else position_ids
       turned(x): |
