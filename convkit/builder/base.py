@@ -14,6 +14,7 @@ class AbstractBuilder(Context):
     workspace: Workspace
     captures: dict[Tensor, Tensor]  # a tensor of the parent, and the input that stands for it here
     assumed: dict[object, bool]  # the conditions of enclosing branches
+    is_precomputing = False  # so that ops on constants of any size are worked out at once
     runs_always = False  # so that what it finds out about sizes holds everywhere
 
     @abstractmethod

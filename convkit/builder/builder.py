@@ -65,7 +65,7 @@ class Builder(AbstractBuilder):
                     output.bounds = inferred.bounds if output.dtype == outputs[0].dtype else None
                 local = [tensor and self.local(tensor) for tensor in inputs]
                 self.adopt(Op(spec.name, local, outputs, options, op.origin))
-            if "random" not in spec.traits:
+            if "random" not in spec.traits and not self.is_precomputing:  # whose steps would all stay in memory
                 self._emitted[key] = outputs
         return list(outputs) if spec.shapes is not None or len(outputs) > 1 else outputs[0]
 

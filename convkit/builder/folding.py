@@ -12,8 +12,8 @@ from ..ir import INTEGER_LIMITS, NUMPY_TYPES, Array, Deferred, Dim, Op, Shape, S
 from ..ir.pages import release_pages
 from ..language import OpSpec
 from ..language.evaluation.bodies import evaluate
-from ..language.evaluation.scope import Scope
-from ..language.evaluation.values import Refusal
+from ..language.evaluation.scope import Function, Scope
+from ..language.evaluation.values import ELEMENTS_PER_STEP, Refusal
 from .base import AbstractBuilder
 from .inference import Inferred, op_scope
 from .workspace import SMALL
@@ -23,6 +23,7 @@ LARGEST_REPETITION = 2**18
 LARGEST_RESULT = 2**22
 LARGEST_KEPT = 2**16  # above this a constant is recomputed when read, so weights are not held twice
 _LARGEST_RECALLED = 2**20
+_LARGEST_PRECOMPUTED = 2**27
 _DEEPEST_DEFERRAL = 12
 _LARGEST_FACTOR = 2**24  # sizes are computed in 32 bits at run time
 _SIZE_TYPES = ("i32", "i64", "bool")
@@ -50,6 +51,15 @@ def fold(builder: AbstractBuilder, op: Op, inferred: Inferred, folds_sizes: bool
         return None  # the op stays, and fails only if it is really run, as in the source
 
 
+def precomputed(builder: AbstractBuilder, function: Function) -> object:
+    """For rules that build tables: what `function` gives, with all its ops on constants worked out at once."""
+    outer, builder.is_precomputing = builder.is_precomputing, True
+    try:
+        return function(builder)
+    finally:
+        builder.is_precomputing = outer
+
+
 def _fold_constants(builder: AbstractBuilder, op: Op, inferred: Inferred) -> list[Tensor] | None:
     spec, inputs = builder.table[op.kind], op.inputs
     recently_computed = builder.workspace.cache.recently_computed
@@ -65,6 +75,11 @@ def _fold_constants(builder: AbstractBuilder, op: Op, inferred: Inferred) -> lis
         return (recently_computed(compute) if largest <= _LARGEST_RECALLED else compute())[position]
 
     largest = max(n if isinstance(n := math.prod(shape), int) else 0 for _, shape in inferred.types)
+    if builder.is_precomputing:
+        if largest > _LARGEST_PRECOMPUTED:
+            raise Refusal(f"a precomputed constant may have at most {_LARGEST_PRECOMPUTED:,} elements")
+        builder.budget.spend(max([largest, *(int(x.count) for x in inputs if x)]) // ELEMENTS_PER_STEP)
+        return [builder.workspace.constant(array) for array in compute()]
     given = sum(int(tensor.count) for tensor in inputs if tensor)
     allowed = LARGEST_REPETITION if spec.traits & {"repeats", "broadcasts"} else LARGEST_RESULT
     if (for_target := builder.workspace.rules.target.largest_constant) is not None:

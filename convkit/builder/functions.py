@@ -15,12 +15,13 @@ from ..language.evaluation.values import Refusal
 from ..language.hooks import HOOKS
 from ..language.paths import is_packaged
 from ..language.signatures import NEWEST
-from . import control_flow, declared_sizes, exactness
+from . import control_flow, declared_sizes, exactness, folding
 from .base import AbstractBuilder
 
 
 def function_table(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
+    functions["precomputed"] = folding.precomputed
     functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
     functions["target_lists"] = lambda builder, op: op in (builder.workspace.rules.target.accepts or ())
     functions["will_be_quantized"] = lambda builder: builder.workspace.will_be_quantized

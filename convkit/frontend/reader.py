@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from ..ir import NUMPY_TYPES, TYPE_NAMES, Array, Deferred, Tensor
 from ..ir.pages import mapped, release_pages
 
 _MAPPED_FROM = 2**14  # bytes
+_MOST_ATTRIBUTE_FIELDS = 8  # one with more is a list, which in a forest has millions
 _WAYS_TO_WEIGHTS: dict[type, dict[int, str]] = {  # fields by number
     onnx.ModelProto: {7: "graph"},
     onnx.GraphProto: {1: "node", 5: "initializer"},
@@ -108,10 +110,11 @@ class Model:
             release_pages(array)
             return wide
 
+        unrounded = array if declared == "f64" else None
         if array.nbytes < _MAPPED_FROM // 8:
-            return Tensor(dtype, array.shape, widened(), declared=declared)
+            return Tensor(dtype, array.shape, widened(), declared=declared, unrounded=unrounded)
         packed = (Tensor.of(array),) if declared == "f16" else ()
-        return Tensor(dtype, array.shape, Deferred(widened, 1), declared=declared, packed=packed)
+        return Tensor(dtype, array.shape, Deferred(widened, 1), declared=declared, packed=packed, unrounded=unrounded)
 
     def sparse_tensor(self, proto: onnx.SparseTensorProto) -> Tensor:
         values, indices = self.tensor(proto.values).data, self.array(proto.indices)
@@ -186,7 +189,8 @@ def _parse_without_weights(file: mmap.mmap, name: str) -> onnx.ModelProto:
 
     def parse(message: Any, parsed_to: int, end: int) -> None:
         leads_on = _WAYS_TO_WEIGHTS[type(message)]
-        for number, start, content, stop in _fields(file, parsed_to, end):
+        most = _MOST_ATTRIBUTE_FIELDS if type(message) is onnx.AttributeProto else None
+        for number, start, content, stop in islice(_fields(file, parsed_to, end), most):
             if number not in leads_on or stop - content < _MAPPED_FROM:
                 continue
             message.MergeFromString(file[parsed_to:start])

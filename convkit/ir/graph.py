@@ -70,6 +70,7 @@ class Tensor:
     is_tied: bool = False  # a weight that several nodes read, or a view of one
     is_variable: bool = False
     arithmetic: Arithmetic | None = None  # of the op that writes it, if that is not TFLite's
+    unrounded: Array | None = None  # of a constant that is float64 in the source
 
     @classmethod
     def of(cls, array: Array) -> Tensor:

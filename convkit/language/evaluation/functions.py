@@ -11,6 +11,7 @@ import numpy as np
 from ...ir import INTEGER_LIMITS, NUMPY_TYPES, Dim, Graph, Size, Tensor, sizes
 from ...ir.pages import release_pages
 from . import values as operators
+from . import vectors
 from .expressions import items_of
 from .scope import Context, Function
 from .values import Invalid, Key, Record, Refusal, Value
@@ -340,6 +341,7 @@ def _on_value(plain: Callable[[Any], object]) -> Function:
 
 
 FUNCTIONS |= {
+    **vectors.FUNCTIONS,
     "min": _extreme(sizes.minimum, min),
     "max": _extreme(sizes.maximum, max),
     "all": _on_items(operators.every),

@@ -16,6 +16,7 @@ Argument = TypeVar("Argument")
 DEEPEST_CALL = 1000
 _CALLS_PER_THREAD = 20  # each takes up to a few dozen Python frames
 MOST_STEPS = 5_000_000
+ELEMENTS_PER_STEP = 256  # of the work that numpy does
 MOST_INTEGER_BITS = 256
 _MOST_LISTED_KEYS = 20
 

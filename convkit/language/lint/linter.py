@@ -21,6 +21,7 @@ from ..specs.ops import OpSpec
 from ..specs.parsing import Entry, bodies_in, texts_in
 
 _FUNCTIONS_OF_PASSES = {
+    "precomputed": ["function"],
     "is_declared": ["size", "usual", "axis"],
     "branch": ["condition", "then", "otherwise"],
     "loop": ["condition", "body", "state"],
