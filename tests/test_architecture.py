@@ -28,6 +28,7 @@ ENGINE = [file for file in FILES if not file.startswith("execute/")]  # which ho
 MAY_NAME_OPS = {
     "frontend/port_casts.py": "puts Cast nodes around a model, so that ONNX Runtime runs what is converted",
     "decoders/fixed_cache.py": "puts a fixed cache around a decoder, in the model that ONNX Runtime runs too",
+    "frontend/class_labels.py": "replaces ZipMap and string labels, in the model that ONNX Runtime runs too",
     "frontend/doubles.py": "casts the outputs of the float32 model back",
     "frontend/selections.py": "--fixed-nms replaces NonMaxSuppression, in the model that ONNX Runtime runs too",
     "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
@@ -11,9 +11,11 @@ import onnx
 from ..builder import Workspace
 from ..errors import UnsupportedError
 from ..frontend.checks import check_model
+from ..frontend.class_labels import Labelled, is_classical, with_numeric_labels
 from ..frontend.doubles import has_doubles, with_float32
 from ..frontend.graphs import Port, cut, input_ports, label, reads, with_zeros_open
 from ..frontend.reader import Model
+from ..frontend.text_inputs import refuse_text_inputs, with_inner_types
 from ..ir import NUMPY_TYPES, Graph, Tensor
 from ..language import Rules
 from ..lowering import lower
@@ -32,10 +34,16 @@ class SourceModel:
     ports: list[Port]
     read_samples: SampleReader | None
     notes: list[str]
+    # By output: what its indices stand for, if the source gave strings, or else the classes along its last axis.
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def prepared(cls, whole: Model, options: Options) -> "SourceModel":
-        model, ports = selected(whole, options.rules, options.shapes, options.dims, options.inputs, options.outputs)
+        labelled = _checked(whole)
+        ends = options.inputs, options.outputs
+        model, ports = _selected(labelled.model, options.rules, options.shapes, options.dims, *ends)
+        outputs = [x.name for x in model.proto.graph.output]
+        class_names = {name: x for name, x in (labelled.of_columns | labelled.of_indices).items() if name in outputs}
         notes: list[str] = []
         read: SampleReader | None = None
         if options.data is not None:
@@ -53,7 +61,9 @@ class SourceModel:
             notes += [f"`{name}` counts the selected boxes, and the rows after those only pad" for name in counts]
         if options.float32 and has_doubles(model):
             model = with_float32(model)
-        if options.int32:
+        # Every classifier of ai.onnx.ml gives int64 labels, so a device without them would refuse them all.
+        lacks_int64 = "i64" in options.target.narrow and not options.target.fallback
+        if options.int32 or (lacks_int64 and is_classical(model)):
             from ..frontend.int32_ports import with_int32_ports
 
             model, ports, names = with_int32_ports(model, ports)
@@ -62,7 +72,7 @@ class SourceModel:
             from ..npu.state import with_state
 
             read = partial(with_state, read, model, options.state)
-        return cls(model, ports, read, notes)
+        return cls(model, ports, read, notes + labelled.notes(outputs), class_names)
 
     def without(self, origins: Sequence[str], rules: Rules) -> "SourceModel | None":
         """The rest of the model: what these nodes give becomes an input, and what they read an output."""
@@ -86,7 +96,20 @@ def selected(
     inputs: Sequence[str],
     outputs: Sequence[str],
 ) -> tuple[Model, list[Port]]:
+    """The part of the model that the flags choose, with only numbers at its ends, and its inputs."""
+    return _selected(_checked(model).model, rules, shapes, dims, inputs, outputs)
+
+
+def _checked(model: Model) -> Labelled:
     check_model(model.proto)
+    return with_numeric_labels(model)
+
+
+def _selected(
+    model: Model, rules: Rules, shapes: Shapes, dims: Mapping[str, int], inputs: Sequence[str], outputs: Sequence[str]
+) -> tuple[Model, list[Port]]:
+    model = with_inner_types(model)
+    refuse_text_inputs(model, inputs, outputs)
     choose = partial(_chosen, rules=rules, shapes=shapes, dims=dims, ends=(inputs, outputs))
     if (opened := with_zeros_open(model)) is not model:
         with contextlib.suppress(UnsupportedError):  # a list of no axes, for one, has to be taken at its word
