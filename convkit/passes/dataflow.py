@@ -90,6 +90,8 @@ class Dataflow:
         """A list that is only looked up in, or a table of whole numbers, holds labels and must stay exact."""
         if not tensor.is_constant or tensor.dtype != "f32" or tensor.count == 1:
             return False
+        if self.has(reader, "compares"):  # thresholds
+            return False
         if self.has(reader, "weighted") or tensor.packed:
             return True
         if len(tensor.shape) == 1 and (

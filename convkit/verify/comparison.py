@@ -158,7 +158,7 @@ class _Comparison:
         if is_lossy:
             self._measure(graph, samples if given else samples + maker.further(self.oracle, samples[0]), bool(given))
             return result
-        for sample in samples:
+        for sample in samples if given else samples + maker.with_missing_values(self.oracle):
             self._check(sample)
             result.samples += 1
             if result.problems:

@@ -15,6 +15,7 @@ def integer_ops(network: Network, calibration: Calibration, width: str) -> list[
     barred |= float_for_sizes(network.graph, network.workspace, calibration.full_observer)
     # What a converter puts around a ranking op without an integer kernel, such as the geometry of boxes, decides ranks.
     ranking = {op.origin.node for op in network.ops if network.ranks(op) and not network.form(op).has_kernel}
+    ranking |= {op.origin.node for op in network.ops if _compares_with_table(network, op)}
     barred.update(op for op in network.ops if op.origin.node in ranking)
     # Arithmetic on sizes, flags and labels stays in float, unless only integer layers read it.
     ops, exact = [], set[Tensor | None](network.results)
@@ -27,6 +28,14 @@ def integer_ops(network: Network, calibration: Calibration, width: str) -> list[
         elif is_whole or op.subgraphs:
             exact.update(op.inputs)
     return ops[::-1]
+
+
+def _compares_with_table(network: Network, op: Op) -> bool:
+    """Whether it tests against thresholds that are looked up, as in a tree. Rounded ones would pick other leaves."""
+    lookups = (x.producer for x in op.inputs if x and x.dtype == "f32" and x.producer)
+    return network.has(op, "compares") and any(
+        network.table[lookup.kind].index_limit is not None and lookup.first_input.is_constant for lookup in lookups
+    )
 
 
 def only_for_decisions(network: Network) -> set[Tensor]:

@@ -19,6 +19,7 @@ from .weights import QuantizedWeights, WeightMatrix, round_in_blocks, round_to_n
 
 Operands: TypeAlias = list[Tensor | None]
 _SMALLEST_WEIGHT = 256  # elements; below this the scales and the extra op take what is saved
+_SHORTEST_ROW = 5  # of a table; a row's scale and zero point take 12 bytes
 _HALF_INFINITY = 0xF800  # its bits without the sign, which numpy compares far faster than it tests a half
 
 
@@ -46,7 +47,8 @@ class WeightQuantizer:
             return bool(weights)
         if self.network.is_weighted(op):
             return self.network.filter(op) in weights
-        return bool(self.network.form(op).rows_by) and len(weights[0].shape) > 1 and not any(op.options.values())
+        has_long_rows = int(weights[0].count) >= _SHORTEST_ROW * int(weights[0].shape[0])
+        return bool(self.network.form(op).rows_by) and has_long_rows and not any(op.options.values())
 
     def operands(self, op: Op, format: WeightFormat, fitted: QuantizedWeights | None = None) -> Operands:
         """For an op that takes the format. Weights are rounded to nearest, unless fitted ones are given."""

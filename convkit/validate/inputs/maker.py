@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from ...builder import Workspace
+from ...frontend.doubles import has_doubles
 from ...ir import INTEGER_LIMITS, Array, Graph, sizes
 from ...ir.sizes import Atom
 from ...language.specs.ops import any_has
@@ -14,6 +15,7 @@ from ...samples.reading import Sample
 from ..oracle.onnx_runtime import NoAnswer, Unanswerable
 from ..oracle.oracle import Oracle
 from .size_search import SizeSearch
+from .splits import Aim, Splits
 from .values import FURTHER_STYLES, STYLES, ValueMaker
 
 # Pairs of a batch size and another size, most telling first.
@@ -27,6 +29,7 @@ _FEW_OPS = 200
 _CHEAP_RUN = 2**20  # elements that the ops read
 
 _FEW_RESULTS, _CHEAP_SAMPLES, _COSTLY_SAMPLES = 256, 24, 7
+_SPLIT_ROWS, _MOST_SPLIT_RUNS = 512, 32  # to reach the leaves of trees, in one batch or in several
 _FIRST_FURTHER_TURN = 8  # turns seed the values
 
 
@@ -44,6 +47,7 @@ class InputMaker:
         follows_declared = workspace.sizes.declared or workspace.sizes.follows_declared_ranks
         self._declared = list(graph.outputs) if follows_declared else []
         self._first: dict[Atom, int] = {}
+        self._splits: Splits | None = None
         self._latest: tuple[object, dict[str, Array]] = None, {}
         # On large values the source's own rounding would look like a fault.
         self._has_small_floats = any(
@@ -60,7 +64,29 @@ class InputMaker:
 
     def samples(self, oracle: Oracle) -> list[Sample]:
         """Samples with the source's results: two if the model has open sizes or branches, and more if it is tiny."""
-        return oracle.with_fallback(lambda: self._accepted(oracle))
+        if (splits := Splits(oracle.model, self.first_feeds())).columns:
+            self._splits, self._latest = splits, (None, {})
+        samples = oracle.with_fallback(lambda: self._accepted(oracle))
+        # The check of a float64 model compares it with a float32 copy, which would differ right at a split.
+        return samples + self._at_splits(oracle, "between" if self._splits and has_doubles(oracle.model) else "at")
+
+    def with_missing_values(self, oracle: Oracle) -> list[Sample]:
+        """Samples with NaN where a tree or an imputer takes it. Call `samples` first."""
+        return self._at_splits(oracle, "missing")
+
+    def _at_splits(self, oracle: Oracle, aim: Aim) -> list[Sample]:
+        if self._splits is None:
+            return []
+        batches = dict.fromkeys(filter(self.search.is_batch, self.search.symbols), _SPLIT_ROWS)
+        values, samples, rows = self.search.near(self._first | batches), [], 0
+        for turn in range(_MOST_SPLIT_RUNS):
+            feeds = self._splits.aimed(self._feeds(values, "varied", turn), aim, np.random.default_rng(turn))
+            with suppress(NoAnswer):
+                samples.append(Sample(feeds, oracle.run(feeds)))
+            rows += max(len(x) if x.ndim > 1 else 1 for x in feeds.values())
+            if rows >= _SPLIT_ROWS:
+                break
+        return [sample for sample in samples if _finite_share(sample) == 1]
 
     def probes(self, oracle: Oracle) -> list[Sample]:
         """Stress inputs, at other sizes and at the values where models break. Call `samples` first."""
@@ -72,7 +98,7 @@ class InputMaker:
                 trials.append((values, "varied"))
         if self._is_cheap(self._first) and not self._has_small_floats:
             trials += [(self._first, style) for style in self._values.probes]
-        samples = []
+        samples = [sample._replace(is_probe=True) for sample in self.with_missing_values(oracle)]
         for turn, (values, style) in enumerate(trials):
             with suppress(NoAnswer):
                 samples.append(self._best(oracle, values, turn, [style])._replace(is_probe=True))
@@ -169,6 +195,7 @@ class InputMaker:
         if self._latest[0] != (values, style, turn):
             random = np.random.default_rng(turn)
             feeds = {name: self._values.array(x, values, style, turn, random) for name, x in self.ports.items()}
+            feeds = self._splits.aimed(feeds, "between", random) if self._splits and style == "varied" else feeds
             self._latest = (dict(values), style, turn), feeds
         return self._latest[1]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeAlias
 
+from ...frontend.class_labels import is_classical
 from ...frontend.graphs import with_graph
 from ...frontend.reader import Model, stored_tensors
 from ...ir import Array
@@ -39,6 +40,8 @@ def open_session(model: Model, recycles: bool = False) -> Session:
     options.log_severity_level = _FATAL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if is_classical(model):  # threads would split the sum over trees, whose rounding settles tied votes
+        options.intra_op_num_threads = 1
     model = with_unsigned_weights(guarded(model))
     proto = model.proto
     if model.folder and model.own_file:
