@@ -9,8 +9,11 @@ converters:
   - op: convkit.ports.Int32  # what --int32 ends an int64 output with
     inputs: [x]
     outputs: [y]
-    emit: |
-      tensor(x, 'i32') if fits_int32(x) else refuse('--int32: nothing in the model keeps this output within 32 bits')
+    let:
+      is_sign: made_by(x, 'CAST') and made_by(operand(x, 'x'), 'SIGN')  # the label of an outlier detector
+    when: |
+      fits_int32(x) or is_sign or refuse('--int32: nothing in the model keeps this output within 32 bits')
+    emit: tensor(operand(x, 'x') if is_sign else x, 'i32')
     examples: [{x: [-7, 2147483647], y: "i32[2] = [-7, 2147483647]"}]
 
 rewrites:

@@ -41,11 +41,3 @@ converters:
         ngram_indexes: [2, 1, 0]
         pool_int64s: [1, 1, 2, 3, 3]
         weights: [0.5, 2, 3]
-  - op: ai.onnx.ml.Binarizer
-    emit: like(tensor(X, 'f32') > threshold, X)
-    examples: [{X: "f32[2, 7]", threshold: 0.5}]
-  - op: ai.onnx.ml.ArrayFeatureExtractor
-    let:
-      rows: X if rank(X) > 1 else unsqueezed(X, 0)
-    emit: GATHER(rows, RESHAPE(Y, [count(Y)]), axis=rank(rows) - 1)
-    examples: [{X: "f32[n=2, 7]", Y: [6, 0, 0]}, {X: "i64[7]", Y: "i64[2] in 0..6"}]

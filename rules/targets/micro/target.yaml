@@ -184,3 +184,22 @@ rewrites:
       rounds: fold(next, [FILL(shape(rows), 1.0), [], []], range(scalar(k)))
     emit: "[RESHAPE(joined(parts, 1), shape(result)) for parts in rounds[1:]]"
     examples: [{x: "f32[2, 4] = [1, 3, 3, -2, 0, 0, 0, 0]", k: 4}]
+  - name: micro-product
+    targets: [micro]
+    stage: refused
+    match: REDUCE_PROD(x, axes, keep_dims=_)
+    let:
+      factors(y, axis): "[part(y, axis, i, 1) for i in range(shape(y)[axis])]"
+      product(y, axis): fold(MUL, factors(y, axis)[0], factors(y, axis)[1:])
+    when: fixed([axes, *shape(x)]) and all([0 < shape(x)[axis] <= MOST_UNROLLED for axis in flat(axes)])
+    emit: RESHAPE(fold(product, x, flat(axes)), shape(result))
+    examples: [{x: "f32[2, 3, 4]", graph: "REDUCE_PROD(x, [0, -1])"}]
+  - name: micro-category  # encoders cast a float to int64 only to compare it
+    targets: [micro]
+    match: ["RESHAPE(CAST(x, to='i64'), target) == listed", "CAST(x, to='i64') == listed"]
+    shared: true
+    let:
+      whole: SELECT_V2(x < 0, CEIL(x), FLOOR(x))
+    when: [dtype(x) == 'f32', fixed(listed), "max(-bounds(listed)[0], bounds(listed)[1]) <= FLOAT_INTEGERS"]
+    emit: (whole if target is None else RESHAPE(whole, target)) == tensor(listed, 'f32')
+    examples: [{x: "f32[4] = [-0.5, 1.5, 2, 1e10]", graph: "RESHAPE(CAST(x, to='i64'), [4, 1]) == [0, 1, 3]"}]

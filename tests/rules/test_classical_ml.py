@@ -1,0 +1,239 @@
+"""Classical models in LiteRT and TFLite Micro, with ONNX Runtime as the only judge."""
+
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+from classical_models import MODES, SPLITS, forest, in_onnx_runtime, ml_model, ml_node, near_splits
+from onnx import helper, numpy_helper
+from support.litert import run_litert
+from support.models import noise, pack
+
+from convkit import UnsupportedError, ValidationError, convert
+from convkit.frontend.class_labels import with_numeric_labels
+from convkit.frontend.reader import Model
+from convkit.verify import verify
+
+ROWS, CLASSIFIED = "float[n, 3] x", "int64[n] label, float[n, k] scores"
+
+
+def regressor(attributes, rows=ROWS, **others):
+    node = ml_node("TreeEnsembleRegressor", "x", "y", **{"n_targets": 1} | attributes | others)
+    return ml_model([node], rows, "float[n, k] y")
+
+
+def classifier(attributes, **others):
+    return ml_model([ml_node("TreeEnsembleClassifier", "x", "label scores", **attributes, **others)], ROWS, CLASSIFIED)
+
+
+def assert_agrees(proto, x, **options):
+    conversion = convert(proto, **{"validate": False} | options)
+    for got, want in zip(run_litert(conversion.content, [x]), in_onnx_runtime(proto, x=x), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-6)
+    return conversion
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("modes", [MODES[:2], MODES])
+def test_branches_at_their_splits(random, modes):
+    trees = forest(random, "target", lambda _: [(0, random.normal())], trees=12, modes=modes)
+    assert_agrees(regressor(trees), near_splits(random), validate=True)
+
+
+def test_float64_inputs_compare_with_all_their_digits(random):
+    trees = forest(random, "target", lambda _: [(0, random.normal())], trees=12)
+    for name in ("nodes_values", "target_weights"):
+        trees[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(trees.pop(name)))
+    assert_agrees(regressor(trees, "double[n, 3] x"), near_splits(random, np.float64), validate=True)
+    widened = regressor(trees)
+    widened.graph.node[0].input[0] = "wide"
+    widened.graph.node.insert(0, helper.make_node("Cast", ["x"], ["wide"], to=onnx.TensorProto.DOUBLE))
+    assert_agrees(widened, near_splits(random))
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+@pytest.mark.parametrize("targets", [1, 3])
+def test_aggregates_of_leaves_with_any_votes(random, aggregate, targets):
+    def votes(_):
+        return [(int(target), random.normal()) for target in random.integers(targets, size=random.integers(1, 3))]
+
+    options = {"n_targets": targets, "aggregate_function": aggregate, "base_values": [0.5, 1, 2][:targets]}
+    assert_agrees(regressor(forest(random, "target", votes, trees=2), **options), near_splits(random))
+
+
+@pytest.mark.parametrize("voted", [[0], [1], [0, 1]])
+@pytest.mark.parametrize(
+    ("lowest", "base", "transform"),
+    [(0, None, "NONE"), (0, [0.1], "LOGISTIC"), (-0.3, [0.1], "NONE"), (-0.3, [0.1, -0.2], "SOFTMAX")],
+)
+def test_two_classes(random, voted, lowest, base, transform):
+    trees = forest(random, "class", lambda _: [(i, random.uniform(lowest, 0.3)) for i in voted], depth=2)
+    proto = classifier(trees, classlabels_int64s=[4, 7], base_values=base, post_transform=transform)
+    assert_agrees(proto, near_splits(random))
+
+
+@pytest.mark.parametrize("form", ["boosted", "forest", "sparse"])
+def test_many_classes(random, form):
+    def votes(tree):
+        classes = {"boosted": [tree % 3], "forest": range(3), "sparse": [int(random.integers(3))]}[form]
+        return [(i, random.normal(-1)) for i in classes]
+
+    trees = forest(random, "class", votes, trees=6, depth=2)
+    assert_agrees(classifier(trees, classlabels_int64s=[4, 7, -1], post_transform="SOFTMAX_ZERO"), near_splits(random))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_tied_votes_round_as_in_the_source(random, classes):
+    def votes(_):
+        weights = random.permutation([0.01, 0] if classes == 2 else [0.003, 0.007, 0])
+        return list(enumerate(weights))[: 1 if classes == 2 else 3]
+
+    trees = forest(random, "class", votes, trees=100, depth=2)
+    assert_agrees(classifier(trees, classlabels_int64s=range(classes)), near_splits(random), validate=True)
+
+
+def chain(levels, last):
+    """One tree whose branches each have a leaf, and the last of which goes on to node `last`."""
+    nodes, branches = range(2 * levels + 1), range(levels)
+    return {
+        "nodes_treeids": [0] * len(nodes),
+        "nodes_nodeids": nodes,
+        "nodes_featureids": [0] * len(nodes),
+        "nodes_modes": ["BRANCH_LT"] * levels + ["LEAF"] * (levels + 1),
+        "nodes_values": [float(i) for i in nodes],
+        "nodes_truenodeids": [levels + i for i in branches] + [0] * (levels + 1),
+        "nodes_falsenodeids": [*branches[1:], last] + [0] * (levels + 1),
+        "target_treeids": [0] * (levels + 1),
+        "target_nodeids": nodes[levels:],
+        "target_ids": [0] * (levels + 1),
+        "target_weights": [float(i) for i in nodes[levels:]],
+    }
+
+
+@pytest.mark.parametrize("levels", [1, 70])
+def test_a_deep_tree(levels):
+    assert_agrees(regressor(chain(levels, 2 * levels)), np.arange(-3, 78, dtype=np.float32).reshape(-1, 3))
+
+
+def test_trees_that_are_only_a_leaf(random):
+    assert_agrees(regressor(forest(random, "target", lambda _: [(0, 2)], depth=0)), noise(4, 3))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (chain(3, 0), "has a cycle"),
+        (chain(3, 99), "a node that it lacks"),
+        ({"nodes_featureids": [3] * 7}, "a feature that its input lacks"),
+        ({"nodes_modes": ["BRANCH"] * 7}, "unknown mode"),
+        ({"nodes_values": [0.0]}, "differ in length"),
+        ({"target_ids": [1] * 4}, "no such target"),
+    ],
+)
+def test_damaged_trees_are_refused(change, message):
+    with pytest.raises(UnsupportedError, match=message):
+        convert(regressor(chain(3, 6) | change))
+
+
+def pipeline(random, labels=("cat", "ant", "bée")):
+    """As scikit-learn exports one, on features near 750."""
+    trees = forest(random, "class", lambda _: enumerate(random.random(3)), 40, 5, 3, MODES[:1], random.normal(size=50))
+    nodes = [
+        ml_node("Imputer", "x", "a", imputed_value_floats=[750.0], replaced_value_float=np.nan),
+        ml_node("Scaler", "a", "b", offset=[750.0, 700, 800], scale=[0.3, 0.1, 0.7]),
+        ml_node("TreeEnsembleClassifier", "b", "c scores", classlabels_strings=labels, **trees),
+        helper.make_node("Identity", ["c"], ["label"]),
+        ml_node("ZipMap", "scores", "maps", classlabels_strings=labels),
+    ]
+    return ml_model(nodes, ROWS, "string[n] label, seq(map(string, float)) maps")
+
+
+def readings():
+    return noise(64, 3) * np.float32([3, 10, 1.5]) + np.float32([750, 700, 800])
+
+
+def assert_classifies(proto, results, x, tolerance=1e-6):
+    labels, maps = in_onnx_runtime(proto, x=x)
+    assert [("cat", "ant", "bée")[i] for i in results[0]] == list(labels)
+    np.testing.assert_allclose(results[1], [[row[name] for name in ("cat", "ant", "bée")] for row in maps], tolerance)
+
+
+def test_maps_and_strings_become_numbers(random, tmp_path):
+    proto = pipeline(random)
+    conversion = convert(proto, tmp_path / "model.tflite")
+    assert_classifies(proto, run_litert(tmp_path / "model.tflite", [readings()]), readings())
+    assert "`label` is an index, where the source gives a string: 'cat', 'ant', 'bée'" in conversion.notes
+    assert with_numeric_labels(Model(proto)).of_columns["maps"] == ["cat", "ant", "bée"]
+    assert not verify(proto, tmp_path / "model.tflite").problems
+
+
+def test_strings_in_constants_and_encoders():
+    nodes = [
+        helper.make_node("ArgMax", ["x"], ["best"], axis=1, keepdims=0),
+        helper.make_node("Gather", ["names", "best"], ["label"]),
+        helper.make_node("Equal", ["label", "one"], ["is_one"]),
+        ml_node("LabelEncoder", "label", "size", keys_strings=["c", "z", "b"], values_int64s=[5, 6, 7]),
+        ml_node("LabelEncoder", "best", "word", keys_int64s=[2], values_strings=["last"], default_string="other"),
+    ]
+    outputs = "string[n] label, bool[n] is_one, int64[n] size, string[n] word"
+    proto, x = ml_model(nodes, ROWS, outputs, names=["b", "a", "c"], one=["a"]), noise(20, 3)
+    names = with_numeric_labels(Model(proto)).of_indices
+    results = zip(proto.graph.output, run_litert(convert(proto).content, [x]), in_onnx_runtime(proto, x=x), strict=True)
+    for output, got, want in results:
+        assert list(np.take(names[output.name], got) if output.name in names else got) == list(want)
+
+
+def test_the_advice_for_a_string_input_works():
+    nodes = [
+        ml_node("OneHotEncoder", "city", "the.city", cats_strings=["a", "b"]),
+        ml_node("LinearRegressor", "the.city", "y", coefficients=[1.0, 2]),
+    ]
+    proto = ml_model(nodes, "string[n] city", "float[n, 1] y")
+    with pytest.raises(UnsupportedError, match="`city` holds strings") as refusal:
+        convert(proto)
+    *_, flag, names = shlex.split(str(refusal.value).splitlines()[-1])
+    assert flag == "--inputs"
+    assert run_litert(convert(proto, inputs=[names]).content, [np.float32([[0, 1]])])[0] == 2
+
+
+@pytest.mark.parametrize(
+    "fault", ["X=X + 1e-3", "nodes_modes=[m[:8] + 'T' if m != 'LEAF' else m for m in nodes_modes]"]
+)
+def test_validation_reaches_the_splits_behind_a_scaler(random, tmp_path, fault):
+    rules = pack(tmp_path, f'converters: [{{op: ai.onnx.ml.TreeEnsembleClassifier, emit: "overridden({fault})"}}]')
+    proto = pipeline(random)
+    for name, values in (("offset", [512, 256, 0]), ("scale", [0.25, 0.5, 2])):  # so that inputs can hit the splits
+        next(x for x in proto.graph.node[1].attribute if x.name == name).floats[:] = values
+    with pytest.raises(ValidationError, match="TreeEnsembleClassifier"):
+        convert(proto, rules=[rules])
+
+
+def test_verify_finds_missing_values_on_the_wrong_side(random, tmp_path):
+    trees = forest(random, "target", lambda _: [(0, random.normal())], modes=MODES[:1], splits=SPLITS[1:-2])
+    convert(regressor(trees, nodes_missing_value_tracks_true=None), tmp_path / "other.tflite")
+    assert verify(regressor(trees), tmp_path / "other.tflite").problems
+
+
+@pytest.mark.parametrize("mode", ["float16", "int8"])
+def test_quantization_leaves_the_splits_exact(random, mode):
+    splits = random.normal(size=50)
+    trees = forest(random, "target", lambda _: [(0, random.integers(9))], 300, 2, modes=MODES[:1], splits=splits)
+    proto, x = regressor(trees), near_splits(random, shape=(8, 3), splits=splits)
+    assert_agrees(proto, x, quantize=mode, data={"x": x}, validate=True)
+
+
+def test_labels_on_micro(random):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    proto, rows = pipeline(random), []
+    conversion = convert(proto, target="micro")
+    micro = runtime.Interpreter.from_bytes(conversion.content, arena_size=conversion.placement.arena)
+    for row in readings():
+        micro.set_input(row[None], 0)
+        micro.invoke()
+        rows.append([micro.get_output(i)[0].copy() for i in range(2)])
+    assert_classifies(proto, list(zip(*rows, strict=True)), readings())
