@@ -20,6 +20,7 @@ from ..language.evaluation.bodies import as_list, evaluate
 from ..language.evaluation.scope import Scope
 from ..language.evaluation.values import Refusal
 from ..language.specs.parsing import Entry
+from ..language.specs.stages import CACHE
 from ..options import Options
 from ..passes.finalize import finalize
 from ..passes.legalize import decompose_all
@@ -98,7 +99,7 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
     except ExecutionError as error:
         raise Untried(f"the example does not run: {error}") from None
     workspace = replace(workspace, integers=entry.get("integers"))
-    _optimise(graph, workspace)
+    _optimise(graph, workspace, body)
     if body.at not in workspace.provenance.rules_used:
         raise Untried(_why_idle(body, journal, graph))
     approximates = bool(workspace.provenance.approximations)
@@ -111,7 +112,7 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
     is_approximate = approximates or workspace.integers or rules.target.quantize.implied
-    if not is_approximate and not rules.target.finite_math:
+    if not is_approximate and not any(x.finite_math for x in (rules.target, *body.stages)):
         _check_under_stress(rules, body, build, feeds)
 
 
@@ -127,7 +128,9 @@ def _check_under_stress(rules: Rules, body: Rewrite, build: Callable[[Workspace]
             return stress(partial(_rewritten, chosen, body, build), feeds, rules.ops, claim)
 
 
-def _optimise(graph: Graph, workspace: Workspace) -> None:
+def _optimise(graph: Graph, workspace: Workspace, body: Rewrite) -> None:
+    if CACHE in body.stages:  # which the schedule runs only on a decoder
+        rewrite(graph, workspace, CACHE)
     compilation = Compilation(Options(workspace.rules), workspace, graph, gets_integers=bool(workspace.integers))
     compile(compilation, BEFORE_QUANTIZATION)
     if not workspace.rules.target.is_device:
@@ -149,7 +152,7 @@ def _rewritten(rules: Rules, body: Rewrite, build: Callable[[Workspace], Graph],
             op.inputs = [x and changed.get(x, x) for x in op.inputs]
     decompose_all(pair.before, workspace)
     try:
-        _optimise(pair.after, workspace)
+        _optimise(pair.after, workspace, body)
     except UnsupportedError:
         return None
     return pair if body.at in workspace.provenance.rules_used else None

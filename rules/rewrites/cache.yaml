@@ -24,7 +24,7 @@ macros:
       - {when: is_number(x), emit: "RESHAPE(x, [])"}
       - match: {x: "BATCH_MATMUL(queries, CACHE_PREFIX(keys, _, axis=axis), adj_y=adj_y)"}
         when: [axis == rank(keys) - (2 if adj_y else 1), "shape(x)[:-1] == span.rows"]
-        emit: BATCH_MATMUL(queries, _first(keys, axis, span.length), adj_y=adj_y)
+        emit: BATCH_MATMUL(queries, _first(keys, axis, span), adj_y=adj_y)
       - match: {x: "CAUSAL_MASK(filled, queries, _, window=window)"}
         let: {repeats: "span.rows[-1] // scalar(queries)"}
         when: fixed(repeats)
@@ -55,7 +55,8 @@ macros:
         emit: is_number(low) and scalar(low) < -1e30
       - emit: false
   # The result of a SLICE by run-time sizes would get memory of its own in each layer, and not a place in the arena.
-  _first(cache, axis, length): GATHER(cache, iota(length), axis=axis)
+  # The last filled position stands in for those after it, which may hold anything.
+  _first(cache, axis, span): GATHER(cache, MINIMUM(iota(span.length), tensor([span.filled - 1], 'i32')), axis=axis)
 
 rewrites:
   - name: cache-append
@@ -93,9 +94,10 @@ rewrites:
     shared: true
     let:
       length: min(ceil_div(scalar(filled), _BLOCK) * _BLOCK, shape(cache)[axis])
-      longer: _weights_over(weights, record(rows=shape(weights)[:-1], filled=scalar(filled), length=length))
+      span: record(rows=shape(weights)[:-1], filled=scalar(filled), length=length)
+      longer: _weights_over(weights, span)
     when: [axis == rank(cache) - 2, longer is not None]
-    emit: BATCH_MATMUL(longer, _first(cache, axis, length))
+    emit: BATCH_MATMUL(longer, _first(cache, axis, span))
     examples:
       - q: f32[1, 4, 4]
         k: f32[1, 70, 4]
@@ -108,6 +110,7 @@ rewrites:
       - q: f32[2, 2, 4]
         k: f32[2, 4, 9]
         v: f32[2, 9, 4]
+        filled: i32[1] = [5]
         graph: |
-          [SOFTMAX(SELECT_V2(causal_mask(5, 2, 0, tensor(True), tensor(False), [2, 5]), s, -1e4)) @ CACHE_PREFIX(v, [5], axis=1)
-           for s in [q @ CACHE_PREFIX(k, [5], axis=2)]]
+          [SOFTMAX(SELECT_V2(causal_mask(n, 2, 0, tensor(True), tensor(False), [2, n]), q @ CACHE_PREFIX(k, [n], axis=2), -1e4))
+           @ CACHE_PREFIX(v, [n], axis=1) for n in [clamp(scalar(filled), 2, 9)]]

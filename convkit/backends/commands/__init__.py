@@ -14,7 +14,7 @@ class CommandSequenceBackend(Backend):
     def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
         if "commands" in options.target.writes:
             return cls()
-        if options.state:
+        if options.state and not (options.context or options.target.default_context):
             raise UsageError(
                 f"--state is kept by a command sequence, and the target `{options.target.name}` writes none"
             )

@@ -9,9 +9,10 @@ class Stage(NamedTuple):
     follows_legalization: bool = False  # so its rewrites may emit only what the runtime takes
     walks_backward: bool = False  # from the outputs, to move ops toward the inputs
     rewrites_sizes: bool = False  # also the ops that compute sizes at run time
+    finite_math: bool = False  # an infinite input may give NaN
 
 
-CACHE = Stage("cache")
+CACHE = Stage("cache", finite_math=True)
 SIMPLIFY = Stage("simplify")
 LEGALIZE = Stage("legalize", is_optional=False, rewrites_sizes=True)
 REFUSED = Stage("refused", is_optional=False)
