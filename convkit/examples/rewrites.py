@@ -112,7 +112,8 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
     is_approximate = approximates or workspace.integers or rules.target.quantize.implied
-    if not is_approximate and not any(x.finite_math for x in (rules.target, *body.stages)):
+    is_finite = rules.target.finite_math or any(stage.finite_math for stage in body.stages)
+    if not is_approximate and not is_finite:
         _check_under_stress(rules, body, build, feeds)
 
 
