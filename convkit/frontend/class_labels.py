@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from .graphs import default_opset
+from .graphs import default_opset, reads
 from .reader import Model
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -37,10 +37,13 @@ class Labelled(NamedTuple):
     of_indices: dict[str, list[str]]  # the tensor held strings, and now holds indices into these
     of_columns: dict[str, list[str]]  # the tensor has a score for each of these on its last axis
     were_maps: set[str]
+    were_items: dict[str, str]  # with the sequence that the tensor was part of
 
     def notes(self, outputs: Iterable[str]) -> list[str]:
         notes = []
         for name in outputs:
+            if name in self.were_items:
+                notes.append(f"`{name}` is an item of `{self.were_items[name]}`, where the source gives a sequence")
             if name in self.of_indices:
                 classes = _first_few(self.of_indices[name])
                 notes.append(f"`{name}` is an index, where the source gives a string: {classes}")
@@ -56,12 +59,13 @@ def is_classical(model: Model) -> bool:
 
 def with_numeric_labels(model: Model) -> Labelled:
     if not is_classical(model):
-        return Labelled(model, {}, {}, set())
+        return Labelled(model, {}, {}, set(), {})
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     model = replace(model, proto=proto)
     if not default_opset(model):
         proto.opset_import.add(domain="", version=_DEFAULT_OPSET)
+    were_items = _unpack_sequences(proto.graph)
     of_columns, were_maps = _unzip(proto.graph)
     of_indices = _vocabularies(proto.graph)
     _index_strings(proto.graph, of_indices)
@@ -70,7 +74,30 @@ def with_numeric_labels(model: Model) -> Labelled:
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None))
         elif value.name in of_indices:
             value.type.tensor_type.elem_type = _INT64
-    return Labelled(model, {name: _decoded(texts) for name, texts in of_indices.items()}, of_columns, were_maps)
+    decoded = {name: _decoded(texts) for name, texts in of_indices.items()}
+    return Labelled(model, decoded, of_columns, were_maps, were_items)
+
+
+def _unpack_sequences(graph: onnx.GraphProto) -> dict[str, str]:
+    """A classifier with several targets lists their scores in a sequence. Makes each of them an output."""
+    read = {name for node in graph.node for name in reads(node)}
+    taken = {*read, *(x.name for x in (*graph.input, *graph.output))}
+    sequences = {x.output[0]: x for x in graph.node if x.op_type == "SequenceConstruct" and x.output}
+    outputs, were_items = list[onnx.ValueInfoProto](), dict[str, str]()
+    for value in graph.output:
+        node = None if value.name in read else sequences.get(value.name)
+        items = {f"{value.name}_{i}": name for i, name in enumerate(node.input)} if node else {}
+        if not node or not taken.isdisjoint(items):
+            outputs.append(value)
+            continue
+        graph.node.remove(node)
+        graph.node.extend(onnx.helper.make_node("Identity", [old], [new]) for new, old in items.items())
+        item_type = value.type.sequence_type.elem_type.tensor_type.elem_type
+        outputs += [onnx.helper.make_tensor_value_info(name, item_type, None) for name in items]
+        were_items |= dict.fromkeys(items, value.name)
+    del graph.output[:]
+    graph.output.extend(outputs)
+    return were_items
 
 
 def _unzip(graph: onnx.GraphProto) -> tuple[dict[str, list[str]], set[str]]:

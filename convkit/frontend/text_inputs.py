@@ -45,14 +45,17 @@ def _advice(model: Model, texts: set[str], given: Sequence[str], outputs: list[s
             numeric = [name for name in node.output if name in types and types[name].elem_type not in (0, _STRING)]
             starts += numeric
             texts.update(set(node.output) - set(numeric))
-    needed = needed_nodes(graph.node, [*given, *starts], outputs)[1]
-    starts = [name for name in starts if name in needed]
-    if not starts or not texts.isdisjoint(outputs) or set(starts) >= set(outputs):
+    kept = [name for name in outputs if name not in texts and name not in starts]
+    if not kept:
         return "encode them as numbers outside the model, and export the rest"
-    flags = ["--inputs", ",".join([*(name for name in given if name not in texts), *starts])]
+    needed = needed_nodes(graph.node, [*given, *starts], kept)[1]
+    starts = [name for name in starts if name in needed]
+    inputs = [*(name for name in given if name in needed), *starts]
+    flags = ["--inputs", ",".join(inputs)] if inputs else []
+    flags += ["--outputs", ",".join(kept)] if kept != outputs else []
     for name in (name for name in starts if not types[name].HasField("shape")):
         flags += ["--shape", f"{name}=rows,columns"]
-    return f"encode them in the app, and convert the rest of the model with {shlex.join(flags)}"
+    return f"{'encode' if starts else 'handle'} them in the app, and convert the rest of the model with {shlex.join(flags)}"
 
 
 def _text_inputs(model: Model) -> list[str]:

@@ -201,6 +201,28 @@ def test_the_advice_for_a_string_input_works():
     assert run_litert(convert(proto, inputs=[names]).content, [np.float32([[0, 1]])])[0] == 2
 
 
+def test_the_advice_for_a_string_that_is_passed_through_works():
+    nodes = [helper.make_node("Identity", ["id"], ["same"]), helper.make_node("Neg", ["x"], ["y"])]
+    proto = ml_model(nodes, f"string[n] id, {ROWS}", "string[n] same, float[n, 3] y")
+    with pytest.raises(UnsupportedError, match="with --outputs y$"):
+        convert(proto)
+    assert [port.name for port in convert(proto, outputs=["y"]).inputs] == ["x"]
+
+
+def test_the_scores_of_several_targets_become_outputs():
+    nodes = [
+        ml_node("LinearClassifier", "x", f"label{k} scores{k}", coefficients=noise(k * 3), **classes)
+        for k in (2, 3)
+        for classes in [{"intercepts": [0.0] * k, "classlabels_ints": range(k)}]
+    ]
+    nodes.append(helper.make_node("SequenceConstruct", ["scores2", "scores3"], ["all"]))
+    proto, x = ml_model(nodes, ROWS, "seq(float[n, ?]) all, int64[n] label3"), noise(5, 3)
+    conversion, (scores, label) = convert(proto), in_onnx_runtime(proto, x=x)
+    assert [port.name for port in conversion.outputs] == ["all_0", "all_1", "label3"]
+    for got, want in zip(run_litert(conversion.content, [x]), [*scores, label], strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-6)
+
+
 @pytest.mark.parametrize(
     "fault", ["X=X + 1e-3", "nodes_modes=[m[:8] + 'T' if m != 'LEAF' else m for m in nodes_modes]"]
 )
