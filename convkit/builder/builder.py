@@ -62,7 +62,7 @@ class Builder(AbstractBuilder):
             if outputs is None:
                 outputs = [Tensor(dtype, shape) for dtype, shape in inferred.types]
                 for output in outputs:
-                    output.bounds = inferred.bounds if output.dtype == outputs[0].dtype else None
+                    output.bounds = inferred.bounds.get(output.dtype)
                 local = [tensor and self.local(tensor) for tensor in inputs]
                 self.adopt(Op(spec.name, local, outputs, options, op.origin))
             if "random" not in spec.traits and not self.is_precomputing:  # whose steps would all stay in memory

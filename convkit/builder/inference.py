@@ -18,7 +18,7 @@ Answer = TypeVar("Answer")
 
 class Inferred(NamedTuple):
     types: list[tuple[str, Shape]]
-    bounds: tuple[int, int] | None
+    bounds: dict[str, tuple[int, int] | None]  # of the results of a type
     is_unchanged: bool
 
 
@@ -97,7 +97,7 @@ def infer(builder: AbstractBuilder, op: Op) -> Inferred:
         require(list(spec.requires), scope, lambda: f"{spec.name}({', '.join(map(repr, inputs))})")
         if spec.shape is None and spec.shapes is None:
             results = as_list(evaluate(spec.means, scope))
-            return Inferred([(result.dtype, result.shape) for result in results], None, False)
+            return Inferred([(result.dtype, result.shape) for result in results], {}, False)
         shapes = [evaluate(spec.shape, scope)] if spec.shapes is None else evaluate(spec.shapes, scope)
         dtypes = evaluate(spec.dtype or "T", scope)
         dtypes = dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)
@@ -105,7 +105,9 @@ def infer(builder: AbstractBuilder, op: Op) -> Inferred:
             raise Refusal(f"{spec.name} would have the type {dtypes}")
         types = [(dtype, _checked(spec, shape)) for dtype, shape in zip(dtypes, shapes, strict=True)]
         is_unchanged = spec.unchanged_when is not None and holds(spec.unchanged_when, scope)
-        return Inferred(types, _bounds(spec, inputs, scope, dtypes[0]) if types else None, is_unchanged)
+        described = [dtype for dtype in dtypes if dtype in INTEGER_LIMITS] if spec.bounds is not None else dtypes
+        bounds = {dtype: _bounds(spec, inputs, scope, dtype) for dtype in described[:1]}
+        return Inferred(types, bounds, is_unchanged)
 
     return cached_answer(builder, "types", op, ask)
 

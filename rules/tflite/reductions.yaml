@@ -32,6 +32,9 @@ ops:
     types: [f32, i32, i64]
     shapes: "[[*shape(x)[:-1], flat(k)[0]]] * 2"
     dtype: "[T, 'i32']"
+    bounds: |  # of the indices, and of the values if they are integers
+      [0, bounds(shape(x)[-1])[1]] if is_float(x) else bounds(x) if T == 'i64' else
+      [min(bounds(x)[0], 0), max(bounds(x)[1], bounds(shape(x)[-1])[1])]
     magnitude: "[[x if position(result) == 0 else shape(x)[-1], 1]]"
     layout: {follows: [x], keeps_last: 1}
   UNSORTED_SEGMENT_SUM:  # with more segments come more rows, as with the nodes and edges of a graph
