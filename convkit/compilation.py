@@ -40,6 +40,7 @@ class Compilation:
     backends: Sequence[Backend] = ()
     files: Mapping[str, Path] = field(default_factory=dict)  # by suffix
     stem: str = "model"  # of the files' final names
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by output
     progress: Callable[[str], None] = lambda stage: None
     placeholder_sizes: Callable[[], Mapping[Atom, int]] = dict  # what the file declares for open sizes
     samples: Callable[[], Sequence[Sample]] = list  # for a back end to check its files on

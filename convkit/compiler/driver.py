@@ -120,6 +120,7 @@ class Driver:
             backends=self.backends,
             files=self.files,
             stem=self.stem,
+            class_names=source.class_names,
             progress=self.progress,
             placeholder_sizes=sizes.smallest,
         )

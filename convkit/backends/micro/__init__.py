@@ -27,4 +27,5 @@ class MicroHeaderBackend(Backend):
             raise UnsupportedError("--c-source needs a model that the target runs whole")
         files, graph = compilation.files, compilation.finalized
         ops = map(Device(compilation.workspace).vendor_name, graph.all_ops())
-        write_micro_source(files[".tflite"], files[".h"], compilation.stem, graph, ops, compilation.arena.size)
+        arena, class_names = compilation.arena.size, compilation.class_names
+        write_micro_source(files[".tflite"], files[".h"], compilation.stem, graph, ops, arena, class_names)

@@ -1,7 +1,7 @@
 """Writes a .tflite as a C++ header for TFLite Micro: the bytes, an op resolver and the size of the arena."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...errors import RuleError
@@ -23,7 +23,7 @@ namespace {space} {{
 inline constexpr size_t kArenaSize = {arena};
 inline constexpr const char* kInputNames[] = {{{inputs}nullptr}};
 inline constexpr const char* kOutputNames[] = {{{outputs}nullptr}};
-
+{classes}
 using OpResolver = tflite::MicroMutableOpResolver<{count}>;
 
 inline TfLiteStatus RegisterOps(OpResolver& resolver) {{
@@ -32,9 +32,18 @@ inline TfLiteStatus RegisterOps(OpResolver& resolver) {{
 
 alignas(16) inline constexpr unsigned char kModel[] = {{
 """
+_CLASSES = "inline constexpr const char* kOutput{index}Classes[] = {{{names}nullptr}};\n"
 
 
-def write_micro_source(model: Path, header: Path, name: str, graph: Graph, ops: Iterable[str], arena: int) -> None:
+def write_micro_source(
+    model: Path,
+    header: Path,
+    name: str,
+    graph: Graph,
+    ops: Iterable[str],
+    arena: int,
+    class_names: Mapping[str, Sequence[str]],
+) -> None:
     """Writes the header. `ops` are named as in the resolver's methods, or else as in the schema."""
     methods = sorted({op.title().replace("_", "") if op.isupper() else op for op in ops})
     for method in (method for method in methods if not re.fullmatch(r"\w+", method, re.ASCII)):
@@ -44,8 +53,13 @@ def write_micro_source(model: Path, header: Path, name: str, graph: Graph, ops: 
             _HEADER.format(
                 space="_".join(["model", *re.findall("[A-Za-z0-9]+", name)]),
                 arena=arena,
-                inputs="".join(f"{string_literal(port)}, " for port in graph.input_names),
-                outputs="".join(f"{string_literal(port)}, " for port in graph.output_names),
+                inputs=_literals(graph.input_names),
+                outputs=_literals(graph.output_names),
+                classes="".join(
+                    _CLASSES.format(index=index, names=_literals(class_names[port]))
+                    for index, port in enumerate(graph.output_names)
+                    if port in class_names
+                ),
                 count=max(len(methods), 1),
                 calls="".join(f"  TF_LITE_ENSURE_STATUS(resolver.Add{method}());\n" for method in methods),
             )
@@ -53,3 +67,7 @@ def write_micro_source(model: Path, header: Path, name: str, graph: Graph, ops: 
         while row := content.read(_ROW):
             text.write(f"0x{row.hex(',').replace(',', ',0x')},\n")
         text.write("};\n\n}  // namespace\n")
+
+
+def _literals(texts: Iterable[str]) -> str:
+    return "".join(f"{string_literal(text)}, " for text in texts)
