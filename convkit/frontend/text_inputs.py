@@ -55,7 +55,8 @@ def _advice(model: Model, texts: set[str], given: Sequence[str], outputs: list[s
     flags += ["--outputs", ",".join(kept)] if kept != outputs else []
     for name in (name for name in starts if not types[name].HasField("shape")):
         flags += ["--shape", f"{name}=rows,columns"]
-    return f"{'encode' if starts else 'handle'} them in the app, and convert the rest of the model with {shlex.join(flags)}"
+    verb = "encode" if starts else "handle"
+    return f"{verb} them in the app, and convert the rest of the model with {shlex.join(flags)}"
 
 
 def _text_inputs(model: Model) -> list[str]:

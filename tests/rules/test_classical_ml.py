@@ -204,7 +204,7 @@ def test_the_advice_for_a_string_input_works():
 def test_the_advice_for_a_string_that_is_passed_through_works():
     nodes = [helper.make_node("Identity", ["id"], ["same"]), helper.make_node("Neg", ["x"], ["y"])]
     proto = ml_model(nodes, f"string[n] id, {ROWS}", "string[n] same, float[n, 3] y")
-    with pytest.raises(UnsupportedError, match="with --outputs y$"):
+    with pytest.raises(UnsupportedError, match=r"with --outputs y$"):
         convert(proto)
     assert [port.name for port in convert(proto, outputs=["y"]).inputs] == ["x"]
 
@@ -249,13 +249,38 @@ def test_quantization_leaves_the_splits_exact(random, mode):
     assert_agrees(proto, x, quantize=mode, data={"x": x}, validate=True)
 
 
-def test_labels_on_micro(random):
+def in_micro(conversion, x):
+    """The outputs for all rows, which run one at a time."""
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    proto, rows = pipeline(random), []
-    conversion = convert(proto, target="micro")
-    micro = runtime.Interpreter.from_bytes(conversion.content, arena_size=conversion.placement.arena)
-    for row in readings():
+    content, rows = conversion.content or conversion.path.read_bytes(), []
+    micro = runtime.Interpreter.from_bytes(content, arena_size=conversion.placement.arena)
+    for row in x:
         micro.set_input(row[None], 0)
         micro.invoke()
-        rows.append([micro.get_output(i)[0].copy() for i in range(2)])
-    assert_classifies(proto, list(zip(*rows, strict=True)), readings())
+        rows.append([micro.get_output(i)[0].copy() for i in range(len(conversion.outputs))])
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def test_labels_on_micro(random, tmp_path):
+    proto = pipeline(random)
+    conversion = convert(proto, tmp_path / "model.tflite", target="micro", c_source=True)
+    assert 'kOutput0Classes[] = {"cat", "ant", "b\\303\\251e", nullptr}' in (tmp_path / "model.h").read_text()
+    assert_classifies(proto, in_micro(conversion, readings()), readings())
+
+
+@pytest.mark.parametrize("depth", [2, 6])
+def test_branches_at_their_splits_on_micro(random, depth):
+    proto = regressor(forest(random, "target", lambda _: [(0, random.normal())], trees=12, depth=depth))
+    x = near_splits(random)
+    np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], in_onnx_runtime(proto, x=x)[0])
+
+
+def test_a_median_of_predictions_on_micro():
+    """As AdaBoostRegressor is exported. Micro gathers indices only as floats, so they must be known to be small."""
+    nodes = [
+        helper.make_node("TopK", ["x", "k"], ["sorted", "order"]),
+        helper.make_node("GatherElements", ["order", "middle"], ["place"], axis=1),
+        helper.make_node("GatherElements", ["x", "place"], ["y"], axis=1),
+    ]
+    proto, x = ml_model(nodes, "float[1, 3] x", "float[1, 1] y", k=[3], middle=[[1]]), noise(9, 3)
+    np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], np.median(x, 1, keepdims=True))

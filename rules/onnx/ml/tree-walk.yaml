@@ -7,6 +7,7 @@
 constants:
   BRANCH_MODES: split('BRANCH_LEQ BRANCH_LT BRANCH_GTE BRANCH_GT BRANCH_EQ BRANCH_NEQ BRANCH_MEMBER LEAF', ' ')
   _MOST_UNROLLED_LEVELS: 64
+  _MOST_LEVELS_ON_DEVICES: 3  # in TFLite Micro, the ops of a deep tree take more memory than its tensors
   _MOST_LEVELS: 4096
   _SMALLEST_NORMAL: 2.0 ** -126
 
@@ -27,10 +28,11 @@ macros:
         emit: GATHER(steps.children, slots) + tensor(picked > GATHER(steps.thresholds, slots), 'i32')
       first: descended(unsqueezed(tables.roots, 0), GATHER(columns, GATHER(steps.columns, tables.roots), axis=1))
       next(slots, _): descended(slots, GATHER(columns, GATHER(steps.columns, slots), axis=1, batch_dims=1))
+      most_unrolled: _MOST_LEVELS_ON_DEVICES if target_lists('WHILE') else _MOST_UNROLLED_LEVELS
       last:
         cases:
-          - {when: tables.depth <= _MOST_UNROLLED_LEVELS, emit: "fold(next, first, range(tables.depth - 1))"}
-          - emit: "repeated(tables.depth - 1, lambda state, i: [next(state[0], i)], [first])[0]"
+          - {when: tables.depth <= most_unrolled, emit: "fold(next, first, range(tables.depth - 1))"}
+          - emit: "collected_rows(tables.depth - 1, lambda i, slots: [next(slots, i)], [first], [])[0]"
     when: not surely(shape(rows)[1] < tables.width) or refuse('a tree reads a feature that its input lacks')
     emit: record(slots=last, nodes=tables.nodes)
   places_of(flags):
