@@ -11,7 +11,7 @@ from environments import ROOT, environment
 
 # Each is a module here with a docstring, `run(options)` and, if it has options of its own, `add_arguments(parser)`.
 COMMANDS = ["fetch", "race", "quantization", "auto", "language", "speech"]
-COMMANDS += ["executor", "scaling", "large", "vendors", "corners"]
+COMMANDS += ["executor", "scaling", "large", "forest", "vendors", "corners"]
 
 
 def main():
