@@ -15,7 +15,7 @@ from convkit.examples import check_rules
 from convkit.report.support import WITHOUT_CONVERTER, support_table
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
 
 def blocks(name, language=r"\w+"):

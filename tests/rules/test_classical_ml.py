@@ -1,6 +1,8 @@
 """Classical models in LiteRT and TFLite Micro, with ONNX Runtime as the only judge."""
 
+import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from support.litert import run_litert
 from support.models import noise, pack
 
 from convkit import UnsupportedError, ValidationError, convert
+from convkit.cli import main
 from convkit.frontend.class_labels import with_numeric_labels
 from convkit.frontend.reader import Model
 from convkit.verify import verify
@@ -284,3 +287,17 @@ def test_a_median_of_predictions_on_micro():
     ]
     proto, x = ml_model(nodes, "float[1, 3] x", "float[1, 1] y", k=[3], middle=[[1]]), noise(9, 3)
     np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], np.median(x, 1, keepdims=True))
+
+
+def test_the_recipe(random, tmp_path, monkeypatch):
+    """Its command runs on a pipeline of the same form, and the header has each name that its C++ uses."""
+    page = (Path(__file__).parents[2] / "docs/recipes/scikit-learn-microcontroller.md").read_text("utf-8")
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    monkeypatch.chdir(tmp_path)
+    proto = pipeline(random)
+    proto.graph.input[0].name = proto.graph.node[0].input[0] = "X"
+    onnx.save(proto, "wine.onnx")
+    np.savez("rows.npz", X=np.where(random.random((8, 3)) < 0.2, np.nan, readings()[:8]))
+    assert main(shlex.split(blocks["sh"])[1:]) == 0
+    names = set(re.findall(r"\b(?:k(?!TfLite)[A-Z]\w+|model_\w+|OpResolver|RegisterOps)\b", page))
+    assert {"kModel", "kOutput0Classes"} < names <= set(re.findall(r"\w+", Path("wine.h").read_text()))
