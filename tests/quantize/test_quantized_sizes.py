@@ -17,6 +17,7 @@ from support.quantized import (
     weights,
 )
 
+from convkit import load_rules
 from convkit.ir import QParams
 from convkit.language.specs.quantization import QuantizationSpec
 from convkit.quantize.materialize.constants import quantize_layer
@@ -107,7 +108,8 @@ def test_large_fixed_sizes_stay_on_integers(shape, nodes, mode):
 
 def test_a_layer_with_very_many_inputs_cannot_wrap():  # fitting such a layer in a model would take seconds
     layer = QuantizedWeights(values=np.full((1, 90000), 127, np.int8), scale=np.float32([[0.01]]), bias=None, bits=8)
-    filter = quantize_layer(layer, 0, QParams.from_range(0, 1, "i8"), QuantizationSpec(bias={"i8": "i32"}))["filter"]
+    form, policy = QuantizationSpec(bias={"i8": "i32"}), load_rules().target.quantize
+    filter = quantize_layer(layer, 0, QParams.from_range(0, 1, "i8"), form, policy)["filter"]
     assert filter.data.sum(dtype=np.int64) * 255 < 2**31
     np.testing.assert_allclose(filter.data * filter.quantization.scale, 1.27, rtol=0.02)
 
