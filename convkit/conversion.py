@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from .frontend.graphs import Port, all_nodes
 from .ir import Graph
-from .language.signatures import op_name
 from .passes.legalize import Requirement
 from .signatures import Part
 from .validate import Validation
@@ -73,9 +72,6 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
 
     _, driver, result = parts[-1]
     rules, models = driver.options.rules, dict.fromkeys(part.driver.source.model for part in parts)
-    source_ops = [op_name(x.domain, x.op_type) for model in models for x in all_nodes(model.proto.graph.node)]
-    if driver.journal:
-        driver.journal.rules, driver.journal.source_ops = rules, source_ops
     contents = {} if paths else {suffix: file.read_bytes() for suffix, file in files.items()}
     graph = result.written if result.writes_tflite or result.signatures else result.graph
     main_suffix, kinds = next(iter(files)), Counter(op.kind for op in graph.all_ops())
@@ -94,7 +90,7 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
         inputs=Signature.of(graph).inputs,
         outputs=Signature.of(graph).outputs,
         signatures={key: Signature.of(own) for key, own in result.signatures.items()},
-        source_ops=len(source_ops),
+        source_ops=sum(1 for model in models for _ in all_nodes(model.proto.graph.node)),
         ops=kinds,
         transposes=sum(count for kind, count in kinds.items() if rules.ops[kind].layout.permutation),
         validation=checked if validations else None,

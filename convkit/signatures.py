@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from . import arguments
-from .builder import Journal
+from .builder import Journal, Record
 from .compilation import Backend, Compilation
 from .compiler.driver import Driver
 from .compiler.source import SourceModel
 from .compiler.steps import write_files
 from .decoders.roles import cache_pairs
 from .errors import ConvkitError, UsageError
+from .frontend.graphs import all_nodes
 from .frontend.reader import Model
 from .ir import Graph
 from .ir.sizes import Atom
+from .language.signatures import op_name
 from .options import Options
 from .programs import files_of
 from .samples.folders import is_text_file
@@ -162,6 +164,8 @@ def convert_all(
 ) -> list[Part]:
     """Each job writes the .tflite for its own validation. The last then writes it again, with all signatures."""
     parts, signatures, sizes = list[Part](), dict[str, Graph](), dict[Atom, int]()
+    if journal:
+        journal.records.clear()
     for job in sorted(jobs, key=lambda job: job.is_decoder):
         try:
             kind, options, notes = _prepared(job, parts[-1].driver.source if parts else None)
@@ -172,6 +176,8 @@ def convert_all(
         except ConvkitError as error:
             error.args = (f"in `{job.key}`: {error.args[0]}",) if len(jobs) > 1 else error.args
             raise
+        if journal:
+            _keep_record(journal, job, driver, result, is_alone=len(jobs) == 1)
         if not job.key or (job.is_decoder and len(jobs) == 1):
             return parts
         for key, graph in (result.signatures or {job.key: result.finalized}).items():
@@ -181,6 +187,24 @@ def convert_all(
     result.signatures, result.placeholder_sizes = signatures, sizes.copy
     write_files(result)
     return parts
+
+
+def _keep_record(journal: Journal, job: Job, driver: Driver, result: Compilation, is_alone: bool) -> None:
+    """The next job starts the journal's events and graph anew."""
+    options, outcome, file = driver.options, result.outcome, job.model.own_file
+    worst = driver.validation.worst if driver.validation and not driver.fidelity else {}
+    record = Record(
+        model=file.name if file else None,
+        source_ops=[op_name(x.domain, x.op_type) for x in all_nodes(driver.source.model.proto.graph.node)],
+        events=list(journal.events),
+        graphs=result.signatures or {"" if is_alone else job.key: journal.graph},
+        on_cpu=result.placed.on_cpu if result.placed else {},
+        max_errors={name: difference.error for name, difference in worst.items()},
+        layer_sqnr=outcome.layers if outcome else {},
+        widened=outcome.widened if outcome else [],
+    )
+    journal.records.append(record)
+    journal.rules, journal.mode = options.rules, options.quantization.mode if options.quantization else None
 
 
 def _prepared(job: Job, earlier: SourceModel | None) -> tuple[type[Driver], Options, list[str]]:

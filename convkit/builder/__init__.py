@@ -2,7 +2,7 @@
 
 from .builder import Builder
 from .inference import evaluated_for, holds_for
-from .journal import Event, Journal
+from .journal import Event, Journal, Record
 from .workspace import Workspace
 
-__all__ = ["Builder", "Event", "Journal", "Workspace", "evaluated_for", "holds_for"]
+__all__ = ["Builder", "Event", "Journal", "Record", "Workspace", "evaluated_for", "holds_for"]

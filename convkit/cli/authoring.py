@@ -56,7 +56,7 @@ def explain(arguments: argparse.Namespace) -> int:
             conversion = converted(arguments, Path(folder, "model.tflite"), journal, validate=False)
         except ConvkitError:
             if journal.events and not arguments.node:  # what was done until then may show why
-                print(printable(explanation({"nodes": nodes_of(journal)})), flush=True)
+                print(printable(explanation({"nodes": nodes_of(journal.events)})), flush=True)
             raise
     print(printable(explanation(report_of(conversion, journal), arguments.node or ())))
     return 0

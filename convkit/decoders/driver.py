@@ -202,8 +202,6 @@ class DecoderDriver(Driver):
                 )
             signatures[key] = part
         compilation.signatures = {DECODE: signatures[DECODE]} | signatures
-        if compilation.workspace.journal:
-            compilation.workspace.journal.graph = signatures[DECODE]
         return lengths
 
     def _cross_attention(self, original: SourceModel, texts: Texts) -> Graph:

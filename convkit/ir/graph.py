@@ -27,6 +27,7 @@ class Origin(NamedTuple):
     rules: tuple[str, ...] = ()
     layer: str = ""  # the node of a layer that was fused into `node`, such as the Gemm before a Relu
     tile: Tile | None = None
+    fused: tuple[str, ...] = ()  # the nodes whose ops rewrites have merged into it; kept only for a journal
 
     @property
     def main_node(self) -> str:

@@ -2,103 +2,101 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
-from ..api import Conversion
-from ..builder import Journal
-from ..ir import Graph, Op, Tensor
+from ..builder import Event, Journal, Record
+from ..conversion import Conversion
+from ..ir import Graph
 from ..npu.memory.arena import lifetimes
-from .transposes import why_transposes_stay
+from ..npu.tiling.summary import Tiling
+from .ops import OpFacts, SignatureOps
 
 Report: TypeAlias = dict[str, Any]
 
 
-class OpFacts(TypedDict):
-    op: str
-    subgraph: int
-    node: str
-    rules: list[str]
-    operands: list[str]
-    results: list[str]
-    reads: list[int]
-    device: str
-    cpu_reason: str | None
-    transpose_reason: str | None
-
-
 def report_of(conversion: Conversion, journal: Journal) -> Report:
     """The report of a conversion, from the `journal` that `convert` was given."""
-    placement, validation, graph = conversion.placement, conversion.validation, journal.graph
-    worst = validation.worst if validation and not (conversion.sqnr or conversion.decisions) else {}
-    ops = list(_ops(journal, placement is not None))
+    placement, validation, target = conversion.placement, conversion.validation, journal.rules.target
+    signatures, ops, nodes = list[Report](), list[OpFacts](), list[Report]()
+    for record in journal.records:
+        nodes += nodes_of(record.events, range(len(signatures), len(signatures) + len(record.graphs)))
+        for key, graph in record.graphs.items():
+            ops += SignatureOps(graph, record, journal.rules, len(signatures), len(ops))
+            signatures.append(_signature(key, graph, record))
+    # A model at several sizes counts once, as in the summary.
+    sources = dict.fromkeys((record.model, tuple(record.source_ops)) for record in journal.records)
     return {
         "version": 1,
         "file": conversion.path and str(conversion.path),
         "bytes": conversion.size,
+        "target": target.name,
+        "device_name": target.device_name if target.is_device else None,
+        "quantization": journal.mode,
         "min_runtime_version": conversion.min_runtime_version,
         "validated_samples": validation.samples if validation else 0,
-        "inputs": [{"name": n, "type": repr(x)} for n, x in graph.named_inputs.items()],
-        "outputs": [
-            {"name": name, "type": repr(x), "max_error": _finite(worst[name].error) if name in worst else None}
-            for name, x in graph.named_outputs.items()
-        ],
-        "sqnr": {name: _finite(decibels) for name, decibels in conversion.sqnr.items()},
+        "inputs": signatures[0]["inputs"],
+        "outputs": signatures[0]["outputs"],
+        "signatures": signatures,
+        "sqnr": _rounded(conversion.sqnr),
         "decisions": {
             name: {"what": x.what, "agreed": x.agreed, "total": x.total, "text": str(x)}
             for name, x in conversion.decisions.items()
         },
-        "layer_sqnr": {name: _finite(decibels) for name, decibels in conversion.layer_sqnr.items()},
+        "kl_divergence": None if conversion.kl_divergence is None else _finite(conversion.kl_divergence),
+        "layer_sqnr": _rounded(conversion.layer_sqnr),
         "widened": conversion.widened,
         "notes": conversion.notes,
-        "ops_before": dict(Counter(journal.source_ops).most_common()),
-        "ops_after": dict(Counter(op["op"] for op in ops).most_common()),
+        "ops_before": _counted(op for _, source_ops in sources for op in source_ops),
+        "ops_after": _counted(op["op"] for op in ops),
+        "ops_in_file": dict(conversion.ops.most_common()),
         "transposes": sum(op["transpose_reason"] is not None for op in ops),
-        "placement": placement
-        and {
-            "npu_ops": placement.device_ops,
-            "cpu_ops": len(placement.cpu_ops),
-            "npu_partitions": placement.partitions,
-        },
-        "arena": {"bytes": placement and placement.arena, "live_bytes": _live_bytes(graph)},
-        "nodes": nodes_of(journal),
+        "placement": placement and _placement(ops),
+        "arena": {"bytes": placement and placement.arena, "live_bytes": signatures[0]["live_bytes"]},
+        "tiling": conversion.tiling and _tiling(conversion.tiling),
+        "nodes": nodes,
         "ops": ops,
     }
 
 
-def nodes_of(journal: Journal) -> list[dict[str, object]]:
+def nodes_of(events: Iterable[Event], signatures: Sequence[int] = (0,)) -> list[Report]:
     nodes: dict[str, list[dict[str, str]]] = {}
     seen = set()
-    for event in journal.events:
+    for event in events:
         if event.node and (event.kind == "emitted" or event not in seen):  # a loop's body is lowered several times
             seen.add(event)
             nodes.setdefault(event.node, []).append({"kind": event.kind, "text": event.text, "rule": event.at})
-    return [{"node": node, "events": events} for node, events in nodes.items()]
+    return [{"node": node, "signatures": list(signatures), "events": own} for node, own in nodes.items()]
 
 
-def _ops(journal: Journal, has_device: bool) -> Iterator[OpFacts]:
-    numbers: dict[Op | None, int] = {op: i for i, op in enumerate(journal.graph.all_ops())}
-    for subgraph, graph in enumerate(journal.graph.walk()):
-        stays = why_transposes_stay(graph, journal.rules)
-        for op in graph.ops:
-            reason = journal.on_cpu.get(op)
-            yield {
-                "op": op.kind,
-                "subgraph": subgraph,
-                "node": op.origin.node,
-                "rules": list(op.origin.rules),
-                "operands": [_described(x) for x in op.inputs if x],
-                "results": [_described(x) for x in op.outputs],
-                "reads": sorted({numbers[x.producer] for x in op.inputs if x and x.producer in numbers}),
-                "device": "npu" if has_device and not reason and not subgraph else "cpu",
-                "cpu_reason": reason,
-                "transpose_reason": stays.get(op),
-            }
+def _signature(key: str, graph: Graph, record: Record) -> Report:
+    errors = _rounded(record.max_errors)
+    return {
+        "key": key or None,
+        "model": record.model,
+        "inputs": [{"name": name, "type": repr(x)} for name, x in graph.named_inputs.items()],
+        "outputs": [
+            {"name": name, "type": repr(x), "max_error": errors.get(name)} for name, x in graph.named_outputs.items()
+        ],
+        "ops_before": _counted(record.source_ops),
+        "layer_sqnr": _rounded(record.layer_sqnr),
+        "live_bytes": _live_bytes(graph),
+    }
 
 
-def _described(tensor: Tensor) -> str:
-    return f"const {tensor}" if tensor.is_constant else str(tensor)
+def _placement(ops: list[OpFacts]) -> Report:
+    on_device = [(op["signature"], op["partition"]) for op in ops if op["device"] == "npu"]
+    on_cpu = sum(op["cpu_reason"] is not None for op in ops)
+    return {"npu_ops": len(on_device), "cpu_ops": on_cpu, "npu_partitions": len(set(on_device))}
+
+
+def _tiling(tiling: Tiling) -> Report:
+    chains = [
+        {"nodes": x.nodes, "ops": x.ops, "shape": list(map(int, x.shape)), "grid": list(map(int, x.grid))}
+        for x in tiling.chains
+    ]
+    return {name: chains if name == "chains" else int(value) for name, value in tiling._asdict().items()}
 
 
 def _live_bytes(graph: Graph) -> list[int] | None:
@@ -111,6 +109,14 @@ def _live_bytes(graph: Graph) -> list[int] | None:
         changes[first] += tensor.nbytes
         changes[last + 1] -= tensor.nbytes
     return list(accumulate(changes[step] for step in range(len(graph.ops))))
+
+
+def _counted(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _rounded(figures: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: _finite(figure) for name, figure in figures.items()}
 
 
 def _finite(number: float) -> float | None:

@@ -16,6 +16,6 @@ def write_report(report: Report, path: PathLike) -> None:
 def _page(report: Report) -> str:
     import jinja2
 
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent / "page"), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys stay in their order
     return environment.get_template("page.html").render(report=report)

@@ -3,6 +3,7 @@ targets:
   edgetpu:
     about: The Coral Edge TPU, through a .tflite for edgetpu_compiler.
     extends: portable
+    device_name: Edge TPU
     rewrites_of: [any-device]
     max_partitions: 1
     oldest_runtime: "2.14"  # what follows the partition runs in the stock runtime

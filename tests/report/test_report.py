@@ -1,90 +1,93 @@
-"""The report: its JSON against the schema, and its page in a browser."""
+"""The facts of a report. `reported` checks each against the schema."""
 
-import html
-import json
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
-import jsonschema
-import numpy as np
-import onnx
 import pytest
-from support.models import model, noise, pack, saved
+from report import examples
+from support.models import model, saved
 
+from convkit import convert
 from convkit.cli import main
-
-SCHEMA = json.loads((Path(__file__).parents[2] / "schemas" / "report.schema.json").read_bytes())
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-MARKUP = "</script><img src=x onerror=\"document.title='run'\">{{ 7 * 7 }}"
-NET = "(float[1, 3, 8, 8] x) => (y) { c = Conv(x, w) s = Tanh(c) y = Conv(s, v) }"
-DEVICE = "targets: {small: {extends: accelerator, writes: [tflite, commands], accepts: {'CONV_2D, TRANSPOSE': {}}}}"
+from convkit.report import Journal, report_of
 
 
-def reported(folder, proto, *options):
-    reports = ["--report", folder / "r.json", "--report", folder / "r.html"]
-    assert main([*map(str, ["run", *options, saved(proto, folder), *reports])]) == 0
-    report = json.loads((folder / "r.json").read_bytes())
-    jsonschema.validate(report, SCHEMA)
-    return report
+def only(report, kind):
+    (op,) = (op for op in report["ops"] if op["op"] == kind)
+    return op
 
 
-def net():
-    return model(NET, w=(4, 3, 3, 3), v=(2, 4, 1, 1))
-
-
-def shown(folder, fragment):
-    """The page's elements once its script has run. The browser can resolve no host."""
-    if BROWSER is None:
-        pytest.skip("no Chromium is installed")
-    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    options += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder / 'profile'}"]
-    address = f"{(folder / 'r.html').as_uri()}#{fragment}"
-    page = subprocess.run([BROWSER, *options, address], capture_output=True, check=True, timeout=300).stdout.decode()
-    return re.sub(r"<script.*?</script>", "", page, flags=re.DOTALL)
-
-
-def test_a_float_model(tmp_path):
-    report = reported(tmp_path, net())
-    assert (report["ops_before"], report["transposes"]) == ({"Conv": 2, "Tanh": 1}, 2)
-    assert [op["reads"] for op in report["ops"]] == [[], [0], [1], [2], [3]]
+def test_a_float_model(reported):
+    report, page = reported("plain")
+    assert (report["target"], report["device_name"], report["quantization"]) == ("tflite", None, None)
+    assert (report["ops_before"]["Conv"], report["transposes"]) == (2, 2)
+    assert report["ops_in_file"] == report["ops_after"]
+    assert [op["reads"] for op in report["ops"]] == [[], [0], [1], [2], [1, 3], [4]]
     assert all(re.fullmatch(r"rules/.*\.yaml:\d+", rule) for op in report["ops"] for rule in op["rules"])
     assert report["arena"]["live_bytes"][:2] == [2 * 768, 768 + 576]
-    assert not re.search(r"https?:|\b(src|href)=|url\(", (tmp_path / "r.html").read_text("utf-8"))
+    assert report["outputs"][0]["max_error"] < 1e-4
+    assert not re.search(r"https?://(?!www.w3.org/2000/svg)|\b(src|href)=|url\(", page.read_text("utf-8"))
 
 
-def test_a_quantized_model_on_a_device(tmp_path):
-    np.savez(tmp_path / "in.npz", x=noise(4, 1, 3, 8, 8))
-    options = ["--target", "small", "--quantize", "int8", "--data", tmp_path / "in.npz", pack(tmp_path, DEVICE)]
-    report = reported(tmp_path, net(), *options)
-    (tanh,) = (op for op in report["ops"] if op["op"] == "TANH")
-    assert (tanh["device"], tanh["cpu_reason"]) == ("cpu", "small has no such op")
-    assert report["placement"]["npu_partitions"] == 2 and report["arena"]["bytes"] > 0
-    page = shown(tmp_path, f"op={report['ops'].index(tanh)}")
-    assert '<b class="cpu">TANH</b>' in page and '<b class="npu">CONV_2D</b>' in page
-    for words in ["the CPU: small has no such op", "dB after", "Peak:", "The device's arena has"]:
-        assert words in page
+def test_an_op_names_its_layer_and_the_nodes_fused_into_it(reported):
+    head = reported("plain")[0]["ops"][1]
+    assert (head["node"], head["layer"], head["fused"]) == ("Relu `act`", "Conv `conv_head`", ["Relu `act`"])
+    assert head["options"]["activation"] == "RELU" and head["has_weights"]
 
 
-def test_names_stay_text(tmp_path):
-    proto = net()
-    proto.graph.node[1].name = proto.graph.node[2].output[0] = proto.graph.output[0].name = MARKUP
-    reported(tmp_path, proto)
-    page = shown(tmp_path, "op=2")
-    assert "<title>run" not in page and not re.search(r"<img", re.sub(r'title="[^"]*"', "", page))
-    assert f"<td>Tanh `{html.escape(MARKUP, quote=False)}`</td>" in page
+def test_a_quantized_model_on_a_device(reported):
+    report, _ = reported("on_device")
+    tanh = next(op for op in report["ops"] if op["op"] == "TANH")
+    assert (tanh["device"], tanh["cpu_reason"], tanh["partition"]) == ("cpu", "small has no such op", None)
+    assert report["placement"] == {"npu_ops": len(report["ops"]) - 3, "cpu_ops": 3, "npu_partitions": 2}
+    assert report["arena"]["bytes"] > 0 and report["quantization"] == "int8"
+    assert [only(report, kind)["precision"] for kind in ("QUANTIZE", "LOGISTIC")] == ["conversion", "int8"]
 
 
-def test_five_thousand_nodes_draw_few_rows_and_all_can_be_found(tmp_path):
-    proto = model("(float[4] t0) => (t5000) {}")
-    for i in range(5000):
-        proto.graph.node.append(onnx.helper.make_node(["Tanh", "Cos"][i % 2], [f"t{i}"], [f"t{i + 1}"]))
-    reported(tmp_path, proto, "--no-validate")
-    page = shown(tmp_path, "op=4321")
-    assert "5000 of 5000 ops" in page and ">Cos `t4322`</span>" in page
-    assert page.count('class="row') < 100
-    assert "1 of 5000 ops" in shown(tmp_path, "filter=cos+t4998")
+def test_the_precision_of_each_op(reported):
+    report, _ = reported("widened")
+    softmax = only(report, "SOFTMAX")
+    assert softmax["widened"] and softmax["precision"] != "int8" and report["widened"] == [softmax["layer"]]
+    assert only(report, "TANH")["precision"] == "int8" and not only(report, "TANH")["widened"]
+    report, _ = reported("small_weights")
+    assert [only(report, kind)["precision"] for kind in ("FULLY_CONNECTED", "TANH")] == ["float16 weights", "float32"]
+    assert only(reported("on_gpu")[0], "TANH")["precision"] == "float16"
+
+
+def test_each_signature_has_its_own_ops_and_nodes(reported):
+    report, _ = reported("signatures")
+    keys = [(x["key"], x["model"], x["inputs"][0]["type"]) for x in report["signatures"]]
+    assert keys == [
+        ("a_length_2", "a.onnx", "f32[2, 4]"),
+        ("a_length_8", "a.onnx", "f32[8, 4]"),
+        ("b", "b.onnx", "f32[3]"),
+    ]
+    assert [op["signature"] for op in report["ops"]] == [0, 0, 1, 1, 2, 2, 2]
+    assert [op["reads"] for op in report["ops"]] == [[], [0], [], [2], [], [4], [4, 5]]
+    assert [node["signatures"] for node in report["nodes"] if node["node"] == "Tanh `t`"] == [[0], [1]]
+    assert sum(report["ops_before"].values()) == 5 and report["ops_after"] == report["ops_in_file"]
+    assert all(x["outputs"][0]["max_error"] < 1e-5 for x in report["signatures"])
+
+
+def test_a_decoder_has_its_prefill_and_decode_graphs(reported):
+    report, _ = reported("decoder")
+    assert [x["key"] for x in report["signatures"]] == ["decode", "prefill_8"]
+    assert report["ops_after"] == report["ops_in_file"]
+    assert all(report["ops"][i]["signature"] == op["signature"] for op in report["ops"] for i in op["reads"])
+
+
+def test_explain_goes_through_each_signature(tmp_path, capsys):
+    assert main(["explain", *map(str, examples.signatures(tmp_path)), "--node", "t"]) == 0
+    lines = [
+        " ".join(line.split()) for line in capsys.readouterr().out.splitlines() if "ends as" in line or "The" in line
+    ]
+    assert lines[2:4] == ["The signature `a_length_8`", "ends as TANH(f32[8, 4]) -> f32[8, 4]"] and len(lines) == 6
+
+
+def test_a_journal_can_be_used_again():
+    journal = Journal()
+    for op in ("Tanh", "Abs"):
+        conversion = convert(model(f"(float[2] x) => (y) {{ y = {op}(x) }}"), journal=journal, validate=False)
+    assert report_of(conversion, journal)["ops_after"] == {"ABS": 1}
 
 
 @pytest.mark.parametrize(("op", "report"), [("acme.Odd", "r.json"), ("Neg", "absent/r.json")])

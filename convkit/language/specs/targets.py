@@ -107,6 +107,7 @@ class Target:
 
     # The device
     is_device: bool = False  # it takes only the ops in `accepts`
+    device_name: str = "NPU"
     accepts: Mapping[str, AcceptedOp] = field(default_factory=dict)
     every_op: AcceptedOp = field(default_factory=AcceptedOp)
     traits: Mapping[str, Expression] = field(default_factory=dict)

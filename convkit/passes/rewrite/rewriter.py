@@ -19,7 +19,7 @@ from ...language.specs.stages import Stage
 
 _DEEPEST_CASCADE = 64  # rewrites of what a rewrite emitted
 _MOST_SWEEPS = 8
-_MOST_RULES_IN_ORIGIN = 8
+_MOST_RULES_IN_ORIGIN, _MOST_NODES_IN_ORIGIN = 8, 64
 
 
 class Alternative(NamedTuple):
@@ -66,6 +66,11 @@ def suspect(origin: Origin, workspace: Workspace) -> Applied | None:
             nodes.update(applied.matched)
             found += [applied] if applied.rule.at in origin.rules and applied.rule.is_optional else []
     return min(found, key=lambda x: (is_packaged(x.rule.at), not x.rule.regroups), default=None)
+
+
+def _nodes_of(ops: tuple[Op, ...]) -> tuple[str, ...]:
+    nodes = dict.fromkeys(node for op in ops for node in (*op.origin.fused, op.origin.node) if node)
+    return tuple(nodes)[-_MOST_NODES_IN_ORIGIN:]
 
 
 def _check_order(needed: list[Op], later: set[Op]) -> None:
@@ -223,7 +228,8 @@ class Rewriter:
         origin, nodes = provenance.origin, [x.origin.node for x in match.ops]
         layers = (x.origin.main_node for x in match.ops if "weighted" in builder.table[x.kind].traits)
         rules = [*list(dict.fromkeys(rules))[-_MOST_RULES_IN_ORIGIN:], rule.body.at]
-        provenance.origin = Origin(origin.node, tuple(rules), next(layers, origin.layer))
+        fused = _nodes_of(match.ops[::-1]) if self.workspace.journal else ()
+        provenance.origin = Origin(origin.node, tuple(rules), next(layers, origin.layer), fused=fused)
         start, failed = len(builder.ops), Failures()
         try:
             names = {"exact": old in self._exact} | self._names | rule.unbound | match.names | {"result": old}

@@ -12,6 +12,7 @@ targets:
   gna:
     about: Intel GNA 3.5, on 16-bit data with 32-bit sums.
     extends: accelerator
+    device_name: GNA
     writes: [commands]
     alignment: 64
     largest_constant: 33554432

@@ -14,6 +14,7 @@ targets:
   gpu:
     about: LiteRT's GPU accelerator.
     extends: portable
+    device_name: GPU
     oldest_runtime: "2.14"
     quantize: {widens_to: f32}
     types: [f32, i8, u8]

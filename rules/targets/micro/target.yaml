@@ -3,6 +3,7 @@ targets:
   micro:
     about: TFLite Micro, with a plan for its arena in the file.
     extends: portable
+    device_name: microcontroller
     fallback: false
     plans_memory: true
     quantize: {widens_to: f32}  # several of its 16-bit kernels are missing, or differ from LiteRT's
