@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import UnsupportedError, UsageError, nearest
-from ..frontend.graphs import Port, port_of, with_graph
+from ..frontend.graphs import Port, with_graph
 from ..frontend.reader import Model
 from ..ir import Dim
 
@@ -83,9 +83,7 @@ class Roles:
 
 def cache_pairs(model: Model, named: Mapping[str, str]) -> dict[str, str]:
     """The present output for each past input. It is empty if the model is no decoder."""
-    inputs, outputs = (
-        [port_of(x, {}).name for x in side] for side in (model.proto.graph.input, model.proto.graph.output)
-    )
+    inputs, outputs = ([x.name for x in side] for side in (model.proto.graph.input, model.proto.graph.output))
     for names, known, side in (named, inputs, "input"), (named.values(), outputs, "output"):
         for name in (name for name in names if name not in known):
             raise UsageError(f"--state: the model has no {side} `{name}`{nearest(name, known)}")
