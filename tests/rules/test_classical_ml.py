@@ -252,6 +252,20 @@ def test_quantization_leaves_the_splits_exact(random, mode):
     assert_agrees(proto, x, quantize=mode, data={"x": x}, validate=True)
 
 
+def test_maps_with_dynamic_quantization(random):
+    proto = pipeline(random)
+    assert_classifies(proto, run_litert(convert(proto, quantize="dynamic").content, [readings()]), readings())
+
+
+def test_probabilities_of_a_quantized_svm_where_one_class_wins_all():
+    machine = {"coefficients": [1.0, -1, -1, 1, 1, -1], "support_vectors": np.eye(3).ravel(), "rho": [0.0] * 3}
+    classes = {"classlabels_ints": range(3), "vectors_per_class": [1] * 3, "prob_a": [-9.0] * 3, "prob_b": [0.0] * 3}
+    node = ml_node("SVMClassifier", "x", "label scores", kernel_params=[0.0] * 3, **machine, **classes)
+    proto, x = ml_model([node], ROWS, CLASSIFIED), noise(64, 3)
+    content = convert(proto, quantize="int8", data={"x": x}, min_sqnr=None).content
+    assert np.abs(run_litert(content, [x])[1] - in_onnx_runtime(proto, x=x)[1]).mean() < 0.02
+
+
 def in_micro(conversion, x):
     """The outputs for all rows, which run one at a time."""
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")

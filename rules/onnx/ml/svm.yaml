@@ -53,13 +53,14 @@ macros:
       lost: swapped_last(duels)
       diagonal: SUM(SQUARE(lost), [2])
       form: unsqueezed(diagonal, 2) * [unit(i) for i in range(classes)] - lost * duels
+      divisors: SELECT_V2(diagonal > 0, diagonal, 0.01) if will_be_quantized() else diagonal  # rounded, one may be 0
       residuals(p):
         let: {image: "SUM(form * unsqueezed(p, 1), [2])"}
         emit: SUM(p * image, [1], keep_dims=True) - image
       is_open(p): REDUCE_MAX(ABS(residuals(p)), [1], keep_dims=True) >= 0.005 / classes
       improved(p, i):
         let:
-          step: part(residuals(p), 1, i, 1) / MAXIMUM(part(diagonal, 1, i, 1), 1e-14)  # quantized, it may be 0
+          step: part(residuals(p), 1, i, 1) / part(divisors, 1, i, 1)
         emit: (p + step * unit(i)) / (1 + step)
       goes_on(turn, p): (turn < _MOST_SWEEPS) & (SUM(tensor(is_open(p), 'f32'), [0, 1]) > 0)
       sweep(turn, p): "[turn + 1, SELECT_V2(is_open(p), fold(improved, p, range(classes)), p)]"
