@@ -1,4 +1,4 @@
-"""Converts a scikit-learn forest of 500 trees of depth 12, and times one row in LiteRT and ONNX Runtime."""
+"""Converts scikit-learn forests of 500 trees of depth 12, and times one row in LiteRT and ONNX Runtime."""
 
 import subprocess
 import sys
@@ -16,8 +16,8 @@ import sys, numpy, skl2onnx
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 X, y = make_classification(6000, 20, n_informative=12, n_classes=3, random_state=0)
-X = X.astype("float32")
-forest = RandomForestClassifier(500, max_depth=12, random_state=0).fit(X[:5000], y[:5000])
+X, rows = X.astype("float32"), int(sys.argv[3])
+forest = RandomForestClassifier(500, max_depth=12, random_state=0).fit(X[:rows], y[:rows])
 open(sys.argv[1], "wb").write(skl2onnx.to_onnx(forest, X[:1]).SerializeToString())
 numpy.save(sys.argv[2], X[5000:])
 """
@@ -56,14 +56,19 @@ def agree(want, got):
 
 def run(options):
     python = environment("scikit-learn", ["scikit-learn==1.9.1", "skl2onnx==1.20.0"]) / "python"
-    print_heading("A forest of 500 trees of depth 12", ["", "ONNX Runtime", "convkit and LiteRT"])
-    with scratch() as folder:
-        model, file, samples = (Path(folder, name) for name in ("forest.onnx", "forest.tflite", "rows.npy"))
-        subprocess.run([python, "-c", TRAINING, model, samples], check=True)
-        cost = process_cost([sys.executable, "-m", "convkit", "run", model, "-o", file], options.repeats, is_cpu=True)
-        rows, (source, result) = list(np.load(samples)[:, None]), predictors(model, file)
-        print_row("Converting and validating, CPU s / peak MB", "", cost)
-        print_row("File, MB", model.stat().st_size / 1e6, file.stat().st_size / 1e6)
-        for label, fed in (("A new row each time, µs", rows), ("The same row each time, µs", rows[:1] * len(rows))):
-            print_row(label, *(microseconds(predict, fed, options.repeats) for predict in (source, result)))
-        print_row(f"Rows of {len(rows)} with equal results", "", sum(agree(source(x), result(x)) for x in rows))
+    columns = ["Trained on", "Convert CPU s / peak MB", "File MB", "A new row µs", "The same row µs", "Equal results"]
+    print_heading("Forests of 500 trees of depth 12, in ONNX Runtime / LiteRT", columns)
+    for training_rows in (1000, 5000):
+        with scratch() as folder:
+            model, file, samples = (Path(folder, name) for name in ("forest.onnx", "forest.tflite", "rows.npy"))
+            subprocess.run([python, "-c", TRAINING, model, samples, str(training_rows)], check=True)
+            command = [sys.executable, "-m", "convkit", "run", model, "-o", file]
+            cost = process_cost(command, options.repeats, is_cpu=True)
+            rows, both = list(np.load(samples)[:, None]), predictors(model, file)
+            sizes = tuple(path.stat().st_size / 1e6 for path in (model, file))
+            times = [
+                tuple(microseconds(predict, fed, options.repeats) for predict in both)
+                for fed in (rows, rows[:1] * len(rows))
+            ]
+            equal = sum(agree(*(predict(row) for predict in both)) for row in rows)
+            print_row(f"{training_rows:,} rows", cost, sizes, *times, f"{equal:,} of {len(rows):,}")
