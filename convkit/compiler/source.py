@@ -12,7 +12,7 @@ from ..builder import Workspace
 from ..errors import UnsupportedError
 from ..frontend.checks import check_model
 from ..frontend.class_labels import Labelled, is_classical, with_numeric_labels
-from ..frontend.doubles import has_doubles, with_float32
+from ..frontend.doubles import has_doubles, with_float32, with_float32_ports
 from ..frontend.graphs import Port, cut, input_ports, label, reads, with_zeros_open
 from ..frontend.reader import Model
 from ..frontend.text_inputs import refuse_text_inputs, with_inner_types
@@ -68,6 +68,9 @@ class SourceModel:
 
             model, ports, names = with_int32_ports(model, ports)
             notes += [f"`{name}` is int32, where the source has int64" for name in names]
+        if lacks_int64 and is_classical(model) and has_doubles(model):  # as scikit-learn's arrays are by default
+            model, ports, names = with_float32_ports(model, ports)
+            notes += [f"`{name}` is float32, where the source has float64" for name in names]
         if read and options.state:
             from ..npu.state import with_state
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from .graphs import model_nodes, subgraphs, with_graph
+from .graphs import Port, model_nodes, subgraphs, with_graph
 from .port_casts import cast_ports
 from .reader import Model, stored_tensors
 
@@ -36,6 +36,16 @@ def with_float32(model: Model) -> Model:
     cast_back = onnx.helper.make_node("Cast", [], [], to=_DOUBLE)
     cast_ports(graph, [x.name for x in inputs], [x.name for x in outputs], _FLOAT, _DOUBLE, cast_back)
     return model
+
+
+def with_float32_ports(model: Model, ports: list[Port]) -> tuple[Model, list[Port], list[str]]:
+    """Casts float64 inputs and outputs. Returns the new model, its input ports, and the names that changed."""
+    model = with_graph(model, model.proto.graph)
+    graph = model.proto.graph
+    inputs = [port.name for port in ports if port.dtype == "f64"]
+    outputs = [x.name for x in graph.output if x.type.tensor_type.elem_type == _DOUBLE and x.name not in inputs]
+    changed = cast_ports(graph, inputs, outputs, _DOUBLE, _FLOAT, onnx.helper.make_node("Cast", [], [], to=_FLOAT))
+    return model, [port._replace(dtype="f32") if port.name in changed else port for port in ports], changed
 
 
 def _doubles(proto: onnx.ModelProto) -> list[onnx.TensorProto]:

@@ -292,6 +292,15 @@ def test_branches_at_their_splits_on_micro(random, depth):
     np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], in_onnx_runtime(proto, x=x)[0])
 
 
+def test_float64_trees_on_micro(random):
+    trees = forest(random, "target", lambda _: [(0, random.integers(9))], trees=12, depth=2)
+    for name in ("nodes_values", "target_weights"):
+        trees[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(trees.pop(name)))
+    proto, x = regressor(trees, "double[n, 3] x"), near_splits(random)
+    [want] = in_onnx_runtime(proto, x=x.astype(np.float64))
+    np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], want)
+
+
 def test_a_median_of_predictions_on_micro():
     """As AdaBoostRegressor is exported. Micro gathers indices only as floats, so they must be known to be small."""
     nodes = [
