@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from .builder import Workspace
 from .ir import Graph, Source
@@ -50,7 +50,7 @@ class Compilation:
     # What the passes and the back ends find
     channels_last: Sequence[str] = ()  # the inputs and outputs that have become so
     outcome: Outcome | None = None  # of quantization
-    tiling: Tiling | None = None  # if the arena has a limit
+    tiling: Tiling | None = None  # if a memory has a limit
     placed: PlacedGraph | None = None
     finalized: Graph = field(default_factory=Graph)  # as the .tflite holds it
     signatures: Mapping[str, Graph] = field(default_factory=dict)  # in its place, if the file has several
@@ -72,16 +72,16 @@ class Compilation:
 class Backend(ABC):
     """Writes one kind of file. `convkit.backends` lists them all."""
 
-    suffixes: ClassVar[Sequence[str]]
+    suffixes: Sequence[str]
 
     @classmethod
     @abstractmethod
     def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
         """The back end, if the target or the user's `flags` ask for it. Raises a UsageError if it cannot serve."""
 
-    def arena_size(self, compilation: Compilation) -> int | None:
-        """The bytes of the arena that `write` would plan, if this back end plans one."""
-        return None
+    def memory_sizes(self, compilation: Compilation) -> Mapping[str, int]:
+        """The bytes that `write` would plan in each memory, if this back end plans any."""
+        return {}
 
     @abstractmethod
     def write(self, compilation: Compilation) -> None:

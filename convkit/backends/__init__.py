@@ -7,6 +7,7 @@ from ..options import Options
 from .commands import CommandSequenceBackend
 from .litertlm import LiteRtLmBackend
 from .micro import MicroHeaderBackend
+from .templates import TemplateBackend
 from .tflite import TFLiteBackend
 from .timvx import TimVxBackend
 from .vela import VelaBackend
@@ -18,6 +19,7 @@ BACKENDS: tuple[type[Backend], ...] = (
     TFLiteBackend,
     LiteRtLmBackend,
     CommandSequenceBackend,
+    TemplateBackend,
     TimVxBackend,
     MicroHeaderBackend,
     VelaBackend,

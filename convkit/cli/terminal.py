@@ -5,10 +5,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..conversion import Conversion
 from ..frontend.graphs import Port
 from ..passes.legalize import Requirement
+
+if TYPE_CHECKING:
+    from ..npu.summary import Usage
 
 _QUIET_SECONDS = 1.0
 _WIDENED_SHOWN, _FIGURES_SHOWN, _FAMILY = 20, 12, 4
@@ -58,6 +62,7 @@ def summary(conversion: Conversion) -> str:
         lines += [f"  CPU     {line}" for line in placed.reasons()]
         if placed.arena:
             lines.append(f"  arena   {placed.arena} bytes, of which at most {placed.live_peak} are live at once")
+        lines += _usage_lines(placed.usage) if placed.usage else []
         if vela := placed.vela:
             costs = f"{vela.cycles:,} cycles and {vela.sram / 1024:.0f} KiB of SRAM on {vela.accelerator}"
             lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
@@ -125,14 +130,26 @@ def _ports(ports: Sequence[Port]) -> list[str]:
     return [many.get(port) or _port(port) for port in ports if port not in hidden]
 
 
+def _usage_lines(usage: "Usage") -> Iterator[str]:
+    for name, used, capacity, traffic in usage.memories:
+        size = f"{used} of {capacity}" if capacity else used
+        yield f"  memory  {name}: {size} bytes, with {traffic} bytes of traffic"
+    if usage.dma_commands:
+        yield f"  DMA     {counted(usage.dma_commands, 'command')} for {usage.dma_bytes} bytes"
+    if usage.cycles is not None:
+        share = f", {usage.dma_cycles:,} of them for DMA" if usage.dma_cycles else ""
+        lacking = f"; the target gives none for {', '.join(usage.without_cycles)}" if usage.without_cycles else ""
+        yield f"  cycles  about {usage.cycles:,}{share}{lacking}"
+
+
 def _tiling_lines(conversion: Conversion) -> list[str]:
     if not (tiling := conversion.tiling):
         return []
     if not tiling.chains:
-        return [f"  tiles   none, since the arena takes {tiling.arena} bytes without them"]
+        return [f"  tiles   none, since the {tiling.memory} takes {tiling.arena} bytes without them"]
     more = (tiling.multiplications - tiling.untiled_multiplications) / max(tiling.untiled_multiplications, 1)
     cost = f"{abs(more):.1%} {'fewer' if more < 0 else 'more'} multiplications"
-    lines = [f"  tiles   take the arena from {tiling.untiled_arena} to {tiling.arena} bytes, with {cost}"]
+    lines = [f"  tiles   take the {tiling.memory} from {tiling.untiled_arena} to {tiling.arena} bytes, with {cost}"]
     for nodes, ops, shape, grid in tiling.chains:
         ends = " to ".join(dict.fromkeys(nodes[:1] + nodes[-1:])) or "the boundary"
         tiles = " by ".join(str(count) for count in grid if count > 1)

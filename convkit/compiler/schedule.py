@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..compilation import Compilation, Purpose
+from ..language.specs.hardware import ARENA
 from ..language.specs.stages import FINISH, NARROW, RESTRUCTURE, TUNE
 from . import steps
 
@@ -19,10 +20,15 @@ def _has_device(compilation: Compilation) -> bool:
     return compilation.options.target.is_device
 
 
-def _tile(compilation: Compilation) -> None:
-    from .tiling import tile_for_arena
+def _has_memory_limit(compilation: Compilation) -> bool:
+    options = compilation.options
+    return bool(options.max_arena or options.target.local_memories or options.target.memory(ARENA).size)
 
-    tile_for_arena(compilation, lambda trial: compile(trial, _PLANNING))
+
+def _tile(compilation: Compilation) -> None:
+    from .tiling import tile
+
+    tile(compilation, lambda trial: compile(trial, _PLANNING))
 
 
 # Tiling tries its plans on these, so that it goes by the very arena that the files will have.
@@ -48,7 +54,7 @@ SCHEDULE = (
     Pass(steps.legalize_for_oldest_runtime, per_graph=True),
     Pass(steps.fit_subgraphs_and_edges, when=_has_device),
     Pass(steps.quantize, when=lambda c: c.quantization),
-    Pass(_tile, when=lambda c: c.options.max_arena and c.purpose is Purpose.RESULT),
+    Pass(_tile, when=lambda c: _has_memory_limit(c) and c.purpose is Purpose.RESULT),
     *_PLANNING,
     Pass(steps.write_files),
 )

@@ -1,19 +1,22 @@
-"""`--max-arena`: tiles a graph until the arena that its target plans for it is small enough."""
+"""Tiles a graph until what its target plans for it fits: the device's local memories, or else the arena."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ..compilation import Compilation
 from ..errors import UnsupportedError, UsageError
 from ..ir import Graph
+from ..language.specs.hardware import ARENA
 from ..npu.device import Device
+from ..npu.dma.layouts import choose_layouts
 from ..npu.memory.litert import litert_arena
 from ..npu.memory.micro import KEPT_FOR_AN_OP, is_in_place
 from ..npu.tiling.checking import check_tiles
 from ..npu.tiling.choice import Chain, Plan, plans, within
 from ..npu.tiling.estimates import Memory, estimate
 from ..npu.tiling.halos import Halos
+from ..npu.tiling.local_memory import LocalPlan, LocalSearch
 from ..npu.tiling.rewriting import tile_graph
 from ..npu.tiling.summary import TiledChain, Tiling
 from ..passes.layout import as_stored
@@ -22,47 +25,113 @@ from ..quantize import as_fed
 _CHECKED_SAMPLES = 2
 
 
-def tile_for_arena(compilation: Compilation, plan_memory: Callable[[Compilation], None]) -> None:
+def tile(compilation: Compilation, plan_memory: Callable[[Compilation], None]) -> None:
     """`plan_memory` runs the passes that lie between tiling and writing."""
     compilation.progress("tiling")
-    graph, workspace, budget = compilation.graph, compilation.workspace, compilation.options.max_arena
-    assert budget is not None
-    _require_fixed_sizes(graph)
-    halos, refusals = Halos(graph, workspace), list[str]()
+    graph, target = compilation.graph, compilation.options.target
+    if compilation.options.max_arena:
+        _require_fixed_sizes(graph)
+    trials = _Trials(compilation, plan_memory)
+    chains, memory, size = _for_local_memories(trials) if target.local_memories else _for_arena(trials)
+    if chains:
+        _apply(compilation, chains)
+    halos = trials.halos
+    before, after = (_multiplications(each, halos) for each in (graph, compilation.graph))
+    summaries = [_summary(chain, halos) for chain in chains]
+    compilation.tiling = Tiling(summaries, size, trials.untiled[memory], after, before, memory)
 
-    def planned(trial: Graph) -> Compilation:
-        copy = replace(compilation, graph=trial, workspace=replace(workspace, journal=None, notes={}))
-        plan_memory(copy)
+
+class _Trials:
+    """Gives tiled graphs to the target's own planner."""
+
+    def __init__(self, compilation: Compilation, plan_memory: Callable[[Compilation], None]) -> None:
+        self.compilation, self.plan_memory = compilation, plan_memory
+        self.refusals: list[str] = []
+        self.halos = Halos(compilation.graph, compilation.workspace)
+        self._as_it_is = self._planned(compilation.graph.copy()[0])
+        self.untiled = _sizes(self._as_it_is)
+
+    def sizes(self, chains: Sequence[Chain]) -> Mapping[str, int] | None:
+        """None if the target cannot run those tiles."""
+        compilation, untiled = self.compilation, self._as_it_is.placed
+        try:
+            trial = self._planned(tile_graph(compilation.graph, chains, compilation.workspace).graph)
+            if trial.placed and untiled and len(trial.placed.on_cpu) > len(untiled.on_cpu):
+                reasons = trial.placed.summary.reasons()
+                raise UnsupportedError("\n  ".join(["tiles would leave more ops to the CPU:", *reasons]))
+            return _sizes(trial)
+        except UnsupportedError as error:
+            self.refusals.append(str(error))
+            return None
+
+    @property
+    def obstacle(self) -> str:
+        return self.refusals[0] if self.refusals else self.halos.obstacle or "tiles do not make it smaller"
+
+    def _planned(self, graph: Graph) -> Compilation:
+        workspace = replace(self.compilation.workspace, journal=None, notes={})
+        copy = replace(self.compilation, graph=graph, workspace=workspace)
+        self.plan_memory(copy)
         return copy
 
-    def measure(plan: Plan) -> int | None:
-        try:
-            trial = planned(tile_graph(graph, plan.chains, workspace).graph)
-        except UnsupportedError as error:
-            refusals.append(str(error))
-            return None
-        if trial.placed and untiled.placed and len(trial.placed.on_cpu) > len(untiled.placed.on_cpu):
-            refusals.append("\n  ".join(["tiles would leave more ops to the CPU:", *trial.placed.summary.reasons()]))
-            return None
-        return _arena(trial)
 
-    untiled = planned(graph.copy()[0])
-    plan = as_it_is = Plan((), _arena(untiled))
-    if plan.size > budget and halos.ops:
-        found = within(budget, plans(estimate(graph, halos, _memory(compilation))), measure)
+def _for_arena(trials: _Trials) -> tuple[Sequence[Chain], str, int]:
+    compilation, halos = trials.compilation, trials.halos
+    asked, capacity = compilation.options.max_arena, compilation.options.target.memory(ARENA).size
+    budget = min(filter(None, (asked, capacity)))
+
+    def measure(plan: Plan) -> int | None:
+        return sizes[ARENA] if (sizes := trials.sizes(plan.chains)) else None
+
+    plan = Plan((), trials.untiled[ARENA])
+    if plan.size > budget and halos.ops and _has_fixed_sizes(compilation.graph):
+        found = within(budget, plans(estimate(compilation.graph, halos, _memory(compilation))), measure)
         plan = found if found and found.size < plan.size else plan
     if plan.size > budget:
-        raise UnsupportedError(_too_small(budget, plan, as_it_is, halos, refusals))
-    if plan.chains:
-        _apply(compilation, plan)
-    before, after = (sum(map(halos.multiplications, each.all_ops())) for each in (graph, compilation.graph))
-    chains = [_summary(chain, halos) for chain in plan.chains]
-    compilation.tiling = Tiling(chains, plan.size, as_it_is.size, after, before)
+        least = f"--max-arena {plan.size}" if budget == asked else f"{plan.size} bytes"
+        fault = f"the model does not fit an arena of {budget} bytes; the least that it fits is {least}"
+        raise UnsupportedError(f"{fault}\n{_why(plan.chains, plan.fullest, ARENA, trials)}")
+    return plan.chains, ARENA, plan.size
 
 
-def _apply(compilation: Compilation, plan: Plan) -> None:
+def _for_local_memories(trials: _Trials) -> tuple[Sequence[Chain], str, int]:
+    compilation = trials.compilation
+    target, capacities = compilation.options.target, compilation.options.target.local_memories
+    plan = LocalPlan((), trials.untiled, {})
+    if any(plan.sizes[name] > size for name, size in capacities.items()) and _has_fixed_sizes(compilation.graph):
+        plan = _local_search(compilation).best(trials.sizes) or plan
+    for name in (name for name, size in capacities.items() if plan.sizes[name] > size):
+        fault = f"the model does not fit the {capacities[name]} bytes of {name} that {target.name} has"
+        why = _why(plan.chains, plan.fullest.get(name, 0), name, trials)
+        raise UnsupportedError(f"{fault}; the least that it fits is {plan.sizes[name]}\n{why}")
+    if plan.sizes[ARENA] > (asked := compilation.options.max_arena or math.inf):
+        fault = f"the model does not fit an arena of {asked} bytes"
+        raise UnsupportedError(f"{fault}; in the tiles for {target.name}, it needs --max-arena {plan.sizes[ARENA]}")
+    memory = target.activation_memory if target.activation_memory in capacities else target.weight_memory
+    return plan.chains, memory, plan.sizes[memory]
+
+
+def _local_search(compilation: Compilation) -> LocalSearch:
+    device, graph = Device(compilation.workspace), compilation.graph.copy()[0]
+    target, on_device = device.target, [op for op in graph.ops if not device.refusal(op)]
+    for (_, x), layout in choose_layouts(on_device, (), device).items():  # so that whole blocks are counted
+        x.layout = max(x.layout, layout, key=lambda own: replace(x, layout=own).nbytes)
+    memory = Memory(
+        is_outside=lambda op: device.is_copy(op) or bool(device.refusal(op)),
+        is_local=True,
+        holds_weights=target.weight_memory == target.activation_memory,
+    )
+    estimates = estimate(graph, Halos(graph, compilation.workspace), memory)
+    needs = {
+        name: estimates.tile_peak if name == target.activation_memory else estimates.weight_peak
+        for name in target.local_memories
+    }
+    return LocalSearch(estimates, needs, target.local_memories)
+
+
+def _apply(compilation: Compilation, chains: Sequence[Chain]) -> None:
     graph, workspace = compilation.graph, compilation.workspace
-    tiled = tile_graph(graph, plan.chains, workspace)
+    tiled = tile_graph(graph, chains, workspace)
     for sample in compilation.samples()[:_CHECKED_SAMPLES]:
         check_tiles(graph, tiled, as_fed(graph, as_stored(graph, sample.feeds, compilation.channels_last)), workspace)
     compilation.graph = tiled.graph
@@ -80,6 +149,14 @@ def _require_fixed_sizes(graph: Graph) -> None:
             raise UnsupportedError(f"--max-arena needs fixed sizes, and {fault}{op.origin.place}")
 
 
+def _has_fixed_sizes(graph: Graph) -> bool:
+    return not any(x.has_open_size for x in (*graph.inputs, *(x for op in graph.ops for x in op.outputs)))
+
+
+def _multiplications(graph: Graph, halos: Halos) -> int:
+    return sum(halos.multiplications(op) for op in graph.all_ops() if not any(x.has_open_size for x in op.outputs))
+
+
 def _memory(compilation: Compilation) -> Memory:
     device = Device(compilation.workspace)
     if "commands" in device.target.writes:
@@ -93,11 +170,13 @@ def _memory(compilation: Compilation) -> Memory:
     return Memory(lambda op: bool(device.table[op.kind].traits & {"aliases", "overwrites"}), keeps_inputs=True)
 
 
-def _arena(planned: Compilation) -> int:
+def _sizes(planned: Compilation) -> Mapping[str, int]:
     for backend in planned.backends:
-        if (size := backend.arena_size(planned)) is not None:
-            return size
-    return planned.arena.size if planned.arena else litert_arena(planned.finalized, planned.workspace.rules.ops)
+        if sizes := backend.memory_sizes(planned):
+            return sizes
+    return {
+        ARENA: planned.arena.size if planned.arena else litert_arena(planned.finalized, planned.workspace.rules.ops)
+    }
 
 
 def _summary(chain: Chain, halos: Halos) -> TiledChain:
@@ -106,10 +185,10 @@ def _summary(chain: Chain, halos: Halos) -> TiledChain:
     return TiledChain(list(nodes), len(ops), tuple(map(int, ops[-1].outputs[0].shape)), chain.grid)
 
 
-def _too_small(budget: int, smallest: Plan, untiled: Plan, halos: Halos, refusals: list[str]) -> str:
-    fault = f"the model does not fit an arena of {budget} bytes; the least that it fits is --max-arena {smallest.size}"
-    if not smallest.chains:
-        return f"{fault}\n{refusals[0] if refusals else halos.obstacle or 'tiles do not make it smaller'}"
-    tiles, op = sum(math.prod(chain.grid) for chain in smallest.chains), halos.ops[smallest.fullest]
-    fullest = f"is fullest around the {op.kind} of {op.origin.node or 'the boundary'}, which gives {op.outputs[0]}"
-    return f"{fault}\nthat takes {tiles} tiles, and {fullest}; without tiles it needs {untiled.size} bytes"
+def _why(chains: Sequence[Chain], fullest: int, memory: str, trials: _Trials) -> str:
+    """What keeps the smallest plan from being smaller."""
+    if not chains:
+        return trials.obstacle
+    tiles, op = sum(math.prod(chain.grid) for chain in chains), trials.halos.ops[fullest]
+    where = f"is fullest around the {op.kind} of {op.origin.node or 'the boundary'}, which gives {op.outputs[0]}"
+    return f"that takes {tiles} tiles, and {where}; without tiles it needs {trials.untiled[memory]} bytes"

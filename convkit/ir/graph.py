@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .dtypes import NUMPY_TYPES, TYPE_NAMES, Array
+from .layouts import PLAIN, Layout
 from .quantization import Arithmetic, QParams, Quantization
 from .sizes import Dim, Shape, Size
 
@@ -71,6 +72,7 @@ class Tensor:
     is_tied: bool = False  # a weight that several nodes read, or a view of one
     is_variable: bool = False
     arithmetic: Arithmetic | None = None  # of the op that writes it, if that is not TFLite's
+    layout: Layout = PLAIN  # in a device's memory; `shape` stays as it is
     unrounded: Array | None = None  # of a constant that is float64 in the source
 
     @classmethod
@@ -113,8 +115,13 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.shape))
+
+    @property
     def nbytes(self) -> int:
-        return int(self.count) * NUMPY_TYPES[self.dtype].itemsize
+        count = math.prod(self.layout.stored_shape(self.fixed_shape)) if self.layout.blocks else int(self.count)
+        return count * NUMPY_TYPES[self.dtype].itemsize
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -54,7 +54,7 @@ def checked_packs(
             document = read_document(path, file, problems)
             if document is not None and (not validator or _conform(document, file, validator, problems, dropped)):
                 resolve_private_names(document, file)
-                pack.append(_located(document, file))
+                pack.append(_located(document, file, path.parent))
             else:
                 unreadable += path.read_bytes()
         problems += _duplicates(pack)
@@ -149,13 +149,15 @@ def _explain(error: Any) -> str:
     return f"in {key}: {error.message[:200]}"
 
 
-def _located(document: Document, file: str) -> Document:
+def _located(document: Document, file: str, folder: Path) -> Document:
     """Gives each rule and each case its `at`, since plain data has no lines."""
     for _, body in named_bodies(document):
         if isinstance(body, Entries):
             body["at"] = f"{file}:{body.line}"
             if "examples" in body:
                 body["examples_at"] = [f"{file}:{example.line}" for example in body["examples"]]
+    for target in (target for target in document.get("targets", {}).values() if "templates" in target):
+        target["template_folders"] = dict.fromkeys(target["templates"], str(folder.absolute()))
     document["file"] = file
     document["macros_at"] = [f"{file}:{heading.line}" for heading in document.get("macros", {})]
     return document

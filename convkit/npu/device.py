@@ -54,6 +54,11 @@ class Device:
             return f"it needs inputs in multiples of {multiple}"
         return None
 
+    def is_copy(self, op: Op) -> bool:
+        """Whether the DMA engine runs the op, if the device takes it."""
+        dma, spec = self.target.dma, self.table[op.kind]
+        return dma is not None and dma.runs(spec.traits, bool(spec.layout.permutation))
+
     def _terms(self, op: Op) -> AcceptedOp:
         return self.accepted.get(op.kind, _NO_TERMS)
 
@@ -111,6 +116,21 @@ class Device:
                 fault = f"the attribute `{name}` of {op.kind} must be numbers or text, not {value!r}"
                 raise RuleError(fault + place_of(terms.attributes[name])) from None
         return {name: value for name, value in found.items() if value is not None}
+
+    def tables(self, op: Op) -> dict[str, Tensor]:
+        """The further constants that the vendor's op reads."""
+        tables = {}
+        for name, expression in self.accepted[op.kind].tables.items():
+            found = self.ask(evaluate, expression, op)
+            if not (isinstance(found, Tensor) and found.is_constant):
+                fault = f"the table `{name}` of {op.kind} must be a constant, like `tensor([1, 2], 'i8')`"
+                raise RuleError(fault + place_of(expression))
+            tables[name] = Tensor.of(found.data)
+        return tables
+
+    def multiplications(self, op: Op) -> int:
+        expression = self.table[op.kind].multiplications
+        return 0 if expression is None else int(self.ask(evaluate, expression, op))
 
     def bound(self, op: Op) -> list[Tensor]:
         """The tensors that the vendor's op reads, in its order."""

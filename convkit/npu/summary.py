@@ -11,6 +11,24 @@ class VelaEstimate(NamedTuple):
     cpu_ops: int
 
 
+class MemoryUse(NamedTuple):
+    name: str  # `arena`, `constants`, or that of a local memory
+    used: int  # bytes
+    capacity: int | None
+    traffic: int  # the bytes that one run reads from it and writes to it, by DMA or by other commands
+
+
+class Usage(NamedTuple):
+    """What one run of a command sequence takes of its device."""
+
+    memories: list[MemoryUse]
+    dma_commands: int
+    dma_bytes: int
+    cycles: int | None  # of all commands, one after another; None if the target gives no `cycles`
+    dma_cycles: int  # of those
+    without_cycles: list[str]  # the commands that count for nothing in them
+
+
 class CpuOp(NamedTuple):
     op: str
     node: str
@@ -25,6 +43,7 @@ class Placement:
     arena: int | None = None  # bytes, if the target plans its memory
     live_peak: int | None = None  # the most bytes that are live at once, which no arena can go below
     vela: VelaEstimate | None = None
+    usage: Usage | None = None  # if the target declares memories, a DMA engine or cycles
 
     def reasons(self) -> list[str]:
         """A line for each op and reason."""

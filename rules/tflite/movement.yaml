@@ -31,7 +31,7 @@ ops:
     max_rank: 6
     version: 6 if rank(x) > 5 else 5 if T == 'i16' else 4 if rank(x) > 4 else by_type(T, bool=3, i8=2)
   CONCATENATION:
-    traits: [moves_data]
+    traits: [moves_data, joins]
     operands: {parts: T...}
     options: {axis: 0}
     table: ConcatenationOptions
@@ -59,7 +59,7 @@ ops:
     max_rank: 6
     version: by_type(T, i16=4, i32=3, i8=2)
   SLICE:  # begin and size must lie within x
-    traits: [moves_data, slices]
+    traits: [moves_data, slices, crops]
     operands: {x: T, begin: i32, size: i32}
     shape: |
       [whole - first if surely(length == -1) else length

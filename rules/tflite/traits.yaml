@@ -37,6 +37,10 @@ traits:
     types: [f32, i32, i64, bool, i8, u8, i16]
   slices:
     about: Takes a range of each axis of `x`, from `begin` on.
+  crops:
+    about: Takes a box out of `x`, from `begin` on and with no steps, as a DMA engine can.
+  joins:
+    about: Puts its operands side by side along `axis`, as a DMA engine can.
   selects:
     about: Its first result holds only values of its T operands.
   unpacks:

@@ -12,7 +12,7 @@ from support.models import model, noise, saved
 from support.sequences import Written, device
 
 from convkit import ConvkitError, ModelError, UsageError, ValidationError, convert, list_program, run_program
-from convkit.backends.commands import generation
+from convkit.backends.commands import planning
 from convkit.cli import main
 from convkit.ir import Tensor
 from convkit.npu.memory.arena import plan_memory
@@ -115,7 +115,7 @@ def test_validation_catches_a_bad_plan_and_no_file_appears(tmp_path, monkeypatch
     def too_short(lives, *rest):
         return plan_memory({x: (first, min(last, first + 1)) for x, (first, last) in lives.items()}, *rest)
 
-    monkeypatch.setattr(generation, "plan_memory", too_short)
+    monkeypatch.setattr(planning, "plan_memory", too_short)
     (tmp_path / "m.npu.bin").write_text("older")
     with pytest.raises(ValidationError, match="in its arena, the command sequence gives a wrong `y`"):
         written(tmp_path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...ir import Tensor
+from ...ir import PLAIN, Tensor
 from .sequence import ARENA, CommandSequence
 
 
@@ -16,6 +16,8 @@ def _lines(sequence: CommandSequence) -> Iterator[str]:
     def described(x: Tensor) -> str:
         sizes = [str(size) if isinstance(size, int) else "?" for size in x.shape]
         text = f"{names[x]}: {x.dtype}[{', '.join(sizes[::-1] if sequence.is_reversed else sizes)}]"
+        if x.layout != PLAIN:
+            text += f" {x.layout.name}"
         if x.quantization and x.quantization.scale.size == 1:
             text += f" scale {x.quantization.scale.item():.4g} zero {x.quantization.zero_point.item()}"
         if x not in sequence.addresses:
@@ -34,8 +36,9 @@ def _lines(sequence: CommandSequence) -> Iterator[str]:
         yield from copies(step)
         yield f"partition {step} on the {part.device.upper()}"
         for command in part.commands:
-            arguments = [*(names[x] for x in command.inputs), *(f"{k}={v}" for k, v in command.attributes.items())]
-            note = "a view" if command.means is None else "fused" if command.is_fused else command.reason
+            told = command.dma._asdict() if command.dma else command.attributes
+            arguments = [*(names[x] for x in command.inputs), *(f"{k}={v}" for k, v in told.items())]
+            note = "a view" if command.is_view else "fused" if command.is_fused else command.reason
             remark = f"  # {note}" if note else ""
             yield f"  {', '.join(map(described, command.outputs))} = {command.op}({', '.join(arguments)}){remark}"
     yield from copies(len(sequence.partitions))

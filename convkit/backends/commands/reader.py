@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError
-from ...ir import NUMPY_TYPES, Arithmetic, Array, Graph, Op, Origin, Quantization, Source, Tensor, sizes
+from ...ir import NUMPY_TYPES, Arithmetic, Array, Graph, Layout, Op, Origin, Quantization, Source, Tensor, sizes
 from ...language.paths import DATA
+from ...npu.dma.descriptors import Descriptor
 from .sequence import (
     ARENA,
     FORMAT,
@@ -96,6 +97,24 @@ def _pick(tensors: list[Tensor], numbers: list[int]) -> list[Tensor]:
     return [tensors[number] for number in numbers]
 
 
+def _descriptor(entry: Document, command: Command) -> Descriptor:
+    given: Document = {key: tuple(own) if isinstance(own, list) else own for key, own in entry.items()}
+    dma = Descriptor(*(given[key] for key in Descriptor._fields))
+    subject, tensors = f"{command.op} of {command.node}", [*command.inputs, *command.outputs]
+    if len(command.inputs) != 1 or len(command.outputs) != 1 or command.means:
+        raise ValueError(f"{subject} is a DMA, and so needs one input, one output and no `means`")
+    sides = (dma.source_offset, dma.source_strides), (dma.target_offset, dma.target_strides)
+    for x, (offset, strides) in zip(tensors, sides, strict=True):
+        if len(strides) != len(dma.counts):
+            raise ValueError(f"{subject} needs a stride for each count")
+        end = offset + dma.length + sum((count - 1) * stride for count, stride in zip(dma.counts, strides, strict=True))
+        if x.has_open_size or end > x.nbytes:
+            raise ValueError(f"{subject} reaches byte {end} of a tensor {x}, which is outside it")
+    if dma.bytes > command.outputs[0].nbytes:
+        raise ValueError(f"{subject} writes {dma.bytes} bytes, which is more than its output has")
+    return dma
+
+
 class _Reader:
     def __init__(self, document: Document, constants: bytes) -> None:
         self.document, self.constants = document, constants
@@ -137,6 +156,8 @@ class _Reader:
         for x in [*(x for x in on_device if not x.is_constant), *(copy.tensor for own in copies for copy in own)]:
             if x not in self.addresses:
                 raise ValueError(f"the device uses tensor {tensors.index(x)}, which is not in the arena")
+        if any(command.dma for part in partitions if part.device == "cpu" for command in part.commands):
+            raise ValueError("a partition on the CPU has a DMA")
         roles = {x: entry.get("role", "transient") for x, entry in zip(tensors, entries, strict=True)}
         return CommandSequence(
             document["target"], document["axis_order"], self.memories,
@@ -156,6 +177,10 @@ class _Reader:
         if entry["memory"] == "host":
             return x
         subject = f"tensor {entry['id']}" if "id" in entry else "a constant"
+        if "layout" in entry:
+            x.layout = Layout.named(entry["layout"])
+            if len(shape) != 4 or is_reversed or entry["memory"] == "constants":
+                raise ValueError(f"{subject} has a layout, and is no channels-last image that the device holds")
         offset, room = (
             entry["offset"],
             (self.memories | {"constants": Memory(len(self.constants), 1)}).get(entry["memory"]),
@@ -178,7 +203,7 @@ class _Reader:
 
     def _command(self, entry: Document, tensors: list[Tensor]) -> Command:
         inputs, outputs = _pick(tensors, entry["inputs"]), _pick(tensors, entry["outputs"])
-        if "means" in entry and any(x.is_constant for x in outputs):
+        if ("means" in entry or "dma" in entry) and any(x.is_constant for x in outputs):
             raise ValueError(f"{entry['op']} of {entry['node']} writes to a constant")
         means = self._graph(entry["means"], entry["node"]) if "means" in entry else None
         if means and len(means.outputs) != len(outputs):
@@ -186,7 +211,8 @@ class _Reader:
                 f"{entry['op']} of {entry['node']} has {len(outputs)} outputs, and means {len(means.outputs)}"
             )
         reason, is_fused = entry.get("reason"), entry.get("fused", False)
-        return Command(entry["op"], inputs, outputs, entry["attributes"], means, entry["node"], reason, is_fused)
+        command = Command(entry["op"], inputs, outputs, entry["attributes"], means, entry["node"], reason, is_fused)
+        return command._replace(dma=_descriptor(entry["dma"], command)) if "dma" in entry else command
 
     def _graph(self, entry: Document, node: str) -> Graph:
         tensors = [

@@ -3,10 +3,20 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...ir import Graph, Tensor
+from ...ir import Graph, Op, Tensor
+from ...language.specs.hardware import ARENA as ARENA
+from ...language.specs.hardware import CONSTANTS as CONSTANTS
+from ...npu.dma.descriptors import Descriptor
 
 FORMAT, VERSION = "convkit-npu", 2
-ARENA = "arena"  # the memory that every sequence has
+
+
+class Context(NamedTuple):
+    """What the target's expressions about a command read. The files do not hold it."""
+
+    op: Op
+    tables: dict[str, Tensor]
+    buffers: dict[Tensor, Tensor]  # the tensor of the sequence for each of the op's, and for each table
 
 
 class Command(NamedTuple):
@@ -14,10 +24,17 @@ class Command(NamedTuple):
     inputs: list[Tensor]
     outputs: list[Tensor]
     attributes: dict[str, object]
-    means: Graph | None  # from those inputs to those outputs, in builtins; None for a view, which does nothing
+    means: Graph | None  # from those inputs to those outputs, in builtins; None for a DMA and for a view
     node: str
     reason: str | None = None  # why it runs on the CPU
     is_fused: bool = False  # the hardware runs it as one operation with the command before it
+    dma: Descriptor | None = None  # from its input to its output
+    context: Context | None = None
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it does nothing, since the plan has put its outputs where its inputs are."""
+        return self.means is None and self.dma is None
 
 
 class Partition(NamedTuple):
@@ -54,6 +71,7 @@ class CommandSequence:
     addresses: dict[Tensor, Address]  # of those in one of the memories
     partitions: list[Partition]
     copies: list[list[Copy]]  # before each partition, and after the last
+    constant_alignment: int = 1
 
     @property
     def arena(self) -> Memory:

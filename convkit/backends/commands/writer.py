@@ -7,21 +7,24 @@ from typing import IO
 
 import numpy as np
 
-from ...ir import Array, Graph, Quantization, Tensor
+from ...ir import PLAIN, Array, Graph, Quantization, Tensor
+from .reader import Document
 from .sequence import ARENA, FORMAT, VERSION, Command, CommandSequence
 
-Document = dict[str, object]
 _MOST_LISTED_SCALES = 32  # longer lists go into the constants, since as text they would be most of the file
 _SPREAD_LEVELS = {"tensors": 1, "copies": 1, "partitions": 3}  # so that each tensor and each command has a line
 
 
-def write_sequence(sequence: CommandSequence, text: IO[str], constants: IO[bytes]) -> Document:
-    document = _Writer(sequence, constants).document()
+def write_constants(sequence: CommandSequence, constants: IO[bytes]) -> Document:
+    """Returns the document that describes the sequence, with the place of each constant."""
+    return _Writer(sequence, constants).document()
+
+
+def write_sequence(document: Document, text: IO[str]) -> None:
     entries = (
         f" {json.dumps(key)}: {_spread(value, _SPREAD_LEVELS.get(key, 0), 2)}" for key, value in document.items()
     )
     text.write("{\n" + ",\n".join(entries) + "\n}\n")
-    return document
 
 
 def _spread(value: object, levels: int, indent: int) -> str:
@@ -77,6 +80,8 @@ class _Writer:
         entry = {"id": self.numbers[x], "role": role} | self._tensor(x, self.sequence.is_reversed)
         if x in self.sequence.addresses:
             entry |= self.sequence.addresses[x]._asdict() | {"size": x.nbytes}
+        if x.layout != PLAIN:
+            entry["layout"] = x.layout.name
         return entry | ({"name": x.source.name} if x.source else {})
 
     def _tensor(self, x: Tensor, is_reversed: bool = False) -> Document:
@@ -109,7 +114,7 @@ class _Writer:
         data = array.tobytes()
         key = hashlib.sha256(data).digest()
         if key not in self.stored:
-            gap = bytes(-self.stream.tell() % math.lcm(self.sequence.arena.alignment, 8))
+            gap = bytes(-self.stream.tell() % math.lcm(self.sequence.constant_alignment, 8))
             self.stored[key] = self.stream.tell() + len(gap)
             for chunk in (gap, data):
                 self.stream.write(chunk)
@@ -127,7 +132,9 @@ class _Writer:
             }
             | ({"reason": command.reason} if command.reason else {})
             | ({"fused": True} if command.is_fused else {})
-            | ({"means": self._graph(command.means, command)} if command.means else {"view": True})
+            | ({"means": self._graph(command.means, command)} if command.means else {})
+            | ({"dma": command.dma._asdict()} if command.dma else {})
+            | ({"view": True} if command.is_view else {})
         )
 
     def _graph(self, graph: Graph, command: Command | None = None) -> Document:

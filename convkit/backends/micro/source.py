@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import RuleError
 from ...ir import Graph
-from ..timvx.source import string_literal
+from ..templates.names import string_literal
 
 _ROW = 24  # bytes on a line
 _HEADER = """\

@@ -6,8 +6,7 @@ import jinja2
 
 from ...errors import RuleError
 from ..commands.reader import scales_of
-
-_PLAIN = frozenset(b" `.,:/_-+=()[]0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+from ..templates.names import string_literal
 
 
 def timvx_source(document: dict[str, object], constants: bytes) -> str:
@@ -16,13 +15,6 @@ def timvx_source(document: dict[str, object], constants: bytes) -> str:
     environment.filters |= {"text": string_literal, "word": _word, "literal": _literal}
     environment.filters["scales"] = lambda quantization: scales_of(quantization, constants).tolist()
     return environment.from_string(Path(__file__).with_name("timvx.cc.j2").read_text("ascii")).render(document)
-
-
-def string_literal(name: str) -> str:
-    """A C++ string literal, escaped so that a name from the model can never become code."""
-    return (
-        '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in name.encode(errors="replace")) + '"'
-    )
 
 
 def _word(name: object) -> str:

@@ -293,7 +293,7 @@ class Linter:
                     self.arguments(node, name, where)
                 elif (root := name.partition(".")[0]) not in names and root not in rules.constants:
                     children = children[1:]
-                    hint = self._hint(name, self.callables)
+                    hint = self._hint(name, [*self.callables, *names])
                     self.report(where, f"unknown function, macro or op `{name}`{hint}", node.lineno - 1)
         for child in children:
             self._names(child, names, where)

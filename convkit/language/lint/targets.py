@@ -13,6 +13,7 @@ from ..evaluation.bodies import as_list
 from ..specs.ops import OpSpec
 from ..specs.parsing import Entry
 from ..specs.targets import ENGINE_TRAITS, listed
+from .hardware import lint_command, lint_hardware, lint_layouts
 from .linter import Linter
 
 _OF_ANY_OP = {"op", "operands", "outputs", "result", "batch"}
@@ -60,6 +61,7 @@ def lint_target(lint: Linter, name: Text, own: Entry) -> None:
         for spec in filter(None, map(lint.rules.ops.get, listed(key))):
             for cost in kernels.values():
                 lint.expression(cost, {*spec.operands, *spec.options, "T", "result"})
+    lint_hardware(lint, name, own)
     _terms(lint, own, _OF_ANY_OP)
     for trait in own.get("traits", {}).values():
         if isinstance(trait, list) and all(isinstance(item, str) for item in trait):
@@ -79,6 +81,7 @@ def _accepted(lint: Linter, key: Text, terms: Entry | Literal[False], traits: Co
     for spec in _specs(lint, listed(key)):
         names = {*spec.operands, *spec.options, "T", *_OF_ANY_OP}
         _terms(lint, terms, names)
+        lint_command(lint, terms, spec, names)
         lint.among(terms.get("traits", {}), [*traits, *ENGINE_TRAITS], "trait")
         lint.among([*terms.get("operands", []), *terms.get("packs", {})], spec.operands, "operand")
         for packing in terms.get("packs", {}).values():
@@ -100,6 +103,8 @@ def _edge(lint: Linter, rule: Entry, traits: Collection[str]) -> None:
 
 def _terms(lint: Linter, terms: Entry, names: set[str]) -> None:
     lint.among(terms.get("types", []), NUMPY_TYPES, "type")
+    lint_layouts(lint, terms.get("layouts", []))
+    lint.expression(terms.get("cycles", 0), {*names, "multiplications"})
     for guard in [*terms.get("needs", {}).values(), *terms.get("needs_quantized", {}).values()]:
         lint.expression(guard, names)
 

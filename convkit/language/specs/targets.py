@@ -1,14 +1,17 @@
 """Targets, each on top of the one that it extends. docs/targets.md explains each field, under the same name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...ir import Arithmetic, QParams
+from .hardware import ARENA, CONSTANTS, Dma, Field, MemorySpec, Stream, fields_of, holder
+from .ops import OpTable
 from .parsing import Entry, Expression, one_or_many, parsed
 
 ENGINE_TRAITS = ("max_batch", "pad_input_to", "alignment", "fused")
-_WHOLE = ("as",)  # its keys are alternatives in order, which merging would mix up
-_FOR_EVERY_OP = ("types", "max_rank", "needs", "needs_quantized")
+ALL_IMAGES = "*"  # the key of layouts of which all of an op's images take the same one
+_WHOLE = ("as", "layouts", "encoding", "header", "footer")  # their keys have an order, or belong together
+_FOR_EVERY_OP = ("types", "max_rank", "needs", "needs_quantized", "layouts", "cycles")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class AcceptedOp:
     needs_quantized: Mapping[str, Expression] = field(default_factory=dict)
     traits: Mapping[str, Expression] = field(default_factory=dict)
     packs: Mapping[str, Mapping[str, Expression]] = field(default_factory=dict)  # by operand: `pack` and `unpack`
+    tables: Mapping[str, Expression] = field(default_factory=dict)
+    layouts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by operand or `result`, or under ALL_IMAGES
+    cycles: Expression | None = None
+    encoding: Sequence[Field] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,8 @@ class Target:
     fixed_sizes: bool = False
     batch_first: bool = False
     enters_subgraphs: bool = False
+    memories: Mapping[str, MemorySpec] = field(default_factory=dict)
+    dma: Dma | None = None
 
     # Decoders
     prefill_lengths: Sequence[int] = ()
@@ -129,18 +138,42 @@ class Target:
     alignment: int = 16
     plans_memory: bool = False
     vela: str | None = None
+    stream: Stream = field(default_factory=Stream)
+    templates: Mapping[str, str] = field(default_factory=dict)  # by the suffix of the file that each gives
+    template_folders: Mapping[str, str] = field(default_factory=dict)  # of the YAML files that name them
 
     @property
     def in_float16(self) -> bool:
         return self.computes_in == "f16"
 
+    @property
+    def activation_memory(self) -> str:
+        """Where commands read and write."""
+        return holder(self.memories, "activations") or ARENA
+
+    @property
+    def weight_memory(self) -> str:
+        """Where commands read their constants."""
+        return holder(self.memories, "weights") or CONSTANTS
+
+    @property
+    def local_memories(self) -> dict[str, int]:
+        """The capacity of each memory that only the DMA engine fills."""
+        return {name: own.size or 0 for name, own in self.memories.items() if name not in (ARENA, CONSTANTS)}
+
+    def memory(self, name: str) -> MemorySpec:
+        return self.memories.get(name, MemorySpec())
+
     @classmethod
-    def of(cls, name: str, entries: Sequence[tuple[str, Entry]], ops: Iterable[str]) -> "Target":
+    def of(cls, name: str, entries: Sequence[tuple[str, Entry]], ops: OpTable) -> "Target":
         """`entries` has those of all targets, in the order of their packs."""
         lineage = _lineage(name, entries)
         entry = _inherited(lineage, entries, {op.lower(): op for op in ops})
         shared = {key: entry[key] for key in _FOR_EVERY_OP if key in entry}
-        accepts = {op: terms for op, terms in entry.get("accepts", {}).items() if terms is not False}
+        dma = Dma.of(entry["dma"]) if isinstance(entry.get("dma"), dict) else None
+        listed_ops = _overlaid(_copies(dma, ops), entry.get("accepts", {}))
+        accepts = {op: terms for op, terms in listed_ops.items() if terms is not False}
+        memories = {name: MemorySpec.of(name, own) for name, own in entry.get("memories", {}).items() if own}
         edges = {words: rule for words, rule in entry.get("edges", {}).items() if rule}
         return parsed(
             cls,
@@ -151,7 +184,10 @@ class Target:
             costs=Costs.of(entry["costs"]) if entry.get("costs") else None,
             is_device="accepts" in entry,
             accepts={op: _accepted(op, _overlaid(shared, terms)) for op, terms in accepts.items()},
-            every_op=parsed(AcceptedOp, shared),
+            every_op=_accepted("", shared),
+            memories=memories,
+            dma=dma,
+            stream=Stream.of(entry.get("stream", {})),
             edges=[parsed(EdgeRule, rule, name=words, when=one_or_many(rule["when"])) for words, rule in edges.items()],
         )
 
@@ -162,8 +198,24 @@ def listed(key: str) -> list[str]:
 
 
 def _accepted(op: str, terms: Entry) -> AcceptedOp:
-    names = terms.get("as", op)
-    return parsed(AcceptedOp, terms, vendor_names={names: True} if isinstance(names, str) else names)
+    names, layouts = terms.get("as", op), terms.get("layouts", {})
+    by_operand = layouts if isinstance(layouts, dict) else {ALL_IMAGES: layouts}
+    return parsed(
+        AcceptedOp,
+        terms,
+        vendor_names={names: True} if isinstance(names, str) else names,
+        layouts={name: one_or_many(own) for name, own in by_operand.items()},
+        encoding=fields_of(terms.get("encoding")),
+    )
+
+
+def _copies(dma: Dma | None, ops: OpTable) -> Entry:
+    """The entries of `accepts` that a DMA engine brings."""
+    return {
+        name: {"needs": {"a constant start": "fixed(begin)"}} if "crops" in spec.traits else {}
+        for name, spec in ops.items()
+        if dma and dma.runs(spec.traits, bool(spec.layout.permutation))
+    }
 
 
 def _lineage(name: str, entries: Sequence[tuple[str, Entry]]) -> list[str]:

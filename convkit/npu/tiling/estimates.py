@@ -30,6 +30,8 @@ class Memory(NamedTuple):
     keeps_inputs: bool = False  # to the end of the run
     op_bytes: int = 0  # that it keeps for each op
     channel_bytes: Callable[[Op], int] = lambda op: 0  # and beyond those, for all the channels of this op
+    is_local: bool = False  # a tile's operands are copied into it, and whole tensors may lie elsewhere
+    holds_weights: bool = False  # of the op that is running
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Estimates:
     computed: Array  # bytes that its ops write, copies included
     traffic: Array  # bytes that it reads from whole tensors, and writes to them; weights do not count
     ops: Array
+    weights: Array  # bytes that its ops read, in all tiles
+    weight_peak: Array  # the most that one of them reads
 
 
 def estimate(graph: Graph, halos: Halos, memory: Memory) -> Estimates:
@@ -75,8 +79,11 @@ class _Estimator:
         read, written = (sum(x.nbytes for x in tensors) for tensors in (operands, op.outputs))
         reuses = self.is_in_place[i] and any(x.nbytes == written and self.last_use[x] == i for x in operands)
         added, kept = 0 if reuses else written, self.memory.op_bytes + self.channel_bytes[i]
-        peak = 0 if self.memory.is_outside(op) else self.live[i] + added
-        figures = (0, peak, read + added, kept, self.multiplications[i], written, read + written, 1)
+        weights = sum(x.nbytes for x in op.inputs if x and x not in self.last_use)
+        peak, own_peak, weight_peak = self.live[i] + added, read + added + weights * self.memory.holds_weights, weights
+        if self.memory.is_outside(op):
+            peak = own_peak = weight_peak = 0
+        figures = (0, peak, own_peak, kept, self.multiplications[i], written, read + written, 1, weights, weight_peak)
         return Estimates(np.array([i]), np.array([i]), _objects([()]), *(np.array([n], np.int64) for n in figures))
 
     def chains(self, last: int) -> Iterator[Estimates]:
@@ -103,7 +110,7 @@ class _Estimator:
             tile_peak, first = chain.peak(), last + 1 - length
             running = self.live[first] + np.maximum.reduceat(finished + tile_peak, starts)
             peak = np.maximum(running, self.live[last + 1] + result.nbytes * (joins > 0))
-            multiplications, channel_bytes, computed, read, count = np.add.reduceat(chain.totals(), starts, 1)
+            multiplications, channel_bytes, computed, read, count, weights = np.add.reduceat(chain.totals(), starts, 1)
             figures = (
                 *(np.full(len(grids), i) for i in (first, last)),
                 _objects(grids),
@@ -115,6 +122,8 @@ class _Estimator:
                 computed + joins * result.nbytes,
                 read + result.nbytes,
                 count + joins,
+                weights,
+                np.maximum.reduceat(chain.weight_peak(), starts),
             )
             yield Estimates(*(array[is_possible] for array in figures))
 
@@ -128,7 +137,7 @@ class _Chain:
         self.inner: dict[Tensor, Region] = {}  # what the chain computes of each
         self.passing = np.zeros((_LONGEST_CHAIN, tiles), np.int64)  # bytes that wait for a later op
         self.own = np.zeros((_LONGEST_CHAIN, tiles), np.int64)  # the peak of the op's own operands and results
-        self.sums = np.zeros((_LONGEST_CHAIN, 5, tiles), np.int64)
+        self.sums = np.zeros((_LONGEST_CHAIN, 6, tiles), np.int64)
 
     def prepend(self, step: Step) -> None:
         row, results = len(self.steps), step.tiled.op.outputs
@@ -143,8 +152,11 @@ class _Chain:
     def peak(self) -> Array:
         return np.asarray((self.passing[: len(self.steps)] + self.own[: len(self.steps)]).max(0))
 
+    def weight_peak(self) -> Array:
+        return np.asarray(self.sums[: len(self.steps), -1].max(0))
+
     def totals(self) -> Array:
-        """Multiplications, bytes kept for channels, bytes computed, bytes read from whole tensors, and ops."""
+        """Multiplications, bytes kept for channels, computed and read from whole tensors, ops, and bytes of weights."""
         return np.asarray(self.sums[: len(self.steps)].sum(0))
 
     def _count(self, row: int, step: Step) -> None:
@@ -152,15 +164,21 @@ class _Chain:
         zeros = np.zeros(self.tiles, np.int64)
         spent = {x: _bytes(x, self.inner[x]) for x in op.inputs if x and x in self.inner and estimator.last_use[x] == i}
         live = peak = sum(spent.values(), zeros)
-        computed = read = reusable = zeros
+        computed = read = reusable = weights = zeros
         ops, written = zeros + 1, sum((_bytes(x, step.computed) for x in op.outputs), zeros)
-        for position, (inside, padded) in step.reads.items():
-            x = op.inputs[position]
-            if x is None or x not in estimator.last_use:
+        for position, x in enumerate(op.inputs):
+            if x is None:
+                continue
+            inside, padded = step.reads.get(position) or (whole(x, self.tiles),) * 2
+            if x not in estimator.last_use:
+                weights = weights + _bytes(x, inside)
+                continue
+            if position not in step.reads and not estimator.memory.is_local:
                 continue
             held, size = spent.pop(x, zeros), _bytes(x, inside)
             read = read + size * (x not in self.inner)
-            copies = [size * inside.differs(self.inner.get(x) or whole(x, 1))]
+            is_loaded = estimator.memory.is_local and x not in self.inner
+            copies = [size * (is_loaded | inside.differs(self.inner.get(x) or whole(x, 1)))]
             if step.tiled.is_padded_ahead:
                 copies.append(_bytes(x, padded) * padded.differs(inside))
             for copy in copies:  # each frees the one before
@@ -168,14 +186,14 @@ class _Chain:
                 live, held = np.where(copy, live + copy - held, live), np.where(copy, copy, held)
                 computed, ops = computed + copy, ops + (copy > 0)
             reusable = np.maximum(reusable, held * (held == written) * estimator.is_in_place[i])
-        peak = np.maximum(peak, live + written - reusable)
+        peak = np.maximum(peak, live + written - reusable + weights * estimator.memory.holds_weights)
         result, sizes = op.outputs[0], step.computed.sizes
         if row == 0:  # the rim is cut off before the tiles are joined
             copy = _bytes(result, step.needed) * step.needed.differs(step.computed)
             peak, computed, ops = np.maximum(peak, written + copy), computed + copy, ops + (copy > 0)
         multiplications = sizes.prod(1) * (estimator.multiplications[i] // int(result.count))
         channel_bytes = estimator.channel_bytes[i] * sizes[:, -1] // int(result.shape[-1])
-        self.own[row], self.sums[row] = peak, (multiplications, channel_bytes, computed + written, read, ops)
+        self.own[row], self.sums[row] = peak, (multiplications, channel_bytes, computed + written, read, ops, weights)
 
 
 def _grids(result: Tensor, whole_axes: Sequence[int]) -> list[Grid]:
@@ -187,7 +205,10 @@ def _grids(result: Tensor, whole_axes: Sequence[int]) -> list[Grid]:
 
 
 def _bytes(x: Tensor, region: Region) -> Array:
-    return np.asarray(region.sizes.prod(1) * NUMPY_TYPES[x.dtype].itemsize)
+    sizes = region.sizes
+    if x.layout.blocks:
+        sizes = sizes + -sizes % x.layout.block_sizes(len(x.shape))
+    return np.asarray(sizes.prod(1) * NUMPY_TYPES[x.dtype].itemsize)
 
 
 def _objects(grids: Sequence[Grid]) -> Array:

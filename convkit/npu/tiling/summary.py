@@ -12,7 +12,8 @@ class TiledChain(NamedTuple):
 
 class Tiling(NamedTuple):
     chains: list[TiledChain]  # numbered as in each op's `origin.tile`; none if the model fits as it is
-    arena: int  # bytes
+    arena: int  # bytes, of `memory`
     untiled_arena: int
     multiplications: int
     untiled_multiplications: int
+    memory: str = "arena"  # the one that tiles are for: the arena, or a device's local memory
