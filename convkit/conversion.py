@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from .frontend.graphs import Port, all_nodes
+from .frontend.graphs import Port
 from .ir import Graph
 from .passes.legalize import Requirement
 from .signatures import Part
@@ -71,7 +71,10 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
         return {keyed(part, name): x for part in parts for name, x in (figures(part) or {}).items()}
 
     _, driver, result = parts[-1]
-    rules, models = driver.options.rules, dict.fromkeys(part.driver.source.model for part in parts)
+    rules, by_model = driver.options.rules, {part.driver.source.model: part for part in parts}
+    source_ops = [op for part in by_model.values() for op in part.source_ops]
+    if driver.journal:
+        driver.journal.source_ops = source_ops
     contents = {} if paths else {suffix: file.read_bytes() for suffix, file in files.items()}
     graph = result.written if result.writes_tflite or result.signatures else result.graph
     main_suffix, kinds = next(iter(files)), Counter(op.kind for op in graph.all_ops())
@@ -90,7 +93,7 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
         inputs=Signature.of(graph).inputs,
         outputs=Signature.of(graph).outputs,
         signatures={key: Signature.of(own) for key, own in result.signatures.items()},
-        source_ops=sum(1 for model in models for _ in all_nodes(model.proto.graph.node)),
+        source_ops=len(source_ops),
         ops=kinds,
         transposes=sum(count for kind, count in kinds.items() if rules.ops[kind].layout.permutation),
         validation=checked if validations else None,

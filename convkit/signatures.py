@@ -50,6 +50,10 @@ class Part(NamedTuple):
     driver: Driver
     compilation: Compilation
 
+    @property
+    def source_ops(self) -> list[str]:
+        return [op_name(x.domain, x.op_type) for x in all_nodes(self.driver.source.model.proto.graph.node)]
+
 
 def planned(
     models: Mapping[str, Model],
@@ -177,7 +181,7 @@ def convert_all(
             error.args = (f"in `{job.key}`: {error.args[0]}",) if len(jobs) > 1 else error.args
             raise
         if journal:
-            _keep_record(journal, job, driver, result, is_alone=len(jobs) == 1)
+            _keep_record(journal, job, parts[-1], is_alone=len(jobs) == 1)
         if not job.key or (job.is_decoder and len(jobs) == 1):
             return parts
         for key, graph in (result.signatures or {job.key: result.finalized}).items():
@@ -189,13 +193,14 @@ def convert_all(
     return parts
 
 
-def _keep_record(journal: Journal, job: Job, driver: Driver, result: Compilation, is_alone: bool) -> None:
+def _keep_record(journal: Journal, job: Job, part: Part, is_alone: bool) -> None:
     """The next job starts the journal's events and graph anew."""
+    _, driver, result = part
     options, outcome, file = driver.options, result.outcome, job.model.own_file
     worst = driver.validation.worst if driver.validation and not driver.fidelity else {}
     record = Record(
         model=file.name if file else None,
-        source_ops=[op_name(x.domain, x.op_type) for x in all_nodes(driver.source.model.proto.graph.node)],
+        source_ops=part.source_ops,
         events=list(journal.events),
         graphs=result.signatures or {"" if is_alone else job.key: journal.graph},
         on_cpu=result.placed.on_cpu if result.placed else {},

@@ -40,4 +40,5 @@ class Journal:
     # Of the whole conversion
     rules: Rules = field(default_factory=lambda: Rules([]))
     mode: str | None = None  # of quantization
+    source_ops: list[str] = field(default_factory=list)  # a model at several sizes counts once
     records: list[Record] = field(default_factory=list)

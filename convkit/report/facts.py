@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from ..builder import Event, Journal, Record
 from ..conversion import Conversion
-from ..ir import Graph
+from ..ir import Graph, Tensor
 from ..npu.memory.arena import lifetimes
 from ..npu.tiling.summary import Tiling
-from .ops import OpFacts, SignatureOps
+from .ops import OpFacts, SignatureOps, quantization_text
 
 Report: TypeAlias = dict[str, Any]
 
@@ -25,8 +25,6 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         for key, graph in record.graphs.items():
             ops += SignatureOps(graph, record, journal.rules, len(signatures), len(ops))
             signatures.append(_signature(key, graph, record))
-    # A model at several sizes counts once, as in the summary.
-    sources = dict.fromkeys((record.model, tuple(record.source_ops)) for record in journal.records)
     return {
         "version": 1,
         "file": conversion.path and str(conversion.path),
@@ -48,7 +46,7 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         "layer_sqnr": _rounded(conversion.layer_sqnr),
         "widened": conversion.widened,
         "notes": conversion.notes,
-        "ops_before": _counted(op for _, source_ops in sources for op in source_ops),
+        "ops_before": _counted(journal.source_ops),
         "ops_after": _counted(op["op"] for op in ops),
         "ops_in_file": dict(conversion.ops.most_common()),
         "transposes": sum(op["transpose_reason"] is not None for op in ops),
@@ -75,14 +73,16 @@ def _signature(key: str, graph: Graph, record: Record) -> Report:
     return {
         "key": key or None,
         "model": record.model,
-        "inputs": [{"name": name, "type": repr(x)} for name, x in graph.named_inputs.items()],
-        "outputs": [
-            {"name": name, "type": repr(x), "max_error": errors.get(name)} for name, x in graph.named_outputs.items()
-        ],
+        "inputs": [_port(name, x) for name, x in graph.named_inputs.items()],
+        "outputs": [_port(name, x) | {"max_error": errors.get(name)} for name, x in graph.named_outputs.items()],
         "ops_before": _counted(record.source_ops),
         "layer_sqnr": _rounded(record.layer_sqnr),
         "live_bytes": _live_bytes(graph),
     }
+
+
+def _port(name: str, tensor: Tensor) -> Report:
+    return {"name": name, "type": repr(tensor), "quantization": quantization_text(tensor)}
 
 
 def _placement(ops: list[OpFacts]) -> Report:

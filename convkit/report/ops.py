@@ -107,11 +107,11 @@ class SignatureOps:
     def _operand(self, name: str, tensor: Tensor) -> OperandFacts:
         op, result = self.writers.get(tensor, (None, None))
         port = self.input_names.get(tensor)
-        return {"name": name, "op": op, "result": result, "input": port, "quantization": _quantization(tensor)}
+        return {"name": name, "op": op, "result": result, "input": port, "quantization": quantization_text(tensor)}
 
     def _result(self, tensor: Tensor) -> ResultFacts:
         name, ports = tensor.source.name if tensor.source else None, self.output_names.get(tensor, [])
-        return {"tensor": name, "outputs": ports, "quantization": _quantization(tensor)}
+        return {"tensor": name, "outputs": ports, "quantization": quantization_text(tensor)}
 
 
 def _option(value: object, default: object) -> str | None:
@@ -127,7 +127,7 @@ def _plain(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def _quantization(tensor: Tensor) -> str | None:
+def quantization_text(tensor: Tensor) -> str | None:
     if not (found := tensor.quantization):
         return None
     bits = "4 bits, " if found.bits == 4 else ""

@@ -17,15 +17,19 @@ function table(columns, rows) {
   return html("table", {}, headings.some(Boolean) && line("th", headings), rows.map((cells) => line("td", cells)));
 }
 
+// What is both an input and an output, like a decoder's many caches, comes once and last.
 function portsCard({ inputs, outputs }) {
-  const hasErrors = outputs.some((port) => port.max_error !== null);
-  const row = (side) => (port) => {
-    const error = isPresent(port.max_error) ? significant(port.max_error, 2) : "";
-    return [dim(side), code(port.name), port.type, ...(hasErrors ? [error] : [])];
+  const isIn = (side) => (port) => side.some(({ name, type }) => name === port.name && type === port.type);
+  const row = (side) => ({ name, type, quantization, max_error }) => {
+    const error = isPresent(max_error) && dim(`, largest error ${significant(max_error, 2)}`);
+    return [dim(side), code(name), [type, quantization && dim(", ", quantization), error]];
   };
-  const columns = [[""], ["Name", "long"], ["Type"], ...(hasErrors ? [["Largest error", "numeric"]] : [])];
-  const rows = [...inputs.map(row("input")), ...outputs.map(row("output"))];
-  return card("ports", "Inputs and outputs", true, table(columns, rows));
+  const rows = [
+    ...inputs.filter((port) => !isIn(outputs)(port)).map(row("input")),
+    ...outputs.filter((port) => !isIn(inputs)(port)).map(row("output")),
+    ...outputs.filter(isIn(inputs)).map(row("both")),
+  ];
+  return card("ports", "Inputs and outputs", true, table([[""], ["", "long"], [""]], rows));
 }
 
 // These figures are the whole file's, as in the terminal.
@@ -67,13 +71,16 @@ function tilesCard(signature) {
   const more = (100 * (multiplications - untiled_multiplications)) / Math.max(untiled_multiplications, 1);
   const effect = `They take the arena from ${bytes(untiled_arena)} to ${bytes(arena)}, ` +
     `with ${Math.abs(more).toFixed(1)}% ${more < 0 ? "fewer" : "more"} multiplications.`;
-  const rows = chains.map(({ nodes, shape, grid }, i) => [
-    linkToFilter(signature, term("chain", `${i + 1}`), `chain ${i + 1}`),
-    joined([...new Set([nodes[0], nodes.at(-1)])].filter(Boolean).map(fullNode), " to "),
-    `[${shape.join(", ")}]`,
-    grid.flatMap((count, axis) => (count > 1 ? [`${count} along axis ${axis}`] : [])).join(", "),
-  ]);
-  const columns = [["", "numeric"], ["Nodes", "long"], ["Result"], ["Tiles"]];
+  const rows = chains.map(({ nodes, grid }, i) => {
+    const axes = grid.flatMap((count, axis) => (count > 1 ? [axis] : []));
+    const along = ` along ${axes.length > 1 ? "axes" : "axis"} ${axes.join(" and ")}`;
+    return [
+      linkToFilter(signature, term("chain", `${i + 1}`), `chain ${i + 1}`),
+      joined([...new Set([nodes[0], nodes.at(-1)])].filter(Boolean).map(fullNode), " to "),
+      [axes.map((axis) => grid[axis]).join(" × "), dim(along)],
+    ];
+  });
+  const columns = [["", "unbroken"], ["Nodes", "long"], ["Tiles", "unbroken"]];
   return card("tiles", "Tiles", true, html("p", {}, effect), table(columns, rows));
 }
 

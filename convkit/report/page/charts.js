@@ -15,7 +15,8 @@ function errorChart(signature) {
   const byNode = groupBy(signature.ops, (op) => op.node);
   const measured = [...signature.sqnr].filter(([node, figure]) => figure !== null && byNode.has(node));
   if (!measured.length) return null;
-  const points = measured.map(([node, figure]) => ({ op: mainOp(byNode.get(node)), value: figure }));
+  const inEachTile = (own) => [...groupBy(own, (op) => op.tile?.number ?? 0).values()].map(mainOp);
+  const points = measured.flatMap(([node, value]) => inEachTile(byNode.get(node)).map((op) => ({ op, value })));
   const values = points.map((point) => point.value);
   // The axis runs backwards. Layers far better than the worst add nothing, and must not flatten the others.
   const top = Math.floor(highest(values, (x) => -x) / 10) * 10;
@@ -35,14 +36,16 @@ function errorChart(signature) {
 function memoryChart(signature) {
   if (!signature.live_bytes?.length) return null;
   const arena = report.arena.bytes ?? report.tiling?.arena;
-  const line = arena ? ` The dashed line is the arena, ${bytes(arena)}.` : "";
+  const peak = highest(signature.live_bytes, (x) => x);
+  const reuse = arena < peak ? ", in which some ops reuse their operand's memory" : "";
+  const line = arena ? ` The dashed line is the arena, ${bytes(arena)}${reuse}.` : "";
   return new Chart(signature, {
     id: "memory",
     title: "Memory over time",
     about: `The tensors that are live at each op, without weights.${line}`,
     worst: "Peak",
     points: signature.live_bytes.map((value, i) => ({ op: signature.ops[i], value })),
-    scale: scaleUpTo(highest([arena ?? 0, ...signature.live_bytes], (x) => x)),
+    scale: scaleUpTo(Math.max(arena ?? 0, peak)),
     limit: arena,
     format: bytes,
   });

@@ -93,7 +93,7 @@ function optionsOf(op) {
 }
 
 function fusedOf(op) {
-  return op.fused.length > 0 && [html("h3", {}, "Fused with"), bullets(op.fused.map(fullNode))];
+  return op.fused.length > 0 && [html("h3", {}, "Fused or rewritten with"), bullets(op.fused.map(fullNode))];
 }
 
 // What `convkit explain` says of each of its nodes.

@@ -15,6 +15,7 @@ function drawStrips(signature) {
 
 function strip(signature, title, field, valueOf, colourOf, prefix = "") {
   const count = signature.ops.length, groups = groupBy(signature.ops.filter(valueOf), valueOf);
+  if (groups.size < 2 && sum([...groups.values()].map((own) => own.length)) === count) return null; // all alike
   // The rarest is painted last, and so lies on top. What is grey matters least.
   const layers = largestFirst(groups).sort(([a], [b]) => (colourOf(b) === "grey") - (colourOf(a) === "grey"));
   const paths = layers.map(([value, own]) => {
@@ -36,7 +37,7 @@ function strip(signature, title, field, valueOf, colourOf, prefix = "") {
     const link = linkToFilter(signature, term(field, value), prefix + value);
     return html("span", {}, swatch(colourOf(value)), link, " ", dim(grouped(own.length)));
   });
-  return count > 0 && [dim(title), plot, html("div", { class: "legend" }, legend)];
+  return [dim(title), plot, html("div", { class: "legend" }, legend)];
 }
 
 // The first number and the length of each run of neighbours.
