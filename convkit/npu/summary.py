@@ -18,6 +18,14 @@ class MemoryUse(NamedTuple):
     traffic: int  # the bytes that one run reads from it and writes to it, by DMA or by other commands
 
 
+class NodeUse(NamedTuple):
+    """What the commands of one ONNX node add up to, in all its tiles."""
+
+    cycles: int = 0
+    dma_cycles: int = 0  # of those
+    dma_bytes: int = 0
+
+
 class Usage(NamedTuple):
     """What one run of a command sequence takes of its device."""
 
@@ -27,6 +35,7 @@ class Usage(NamedTuple):
     cycles: int | None  # of all commands, one after another; None if the target gives no `cycles`
     dma_cycles: int  # of those
     without_cycles: list[str]  # the commands that count for nothing in them
+    nodes: dict[str, NodeUse]
 
 
 class CpuOp(NamedTuple):

@@ -10,6 +10,7 @@ from ..builder import Event, Journal, Record
 from ..conversion import Conversion
 from ..ir import Graph, Tensor
 from ..npu.memory.arena import lifetimes
+from ..npu.summary import Usage
 from ..npu.tiling.summary import Tiling
 from .ops import OpFacts, SignatureOps, quantization_text
 
@@ -53,6 +54,8 @@ def report_of(conversion: Conversion, journal: Journal) -> Report:
         "placement": placement and _placement(ops),
         "arena": {"bytes": placement and placement.arena, "live_bytes": signatures[0]["live_bytes"]},
         "tiling": conversion.tiling and _tiling(conversion.tiling),
+        "usage": placement and placement.usage and _usage(placement.usage),
+        "vela": placement and placement.vela and placement.vela._asdict(),
         "nodes": nodes,
         "ops": ops,
     }
@@ -92,11 +95,13 @@ def _placement(ops: list[OpFacts]) -> Report:
 
 
 def _tiling(tiling: Tiling) -> Report:
-    chains = [
-        {"nodes": x.nodes, "ops": x.ops, "shape": list(map(int, x.shape)), "grid": list(map(int, x.grid))}
-        for x in tiling.chains
-    ]
-    return {name: chains if name == "chains" else int(value) for name, value in tiling._asdict().items()}
+    chains = [chain._asdict() | {"shape": list(chain.shape), "grid": list(chain.grid)} for chain in tiling.chains]
+    return tiling._asdict() | {"chains": chains}
+
+
+def _usage(usage: Usage) -> Report:
+    nodes = {node: use._asdict() for node, use in usage.nodes.items()}
+    return usage._asdict() | {"memories": [memory._asdict() for memory in usage.memories], "nodes": nodes}
 
 
 def _live_bytes(graph: Graph) -> list[int] | None:

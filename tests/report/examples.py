@@ -1,5 +1,7 @@
 """The conversions that are reported on. Each function saves its files, and gives the arguments of `convkit run`."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 from decoders import tiny
@@ -66,6 +68,14 @@ def tiled(folder):
     text = f"(float[1, 2, 32, 32] x) => (y) {{ a = Conv<{SAME}>(x, w) t = Tanh(a) y = Conv<{SAME}>(t, v) }}"
     source = saved(model(text, w=(32, 2, 3, 3), v=(2, 32, 3, 3)), folder)
     return ["--max-arena", "150k", "--no-validate", source]
+
+
+def with_memories(folder):
+    """The example NPU, whose SRAM calls for tiles."""
+    text = f"(float[1, 8, 96, 96] x) => (y) {{ a = Conv<{SAME}>(x, w) r = Relu(a) y = Conv(r, v) }}"
+    source = saved(model(text, w=(32, 8, 3, 3), v=(8, 32, 1, 1)), folder)
+    options = ["--target", "kestrel", "--no-validate", "--min-sqnr", "0", *_with_samples(folder, 1, 8, 96, 96)]
+    return [*options, Path(__file__).parents[2] / "examples" / "kestrel", source]
 
 
 def signatures(folder):

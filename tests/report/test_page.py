@@ -220,6 +220,23 @@ def test_tiles(browser, opened):
     assert picked(browser) == first and f"1 of {count} in chain 1" in browser.text("#details")
 
 
+def test_memories_dma_and_cycles(browser, opened):
+    report = opened("with_memories")
+    usage, nodes = report["usage"], report["usage"]["nodes"]
+    assert all(
+        sum(own[key] for own in nodes.values()) == usage[key] > 0 for key in ("cycles", "dma_cycles", "dma_bytes")
+    )
+    assert browser.texts("#memories code") == [memory["name"] for memory in usage["memories"]]
+    assert f"in {usage['dma_commands']} commands" in browser.text("#memories")
+    assert figures(browser)["Cycles"] == f"about {usage['cycles']:,}"
+    assert "They take the sram from" in browser.text("#tiles") and not browser.texts("#memory .limit")
+    assert 0 < browser.box("#cycles .parts")["height"] <= browser.box("#cycles .bars")["height"]
+    browser.click("#cycles a")
+    slowest = max(nodes, key=lambda node: nodes[node]["cycles"])
+    assert report["ops"][picked(browser)]["node"] == slowest
+    assert f"{nodes[slowest]['cycles']:,}" in browser.text("#details")
+
+
 def test_each_signature_can_be_reached(browser, opened):
     opened("signatures", "signature=a_length_8")
     assert browser.text("h1") == "a.onnx, b.onnx → a.tflite" and "f32[8, 4]" in browser.text("#ports")

@@ -1,12 +1,13 @@
 """Counts what a command sequence takes of its device: memory, traffic and cycles."""
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Mapping
 
 from ...errors import RuleError
 from ...language.specs.parsing import place_of
-from ...npu.summary import MemoryUse, Usage
+from ...npu.summary import MemoryUse, NodeUse, Usage
 from .expressions import Expressions
 from .sequence import Command, CommandSequence
 
@@ -27,7 +28,16 @@ def usage_of(sequence: CommandSequence, expressions: Expressions, used: Mapping[
         sum(filter(None, cycles)) if any(own is not None for own in cycles) else None,
         sum(filter(None, (own for own, command in zip(cycles, commands, strict=True) if command.dma))),
         list(dict.fromkeys(command.op for own, command in zip(cycles, commands, strict=True) if own is None)),
+        _by_node(commands, cycles),
     )
+
+
+def _by_node(commands: list[Command], cycles: list[int | None]) -> dict[str, NodeUse]:
+    nodes: dict[str, NodeUse] = {}
+    for command, own in zip(commands, cycles, strict=True):
+        use = NodeUse(own or 0, own or 0, command.dma.bytes) if command.dma else NodeUse(own or 0)
+        nodes[command.node] = NodeUse(*map(operator.add, nodes.get(command.node, NodeUse()), use))
+    return nodes
 
 
 def _cycles(command: Command, expressions: Expressions) -> int | None:

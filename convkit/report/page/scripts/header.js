@@ -23,6 +23,8 @@ function figures() {
     ["Runtime", report.min_runtime_version && `TensorFlow Lite ${report.min_runtime_version} or later`],
     ["Ops", `${grouped(sum(Object.values(report.ops_before)))} in, ${grouped(opsInFile)} out`],
     ["Placement", report.placement && placementFigure(report.placement)],
+    ["Cycles", usage?.cycles && `about ${grouped(usage.cycles)}`],
+    ["Vela's estimate", report.vela && velaFigure(report.vela)],
     [sqnr.length > 1 ? "Lowest SQNR" : "SQNR", sqnr.length && decibels(highest(sqnr, (x) => -x))],
     ["KL divergence", report.kl_divergence !== null && `${significant(report.kl_divergence, 3)} nats`],
     ["Validated", report.validated_samples ? `on ${counted(report.validated_samples, "sample")}${stage}` : "no"],
@@ -32,6 +34,11 @@ function figures() {
 function placementFigure({ npu_ops, cpu_ops, npu_partitions }) {
   const onDevice = `${grouped(npu_ops)} on the ${device} in ${counted(npu_partitions, "partition")}`;
   return [onDevice, cpu_ops > 0 && [", ", html("span", { class: "cpu" }, `${grouped(cpu_ops)} on the CPU`)]];
+}
+
+function velaFigure({ accelerator, cycles, sram, cpu_ops }) {
+  const onCpu = cpu_ops ? `, without its ${counted(cpu_ops, "op")} on the CPU` : "";
+  return `${grouped(cycles)} cycles and ${bytes(sram)} of SRAM on ${accelerator}${onCpu}`;
 }
 
 // The terminal counts the .tflite's ops, and a device may get others.

@@ -1,55 +1,5 @@
-// Bar charts over a signature's ops. In each, a taller bar is worse.
-
-let charts = [];
-
-function drawCharts(signature) {
-  charts = [errorChart(signature), memoryChart(signature)].filter(Boolean);
-  const isOpen = signature.live_bytes === null;
-  const advice = prose("Some sizes are open. Pin them with `--dim` or `--shape` to see the memory in use.");
-  const note = isOpen && card("memory", "Memory over time", true, html("p", { class: "dim" }, advice));
-  fill($("charts"), charts.map((chart) => chart.element), note);
-  charts.forEach((chart) => chart.draw());
-}
-
-function errorChart(signature) {
-  const byNode = groupBy(signature.ops, (op) => op.node);
-  const measured = [...signature.sqnr].filter(([node, figure]) => figure !== null && byNode.has(node));
-  if (!measured.length) return null;
-  const inEachTile = (own) => [...groupBy(own, (op) => op.tile?.number ?? 0).values()].map(mainOp);
-  const points = measured.flatMap(([node, value]) => inEachTile(byNode.get(node)).map((op) => ({ op, value })));
-  const values = points.map((point) => point.value);
-  // The axis runs backwards. Layers far better than the worst add nothing, and must not flatten the others.
-  const top = Math.floor(highest(values, (x) => -x) / 10) * 10;
-  const bottom = Math.min(Math.floor(highest(values, (x) => x) / 10) * 10 + 10, top + 60);
-  return new Chart(signature, {
-    id: "error",
-    title: "Error by layer",
-    about: "The SQNR of each layer against its float op on the same operands. Taller bars have more error.",
-    worst: "Most error",
-    points: points.sort((a, b) => a.op.number - b.op.number),
-    scale: { bottom, top, step: bottom - top > 40 ? -20 : -10 },
-    format: decibels,
-    formatTick: (x) => `${x} dB`,
-  });
-}
-
-function memoryChart(signature) {
-  if (!signature.live_bytes?.length) return null;
-  const arena = report.arena.bytes ?? report.tiling?.arena;
-  const peak = highest(signature.live_bytes, (x) => x);
-  const reuse = arena < peak ? ", in which some ops reuse their operand's memory" : "";
-  const line = arena ? ` The dashed line is the arena, ${bytes(arena)}${reuse}.` : "";
-  return new Chart(signature, {
-    id: "memory",
-    title: "Memory over time",
-    about: `The tensors that are live at each op, without weights.${line}`,
-    worst: "Peak",
-    points: signature.live_bytes.map((value, i) => ({ op: signature.ops[i], value })),
-    scale: scaleUpTo(Math.max(arena ?? 0, peak)),
-    limit: arena,
-    format: bytes,
-  });
-}
+// Draws one bar chart over a signature's ops, and lets the mouse and the keyboard point at its bars.
+// A point is an op, its value, and optionally a `part` of that in another colour.
 
 // 1, 2 or 5 times a power of ten, of which at most `count` span the range.
 function roundStep(range, count) {
@@ -66,7 +16,7 @@ class Chart {
   static MARGIN = { left: 58, right: 14, top: 10, bottom: 32 };
 
   constructor(signature, spec) {
-    Object.assign(this, { signature, spec, points: spec.points });
+    Object.assign(this, { signature, spec, points: spec.points.sort((a, b) => a.op.number - b.op.number) });
     this.worst = highest(this.points, (point) => this.share(point.value));
     this.plot = svg("svg", {
       class: "chart", tabindex: 0, role: "slider", "aria-valuemin": 0, "aria-valuemax": this.points.length - 1,
@@ -109,10 +59,12 @@ class Chart {
       const top = Math.min(this.y(value), this.base - 1);
       return `M${this.x(op.number) - thickness / 2} ${this.base}V${top}h${thickness}V${this.base}z`;
     };
+    const parts = this.points.filter((point) => point.part).map(({ op, part }) => ({ op, value: part }));
     fill(
       this.plot,
       this.axes(),
       svg("path", { class: "bars", d: this.points.map(bar).join("") }),
+      svg("path", { class: "parts", d: parts.map(bar).join("") }),
       limit ? svg("path", { class: "limit", d: `M${left} ${this.y(limit)}H${this.width - right}` }) : null,
       this.cursor,
       svg("circle", { class: "worst", cx: this.x(this.worst.op.number), cy: this.y(this.worst.value), r: 5 }),

@@ -3,6 +3,7 @@
 const report = JSON.parse($("report").textContent);
 const ops = report.ops;
 const device = report.device_name;
+const usage = report.usage;
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const clamped = (x, least, most) => Math.max(least, Math.min(x, most));
@@ -37,6 +38,9 @@ const signatures = report.signatures.map((signature, number) => {
     isQuantized: own.some((op) => /int|weights/.test(op.precision)),
   };
 });
+
+const useByNode = new Map(Object.entries(usage?.nodes ?? {}));
+const hasLocalMemory = usage?.memories.some(({ name }) => !["arena", "constants"].includes(name));
 
 // Only the ops of a main graph are placed, and only for a target with a device.
 const placeOf = (op) => (!device || op.subgraph ? null : op.cpu_reason ? "CPU" : device);

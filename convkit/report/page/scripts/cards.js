@@ -1,7 +1,7 @@
 // The tables that sum up a signature. Their entries link to the ops that they count.
 
 function drawCards(signature) {
-  fill($("cards"), portsCard(signature), qualityCard(), cpuCard(signature), tilesCard(signature));
+  fill($("cards"), portsCard(signature), qualityCard(), cpuCard(signature), memoriesCard(), tilesCard(signature));
   fill($("counts"), nodeCountsCard(signature), opCountsCard(signature), precisionCard(signature));
 }
 
@@ -64,12 +64,23 @@ function precisionCard(signature) {
   return card("precision", "Precision", false, widened > 0 && html("p", {}, link, " got more bits."), counts);
 }
 
+function memoriesCard() {
+  if (!usage) return null;
+  const rows = usage.memories.map(({ name, used, capacity, traffic }) => {
+    const share = capacity && dim(` of ${bytes(capacity)} (${Math.round((100 * used) / capacity)}%)`);
+    return [code(name), [bytes(used), share], bytes(traffic)];
+  });
+  const dma = `DMA moves ${bytes(usage.dma_bytes)} in ${counted(usage.dma_commands, "command")}.`;
+  const columns = [["", "unbroken"], ["Used", "unbroken"], ["Traffic in a run", "numeric"]];
+  return card("memories", "Memories", true, table(columns, rows), usage.dma_commands > 0 && html("p", {}, dma));
+}
+
 function tilesCard(signature) {
   if (!report.tiling) return null;
-  const { chains, arena, untiled_arena, multiplications, untiled_multiplications } = report.tiling;
-  if (!chains.length) return card("tiles", "Tiles", false, `None are needed: the arena takes ${bytes(arena)}.`);
+  const { chains, memory, arena, untiled_arena, multiplications, untiled_multiplications } = report.tiling;
+  if (!chains.length) return card("tiles", "Tiles", false, `None are needed: the ${memory} takes ${bytes(arena)}.`);
   const more = (100 * (multiplications - untiled_multiplications)) / Math.max(untiled_multiplications, 1);
-  const effect = `They take the arena from ${bytes(untiled_arena)} to ${bytes(arena)}, ` +
+  const effect = `They take the ${memory} from ${bytes(untiled_arena)} to ${bytes(arena)}, ` +
     `with ${Math.abs(more).toFixed(1)}% ${more < 0 ? "fewer" : "more"} multiplications.`;
   const rows = chains.map(({ nodes, grid }, i) => {
     const axes = grid.flatMap((count, axis) => (count > 1 ? [axis] : []));
