@@ -14,7 +14,6 @@ from measuring import apart, print_heading, print_row, process_cost, scratch
 from quantization import cases
 
 PROMPT, STOP, CONTEXT = [50258, 50259, 50359, 50363], 50257, 224  # English, without timestamps
-SIZES = ["--dim=batch_size=1", "--dim=encoder_sequence_length / 2=1500", "--dim=encoder_sequence_length_out=1500"]
 
 
 def add_arguments(parser):
@@ -50,7 +49,7 @@ def transcribed(path, recordings):
     """The tokens of each recording, and the processor's seconds for all, after a warm-up."""
     client = runpy.run_path(str(ROOT / "examples" / "transcribe.py"))["Transcriber"]
     tokens = in_onnx_runtime(path) if path.is_dir() else client(path).tokens
-    features = np.load(recordings)["input_features"]
+    [features] = np.load(recordings).values()
     tokens(features[0], PROMPT, STOP, CONTEXT)
     start = time.process_time()
     return [tokens(x, PROMPT, STOP, CONTEXT) for x in features], time.process_time() - start
@@ -65,7 +64,9 @@ def run(options):
     print_row("ONNX Runtime", sum(x.stat().st_size for x in sources(folder)) / 1e6, seconds / len(want), "", "", "")
     for mode in "float", "dynamic", "int4":
         with scratch() as work:
-            file, flags = Path(work, "whisper.tflite"), [f"--context={CONTEXT}", f"--data={case.calibration}", *SIZES]
+            file, samples = Path(work, "whisper.tflite"), Path(work, "samples.npy")
+            np.save(samples, *np.load(case.calibration).values())
+            flags = [f"--context={CONTEXT}", f"--data={samples}"]
             flags += [] if mode == "float" else [f"--quantize={mode}"]
             command = [sys.executable, "-m", "convkit", "run", *sources(folder), *flags, "-o", file]
             cost = process_cost(command, is_cpu=True)

@@ -104,10 +104,11 @@ def _runtime(needed: Requirement) -> str:
 
 
 def _signature_lines(conversion: Conversion) -> list[str]:
-    """A line for each signature. A port that is both an input and an output is a cache, and all share one line."""
-    lines, caches = list[str](), dict[Port, None]()
+    """A line for each signature. The caches of a decoder, which its signatures pass on, are listed once."""
+    lines, decode = list[str](), conversion.signatures.get("decode")
+    written = {port for _, outputs in conversion.signatures.values() for port in outputs}
+    caches = dict.fromkeys(port for port in (decode.inputs if decode else ()) if port in written)
     for key, (inputs, outputs) in conversion.signatures.items():
-        caches |= dict.fromkeys(port for port in inputs if port in outputs and port.name.startswith("kv_cache"))
         takes, gives = (", ".join(_ports([x for x in side if x not in caches])) for side in (inputs, outputs))
         lines.append(f"  {key}({takes})" + (f" -> {gives}" if gives else ""))
     return lines + [f"  cache   {text}" for text in _ports(list(caches))]

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..compiler.source import SourceModel
 from ..errors import ConvkitError
-from ..frontend.graphs import input_ports
+from ..frontend.graphs import input_ports, port_of
 from ..frontend.reader import Model
 from ..ir import Graph, Tensor
 from ..options import Options
@@ -20,8 +20,14 @@ _ENCODED, _MOST_ENCODED = "encoder_hidden_states", 32
 
 
 def fed_by_encoder(decoder: Model, options: Options, encoder: SourceModel) -> Options:
-    """Gives the decoder what the encoder makes of its own samples."""
-    if options.data is not None or not any(x.name == _ENCODED for x in decoder.proto.graph.input):
+    """Gives the decoder the sizes of the encoder's output, and what the encoder makes of its own samples."""
+    port = next((port_of(x, {}) for x in decoder.proto.graph.input if x.name == _ENCODED), None)
+    if port is None:
+        return options
+    pairs = zip(port.shape or (), port_of(encoder.model.proto.graph.output[0], {}).shape or (), strict=False)
+    fixed = {str(name): size for name, size in pairs if isinstance(size, int) and not isinstance(name, int)}
+    options = replace(options, dims=fixed | dict(options.dims))
+    if options.data is not None:
         return options
 
     def feeds() -> Iterator[Arrays]:

@@ -7,7 +7,6 @@ neither rename nor delete it.
 import mmap
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -211,11 +210,14 @@ class _Reader:
         if start + size > len(self._file.content):
             raise ValueError(f"the data of {_name(tensor)} runs past the end of the file")
         if tensor.quantization and tensor.quantization.bits == 4 and size == (tensor.nbytes + 1) // 2:
-            packed = partial(np.fromfile, self._path, "u1", size, offset=start)
-            return Deferred(lambda: unpack_nibbles(packed(), shape), 1)
+            packed = Tensor("u8", (size,), self._array("u8", (size,), start, size))
+            return Deferred(lambda: unpack_nibbles(packed.data, shape), 1)
         if size != tensor.nbytes:
             raise ValueError(f"{_name(tensor)} is {tensor}, but has {size} bytes of data")
-        dtype, path = NUMPY_TYPES[tensor.dtype], self._path
+        return self._array(tensor.dtype, shape, start, size)
+
+    def _array(self, type_name: str, shape: tuple[int, ...], start: int, size: int) -> Array | Deferred:
+        dtype, path = NUMPY_TYPES[type_name], self._path
         if size <= _LARGEST_HELD:
             return np.ndarray(shape, dtype, self._file.content[start : start + size])
         return Deferred(lambda: np.fromfile(path, dtype, size // dtype.itemsize, offset=start).reshape(shape), 1)
