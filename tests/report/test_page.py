@@ -175,13 +175,13 @@ def test_a_chart_has_axes_and_its_worst_point_and_works_from_the_keyboard(browse
 
 
 def test_details_start_at_their_top_and_hover_differs_from_selection(browser, opened):
-    opened("plain", "op=1", height=400)
+    opened("plain", "op=1", width=1000, height=400)
     assert browser.each("#details", "(x.scrollTop = 60, x.scrollTop)") == [60]
-    browser.click("#op-3")
-    assert browser.each("#details", "[x.scrollTop, x.scrollHeight > x.clientHeight]")[0][0] == 0
-    browser.hover("#op-2")
+    browser.click("#op-2")
+    assert browser.each("#details", "[x.scrollTop, x.scrollHeight > x.clientHeight]") == [[0, True]]
+    browser.hover("#op-4")
     look = "[getComputedStyle(x).backgroundColor, getComputedStyle(x).outlineStyle]"
-    idle, hovered, selected = (browser.each(f"#op-{i}", look)[0] for i in (0, 2, 3))
+    idle, hovered, selected = (browser.each(f"#op-{i}", look)[0] for i in (0, 4, 2))
     assert idle != hovered and idle[0] == hovered[0] != selected[0]
 
 
@@ -232,9 +232,9 @@ def test_memories_dma_and_cycles(browser, opened):
     assert "They take the sram from" in browser.text("#tiles") and not browser.texts("#memory .limit")
     assert 0 < browser.box("#cycles .parts")["height"] <= browser.box("#cycles .bars")["height"]
     browser.click("#cycles a")
-    slowest = max(nodes, key=lambda node: nodes[node]["cycles"])
-    assert report["ops"][picked(browser)]["node"] == slowest
-    assert f"{nodes[slowest]['cycles']:,}" in browser.text("#details")
+    slowest, cycles = report["ops"][picked(browser)], usage["cycles"] - nodes["Conv `y`"]["cycles"]
+    assert (slowest["op"], slowest["layer"]) == ("CONV_2D", "Conv `a`")
+    assert f"Layer's cycles {cycles:,}" in browser.text("#details")
 
 
 def test_each_signature_can_be_reached(browser, opened):

@@ -27,7 +27,7 @@ function errorChart(signature) {
     about: "The SQNR of each layer against its float op on the same operands. Taller bars have more error.",
     worst: "Most error",
     points,
-    scale: { bottom, top, step: bottom - top > 40 ? -20 : -10 },
+    scale: { bottom, top, step: -10 },
     format: decibels,
     formatTick: (x) => `${x} dB`,
   });
@@ -43,7 +43,7 @@ function memoryChart(signature) {
   return new Chart(signature, {
     id: "memory",
     title: "Memory over time",
-    about: `The tensors that are live at each op, without weights.${line}`,
+    about: `The tensors that are live at each op, without constants.${line}`,
     worst: "Peak",
     points: signature.live_bytes.map((value, i) => ({ op: signature.ops[i], value })),
     scale: scaleUpTo(Math.max(arena ?? 0, peak)),
@@ -54,18 +54,18 @@ function memoryChart(signature) {
 
 function cyclesChart(signature) {
   if (!usage?.cycles) return null;
-  const timed = [...groupBy(signature.ops, (op) => op.node)].filter(([node]) => useByNode.get(node)?.cycles);
-  const points = timed.map(([node, own]) => {
-    const { cycles, dma_cycles } = useByNode.get(node);
-    return { op: mainOp(own), value: cycles, part: dma_cycles };
+  const layers = [...groupBy(signature.ops, (op) => op.layer)].filter(([layer]) => useOf(layer, "cycles"));
+  const points = layers.map(([layer, own]) => {
+    return { op: mainOp(own), value: useOf(layer, "cycles"), part: useOf(layer, "dma_cycles") };
   });
+  const tiles = report.tiling?.chains.length > 0 && " A tiled layer has one bar for all its tiles.";
   const share = `${Math.round((100 * usage.dma_cycles) / usage.cycles)}%`;
   const dma = usage.dma_cycles > 0 && [" ", swatch("olive"), `DMA takes ${share} of all.`];
   const lacking = usage.without_cycles.length > 0 && ` The target gives none for ${usage.without_cycles.join(", ")}.`;
   return points.length > 0 && new Chart(signature, {
     id: "cycles",
     title: "Cycles by layer",
-    about: ["The target's estimate for each node's commands, in all its tiles.", dma, lacking],
+    about: ["The target's estimate for each layer's commands.", tiles, dma, lacking],
     worst: "Slowest",
     points,
     scale: scaleUpTo(highest(points, (point) => point.value).value),

@@ -35,7 +35,7 @@ function help() {
 function factsOf(op) {
   const signature = signatures[op.signature], chain = op.tile && `${op.tile.chain + 1}`;
   const caller = op.subgraph && signature.ops.find((other) => Object.values(other.calls).includes(op.subgraph));
-  const use = useByNode.get(op.node), forDma = use?.dma_cycles > 0 && dim(`, ${grouped(use.dma_cycles)} for DMA`);
+  const [cycles, dmaCycles, dmaBytes] = ["cycles", "dma_cycles", "dma_bytes"].map((figure) => useOf(op.layer, figure));
   return definitions([
     ["ONNX node", op.layer ? fullNode(op.layer) : "none: it converts an input or an output"],
     ["Runs on", placeOf(op) && placeText(op)],
@@ -43,8 +43,8 @@ function factsOf(op) {
     ["Precision", [op.precision, op.widened && ", widened to keep the quality that was asked for"]],
     ["Own SQNR", signature.sqnr.has(op.node) && decibels(signature.sqnr.get(op.node))],
     ["Tile", chain && [tileText(op.tile), linkToFilter(signature, term("chain", chain), `chain ${chain}`)]],
-    ["Node's cycles", use?.cycles && [grouped(use.cycles), forDma]],
-    ["Node's DMA", use?.dma_bytes && bytes(use.dma_bytes)],
+    ["Layer's cycles", cycles && [grouped(cycles), dmaCycles > 0 && dim(`, ${grouped(dmaCycles)} of them for DMA`)]],
+    ["Layer's DMA", dmaBytes && bytes(dmaBytes)],
     ["Stays because", op.transpose_reason && prose(op.transpose_reason)],
   ]);
 }

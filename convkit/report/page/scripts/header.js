@@ -19,7 +19,7 @@ function figures() {
   return [
     ["Target", report.target],
     ["Quantization", report.quantization ?? (cameQuantized ? "as in the source" : "none")],
-    ["Size", bytes(report.bytes)],
+    [report.file?.endsWith(".json") ? "Size without constants" : "Size", bytes(report.bytes)],
     ["Runtime", report.min_runtime_version && `TensorFlow Lite ${report.min_runtime_version} or later`],
     ["Ops", `${grouped(sum(Object.values(report.ops_before)))} in, ${grouped(opsInFile)} out`],
     ["Placement", report.placement && placementFigure(report.placement)],

@@ -39,7 +39,10 @@ const signatures = report.signatures.map((signature, number) => {
   };
 });
 
-const useByNode = new Map(Object.entries(usage?.nodes ?? {}));
+// A layer's commands may stand under several nodes: its padding under the Conv, and its sums under the fused Relu.
+const layerOfNode = new Map(ops.map((op) => [op.node, op.layer]));
+const usesByLayer = groupBy(Object.entries(usage?.nodes ?? {}), ([node]) => layerOfNode.get(node));
+const useOf = (layer, figure) => sum((usesByLayer.get(layer) ?? []).map(([, use]) => use[figure]));
 const hasLocalMemory = usage?.memories.some(({ name }) => !["arena", "constants"].includes(name));
 
 // Only the ops of a main graph are placed, and only for a target with a device.
