@@ -10,7 +10,7 @@ from pathlib import Path
 from environments import ROOT, environment
 
 # Each is a module here with a docstring, `run(options)` and, if it has options of its own, `add_arguments(parser)`.
-COMMANDS = ["fetch", "race", "quantization", "auto", "language", "speech"]
+COMMANDS = ["fetch", "race", "quantization", "auto", "pixels", "language", "speech"]
 COMMANDS += ["executor", "scaling", "large", "forest", "vendors", "corners"]
 
 

@@ -1,6 +1,8 @@
 """`convert`, the Python interface to a conversion. The command line is a thin layer over it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import onnx
@@ -42,13 +44,17 @@ def convert(
     oldest_runtime: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
-    io_layout: str = "onnx",
+    io_layout: str | None = None,
     quantize: str | None = None,
     min_sqnr: float | Literal["default"] | None = "default",
     io_type: str | None = None,
     data: Data | Mapping[str, Data] | None = None,
+    pixels: bool = False,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
+    bgr: bool = False,
+    softmax: bool | Sequence[str] = False,
+    labels: PathLike | Sequence[str] | None = None,
     trust_data: bool = False,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
@@ -78,14 +84,18 @@ def convert(
         inputs=arguments.names("inputs", inputs),
         outputs=arguments.names("outputs", outputs),
         shapes=arguments.shapes(shapes),
-        channels_last=is_channels_last(io_layout),
+        channels_last=is_channels_last(io_layout, pixels),
         fixed_nms=fixed_nms,
         int32=int32,
         float32=float32,
+        float32_ports=io_type == "float",
+        takes_pixels=pixels,
+        softmax=arguments.softmax(softmax),
+        labels=arguments.labels(labels),
         quantization=settings,
         min_sqnr=least,
         validate=validate,
-        pixels=arguments.pixels(mean, std, data),
+        pixels=arguments.pixels(mean, std, bgr),
         trust_data=trust_data,
         state=arguments.state(state),
         context=arguments.positive("context", context),
@@ -102,6 +112,7 @@ def convert(
     files_read = [
         *dict.fromkeys(file for job in jobs for file in job.files),
         *arguments.backing_files(data),
+        *([Path(labels)] if isinstance(labels, str | os.PathLike) else []),
         *rules.files,
     ]
     check_apart(paths, files_read)

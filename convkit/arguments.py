@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from .errors import ModelError, UsageError
 from .ir import Array
+from .samples.labels import checked_labels, read_labels
 from .samples.reading import Pixels
 
 Samples: TypeAlias = Path | list[Mapping[str, Array] | Array]
@@ -155,11 +156,23 @@ def samples(given: object) -> Samples:
     return listed
 
 
-def pixels(mean: object, std: object, data: object) -> Pixels | None:
-    mean, std = numbers("mean", mean), numbers("std", std)
-    if (mean or std) and not isinstance(data, str | os.PathLike):
-        raise UsageError("--mean and --std apply to images, and --data names none")
-    return Pixels.checked(mean, std)
+def pixels(mean: object, std: object, bgr: object) -> Pixels | None:
+    return Pixels.checked(numbers("mean", mean), numbers("std", std), bool(bgr))
+
+
+def softmax(given: object) -> bool | list[str]:
+    return bool(given) if isinstance(given, bool | np.bool_) else names("softmax", given)
+
+
+def labels(given: object) -> list[str]:
+    if given is None:
+        return []
+    if isinstance(given, str | os.PathLike):
+        return read_labels(path("labels", given))
+    with _expecting("labels", "a path, or a list of names", given):
+        if isinstance(given, Mapping | set) or not isinstance(given, Iterable):
+            raise TypeError
+        return checked_labels(list(map(_text, given)))
 
 
 def backing_files(data: object) -> list[Path]:

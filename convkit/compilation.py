@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .builder import Workspace
+from .description import Description
 from .ir import Graph, Source
 from .ir.sizes import Atom
 from .options import Options
@@ -40,7 +41,7 @@ class Compilation:
     backends: Sequence[Backend] = ()
     files: Mapping[str, Path] = field(default_factory=dict)  # by suffix
     stem: str = "model"  # of the files' final names
-    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by output
+    description: Description = field(default_factory=Description)  # for the metadata
     progress: Callable[[str], None] = lambda stage: None
     placeholder_sizes: Callable[[], Mapping[Atom, int]] = dict  # what the file declares for open sizes
     samples: Callable[[], Sequence[Sample]] = list  # for a back end to check its files on
@@ -49,6 +50,7 @@ class Compilation:
 
     # What the passes and the back ends find
     channels_last: Sequence[str] = ()  # the inputs and outputs that have become so
+    byte_inputs: Sequence[str] = ()  # uint8 ones, which are float until the graph has been quantized
     outcome: Outcome | None = None  # of quantization
     tiling: Tiling | None = None  # if a memory has a limit
     placed: PlacedGraph | None = None

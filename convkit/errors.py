@@ -1,6 +1,7 @@
 """The errors that convkit reports to its user. Anything else that is raised is a fault in convkit."""
 
 import difflib
+import shlex
 from collections.abc import Iterable
 
 _LONGEST_LINE, _LONGEST_MESSAGE = 2_000, 16_000  # characters
@@ -20,6 +21,11 @@ def nearest(word: str, candidates: Iterable[str]) -> str:
     spellings = {candidate.lower(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.55)
     return f"; did you mean `{spellings[matches[0]]}`?" if matches else ""
+
+
+def flag(option: str, value: str) -> str:
+    """An option with its value, as a shell takes it."""
+    return f"{option}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 
 
 class ConvkitError(Exception):

@@ -37,6 +37,10 @@ class Options:
     fixed_nms: bool = False
     int32: bool = False
     float32: bool = False
+    float32_ports: bool = False
+    takes_pixels: bool = False
+    softmax: bool | Sequence[str] = False  # or the outputs that get one
+    labels: Sequence[str] = ()
 
     # Precision, and the samples that it is measured on
     quantization: "Settings | None" = None
@@ -96,7 +100,9 @@ def for_runtime(rules: Rules, version: str | None, mode: str | None) -> Rules:
     return rules.for_runtime(Oldest(release, is_required=True))
 
 
-def is_channels_last(io_layout: str) -> bool:
+def is_channels_last(io_layout: str | None, takes_pixels: bool) -> bool:
+    if io_layout is None:
+        return takes_pixels
     if arguments.text("io_layout", io_layout) not in IO_LAYOUTS:
         raise UsageError(f"the I/O layout is `onnx` or `nhwc`, not `{io_layout}`")
     return io_layout == "nhwc"

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import arguments
 from .arguments import Samples
+from .backends.tflite.metadata import recorded
 from .backends.tflite.reader import read_tflite
 from .builder import Workspace
 from .errors import ExecutionError, ModelError, UsageError
@@ -17,6 +18,7 @@ from .ir import NUMPY_TYPES, Array, Graph
 from .language import Rules
 from .options import Packs, PathLike, loaded
 from .passes.legalize import decompose_all
+from .samples.pictures import NO_IMAGES, is_picture
 from .samples.reading import Pixels, Sample, checked_samples, read_samples, sample_files
 
 Data: TypeAlias = PathLike | Array | Mapping[str, ArrayLike] | Iterable[Array | Mapping[str, ArrayLike]]
@@ -31,17 +33,20 @@ def run_program(
     reset_every: int | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
+    bgr: bool = False,
 ) -> list[dict[str, Array]]:
     """Runs a converted file on numpy, and gives the outputs for each sample.
 
     A command sequence carries its state from one sample to the next, and zeroes it after every `reset_every` samples.
     """
     program, samples = arguments.path("program", program), arguments.samples(data)
-    pixels = arguments.pixels(mean, std, samples)
+    pixels = arguments.pixels(mean, std, bgr)
     if program.suffix == ".json":
         return _run_sequence(program, samples, pixels, reset_every)
     rules = loaded(rules)
     graph = runnable(program, rules, signature)
+    if not pixels and has_pictures(samples) and all(x.dtype[0] == "f" for x in graph.inputs):
+        pixels = recorded(program).pixels
     execute, results = prepared(graph, rules.ops), []
     for sample in samples_of(samples, graph, pixels):
         try:
@@ -73,7 +78,13 @@ def files_of(data: Samples | None) -> list[Path]:
     return sample_files(data) if isinstance(data, Path) else []
 
 
+def has_pictures(data: Samples | None) -> bool:
+    return any(map(is_picture, files_of(data)))
+
+
 def samples_of(data: Samples, graph: Graph, pixels: Pixels | None = None, mixed: bool = False) -> Iterator[Sample]:
+    if pixels and not isinstance(data, Path):
+        raise UsageError(NO_IMAGES)
     inputs = {name: (NUMPY_TYPES[x.dtype], x.shape) for name, x in graph.named_inputs.items()}
     outputs = {name: len(x.shape) for name, x in graph.named_outputs.items()}
     return (

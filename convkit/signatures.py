@@ -5,6 +5,8 @@ Each is converted and validated on its own. The writer then stores equal weights
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,7 +18,7 @@ from .compiler.source import SourceModel
 from .compiler.steps import write_files
 from .decoders.roles import cache_pairs
 from .errors import ConvkitError, UsageError
-from .frontend.graphs import all_nodes
+from .frontend.graphs import all_nodes, open_sizes
 from .frontend.reader import Model
 from .ir import Graph
 from .ir.sizes import Atom
@@ -100,7 +102,11 @@ def _finished(
     samples = data if by_key is None else arguments.samples(by_key[job.key]) if job.key in by_key else None
     if by_key is None and not is_alone and options.context and job.is_decoder != is_text_file(samples):
         samples = None  # text is for the decoder, and arrays are for its encoder
-    options = replace(options, data=samples, pixels=options.pixels if samples else None)
+    options = replace(options, data=samples)
+    if job.is_decoder:  # the flags for images are its encoder's
+        options = replace(options, pixels=None, takes_pixels=False)
+    if job.is_decoder and (options.softmax or options.labels):
+        raise UsageError("--softmax and --labels are for a classifier, and not for a decoder with a cache")
     if not job.is_decoder:
         return job._replace(options=replace(options, context=None, state={} if options.context else options.state))
     # A decoder is held to its KL divergence, and to an SQNR only on request.
@@ -145,7 +151,7 @@ def _for_model(given: Mapping[str, _Sizes], model: Model, models: Mapping[str, M
 
     def names(model: Model) -> set[str]:
         inputs = model.proto.graph.input
-        return {x.name for x in inputs} | {dim.dim_param for x in inputs for dim in x.type.tensor_type.shape.dim}
+        return {x.name for x in inputs} | open_sizes(inputs)
 
     foreign = set[str]().union(*map(names, models.values())) - names(model)
     return {name: sizes for name, sizes in given.items() if name not in foreign}
@@ -189,6 +195,7 @@ def convert_all(
                 raise UsageError(f"two signatures would be called `{key}`")
         sizes |= result.placeholder_sizes()
     result.signatures, result.placeholder_sizes = signatures, sizes.copy
+    result.description = reduce(or_, (part.compilation.description for part in parts))
     write_files(result)
     return parts
 

@@ -16,10 +16,9 @@ PACKAGE = Path(convkit.__file__).parent
 FILES = sorted(file.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py"))
 # Each part may import only those before it.
 LAYERS = (
-    "ir errors atomic language execute frontend samples builder lowering passes fidelity quantize validate npu "
-    "arguments runtime_names options compilation backends programs destinations compiler decoders signatures "
-    "conversion api examples verify "
-    "bench report __init__ cli __main__"
+    "ir errors atomic language execute frontend samples description builder lowering passes fidelity quantize "
+    "validate npu arguments runtime_names options compilation backends programs destinations compiler "
+    "decoders signatures conversion api examples verify bench report __init__ cli __main__"
 )
 RUN_LITERT = ("verify/programs.py", "bench/timer.py", "bench/profiler.py")
 OPS = {*convkit.load_rules().ops, *(schema.name for schema in onnx.defs.get_all_schemas())}
@@ -29,6 +28,7 @@ MAY_NAME_OPS = {
     "frontend/port_casts.py": "puts Cast nodes around a model, so that ONNX Runtime runs what is converted",
     "decoders/fixed_cache.py": "puts a fixed cache around a decoder, in the model that ONNX Runtime runs too",
     "frontend/class_labels.py": "replaces ZipMap and string labels, in the model that ONNX Runtime runs too",
+    "frontend/image_ports.py": "puts --pixels and --softmax around a model, so that ONNX Runtime runs them too",
     "frontend/doubles.py": "casts the outputs of the float32 model back",
     "frontend/selections.py": "--fixed-nms replaces NonMaxSuppression, in the model that ONNX Runtime runs too",
     "validate/oracle/guards.py": "keeps ONNX Runtime from the nodes that it is known to fail on",

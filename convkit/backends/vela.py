@@ -18,6 +18,7 @@ from ..compilation import Backend, Compilation
 from ..errors import ConvkitError, UnsupportedError, UsageError
 from ..npu.summary import VelaEstimate
 from ..options import Options
+from .tflite.metadata import Metadata
 from .tflite.tables import TableReader
 
 
@@ -38,6 +39,8 @@ class VelaBackend(Backend):
     def write(self, compilation: Compilation) -> None:
         assert compilation.placed is not None
         estimate = compile_with_vela(compilation.files[".tflite"], compilation.files["_vela.tflite"], self.arguments)
+        with compilation.files["_vela.tflite"].open("r+b") as compiled:  # Vela keeps the metadata, but not its files
+            Metadata(compilation.description, [compilation.finalized]).append_files(compiled)
         compilation.placed.summary.vela = estimate
         if estimate.cpu_ops and not compilation.options.fallback:
             raise UnsupportedError(f"Vela leaves {estimate.cpu_ops} ops to the CPU, which --no-fallback forbids")

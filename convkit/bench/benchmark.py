@@ -17,7 +17,7 @@ import numpy as np
 
 from .. import arguments
 from ..backends.tflite.reader import chosen_key, signature_keys
-from ..errors import ExecutionError, UsageError, nearest
+from ..errors import ExecutionError, UsageError, flag, nearest
 from ..ir import NUMPY_TYPES, Array, Graph, Size
 from ..language import Rules
 from ..options import PathLike
@@ -112,7 +112,7 @@ def _inputs(
         ):
             wanted = ",".join(str(size) if isinstance(size, int) else "SIZE" for size in port.shape)
             problem = f"cannot be {list(shape)}" if name in shapes else "needs its sizes"
-            raise UsageError(f"in {path}, `{name}` {problem}: pass --shape {name}={wanted}, or --data")
+            raise UsageError(f"in {path}, `{name}` {problem}: pass {flag('--shape', f'{name}={wanted}')}, or --data")
         # Ones are valid ids, counts and masks.
         sizes, is_real = [int(size) for size in shape], port.dtype[0] == "f" or port.quantization
         values = random.uniform(0, 100 if port.quantization else 1, sizes) if is_real else np.ones(sizes)

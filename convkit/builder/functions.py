@@ -23,6 +23,8 @@ def function_table(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
     functions["precomputed"] = folding.precomputed
     functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
+    functions["integer_activations"] = lambda builder: bool(builder.workspace.integers or builder.workspace.mixes_types)
+    functions["will_be_tiled"] = lambda builder: builder.workspace.will_be_tiled
     functions["target_lists"] = lambda builder, op: op in (builder.workspace.rules.target.accepts or ())
     functions["will_be_quantized"] = lambda builder: builder.workspace.will_be_quantized
     functions["left_to_hybrid_kernels"] = _left_to_hybrid_kernels

@@ -56,7 +56,9 @@ class Workspace:
     journal: Journal | None = None
     integers: str | None = None  # the type that activations will be quantized to
     integer_weights: bool = False  # whether layers will get them
-    will_be_quantized: bool = False  # known from the start, unlike those two, and also for the float reference
+    mixes_types: bool = False  # whether the quantizer will choose between int8 and float for each activation
+    will_be_quantized: bool = False  # known from the start, unlike those, and also for the float reference
+    will_be_tiled: bool = False
     hybrid_source: bool = False  # whether hybrid kernels will stand in for the source's dynamic quantization
     state: Mapping[str, str] = field(default_factory=dict)  # for an input that a device keeps, its next value's output
     batch: int | None = None  # the size that a device wants on the first axis of every tensor

@@ -15,7 +15,7 @@ def _shape(text: str) -> tuple[str, list[int | str]]:
     name, _, shape = text.rpartition("=")
     shape = shape.strip("[]() ")
     parts = [part.strip() for part in re.split("[,x]" if re.fullmatch(r"\d+(x\d+)+", shape) else ",", shape) if part]
-    if not name or not all(part.isdecimal() or part.isidentifier() for part in parts):
+    if not name or not all(part.isdecimal() or re.fullmatch(r"[^\W\d][\w.]*", part) for part in parts):
         raise argparse.ArgumentTypeError(f"`{text}` should look like image=1,3,224,224 or image=batch,3,224,224")
     return name, [int(part) if part.isdecimal() else part for part in parts]
 
@@ -138,6 +138,7 @@ def _signature_option(add: Add) -> None:
 def _pixel_options(add: Add) -> None:
     add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
     add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
+    add("--bgr", action="store_true", help="the model takes blue first, and so do --mean and --std")
 
 
 def _source_options(add: Add) -> None:
@@ -151,7 +152,10 @@ def _source_options(add: Add) -> None:
         help="pin a named size; for run, several give a signature each",
     )
     add("--data", metavar="PATH", help="samples: .npz, .npy, a folder of those or of images, or a text file")
+    add("--pixels", action="store_true", help="images are uint8 RGB, channels-last, and the file normalises them")
     _pixel_options(add)
+    add("--softmax", action="store_true", help="the file turns the model's logits into probabilities")
+    add("--softmax-on", type=_names, action="extend", metavar="C,D", help="the same, for these outputs")
     least = "what a quantized model must keep (12, and 20 for auto)"
     add("--min-sqnr", type=_decibels, default=argparse.SUPPRESS, metavar="DB|off", help=least)
     add("--tokenizer", metavar="DIR", help="the folder with tokenizer.json (default: the model's)")
@@ -163,10 +167,11 @@ def _conversion_options(add: Add) -> None:
     _source_options(add)
     add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
     add("--oldest-runtime", metavar="VERSION", help="the oldest runtime that must run the file: 2.14, litert-1.4")
-    add("--io-layout", choices=IO_LAYOUTS, default="onnx", help="nhwc makes images channels-last")
+    add("--io-layout", choices=IO_LAYOUTS, help="nhwc makes images channels-last (default: onnx, unless --pixels)")
+    add("--labels", metavar="FILE", help="the names of the classes, for the file's metadata")
     add("--trust-data", action="store_true", help="calibrate on samples that seem all alike or on the wrong scale")
     add("--quantize", choices=QUANTIZATION_MODES, help="auto is the fastest on a CPU; int8 and int16x8 are all-integer")
-    add("--io-type", choices=IO_TYPES, help="the type at a quantized model's boundary")
+    add("--io-type", choices=IO_TYPES, help="the type at the boundary; float is float32, also for a float16 model")
     add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
     add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
     add("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")

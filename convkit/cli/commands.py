@@ -74,6 +74,10 @@ def converted(
             data=arguments.data,
             mean=arguments.mean,
             std=arguments.std,
+            bgr=arguments.bgr,
+            pixels=arguments.pixels,
+            softmax=arguments.softmax_on or arguments.softmax,
+            labels=arguments.labels,
             trust_data=arguments.trust_data,
             inputs=arguments.inputs or (),
             outputs=arguments.outputs or (),
@@ -114,6 +118,7 @@ def execute(arguments: argparse.Namespace) -> int:
         reset_every=arguments.reset_every,
         mean=arguments.mean,
         std=arguments.std,
+        bgr=arguments.bgr,
     )
     first, *others = results
     if any(result[name].shape != first[name].shape for result in others for name in first):
@@ -145,6 +150,9 @@ def verify(arguments: argparse.Namespace) -> int:
         tokenizer=arguments.tokenizer,
         mean=arguments.mean,
         std=arguments.std,
+        bgr=arguments.bgr,
+        pixels=arguments.pixels,
+        softmax=arguments.softmax_on or arguments.softmax,
     )
     for name, (difference, sqnr, _) in result.outputs.items():
         error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..conversion import Conversion
 from ..frontend.graphs import Port
+from ..ir import Dim, Size
 from ..passes.legalize import Requirement
 
 if TYPE_CHECKING:
@@ -160,9 +161,14 @@ def _tiling_lines(conversion: Conversion) -> list[str]:
 
 
 def _port(port: Port) -> str:
-    sizes = (text if len(text) <= 24 else "?" for text in map(str, port.shape or ()))
+    sizes = (str(size) if len(str(size)) <= 24 or _is_symbol(size) else "?" for size in port.shape or ())
     parameters = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
     return f"{port.name}: {port.dtype}[{', '.join(sizes)}]{parameters}".replace("\n", "\\n")
+
+
+def _is_symbol(size: Dim) -> bool:
+    """Such a size is given in full, since `--dim` takes its name."""
+    return isinstance(size, Size) and size.atom is not None and size.atom.kind == "symbol"
 
 
 def counted(count: int, noun: str) -> str:

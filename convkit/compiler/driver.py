@@ -106,6 +106,7 @@ class Driver:
             state=options.state,
             disabled_rewrites=self._disabled_rewrites,
             will_be_quantized=options.quantization is not None,
+            will_be_tiled=options.max_arena is not None,
             hybrid_source=hybrid_source,
         )
         graph = lower(source.model, source.ports, workspace).graph
@@ -120,7 +121,7 @@ class Driver:
             backends=self.backends,
             files=self.files,
             stem=self.stem,
-            class_names=source.class_names,
+            description=source.description,
             progress=self.progress,
             placeholder_sizes=sizes.smallest,
         )
@@ -270,7 +271,10 @@ class Driver:
 
         compilation, settings = self._lowered(hybrid_source), settings or Settings(None)
         integers, integer_weights = "i8" if came_quantized else settings.integers, settings.mode != "float16"
-        compilation.workspace = replace(compilation.workspace, integers=integers, integer_weights=integer_weights)
+        mixes_types = settings.mode == "auto" and self.source.read_samples is not None
+        compilation.workspace = replace(
+            compilation.workspace, integers=integers, integer_weights=integer_weights, mixes_types=mixes_types
+        )
         compilation.gets_integers = compilation.workspace.integers is not None
         compilation.quantization, compilation.dataset = settings, dataset
         compilation.samples = lambda: checker.samples()[:1]

@@ -40,7 +40,9 @@ _PLANNING = (
     Pass(steps.plan_micro_arena, when=lambda c: c.writes_tflite and c.options.target.plans_memory),
 )
 SCHEDULE = (
+    Pass(steps.make_ports_float32, when=lambda c: c.options.float32_ports),
     Pass(steps.make_channels_last, when=lambda c: c.options.channels_last),
+    Pass(steps.treat_bytes_as_floats, when=lambda c: any(x.dtype == "u8" for x in c.graph.inputs)),
     Pass(steps.prepare_optimisation),
     Pass(steps.update_cache_in_place, when=lambda c: c.options.context),
     Pass(steps.simplify, per_graph=True),
@@ -54,6 +56,7 @@ SCHEDULE = (
     Pass(steps.legalize_for_oldest_runtime, per_graph=True),
     Pass(steps.fit_subgraphs_and_edges, when=_has_device),
     Pass(steps.quantize, when=lambda c: c.quantization),
+    Pass(steps.restore_byte_inputs, when=lambda c: c.byte_inputs),
     Pass(_tile, when=lambda c: _has_memory_limit(c) and c.purpose is Purpose.RESULT),
     *_PLANNING,
     Pass(steps.write_files),

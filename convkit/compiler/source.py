@@ -1,31 +1,33 @@
 """The source model as the user asked for it: cut, with sizes pinned, and with the signature that the flags choose."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
 import onnx
 
 from ..builder import Workspace
+from ..description import Description
 from ..errors import UnsupportedError
 from ..frontend.checks import check_model
 from ..frontend.class_labels import Labelled, is_classical, with_numeric_labels
 from ..frontend.doubles import has_doubles, with_float32, with_float32_ports
-from ..frontend.graphs import Port, cut, input_ports, label, reads, with_zeros_open
+from ..frontend.graphs import Port, cut, input_ports, label, open_sizes, reads, with_zeros_open
 from ..frontend.reader import Model
 from ..frontend.text_inputs import refuse_text_inputs, with_inner_types
-from ..ir import NUMPY_TYPES, Graph, Tensor
+from ..ir import NUMPY_TYPES, Tensor
 from ..language import Rules
 from ..lowering import lower
 from ..lowering.ranks import with_ranks
 from ..options import Options
-from ..programs import samples_of
-from ..samples.reading import Sample
+from ..programs import has_pictures, samples_of
+from ..samples.labels import checked_labels
+from .for_apps import SampleReader, for_apps
+from .resizing import changed_inputs, check_resized, with_sizes_open
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
-SampleReader: TypeAlias = Callable[[Graph], Iterator[Sample]]  # reads the user's samples afresh, for a signature
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ class SourceModel:
     ports: list[Port]
     read_samples: SampleReader | None
     notes: list[str]
-    # By output: what its indices stand for, if the source gave strings, or else the classes along its last axis.
-    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    description: Description = field(default_factory=Description)
 
     @classmethod
     def prepared(cls, whole: Model, options: Options) -> "SourceModel":
@@ -47,13 +48,18 @@ class SourceModel:
         notes: list[str] = []
         read: SampleReader | None = None
         if options.data is not None:
-            read = partial(samples_of, options.data, pixels=options.pixels, mixed=not options.state)
+            pixels = None if options.takes_pixels or not has_pictures(options.data) else options.pixels
+            read = partial(samples_of, options.data, pixels=pixels, mixed=not options.state)
         if options.target.fixed_sizes:
             from ..npu.fixed_sizes import with_batch_explained, with_fixed_sizes
 
             open_ports, (ports, notes) = ports, with_fixed_sizes(ports, options.target.name)
             if read and notes:
                 read = partial(with_batch_explained, read, open_ports, notes[0])
+        own = replace(
+            Description.of(whole.proto), labels={name: checked_labels(x) for name, x in class_names.items() if any(x)}
+        )
+        model, ports, read, app_notes, description = for_apps(model, ports, read, own, options)
         if options.fixed_nms:
             from ..frontend.selections import with_padded_selections
 
@@ -75,7 +81,7 @@ class SourceModel:
             from ..npu.state import with_state
 
             read = partial(with_state, read, model, options.state)
-        return cls(model, ports, read, notes + labelled.notes(outputs), class_names)
+        return cls(model, ports, read, notes + app_notes + labelled.notes(outputs), description)
 
     def without(self, origins: Sequence[str], rules: Rules) -> "SourceModel | None":
         """The rest of the model: what these nodes give becomes an input, and what they read an output."""
@@ -113,6 +119,11 @@ def _selected(
 ) -> tuple[Model, list[Port]]:
     model = with_inner_types(model)
     refuse_text_inputs(model, inputs, outputs)
+    if changed := changed_inputs(model, shapes):
+        others = {name: shape for name, shape in shapes.items() if name not in changed}
+        found = _selected(with_sizes_open(model, changed), rules, shapes, dims, inputs, outputs)
+        check_resized(partial(_selected, model, rules, others, {}, inputs, outputs), *found, changed, rules)
+        return found
     choose = partial(_chosen, rules=rules, shapes=shapes, dims=dims, ends=(inputs, outputs))
     if (opened := with_zeros_open(model)) is not model:
         with contextlib.suppress(UnsupportedError):  # a list of no axes, for one, has to be taken at its word
@@ -127,7 +138,7 @@ def _chosen(
 ) -> tuple[Model, list[Port]]:
     inputs, outputs = ends
     if not inputs and not outputs:
-        return model, with_ranks(model, input_ports(model, shapes, dims), rules)
+        return model, with_ranks(model, input_ports(model, shapes, dims), rules, dims)
     part = cut(model, inputs, outputs)
     ports = input_ports(model, {name: shape for name, shape in shapes.items() if name not in inputs}, dims)
     own = {port.name for port in ports}
@@ -141,8 +152,8 @@ def _chosen(
         elif not value.type.tensor_type.elem_type:
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     kept = part.proto.graph.input
-    dim_names = {dim.dim_param for value in kept for dim in value.type.tensor_type.shape.dim}
     shapes = {value.name: shapes[value.name] for value in kept if value.name in shapes}
+    dim_names = open_sizes(kept).union(*(map(str, shape) for shape in shapes.values()))
     return part, input_ports(part, shapes, {name: size for name, size in dims.items() if name in dim_names})
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..compilation import Compilation
-from ..ir import QParams
+from ..ir import Op, QParams
 from ..language.specs.ops import any_has
 from ..language.specs.stages import CACHE, SIMPLIFY, Stage
+from ..passes import boundary
 from ..passes.finalize import finalize
 from ..passes.layout import make_images_channels_last, optimise_layout
 from ..passes.legalize import (
@@ -19,6 +20,7 @@ from ..passes.legalize import (
     replace_too_new_ops,
     without_virtual_ops,
 )
+from ..passes.normalization import is_picture
 from ..passes.rewrite import rewrite
 
 _SMALL_MODEL = 2**21  # bytes; a smaller one may grow as much as one of this size
@@ -39,9 +41,37 @@ def each_graph(compilation: Compilation) -> Iterator[Compilation]:
         yield replace(compilation, graph=subgraph, workspace=workspace, is_subgraph=True)
 
 
+def make_ports_float32(compilation: Compilation) -> None:
+    if names := boundary.make_ports_float32(compilation.graph, compilation.workspace):
+        compilation.workspace.note(f"float32, where the source has another float type: {', '.join(names)}")
+
+
 def make_channels_last(compilation: Compilation) -> None:
-    compilation.channels_last = make_images_channels_last(compilation.graph, compilation.workspace)
-    compilation.workspace.note(f"channels-last: {', '.join(compilation.channels_last) or 'nothing is image-like'}")
+    pixels = compilation.description.pixel_inputs
+    compilation.channels_last = make_images_channels_last(compilation.graph, compilation.workspace, pixels)
+    names = ", ".join([*pixels, *compilation.channels_last])
+    compilation.workspace.note(f"channels-last: {names or 'nothing is image-like'}")
+
+
+def treat_bytes_as_floats(compilation: Compilation) -> None:
+    """For `--pixels`, and for a source's own uint8 input where its cast would be in the way."""
+    graph, workspace, target = compilation.graph, compilation.workspace, compilation.options.target
+
+    def is_wanted(name: str, cast: Op) -> bool:
+        is_frame = is_picture(graph.named_inputs[name])
+        if name in compilation.description.pixel_inputs or (is_frame and compilation.gets_integers):
+            return True
+        if not target.is_device or name in compilation.options.state:
+            return False
+        from ..npu.device import Device
+
+        return (is_frame or not target.fallback) and bool(Device(workspace).refusal(cast, False, any_batch=True))
+
+    compilation.byte_inputs = boundary.bytes_as_floats(graph, workspace, is_wanted)
+
+
+def restore_byte_inputs(compilation: Compilation) -> None:
+    boundary.floats_as_bytes(compilation.graph, compilation.workspace, compilation.byte_inputs)
 
 
 def prepare_optimisation(compilation: Compilation) -> None:
@@ -121,6 +151,7 @@ def quantize(compilation: Compilation) -> None:
 
     graph, workspace, settings = compilation.graph, compilation.workspace, compilation.quantization
     assert settings is not None and compilation.dataset is not None
+    settings = replace(settings, byte_inputs=compilation.byte_inputs)
     run = quantizer(compilation.options.target.quantize.format)
     with decompositions_as_kernels(workspace):
         outcome = run(graph, workspace, settings, compilation.dataset(compilation), compilation.progress)

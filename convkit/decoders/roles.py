@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..errors import UnsupportedError, UsageError, nearest
+from ..errors import UnsupportedError, UsageError, flag, nearest
 from ..frontend.graphs import Port, with_graph
 from ..frontend.reader import Model
 from ..ir import Dim
@@ -112,9 +112,8 @@ def _with_head_size(past: Port, head_size: int | None) -> Port:
         raise UnsupportedError(f"--context needs `{past.name}` to hold floats, with an open number of positions")
     if len(beyond_batch) > 1:
         if head_size is None or beyond_batch[1:] != [len(shape) - 1]:
-            raise UsageError(
-                f"`{past.name}` has several open sizes; pin all but the positions, as in --dim {shape[-1]}=64"
-            )
+            example = flag("--dim", f"{shape[-1]}=64")
+            raise UsageError(f"`{past.name}` has several open sizes; pin all but the positions, as in {example}")
         shape[-1] = head_size
     return past._replace(shape=tuple(shape))
 

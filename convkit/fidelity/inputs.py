@@ -19,11 +19,17 @@ def altered(inputs: Iterable[Array]) -> list[Array] | None:
     """
     copies, has_picture = [], False
     for array in inputs:
-        is_large = array.dtype.kind == "f" and array.ndim == 4 and sorted(array.shape[1:])[1] >= _SMALLEST_PICTURE
+        is_bytes = array.dtype == np.uint8
+        is_large = (
+            (array.dtype.kind == "f" or is_bytes)
+            and array.ndim == 4
+            and sorted(array.shape[1:])[1] >= _SMALLEST_PICTURE
+        )
         axes = (2, 3) if array.shape[1:2] == (3,) else (1, 2) if array.shape[-1:] == (3,) else None
         if is_large and axes and array.size:
             mean, has_picture = array.mean(axes, keepdims=True), True
-            array = np.ascontiguousarray(mean + _CONTRAST * (np.flip(array, axes[0]) - mean), array.dtype)
+            dim = mean + _CONTRAST * (np.flip(array, axes[0]) - mean)
+            array = np.ascontiguousarray(np.rint(dim) if is_bytes else dim, array.dtype)
         copies.append(array)
     return copies if has_picture else None
 

@@ -14,30 +14,41 @@ _GREY, _CONTRAST = 0.5, 0.25  # the mean and the standard deviation of pixels fr
 
 
 def realistic(graph: Graph, table: OpTable, samples: list[Sample], varies_channels: bool) -> list[Sample]:
-    """Draws each float input that feeds a layer anew, on the scale that the layer expects.
+    """Draws each float input or uint8 picture that feeds a layer anew, on the scale that the layer expects.
 
     Noise averages out over a picture or a sequence, so with `varies_channels` each sample gets its own channel means.
     """
-    floats = {name: Normalization(graph, x, table) for name, x in graph.named_inputs.items() if x.dtype[0] == "f"}
+    inputs = {name: x for name, x in graph.named_inputs.items() if x.dtype[0] == "f" or _is_frame(x)}
+    floats = {name: Normalization(graph, x, table) for name, x in inputs.items()}
     random = np.random.default_rng(0)
 
     def is_free(name: str) -> bool:
         """Whether the model accepted noise of both signs there."""
-        return any((x.feeds[name] < floats[name].explicit(x.feeds[name].shape)[0]).any() for x in samples)
+        means = (floats[name].explicit(x.feeds[name].shape)[0] for x in samples)
+        return _is_frame(inputs[name]) or any(
+            (x.feeds[name] < mean).any() for x, mean in zip(samples, means, strict=True)
+        )
 
     def drawn(normalization: Normalization, like: Array) -> Array:
         noise = random.standard_normal(like.shape)
         if varies_channels and like.ndim > 2:
             channels = normalization.channels(like.shape)
             noise += _SHIFT * random.standard_normal(channels.max(initial=0) + 1)[channels]
-            if is_picture(normalization.start) and not normalization and not normalization.folded:
+            is_plain = like.dtype.kind == "f" and not normalization and not normalization.folded
+            if is_picture(normalization.start) and is_plain:
                 noise = _GREY + _CONTRAST * noise
+        if like.dtype == np.uint8:
+            return np.asarray(np.rint(255 * (_GREY + _CONTRAST * noise)).clip(0, 255), np.uint8)
         mean, std = normalization.expected(like.shape)
         return np.asarray(mean + std * noise, like.dtype)
 
     floats = {name: x for name, x in floats.items() if x.layer and (varies_channels or x.folded) and is_free(name)}
     changes = ({name: drawn(x, sample.feeds[name]) for name, x in floats.items()} for sample in samples)
     return [Sample(x.feeds | new, {}) if new else x for x, new in zip(samples, changes, strict=True)]
+
+
+def _is_frame(x: Tensor) -> bool:
+    return x.dtype == "u8" and is_picture(x)
 
 
 def constant_offset(flow: Dataflow, output: Tensor) -> Array | None:

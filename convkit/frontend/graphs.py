@@ -1,7 +1,7 @@
 """The structure of ONNX graphs: which nodes are needed and in what order, cuts, and the signature."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -148,6 +148,17 @@ def add_function(model: Model, text: str) -> None:
     model.proto.ir_version = max(model.proto.ir_version, 8)
 
 
+def _size_name(value: onnx.ValueInfoProto, axis: int) -> str:
+    name = value.type.tensor_type.shape.dim[axis].dim_param
+    return f"{value.name}[{axis}]" if name in _NO_NAMES else str(name)
+
+
+def open_sizes(inputs: Iterable[onnx.ValueInfoProto]) -> set[str]:
+    """By the names that messages give them, and that `--dim` takes."""
+    dims = ((value, axis, dim) for value in inputs for axis, dim in enumerate(value.type.tensor_type.shape.dim))
+    return {_size_name(value, axis) for value, axis, dim in dims if not dim.HasField("dim_value") or dim.dim_value <= 0}
+
+
 def port_of(value: onnx.ValueInfoProto, pinned: Mapping[str, int]) -> Port:
     """Describes an input or output. Each open axis gets its own symbol: exporters give one name to unequal sizes."""
     kind = value.type.WhichOneof("value")
@@ -159,9 +170,8 @@ def port_of(value: onnx.ValueInfoProto, pinned: Mapping[str, int]) -> Port:
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        if dim.dim_param in _NO_NAMES:
-            return sizes.symbol(f"{value.name}[{axis}]")
-        return pinned[dim.dim_param] if dim.dim_param in pinned else sizes.symbol(dim.dim_param)
+        name = _size_name(value, axis)
+        return pinned[name] if name in pinned else sizes.symbol(name)
 
     shape = tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
     return Port(value.name, type_name(tensor.elem_type) if tensor.elem_type else None, shape)
@@ -186,17 +196,24 @@ def input_ports(model: Model, shapes: Mapping[str, Sequence[int | str]], dims: M
     """The model's inputs with sizes pinned. A weight that is also listed as an input is a weight."""
     graph, weights = model.proto.graph, constant_names(model.proto.graph)
     values = {value.name: value for value in graph.input if value.name not in weights}
-    dim_names = {dim.dim_param for value in values.values() for dim in value.type.tensor_type.shape.dim} - {""}
+    dim_names = open_sizes(values.values()) | {
+        size for shape in shapes.values() for size in shape if isinstance(size, str)
+    }
+    shapeless = tuple(f"{name}[" for name, value in values.items() if not value.type.tensor_type.HasField("shape"))
     for name in shapes.keys() - values.keys():
         raise UsageError(f"the model has no input `{name}`{nearest(name, values) or f'; it has {list(values)}'}")
-    for name in dims.keys() - dim_names:
+    for name in (name for name in dims if name not in dim_names and not name.startswith(shapeless)):
         raise UsageError(
             f"no input has a size `{name}`{nearest(name, dim_names) or f'; there are {sorted(dim_names)}'}"
         )
     found: dict[str, set[int]] = {}
     for name, shape in shapes.items():
         tensor = values[name].type.tensor_type
-        declared = [dims.get(dim.dim_param, dim.dim_param or dim.dim_value or "?") for dim in tensor.shape.dim]
+        names = (_size_name(values[name], axis) for axis in range(len(tensor.shape.dim)))
+        declared = [
+            dim.dim_value if dim.dim_value > 0 else dims.get(own, own)
+            for own, dim in zip(names, tensor.shape.dim, strict=True)
+        ]
         pairs = list(zip(declared, shape, strict=False))
         is_of_other_rank = tensor.HasField("shape") and len(shape) != len(declared)
         if is_of_other_rank or any(isinstance(own, int) and 0 < own != size for own, size in pairs):

@@ -14,7 +14,7 @@ from ..builder import control_flow, declared_sizes
 from ..builder.builder import Builder
 from ..builder.functions import convert_node
 from ..builder.workspace import SMALL, Workspace
-from ..errors import ModelError, UnsupportedError, UsageError
+from ..errors import ModelError, UnsupportedError, UsageError, flag
 from ..frontend.graphs import Port, all_nodes, label, needed_nodes, port_of
 from ..frontend.reader import Model, working_type
 from ..ir import NUMPY_TYPES, Graph, Origin, Source, Tensor, Undecided
@@ -308,7 +308,8 @@ def _pass_types_on(signature: signatures.Signature, inputs: list[object], result
 
 def _input_tensor(port: Port) -> Tensor:
     if port.shape is None:
-        raise UsageError(f"the model does not give the rank of `{port.name}`; pass --shape {port.name}=...")
+        hint = flag("--shape", f"{port.name}=SIZES")
+        raise UsageError(f"the model does not give the rank of `{port.name}`; pass {hint}, with sizes like 1,3,224,224")
     return Tensor(_boundary_type(port), port.shape, source=Source(port.name))
 
 

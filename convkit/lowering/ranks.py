@@ -1,10 +1,10 @@
 """Finds the rank of an input that declares no shape, where the nodes that read it allow only one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from ..builder import Workspace
-from ..errors import ConvkitError
+from ..errors import ConvkitError, UsageError
 from ..frontend.graphs import Port
 from ..frontend.reader import Model
 from ..ir import Dim, Size, sizes
@@ -15,13 +15,19 @@ _HIGHEST_RANK = 6
 _LARGEST_TRIED = 2**13  # a multiple of a size below half of this would show
 
 
-def with_ranks(model: Model, ports: list[Port], rules: Rules) -> list[Port]:
+def with_ranks(model: Model, ports: list[Port], rules: Rules, dims: Mapping[str, int]) -> list[Port]:
     """The inputs, with open sizes for those that have no shape. If that is not the only choice, they stay so."""
     if sum(port.shape is None for port in ports) != 1:
         return ports
     trials = (_tried(model, ports, rank, rules) for rank in range(_HIGHEST_RANK + 1))
     fitting = list(islice(filter(None, trials), 2))
-    return fitting[0] if len(fitting) == 1 else ports
+    if len(fitting) != 1:
+        return ports
+    found = [x._replace(shape=tuple(dims.get(str(size), size) for size in x.shape or ())) for x in fitting[0]]
+    (port,) = (x for x, old in zip(fitting[0], ports, strict=True) if old.shape is None)
+    for name in (name for name in dims if name.startswith(f"{port.name}[") and name not in map(str, port.shape or ())):
+        raise UsageError(f"no input has a size `{name}`; `{port.name}` is {list(port.shape or ())}")
+    return found
 
 
 def _tried(model: Model, ports: list[Port], rank: int, rules: Rules) -> list[Port] | None:

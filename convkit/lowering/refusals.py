@@ -1,11 +1,11 @@
 """The one message that lists every node that could not be lowered."""
 
-import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import onnx
 
+from ..errors import flag
 from ..frontend.graphs import needed_nodes
 from ..language.signatures import op_name, op_of, signature
 
@@ -36,7 +36,7 @@ def way_around(graph: onnx.GraphProto, inputs: set[str]) -> str:
     """Advice on how to convert a model without some of its inputs."""
     free = [x.name for x in graph.output if inputs.isdisjoint(needed_nodes(graph.node, (), [x.name])[1])]
     if free:
-        return f"to convert the outputs that do not need it, pass --outputs {shlex.quote(','.join(free))}"
+        return f"to convert the outputs that do not need it, pass {flag('--outputs', ','.join(free))}"
     return "to convert what follows it, name the first numeric tensors with --inputs"
 
 

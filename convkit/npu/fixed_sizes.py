@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..errors import ModelError, UnsupportedError
+from ..errors import ModelError, UnsupportedError, flag
 from ..frontend.graphs import Port
 from ..ir import Graph, Tensor
 from ..samples.reading import Sample
@@ -27,10 +27,8 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
         if axis == 0 and len(port.shape or ()) > 1 and (_is_unnamed(port, size) or not _LENGTH.search(str(size)))
     }
     batches |= {size for _, axis, size in is_open if axis == 0 and str(size) in map(str, batches)}
-    flags = {f"--shape {port.name}=...": None for port in ports if port.shape is None}
-    for port, _, size in (entry for entry in is_open if entry[2] not in batches):
-        sizes = ",".join("1" if s in batches else str(s) if isinstance(s, int) else "SIZE" for s in port.shape or ())
-        flags[f"--shape {port.name}={sizes}" if _is_unnamed(port, size) else f"--dim {size}=SIZE"] = None
+    flags = {flag("--shape", f"{port.name}=SIZES"): None for port in ports if port.shape is None}
+    flags |= {flag("--dim", f"{size}=SIZE"): None for _, _, size in is_open if size not in batches}
     if flags:
         raise UnsupportedError(f"{target} needs fixed sizes; pin the open ones with {' '.join(flags)}")
     fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]

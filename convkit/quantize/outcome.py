@@ -27,6 +27,7 @@ class Settings:
     nodes: Collection[str] | None = None  # the only ones whose weights are quantized
     fits_weights: bool = True  # False if they must not depend on the samples, since other signatures share them
     keeps_blocks: bool = False  # whether weights that came in 4-bit blocks get the kernels for those
+    byte_inputs: Collection[str] = ()  # float inputs that the file will take as uint8
 
     def quantizes(self, op: Op) -> bool:
         return self.nodes is None or op.origin.main_node.partition(" in ")[0] in self.nodes

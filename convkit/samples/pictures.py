@@ -11,25 +11,55 @@ from ..ir import Array, Shape, Size
 
 AS_BYTES = "--std 0.003921569"  # 1/255, which takes pixels back to 0..255
 AS_16_BITS = "--std 0.00001525902"  # 1/65535
+NO_IMAGES = "--mean and --std apply to images, and --data names none"
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _WHITE_16 = 65535
+_AS_TYPED = 1e-6  # how far 1/255 is off in `AS_BYTES`
 
 
 class Pixels(NamedTuple):
-    """How images are normalised, after scaling to 0..1: one number for all channels, or one for each."""
+    """How images are normalised, after scaling to 0..1: one number for all channels, or one for each of the model's."""
 
-    mean: Sequence[float]
-    std: Sequence[float]
+    mean: Sequence[float] = (0,)
+    std: Sequence[float] = (1,)
+    bgr: bool = False
 
     @classmethod
-    def checked(cls, mean: Sequence[float], std: Sequence[float]) -> "Pixels | None":
+    def checked(cls, mean: Sequence[float], std: Sequence[float], bgr: bool = False) -> "Pixels | None":
         if not all(0 < x <= 2 for x in std) or not all(abs(x) <= 1 for x in mean):
             raise UsageError(
                 "--mean and --std are for pixels from 0 to 1; divide values for 0 to 255 by 255. "
                 f"For a model that takes 0 to 255 as they are, pass {AS_BYTES}"
             )
-        return cls(mean or [0], std or [1]) if mean or std else None
+        return cls(mean or [0], std or [1], bgr) if mean or std or bgr else None
+
+    @property
+    def is_scaled(self) -> bool:
+        return any(self.mean) or set(self.std) != {1}
+
+    def check_fit(self, channels: int) -> None:
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            raise UsageError(
+                f"--mean and --std need 1 or {channels} numbers each, for an image with {channels} channels"
+            )
+        if self.bgr and channels < 3:
+            raise UsageError("--bgr is for colour images, and the model takes grey ones")
+
+    def in_bytes(self, channels: int) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each channel, for pixels from 0 to 255."""
+        mean, std = (np.broadcast_to(np.multiply(x, 255.0), channels) for x in (self.mean, self.std))
+        return mean, np.where(np.abs(std - 1) < _AS_TYPED, 1, std)
+
+    def order(self, channels: int) -> list[int]:
+        """For each of the model's channels, that of an RGB picture, and the other way round."""
+        return [2, 1, 0, 3][:channels] if self.bgr else list(range(channels))
+
+
+def channel_axis(shape: Shape) -> int:
+    """Where both ends could hold an image's channels, three of them decide it, and otherwise ONNX's convention does."""
+    first, last = ((size == 3, size in _MODES) for size in (shape[-3], shape[-1]))
+    return len(shape) - (1 if last > first else 3)
 
 
 def is_picture(file: Path) -> bool:
@@ -39,9 +69,7 @@ def is_picture(file: Path) -> bool:
 def read_picture(file: IO[bytes], name: str, dtype: np.dtype[np.generic], shape: Shape, normal: Pixels | None) -> Array:
     padded = (1,) * (4 - len(shape)) + tuple(shape)
     fixed = [None if isinstance(size, Size) else size for size in padded]
-    # Where both ends could hold the channels, three of them decide it, and otherwise ONNX's convention does.
-    first, last = ((size == 3, size in _MODES) for size in (fixed[1], fixed[-1]))
-    channels_last = len(shape) > 2 and last > first
+    channels_last = len(shape) > 2 and channel_axis(padded) == 3
     channels, height, width = (fixed[3], *fixed[1:3]) if channels_last else fixed[1:4]
     if len(shape) not in (2, 3, 4) or (channels or 3) not in _MODES:
         raise ModelError(f"an image does not fit the input {name}, whose shape is {list(shape)}")
@@ -51,9 +79,12 @@ def read_picture(file: IO[bytes], name: str, dtype: np.dtype[np.generic], shape:
     elif pixels.dtype.kind == "f":
         pixels = _as_integers(pixels / white, _WHITE_16 if dtype == np.uint16 else 255)
     if normal:
-        if dtype.kind != "f" or not {len(normal.mean), len(normal.std)} <= {1, pixels.shape[-1]}:
-            raise UsageError(f"--mean and --std need a float input, and 1 or {pixels.shape[-1]} numbers each")
-        pixels = (pixels - np.array(normal.mean, np.float32)) / np.array(normal.std, np.float32)
+        normal.check_fit(pixels.shape[-1])
+        pixels = pixels[..., normal.order(pixels.shape[-1])]
+        if dtype.kind == "f":
+            pixels = (pixels - np.array(normal.mean, np.float32)) / np.array(normal.std, np.float32)
+        elif normal.is_scaled:
+            raise UsageError(f"--mean and --std need a float input, and {name} takes pixels as they are")
     batch = np.stack([pixels if channels_last else pixels.transpose(2, 0, 1)] * (fixed[0] or 1))
     return np.ascontiguousarray(batch.reshape(batch.shape[-len(shape) :]))
 

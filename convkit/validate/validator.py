@@ -13,7 +13,7 @@ from ..language import OpTable
 from ..language.paths import is_packaged
 from ..language.specs.ops import any_has
 from ..lowering import Lowered
-from ..passes.layout import CHANNELS_LAST
+from ..passes.layout import CHANNELS_LAST, as_stored
 from ..samples.reading import Sample
 from .blame import Blame, named
 from .compare import END_TO_END, ONE_STEP, Difference, compare, is_informative
@@ -92,7 +92,7 @@ class Validator:
         """Compares node by node only, with an oracle that shares the file's converters."""
         sources = self._counterparts()
         for sample in samples:
-            inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
+            inputs = as_stored(self.program, sample.feeds, self.channels_last)
             trace = Trace(self.oracle, sample.feeds, [source.name for group in sources.values() for source in group])
             if found := trace.first_divergence(self.program, inputs, self.table, sources):
                 problem = f"`{found.name}` is wrong: {found.problem}" if found.name else found.problem
@@ -104,7 +104,7 @@ class Validator:
         return private if private and private.unchecked else None
 
     def _check(self, sample: Sample) -> None:
-        inputs = [self._as_stored(name, sample.feeds[name]) for name in self.program.input_names]
+        inputs = as_stored(self.program, sample.feeds, self.channels_last)
         try:
             outputs = execute(self.program, inputs, self.table, self._note_run)
         except ExecutionError as error:

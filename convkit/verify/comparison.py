@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ import numpy as np
 import onnx
 
 from .. import arguments
+from ..backends.tflite.metadata import Recorded, recorded
 from ..builder import Workspace
+from ..compiler.for_apps import ForApps, SampleReader, for_apps
 from ..compiler.source import selected
 from ..decoders.roles import cache_pairs
-from ..errors import ConvkitError, ValidationError
+from ..description import Description
+from ..errors import ConvkitError, UsageError, ValidationError
 from ..fidelity import Decisions, Evaluator, decibels, worst
 from ..fidelity.evaluator import whole
 from ..fidelity.flips import deciding_ops
@@ -27,12 +31,13 @@ from ..ir import NUMPY_TYPES, Array, Dim, Graph, Source, Tensor
 from ..language import Rules
 from ..language.specs.ops import any_has
 from ..lowering import lower
-from ..options import Packs, PathLike, loaded
+from ..options import Options, Packs, PathLike, loaded
 from ..passes.dataflow import Dataflow
 from ..passes.layout import CHANNELS_LAST
 from ..passes.layout.orders import Order, identity, inverse, permuted
 from ..passes.legalize import decompose_all
-from ..programs import Data, samples_of
+from ..programs import Data, has_pictures, samples_of
+from ..samples.pictures import NO_IMAGES
 from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
@@ -77,13 +82,15 @@ def verify(
     tokenizer: PathLike | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
+    bgr: bool = False,
+    pixels: bool = False,
+    softmax: bool | Sequence[str] = False,
 ) -> Verification:
     """Compares a converted file with its source model.
 
     A float program must agree up to rounding, and a quantized one must reach `min_sqnr` in every output.
     """
     rules, samples = loaded(rules), None if data is None else arguments.samples(data)
-    pixels = arguments.pixels(mean, std, samples)
     source, ports = selected(
         read_model(arguments.model(model)), rules, arguments.shapes(shapes), arguments.dims(dims), (), ()
     )
@@ -95,12 +102,15 @@ def verify(
             found = agreement(source, ports, programs, samples, folder, DECODED_TOKENS[runtime])
             return _of_decoder(found, arguments.nats(max_kl) if programs["decode"].is_lossy else _FLOAT_KL)
     opened = open_program(Path(program), runtime, rules, signature)
+    asked = Recorded(arguments.pixels(mean, std, bgr), pixels, arguments.softmax(softmax))
+    source, ports, read, notes, _ = _as_converted(source, ports, samples, opened, asked, recorded(Path(program)), rules)
     choices = _input_orders(opened.graph, ports)
     failures: list[Verification | ConvkitError] = []
     for layout in dict.fromkeys(tuple(found[end] for found in choices) for end in (0, -1)):
         try:
             comparison = _Comparison(source, opened, rules, list(layout), min_sqnr)
-            if not (result := comparison.run(ports, samples, pixels)).problems:
+            comparison.result.notes |= dict.fromkeys(notes)
+            if not (result := comparison.run(ports, read)).problems:
                 return result
             failures.append(result)
         except ConvkitError as error:
@@ -109,6 +119,38 @@ def verify(
     if not results:
         raise next(failure for failure in failures if isinstance(failure, ConvkitError))
     return max(results, key=lambda result: min(x.sqnr for x in result.outputs.values()))
+
+
+def _as_converted(
+    source: Model,
+    ports: list[Port],
+    data: arguments.Samples | None,
+    program: Program,
+    asked: Recorded,
+    own: Recorded,
+    rules: Rules,
+) -> ForApps:
+    """The source with the steps around it that the user names, or else those that the file says it has."""
+    takes_pixels = asked.takes_pixels or own.takes_pixels
+    if asked.pixels and not takes_pixels and data is None:
+        raise UsageError(NO_IMAGES)
+    pixels = asked.pixels or (own.pixels if takes_pixels or has_pictures(data) else None)
+    softmax = asked.softmax or own.softmax
+    if not isinstance(softmax, bool) and not asked.softmax:  # another signature may have them
+        softmax = [name for name in softmax if name in (x.name for x in source.proto.graph.output)]
+    options = Options(rules, data=data, pixels=pixels, takes_pixels=takes_pixels, softmax=softmax, trust_data=True)
+    read = (
+        None
+        if data is None
+        else partial(samples_of, data, pixels=None if takes_pixels else pixels, mixed=program.is_lossy)
+    )
+    found = for_apps(source, ports, read, Description(), options)
+    notes = [f"the source gets a softmax on `{name}`" for name in found.description.softmax]
+    if takes_pixels:
+        mean, std, bgr = pixels or Pixels()
+        flags = f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}{' --bgr' * bgr}"
+        notes.insert(0, f"the program takes pixels, and the source gets them as by {flags}")
+    return found._replace(notes=notes)
 
 
 def _of_decoder(found: TokenAgreement, most: float | None) -> Verification:
@@ -146,12 +188,12 @@ class _Comparison:
         self.outputs = dict(zip(names, outputs.values(), strict=True))
         self.is_moved = any(order != identity(len(order)) for _, order in inputs)
 
-    def run(self, ports: list[Port], data: arguments.Samples | None, pixels: Pixels | None) -> Verification:
+    def run(self, ports: list[Port], read: SampleReader | None) -> Verification:
         result, is_lossy = self.result, self.program.is_lossy
         for name, order in self.inputs:
             self._note_order("input", name, order)
         graph, maker = self._lowered(ports)
-        given = None if data is None else samples_of(data, graph, pixels, mixed=is_lossy)
+        given = read(graph) if read else None
         given = split_batches(graph, given, lambda: graph) if given and is_lossy and graph.ops else given
         if not (samples := answered_samples(given, maker, self.oracle)):
             raise ValidationError("there is no sample to compare on")

@@ -14,6 +14,7 @@ from ..errors import ConvkitError, ExecutionError, ModelError, UsageError
 from ..execute import Draws, execute
 from ..ir import TYPE_NAMES, Array, Graph, Op, Quantization, Source, Tensor, sizes
 from ..language import Rules
+from ..passes.boundary import BYTES
 from ..programs import runnable
 from .matching import name_of
 
@@ -64,7 +65,12 @@ def decoder_programs(path: Path, runtime: str, rules: Rules) -> dict[str, Progra
 def _is_lossy(graph: Graph, tensors: Collection[Tensor | None]) -> bool:
     """Whether any tensor is quantized or float16. Float16 at the boundary only follows a source that has it."""
     follows_source = any(x.dtype == "f16" for x in (*graph.inputs, *graph.outputs))
-    return any(x and (x.quantization or (x.dtype == "f16" and not follows_source)) for x in tensors)
+    return any(x and (_is_rounded(x) or (x.dtype == "f16" and not follows_source)) for x in tensors)
+
+
+def _is_rounded(x: Tensor) -> bool:
+    """Pixels have a scale of 1, and lose nothing by it."""
+    return x.quantization is not None and (x.quantization.scale.size > 1 or x.qparams != BYTES)
 
 
 def _on_numpy(path: Path, rules: Rules, signature: str | None) -> Program:

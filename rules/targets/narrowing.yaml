@@ -15,6 +15,11 @@ converters:
       fits_int32(x) or is_sign or refuse('--int32: nothing in the model keeps this output within 32 bits')
     emit: tensor(operand(x, 'x') if is_sign else x, 'i32')
     examples: [{x: [-7, 2147483647], y: "i32[2] = [-7, 2147483647]"}]
+  - op: convkit.pixels.Half  # where --pixels meets a float16 model, which is computed in float32 anyway
+    inputs: [x]
+    outputs: [y]
+    emit: standing_for(x, 'f16')
+    examples: [{x: "f32[2] = [0.5, -3]", y: "f32[2] = [0.5, -3]"}]
 
 rewrites:
   - name: narrow-casts

@@ -27,5 +27,5 @@ class MicroHeaderBackend(Backend):
             raise UnsupportedError("--c-source needs a model that the target runs whole")
         files, graph = compilation.files, compilation.finalized
         ops = map(Device(compilation.workspace).vendor_name, graph.all_ops())
-        arena, class_names = compilation.arena.size, compilation.class_names
-        write_micro_source(files[".tflite"], files[".h"], compilation.stem, graph, ops, arena, class_names)
+        stem, arena = compilation.stem, compilation.arena.size
+        write_micro_source(files[".tflite"], files[".h"], stem, graph, ops, arena, compilation.description)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ...compilation import Backend, Compilation
 from ...options import Options
 from ...passes.legalize import Runtime
+from .metadata import Metadata
 from .writer import RuntimeStamp, write_tflite
 
 
@@ -25,7 +26,10 @@ class TFLiteBackend(Backend):
         stamp = needed and RuntimeStamp(needed.release.number, needed.marker)
         offsets, sizes = compilation.arena.offsets if compilation.arena else None, compilation.placeholder_sizes()
         file.unlink(missing_ok=True)  # an earlier try may still be mapped
+        graphs, table = compilation.signatures or compilation.finalized, workspace.rules.ops
+        metadata = Metadata(compilation.description, list(compilation.signatures.values()) or [compilation.finalized])
         with file.open("x+b") as stream:
             compilation.sources = write_tflite(
-                compilation.signatures or graph, stream, workspace.rules.ops, runtime.version, sizes, offsets, stamp
+                graphs, stream, table, runtime.version, sizes, offsets, stamp, metadata.entries()
             )
+            metadata.append_files(stream)

@@ -49,6 +49,10 @@ def signature_keys(path: Path) -> list[str]:
     return _read(path, {}, lambda reader: list(reader.signatures))
 
 
+def metadata_entry(path: Path, name: str) -> bytes | None:
+    return _read(path, {}, lambda reader: reader.metadata(name))
+
+
 def chosen_key(path: Path, keys: Sequence[str], wanted: str | None) -> str:
     key = wanted or (keys[0] if len(keys) == 1 else SIGNATURE_KEY)
     if key not in keys:
@@ -110,6 +114,11 @@ class _Reader:
         graph.input_names = self._boundary_names(graph.inputs, subgraph["inputs"], signature["inputs"])
         graph.output_names = self._boundary_names(graph.outputs, subgraph["outputs"], signature["outputs"])
         return graph
+
+    def metadata(self, name: str) -> bytes | None:
+        entries = self._file.tables("Metadata", self._model["metadata"])
+        buffers = (_pick(self._buffers, x["buffer"], "buffer") for x in entries if self._file.string(x["name"]) == name)
+        return next((self._file.bytes(buffer["data"]) for buffer in buffers), None)
 
     def _boundary_names(self, tensors: list[Tensor], indices: int, tensor_maps: int) -> list[str]:
         # Other tools sort the signature by name, so the order comes from the subgraph.

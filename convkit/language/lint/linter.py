@@ -28,10 +28,12 @@ _FUNCTIONS_OF_PASSES = {
     "at_hand": ["size"],
     "input_ranks": ["graph"],
     "inexact": ["x"],
+    "integer_activations": [],
     "integer_weights": [],
     "left_to_hybrid_kernels": [],
     "target_lists": ["op"],
     "will_be_quantized": [],
+    "will_be_tiled": [],
 }
 
 

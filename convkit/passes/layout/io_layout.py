@@ -15,10 +15,15 @@ from .plan import LayoutPlan
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 
 
-def make_images_channels_last(graph: Graph, workspace: Workspace) -> list[str]:
-    """Transposes the image-like inputs and outputs at the boundary, and gives their names."""
+def channels_first_images(graph: Graph, workspace: Workspace) -> set[Tensor]:
+    """The image-like inputs and outputs."""
     plan = LayoutPlan(graph, Builder(workspace))
-    images = {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
+    return {x for x in (*graph.inputs, *graph.outputs) if len(x.shape) == 4 and not _is_laid_out_already(plan, x)}
+
+
+def make_images_channels_last(graph: Graph, workspace: Workspace, already: Collection[str] = ()) -> list[str]:
+    """Transposes the image-like inputs and outputs at the boundary, but for those `already` so. Gives their names."""
+    images = channels_first_images(graph, workspace) - {x for name, x in graph.named_inputs.items() if name in already}
     ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
     names = [name for name, tensor in ports if tensor in images]
     inputs = {x: Tensor(x.dtype, permuted(x.shape, CHANNELS_LAST)) if x in images else x for x in graph.inputs}
@@ -62,8 +67,10 @@ def _is_laid_out_already(plan: LayoutPlan, tensor: Tensor) -> bool:
 
 
 def as_stored(graph: Graph, feeds: Mapping[str, Array], channels_last: Collection[str]) -> list[Array]:
-    """The source's inputs in the graph's order and layout."""
-    return [
-        np.ascontiguousarray(feeds[name].transpose(CHANNELS_LAST)) if name in channels_last else feeds[name]
-        for name in graph.input_names
-    ]
+    """The source's inputs in the graph's order and layout, and as float32 where the graph has come to take that."""
+
+    def stored(name: str, x: Tensor) -> Array:
+        array = np.ascontiguousarray(feeds[name].transpose(CHANNELS_LAST)) if name in channels_last else feeds[name]
+        return array.astype(np.float32, copy=False) if x.dtype == "f32" else array
+
+    return list(map(stored, graph.input_names, graph.inputs))

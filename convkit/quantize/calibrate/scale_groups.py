@@ -8,6 +8,7 @@ from ..network import Network
 from .observer import MinMaxObserver
 
 _MOST_WHOLE = 256
+_BYTE_SCALES = {"i8": (1.0, -128), "i16": (2.0**-7, 0)}  # which hold 0 to 255 exactly
 _NEAR = 2  # a tensor gives up this factor of its resolution to save a requantization
 
 
@@ -26,9 +27,12 @@ class ScaleGroup:
         return not (self.fixed or self.constants or self.is_whole)
 
 
-def scale_groups(network: Network, ops: Collection[Op], observer: MinMaxObserver) -> list[ScaleGroup]:
-    """The groups of the float tensors that `ops` read and write."""
+def scale_groups(
+    network: Network, ops: Collection[Op], observer: MinMaxObserver, byte_inputs: Collection[str] = ()
+) -> list[ScaleGroup]:
+    """The groups of the float tensors that `ops` read and write. The inputs that are named hold 0 to 255."""
     group_of: dict[Tensor, ScaleGroup] = {}
+    pixels = [network.graph.named_inputs[name] for name in byte_inputs]
 
     def join(kept: ScaleGroup, gone: ScaleGroup) -> None:
         if kept is not gone:
@@ -41,7 +45,7 @@ def scale_groups(network: Network, ops: Collection[Op], observer: MinMaxObserver
     for op in ordered:
         inputs, outputs = network.activations(op), [x for x in op.outputs if x.dtype == "f32"]
         for tensor in (*inputs, *outputs):
-            group_of.setdefault(tensor, ScaleGroup([tensor]))
+            group_of.setdefault(tensor, ScaleGroup([tensor], _BYTE_SCALES if tensor in pixels else None))
         form = network.form(op)
         if form.fixed_scale:
             group_of[outputs[0]].fixed = form.fixed_scale

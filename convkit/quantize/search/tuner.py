@@ -54,7 +54,7 @@ class Tuner:
     def _plain(self) -> Candidate:
         """The candidate with min/max ranges and float weights."""
         network, calibration = self.network, self.calibration
-        found = scale_groups(network, self.ops, calibration.full_observer)
+        found = scale_groups(network, self.ops, calibration.full_observer, self.settings.byte_inputs)
         unsafe = {x for op in self.ops if network.holds(op, network.form(op).wide_when) for x in op.outputs}
         fragile = delicate_tensors(network, list(self.ops))
         unsafe |= fragile if self.settings.min_sqnr is not None else set()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from ...errors import ModelError
+from ...errors import ModelError, UsageError
 from ...ir import Array, Graph
 from ...language import OpTable
 from ...passes.normalization import Normalization, is_picture
@@ -42,6 +42,24 @@ def check_calibration(graph: Graph, samples: Iterable[Sample], table: OpTable) -
             break
     for name, fault in faults.items():
         raise ModelError(f"the samples of `{name}` {fault}\n  {_WAY_THROUGH}")
+
+
+def check_pixel_scale(graph: Graph, name: str, mean: Array, std: Array, table: OpTable) -> None:
+    """Refuses a mean and a standard deviation, for 0 to 255, that clash with the model's own normalisation."""
+    x = graph.named_inputs[name]
+    if not (normalization := Normalization(graph, x, table)):
+        return
+    own_mean, own_std = normalization.explicit(tuple(size if isinstance(size, int) else 1 for size in x.shape))
+    if _takes_bytes(own_mean, own_std) and (mean.any() or not _within(std, 0.9, 1.1)):
+        scale, flags = "255", f"{AS_BYTES} and no --mean"
+    elif _takes_fractions(own_mean, own_std) and (mean.any() or not _within(std, 250, 260)):
+        scale, flags = "1", "neither --mean nor --std"
+    else:
+        return
+    raise UsageError(
+        f"the model first {_described(own_mean, own_std)}, so `{name}` takes 0 to {scale}\n"
+        f"  with --pixels, pass {flags}\n  {_WAY_THROUGH}"
+    )
 
 
 def _varying(samples: Iterable[Sample], floats: Mapping[str, Normalization]) -> Iterator[Sample]:
