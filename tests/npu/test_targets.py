@@ -112,7 +112,7 @@ def test_an_edge_that_stays_broken_refuses_the_model(tmp_path, rule):
 def test_an_open_batch_becomes_one_and_other_sizes_are_refused(tmp_path):
     conversion, _ = compiled(tmp_path, model("(float[n, 4] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}")
     assert conversion.inputs[0].shape == (1, 4) and "`n` became 1" in conversion.notes[0]
-    with pytest.raises(UnsupportedError, match=r"with --dim seq=SIZE --shape x=SIZE,1,SIZE$"):
+    with pytest.raises(UnsupportedError, match=r"with --dim seq=SIZE --dim 'x\[2\]=SIZE'$"):
         compiled(tmp_path, model("(float[seq, batch, ?] x) => (y) { y = Relu(x) }"), "accepts: {RELU: {}}")
 
 
