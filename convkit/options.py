@@ -9,6 +9,7 @@ from . import arguments
 from .errors import UsageError, nearest
 from .frontend.model_folder import ModelFolder
 from .language import Rules, load_rules
+from .language.specs.hardware import ARENA
 from .language.specs.releases import Oldest
 from .language.specs.targets import Target
 from .runtime_names import release_named
@@ -63,6 +64,10 @@ class Options:
     @property
     def target(self) -> Target:
         return self.rules.target
+
+    @property
+    def limits_memory(self) -> bool:
+        return bool(self.max_arena or self.target.local_memories or self.target.memory(ARENA).size)
 
 
 def loaded(rules: Packs) -> Rules:

@@ -106,7 +106,7 @@ class Driver:
             state=options.state,
             disabled_rewrites=self._disabled_rewrites,
             will_be_quantized=options.quantization is not None,
-            will_be_tiled=options.max_arena is not None,
+            will_be_tiled=options.limits_memory,
             hybrid_source=hybrid_source,
         )
         graph = lower(source.model, source.ports, workspace).graph

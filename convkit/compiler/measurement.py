@@ -13,6 +13,7 @@ from ..execute import Draws, execute
 from ..execute.half import execute_in_half
 from ..fidelity import Evaluator, Fidelity
 from ..fidelity.flips import deciding_ops
+from ..fidelity.softmax import final_logits
 from ..ir import Array, Graph, Op, Tensor
 from ..npu.device import Device
 from ..passes.dataflow import Dataflow
@@ -77,20 +78,22 @@ class Measurement:
             return array.transpose(np.argsort(CHANNELS_LAST)) if is_moved and array.ndim == 4 else array
 
         compared = {x for op in deciding_ops(program, rules.ops) for x in op.inputs if x}
-        operands: dict[Tensor, Array] = {}
+        operands, logits, inner = dict[Tensor, Array](), final_logits(program, rules.ops), dict[str, Array]()
 
         def watch(seed: int, op: Op, results: list[Array]) -> list[Array]:
             results = draws.of(op, results, seed)
             for x in compared.intersection(op.outputs):
                 operands.setdefault(x, x.dequantize(results[op.outputs.index(x)]))
+            for name, x in (entry for entry in logits.items() if entry[1] in op.outputs):
+                inner[name] = x.dequantize(results[op.outputs.index(x)])
             return results
 
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
             operands.clear()
             inputs = as_fed(program, as_stored(program, feeds, channels_last))
-            results = compute(program, inputs, table, partial(watch, seed) if compared else draws.watch(seed))
+            results = compute(program, inputs, table, partial(watch, seed) if compared or logits else draws.watch(seed))
             outputs = zip(program.output_names, program.outputs, results, strict=True)
-            return {name: in_source_order(name, x.dequantize(array)) for name, x, array in outputs}
+            return {name: in_source_order(name, x.dequantize(array)) for name, x, array in outputs} | inner
 
         try:
             fidelity = self.evaluator(run, (lambda: list(operands.values())) if compared else None)

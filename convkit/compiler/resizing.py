@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..builder import Workspace
-from ..errors import ConvkitError, UnsupportedError
+from ..errors import ConvkitError, UnsupportedError, UsageError
 from ..frontend.graphs import Port, all_nodes, constant_names, subgraphs, with_graph
 from ..frontend.reader import Model
 from ..ir import Dim, Graph, Shape
@@ -55,10 +55,10 @@ def check_resized(
     try:
         after: Graph = lower(model, ports, Workspace(rules)).graph
     except UnsupportedError as error:
-        raise UnsupportedError(f"{problem}; {_ADVICE}\n{error}") from None
+        raise UsageError(f"{problem}; {_ADVICE}\n{error}") from None
     for output, was, now in zip(after.output_names, before.outputs, after.outputs, strict=True):
         if len(old) > 1 and not _keeps_batch(was.shape, now.shape, old[0], new[0]):
-            raise UnsupportedError(f"{problem}: `{output}` would be {now} in place of {was}; {_ADVICE}")
+            raise UsageError(f"{problem}: `{output}` would be {now} in place of {was}; {_ADVICE}")
 
 
 def _keeps_batch(was: Shape, now: Shape, old: Dim, new: Dim) -> bool:

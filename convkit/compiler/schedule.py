@@ -5,7 +5,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..compilation import Compilation, Purpose
-from ..language.specs.hardware import ARENA
 from ..language.specs.stages import FINISH, NARROW, RESTRUCTURE, TUNE
 from . import steps
 
@@ -18,11 +17,6 @@ class Pass(NamedTuple):
 
 def _has_device(compilation: Compilation) -> bool:
     return compilation.options.target.is_device
-
-
-def _has_memory_limit(compilation: Compilation) -> bool:
-    options = compilation.options
-    return bool(options.max_arena or options.target.local_memories or options.target.memory(ARENA).size)
 
 
 def _tile(compilation: Compilation) -> None:
@@ -57,7 +51,7 @@ SCHEDULE = (
     Pass(steps.fit_subgraphs_and_edges, when=_has_device),
     Pass(steps.quantize, when=lambda c: c.quantization),
     Pass(steps.restore_byte_inputs, when=lambda c: c.byte_inputs),
-    Pass(_tile, when=lambda c: _has_memory_limit(c) and c.purpose is Purpose.RESULT),
+    Pass(_tile, when=lambda c: c.options.limits_memory and c.purpose is Purpose.RESULT),
     *_PLANNING,
     Pass(steps.write_files),
 )

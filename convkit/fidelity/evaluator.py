@@ -16,9 +16,11 @@ from .flips import Flips
 from .inputs import COPIED_EVERY, altered, without_padding
 from .made_up import constant_offset, realistic
 from .outputs import Values, scores
+from .softmax import BEFORE_SOFTMAX, Logits, final_logits
 from .sqnr import Signal, worst
 
 # From inputs and a seed for the random ops to outputs, all in the source's names, axis order and units.
+# It may add the program's `final_logits`.
 Runner: TypeAlias = Callable[[Mapping[str, Array], int], Mapping[str, Array]]
 _MOST_FEATURES = 2**11
 _FEWEST_REAL, _FEWEST_MADE_UP = 8, 16  # samples that tell an offset from a signal
@@ -34,11 +36,18 @@ class Fidelity:
     kl: float | None = None  # of a decoder: the mean divergence of its next token from the source's, in nats
     notes: list[str] = field(default_factory=list)  # on how far the figures can be trusted
 
+    @property
+    def binding(self) -> dict[str, float]:
+        """The figures that are held to the least SQNR. Of probabilities and their logits, that is the higher one."""
+        pairs = [(name.removesuffix(BEFORE_SOFTMAX), name) for name in self.sqnr if name.endswith(BEFORE_SOFTMAX)]
+        lower = {min(pair, key=self.sqnr.__getitem__) for pair in pairs if pair[0] in self.sqnr}
+        return {name: figure for name, figure in self.sqnr.items() if name not in lower}
+
     def shortfalls(self, least: float | None) -> Iterator[str]:
         if least is not None:
-            if worst(self.sqnr) < least:
-                name = min(self.sqnr, key=self.sqnr.__getitem__)
-                yield f"`{name}` keeps at best {self.sqnr[name]:.1f} dB, and --min-sqnr asks for {least:g}"
+            if worst(binding := self.binding) < least:
+                name = min(binding, key=binding.__getitem__)
+                yield f"`{name}` keeps at best {binding[name]:.1f} dB, and --min-sqnr asks for {least:g}"
             yield from (f"in `{name}`, only {x}" for name, x in self.decisions.items() if _is_lost(name, x, self.sqnr))
 
 
@@ -77,11 +86,16 @@ class Evaluator:
     def __call__(self, run: Runner, decided_from: Callable[[], list[Array]] | None = None) -> Fidelity:
         """`decided_from` gives the operands of the program's `deciding_ops` in its latest run."""
         outputs, operands, samples = scores(self.source, self.signal), list[list[Array]](), 0
+        names = final_logits(self.source.graph, self.source.table)
+        logits = {name: Logits(self.signal(), self.signal(has_probabilities=True)) for name in names}
         for seed, (sample, is_copy) in enumerate(self._with_copies()):
             want, got = self.answer(sample, seed), run(sample.feeds, seed)
             real = without_padding(sample.feeds, sample.feeds.values())
             for name, score in outputs.items():
                 score.add(real(whole(got, name, want[name].shape)), real(want[name]), is_copy)
+            for name in filter(got.__contains__, logits):
+                output = name.removesuffix(BEFORE_SOFTMAX)
+                logits[name].add(real(got[name]), real(got[output]), real(want[output]), is_copy)
             if not is_copy:
                 samples += 1
                 operands.append(decided_from() if decided_from and self._flips.covers(samples) else [])
@@ -89,6 +103,7 @@ class Evaluator:
             if isinstance(score, Values) and any(operands):
                 score.allow_for(((a[name], b[name]) for a, b in self._flips.results), self._flips.weight(operands))
         sqnr = {part: figure for score in outputs.values() for part, figure in score.figures()}
+        sqnr |= {name: figure for name, score in logits.items() if (figure := score.figure()) is not None}
         decisions = {name: found for name, score in outputs.items() if (found := score.decisions())}
         return Fidelity(sqnr, decisions, notes=list(self._caveats(samples)))
 

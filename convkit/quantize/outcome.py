@@ -58,7 +58,7 @@ class Outcome:
         return not any(self.fidelity.shortfalls(decibels))
 
     def shortfall(self, decibels: float) -> float:
-        missing = decibels - worst(self.fidelity.sqnr)
+        missing = decibels - worst(self.fidelity.binding)
         return missing if missing > 0 or self.reaches(decibels) else _LOST_DECISIONS
 
 

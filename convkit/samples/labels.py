@@ -18,6 +18,7 @@ from ..errors import ModelError
 _KEYS = ("id2label", "names", "labels", "class_names", "classes", "categories")
 _COLUMNS = ("displayname", "classname", "labelname", "name", "label", "class", "category")  # the likeliest first
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;.\t]\s*|\s+)(\S.*)")
+_MOST_TITLES = 10  # rows above a table's headings
 _LARGEST_FILE = 2**26  # bytes
 _MOST_UNNAMED = 1000  # classes that numbered labels skip, as COCO's do
 
@@ -41,10 +42,10 @@ def read_labels(path: Path) -> list[str]:
 
 
 def checked_labels(labels: Sequence[str]) -> list[str]:
-    """The file that apps read has a name on each line."""
+    """The file that apps read has a name on each line, so a class without one is called by its number."""
     if not any(labels):
         raise ValueError("there is no name in it")
-    return [" ".join(label.splitlines()) for label in labels]
+    return [" ".join(label.splitlines()) or str(i) for i, label in enumerate(labels)]
 
 
 def labels_among(properties: Mapping[str, str]) -> Iterator[tuple[list[str], bool]]:
@@ -125,16 +126,13 @@ def _of_table(text: str) -> list[str]:
         [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, None), delimiter=x)] for x in "\t;,"
     )
     rows = max(([row for row in table if any(row)] for table in tables), key=_usual_width)
-    for start, row in enumerate(rows):
-        headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
-        if start and len(row) == 1:  # a class may be called so
-            break
-        body = rows[start + 1 :]
+    width = _usual_width(rows)
+    for start, row in enumerate(rows[: _MOST_TITLES if width > 1 else 1]):
+        headings, body = [re.sub(r"[\W_]", "", cell.lower()) for cell in row], rows[start + 1 :]
         columns = (headings.index(name) for name in _COLUMNS if name in headings)
-        if found := [i for i in columns if body and not all(x[i].isdecimal() for x in body if i < len(x))]:
+        found = [i for i in columns if not all(x[i].isdecimal() for x in body if i < len(x))]
+        if found and len(row) >= width and not any(map(str.isdecimal, row)):  # or else a class is called so
             return _of_column(body, found[0])
-        if any(cell.isdecimal() for cell in row):
-            break
     if len(rows) == 1:
         return rows[0]
     texts = {i for row in rows for i, cell in enumerate(row) if cell and not cell.isdecimal()}
@@ -159,7 +157,7 @@ def _of_column(rows: list[list[str]], column: int) -> list[str]:
 
 
 def _in_order(numbered: list[tuple[int, str]]) -> list[str]:
-    """A class that has no name is called by its number. Numbers from 1 without a gap only count the names."""
+    """Numbers from 1 without a gap only count the names."""
     names = dict(numbered)
     for number, count in Counter(number for number, _ in numbered).most_common(1):
         if count > 1:
@@ -167,4 +165,4 @@ def _in_order(numbered: list[tuple[int, str]]) -> list[str]:
     first, last = min(names, default=0), max(names, default=-1)
     if first < 0 or last >= len(names) + _MOST_UNNAMED:
         raise ValueError(f"its {len(names)} names have numbers from {first} to {last}, which are no class indices")
-    return [names.get(i, str(i)) for i in range(first == 1 and last == len(names), last + 1)]
+    return [names.get(i, "") for i in range(first == 1 and last == len(names), last + 1)]

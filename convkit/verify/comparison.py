@@ -23,6 +23,7 @@ from ..errors import ConvkitError, UsageError, ValidationError
 from ..fidelity import Decisions, Evaluator, decibels, worst
 from ..fidelity.evaluator import whole
 from ..fidelity.flips import deciding_ops
+from ..fidelity.softmax import final_logits
 from ..fidelity.tokens import TokenAgreement
 from ..frontend.graphs import Port, label, needed_nodes
 from ..frontend.model_folder import ModelFolder
@@ -265,15 +266,16 @@ class _Comparison:
             return wanted
 
         compared = {x for op in deciding_ops(self.program.graph, self.rules.ops) for x in op.inputs if x and x.producer}
-        operands: list[Array] = []
+        operands, logits = list[Array](), final_logits(self.program.graph, self.rules.ops)
 
         def run(feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
-            results = self.program.run(self._fed(feeds), compared, seed)
+            results = self.program.run(self._fed(feeds), compared.union(logits.values()), seed)
             operands[:] = [x.dequantize(array) for x, array in results.items() if x in compared]
             outputs = {name: _dequantized(x, results[x], wanted[name]) for name, x in self.outputs.items()}
             for name in dict.fromkeys(self.parts.values()):
                 outputs[name] = self._joined(name, results, wanted[name])
-            return {name: self._in_source_order(name, array, wanted[name]) for name, array in outputs.items()}
+            inner = {name: x.dequantize(results[x]) for name, x in logits.items()}
+            return inner | {name: self._in_source_order(name, x, wanted[name]) for name, x in outputs.items()}
 
         evaluator = Evaluator(Dataflow(source, self.rules.ops), answer, lambda: samples, are_real)
         fidelity = evaluator(run, operands.copy if compared else None)

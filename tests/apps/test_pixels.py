@@ -176,3 +176,24 @@ def test_io_type_float_on_ports_that_are_passed_on_or_constant():
     conversion = convert(proto, io_type="float")
     got = run_litert(conversion.content, [np.float32([3, 4])] * 2)
     assert {x.dtype for x in got} == {np.dtype(np.float32)} and np.array_equal(got, [[3, 4], [3, 4], [-1, -2]])
+
+
+def test_a_softmax_over_many_classes_widens_no_layer_that_the_logits_do_not_need(tmp_path):
+    proto = model(
+        "(float[1, 16] x) => (float[1, 600] y) { a = MatMul(x, v) r = Relu(a) y = MatMul(r, w) }",
+        v=noise(16, 32) / 4,
+        w=noise(32, 600, seed=1) * 3,
+    )
+    options = {"quantize": "int8", "data": noise(64, 1, 16, seed=2)}
+    least = 25
+    conversion = convert(proto, tmp_path / "m.tflite", softmax=True, min_sqnr=least, **options)
+    assert conversion.sqnr["y"] < least < conversion.sqnr["y (before its softmax)"]
+    assert [layer.split()[0] for layer in conversion.widened] == ["Softmax"]
+    found = verify(proto, conversion.path, data=options["data"], min_sqnr=least)
+    assert not found.problems and found.sqnr["y"] == pytest.approx(conversion.sqnr["y"])
+
+
+def test_good_logits_do_not_excuse_a_coarse_softmax():
+    proto = model("(float[1, 16] x) => (float[1, 300] y) { y = MatMul(x, w) }", w=noise(16, 300) / 16)
+    conversion = convert(proto, softmax=True, quantize="int8", data=noise(32, 1, 16), min_sqnr=None)
+    assert max(conversion.sqnr.values()) < 6

@@ -61,5 +61,5 @@ def test_a_fixed_size_changes_where_the_graph_allows(shape):
 )
 def test_a_size_that_the_graph_has_built_in_is_refused(target, shape, cause):
     proto = model("(float[1, 2, 2, 2] x) => (float[1, 8] y) { y = Reshape(x, target) }", target=target)
-    with pytest.raises(UnsupportedError, match=f"(?s)the model fixes `x` at .*{cause}"):
+    with pytest.raises(UsageError, match=f"(?s)the model fixes `x` at .*{cause}"):
         convert(proto, shapes={"x": shape})

@@ -121,7 +121,7 @@ class _Search:
             self._fit(self._assignment(self._lowest_step(self.wanted - _FITTING_GAIN, 0, _STEPS)))
         step, outcome = self._passing(dataset)
         # The file's figure may be higher than the simulation's, which leaves room for a faster try.
-        if step and (slack := worst(outcome.fidelity.sqnr) - self.wanted) > _NOTABLE_SLACK:
+        if step and (slack := worst(outcome.fidelity.binding) - self.wanted) > _NOTABLE_SLACK:
             lower = self._lowest_step(self._score(step) - slack + _NOTABLE_SLACK / 2, 0, step)
             time, faster_time = (self.assigner.time(self._assignment(x)) for x in (step, lower))
             if faster_time < (1 - _NOTABLE_GAIN) * time and self._reaches(faster := self._measured(lower, dataset)):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from ...fidelity import Signal
+from ...fidelity.softmax import logits_of
 from ...ir import Op, Tensor
 from ..network import Network
 from .observer import MinMaxObserver
@@ -15,7 +16,17 @@ _APART = 8  # parts of an output whose ranges differ by this factor cannot share
 def signals_for(network: Network, signal: NewSignal) -> dict[Tensor, Signal]:
     """Makes an empty `Signal` for each float output, and for each tensor that a decision is made from."""
     inner = {x: signal("", x in network.probabilities) for tensors in inner_figures(network).values() for x in tensors}
-    return inner | {x: signal(name, False) for name, x in network.graph.named_outputs.items() if x in network.signal}
+    outputs = {name: x for name, x in network.graph.named_outputs.items() if x in network.signal}
+    logits = {name: x for name, output in outputs.items() if (x := scored_logits(network, output))}
+    inner |= {x: signal("", False) for x in logits.values()}
+    return inner | {x: signal(name, False) for name, x in outputs.items() if name not in logits}
+
+
+def scored_logits(network: Network, output: Tensor) -> Tensor | None:
+    """The logits that stand for an output of probabilities, if its softmax has 16 bits and so adds no noise."""
+    logits = logits_of(output, network.table)
+    readers = network.readers[logits] if logits else ()
+    return logits if any(network.holds(op, network.form(op).wide_when) for op in readers) else None
 
 
 def inner_figures(network: Network) -> dict[str, list[Tensor]]:

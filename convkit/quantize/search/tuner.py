@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from ...fidelity import worst
 from ...fidelity.inputs import with_altered_copies
+from ...fidelity.softmax import final_logits
 from ...ir import Op
 from ..calibrate.calibration import Calibration, Inputs, shuffled
 from ..calibrate.eligibility import integer_ops
@@ -179,6 +180,7 @@ class Tuner:
         """Lowers the SQNR where held-out samples went beyond the other samples' ranges, as unseen inputs will."""
         sqnr, clipped = outcome.fidelity.sqnr, self._simulated(candidate)
         scored = {name: [x] for name, x in self.network.graph.named_outputs.items()} | inner_figures(self.network)
+        scored |= {name: [x] for name, x in final_logits(self.network.graph, self.network.table).items()}
         unclipped = replace(candidate, expected=candidate.seen)
 
         def figure(decibels: Decibels, name: str) -> float:
