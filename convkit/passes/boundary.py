@@ -70,11 +70,14 @@ def _way_to_casts(flow: Dataflow, start: Tensor, workspace: Workspace) -> tuple[
 
 def floats_as_bytes(graph: Graph, workspace: Workspace, names: Collection[str]) -> None:
     """Makes those inputs uint8 again, now with a scale of 1, so that an integer op needs no float before it."""
+    # XNNPACK does not take the one step from uint8 to int8, and is several times faster by way of float.
+    keeps_floats = workspace.rules.target.costs is not None
     for i, (name, old) in enumerate(zip(graph.input_names, graph.inputs, strict=True)):
         if name not in names or (old.quantization and old.qparams == BYTES):
             continue
         graph.inputs[i], old.source = (new := old.with_qparams(BYTES)), None
         quantizers = [op for op in graph.ops if workspace.rules.ops[op.kind].quantized.converts and old in op.inputs]
+        quantizers = [] if keeps_floats else quantizers
         results = [old, *(op.outputs[0] for op in quantizers)]
         ops = [op for x in results for op in _conversions(workspace, Origin(f"the input `{name}`"), new, x)]
         graph.ops = ops + [op for op in graph.ops if op not in quantizers]

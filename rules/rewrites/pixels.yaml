@@ -1,8 +1,9 @@
 # A picture's normalisation, and another order of its channels, move into the first layer.
 macros:
-  # Its range is then known, and integers would round each step on the way far more than moving it does.
+  # Integers would round each step on the way far more than moving it does.
   _is_picture_for_integers(x): |
-    integer_activations() and is_float(x) and rank(x) == 4 and shape(x)[3] in [1, 3, 4] and not inexact(x)
+    integer_activations() and is_float(x) and rank(x) == 4 and shape(x)[3] in [1, 3, 4] and _is_as_given(x)
+  _is_as_given(x): _is_as_given(operand(x, 'x')) if made_by(x, 'TRANSPOSE', 'RESHAPE') else is_input(x)
   _takes_shift(x, c, w, b): |
     _is_picture_for_integers(x) and by_channel(c) and rank(c) <= 4 and count(c) in [1, shape(x)[3]]
     and magnitude_limit(c) <= 255 and fixed(w) and adjustable(b) and reads_channels(x, w, -1)

@@ -37,7 +37,7 @@ def test_int8_has_no_step_for_the_mean_and_loses_nothing_to_a_float_input(paddin
     proto, flags = network("maps", padding=padding), {**IMAGENET, "bgr": True}
     ours = convert(proto, pixels=True, quantize="int8", data=photos()[:, None], **flags)
     plain = convert(proto, io_layout="nhwc", quantize="int8", data=normalised(photos(), **flags)[:, None])
-    assert ours.ops == {"QUANTIZE": 1, "CONCATENATION": 2, "CONV_2D": 2, "DEQUANTIZE": 1}
+    assert ours.ops == {"QUANTIZE": 1, "CONCATENATION": 2, "CONV_2D": 2, "DEQUANTIZE": 2}
     want = np.moveaxis(source_results(proto, photos(), **flags), 1, -1)
     got, usual = results(ours, photos()), results(plain, np.moveaxis(normalised(photos(), **flags), 1, -1).copy())
     for part in (np.s_[:], np.s_[:, 0], np.s_[:, :, -1]):

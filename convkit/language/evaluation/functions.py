@@ -170,6 +170,11 @@ def made_by(context: Context, x: Tensor, *ops_or_traits: str) -> bool:
 
 
 @function
+def is_input(context: Context, x: Tensor) -> bool:
+    return x.producer is None and not x.is_constant
+
+
+@function
 def operand(context: Context, x: Tensor, name: str) -> object:
     if x.producer is None:
         return None
