@@ -58,15 +58,22 @@ class Judge:
 
     def samples(self, reference: Reference, longest: int) -> Iterator[Sample]:
         """Feeds with the source's logits: in the middle of a text, and at the end of a cache that repeats the text."""
-        tokens, cross = reference.text.tokens, self._cross(reference)
+        tokens = reference.text.tokens
         start = len(tokens) // 4
-        chunk = tokens[start:][: min(longest, _VALIDATED_TOKENS)]
-        buffers = {x.name: _repeated(reference.past[x.past.name], x.axis, self.context) for x in self.caches}
-        for position, own in (start, chunk), (self.context - 1, tokens[-1:]):
-            past = {x.past.name: _repeated(reference.past[x.past.name], x.axis, position) for x in self.caches}
-            logits = self.source.run(own[None], reference.text.others, past | cross).logits
-            floats = {name: x.astype(np.float32, copy=False) for name, x in buffers.items()}
-            yield Sample({**reference.others, **floats, **call(own, position)}, {LOGITS: logits}, is_given=True)
+        chunks = {start: tokens[start:][: min(longest, _VALIDATED_TOKENS)], self.context - 1: tokens[-1:]}
+        answers = {position: self._logits(reference, chunk, position) for position, chunk in chunks.items()}
+        self.source.oracle.release()
+        feeds = {**reference.others, **self._full_buffers(reference)}
+        for position, logits in answers.items():
+            yield Sample(feeds | call(chunks[position], position), {LOGITS: logits}, is_given=True)
+
+    def _logits(self, reference: Reference, tokens: Array, position: int) -> Array:
+        past = {x.past.name: _repeated(reference.past[x.past.name], x.axis, position) for x in self.caches}
+        return self.source.run(tokens[None], reference.text.others, past | self._cross(reference)).logits
+
+    def _full_buffers(self, reference: Reference) -> dict[str, Array]:
+        pasts = ((x, reference.past[x.past.name].astype(np.float32, copy=False)) for x in self.caches)
+        return {x.name: _repeated(past, x.axis, self.context) for x, past in pasts}
 
     def calls(self, text: Text, longest: int) -> Iterator[Arrays]:
         """The feeds that take a text through a decoder, each with the source's own cache."""
@@ -74,9 +81,7 @@ class Judge:
             yield {**text.others, **self.buffers(), **call(text.tokens, 0)}
             return
         reference = self.reference(text, in_steps=longest == 1)
-        buffers = {
-            x.name: _repeated(reference.past[x.past.name], x.axis, self.context).astype(np.float32) for x in self.caches
-        }
+        buffers = self._full_buffers(reference)
         for start in range(0, len(text.tokens), longest):
             yield {**reference.others, **buffers, **call(text.tokens[start : start + longest], start)}
 
