@@ -15,7 +15,8 @@ from .texts import Text
 
 DECODE, CROSS_ATTENTION, MASK = "decode", "cross_attention", "mask"
 Run: TypeAlias = Callable[[Arrays], Arrays]  # a signature, from its inputs to its outputs by name
-_SAME_KL = 0.1  # between two runs of a source, which may itself be quantized; without a causal mask it is far more
+_SAME_KL, _SAME_CACHE = 0.1, 1 / 300  # between two runs of a source; without a causal mask they differ far more
+_MOST_NOISE = 4  # times what a source's own quantization changes
 _TRIED_TOKENS, _VALIDATED_TOKENS, _DECODED_TOKENS = 4, 48, 2
 _MOST_EXCESS, _ROUNDING = 4, 1e-7  # as powers: of the measured graph's error, and of the source's values
 
@@ -41,16 +42,31 @@ class Judge:
         tokens = text.tokens[None, :_TRIED_TOKENS]
         if isinstance((self.source.roles.tokens.shape or ())[1], int) or self.context < _TRIED_TOKENS:
             return False
-        want, agreement = self.source.run_in_steps(tokens, text.others), TokenAgreement()
+        want = self.source.run_in_steps(tokens, text.others)
         try:
             got = self.source.run(tokens[:, 1:], text.others, self.source.run(tokens[:, :1], text.others).past)
         except ValidationError:
             return False
         if got.logits.shape != want.logits[:, 1:].shape:
             return False
-        agreement.add(got.logits, want.logits[:, 1:])
-        last = self.caches[-1].past.name
-        return agreement.kl < _SAME_KL and _power(got.past[last] - want.past[last]) < _power(want.past[last]) / 300
+        allowed = np.array([_SAME_KL, *[_SAME_CACHE] * len(self.caches)])
+        differences = self._differences(got, want)
+        if (differences < allowed).all():
+            return True
+        if not self.source.roles.takes_batches:
+            return False
+        # A source that quantizes as it runs picks one scale for all the tokens of a call. Other rows in the batch
+        # move that scale as a chunk does, with no help from attention.
+        rows = np.concatenate([np.c_[tokens[:, :1], np.roll(tokens[:, 1:], i)] for i in range(_TRIED_TOKENS - 1)])
+        noise = self._differences(self.source.run_in_steps(rows, text.others), want)
+        return bool((differences < allowed + _MOST_NOISE * noise).all())
+
+    def _differences(self, got: Step, want: Step) -> Array:
+        """Of the first row: the KL divergence after the first token, and each cache's relative error as a power."""
+        agreement = TokenAgreement()
+        agreement.add(got.logits[0, 1 - _TRIED_TOKENS :], want.logits[0, 1:])
+        pasts = ((got.past[x.past.name][:1], want.past[x.past.name]) for x in self.caches)
+        return np.array([agreement.kl, *(_power(ours - theirs) / (_power(theirs) or 1) for ours, theirs in pasts)])
 
     def reference(self, text: Text, in_steps: bool) -> Reference:
         step = (self.source.run_in_steps if in_steps else self.source.run)(text.tokens[None], text.others)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from decoders.tiny import App, decoder, divergence, exported, source_logits, tokens
+from onnxruntime.quantization import quantize_dynamic
 
 import convkit
 from convkit.errors import ConvkitError
@@ -50,3 +51,11 @@ def test_without_a_context_the_cache_still_holds_no_noise():
     conversion = convkit.convert(decoder(), quantize="dynamic")
     assert any("text that the source generated" in note for note in conversion.notes)
     assert conversion.sqnr["logits"] > 25
+
+
+@pytest.mark.parametrize(("attention", "has_prefill"), [("concat", True), ("acausal", False)])
+def test_the_noise_of_a_quantized_source_is_told_from_a_missing_mask(tmp_path, attention, has_prefill):
+    path = exported(tmp_path, decoder(attention, outlier=20))
+    quantize_dynamic(path, path)
+    conversion = convkit.convert(path, context=16)
+    assert ("prefill_8" in conversion.signatures) == has_prefill
