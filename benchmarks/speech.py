@@ -1,6 +1,6 @@
 """Transcribes recordings with whisper-tiny as one file, beside ONNX Runtime. The samples are those of the zoo."""
 
-import runpy
+import re
 import sys
 import time
 from difflib import SequenceMatcher
@@ -41,14 +41,19 @@ def in_onnx_runtime(folder):
     return tokens
 
 
+def as_in_the_recipe(file):
+    page, client = (ROOT / "docs/recipes/speech.md").read_text("utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], client)
+    return client["Transcriber"](file).tokens
+
+
 def sources(folder):
     return [folder / "encoder_model.onnx", folder / "decoder_model_merged.onnx"]
 
 
 def transcribed(path, recordings):
     """The tokens of each recording, and the processor's seconds for all, after a warm-up."""
-    client = runpy.run_path(str(ROOT / "examples" / "transcribe.py"))["Transcriber"]
-    tokens = in_onnx_runtime(path) if path.is_dir() else client(path).tokens
+    tokens = in_onnx_runtime(path) if path.is_dir() else as_in_the_recipe(path)
     [features] = np.load(recordings).values()
     tokens(features[0], PROMPT, STOP, CONTEXT)
     start = time.process_time()

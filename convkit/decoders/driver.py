@@ -89,6 +89,7 @@ class DecoderDriver(Driver):
         references = [judge.reference(text, self.longest == 1) for text in texts.judged if options.validate]
         samples = list(judge.samples(references[0], self.longest)) if references else []
         self.calibration = [feeds for text in texts.calibration for feeds in judge.calls(text, self.longest)]
+        self.roles = judge.source.with_cross_sizes(texts.judged[0].tokens[None, :1], texts.judged[0].others)
         judge.source.oracle.release()
         self.source = SourceModel(
             *with_fixed_cache(self.source.model, self.roles, self.context, self.longest), None, []

@@ -1,6 +1,7 @@
 """Runs a decoder in ONNX Runtime as an app would: some tokens at a time, each time on the cache of the last."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -64,6 +65,15 @@ class SourceDecoder:
         if any(grown[x.past.name].shape[x.axis] != start + length for x in roles.caches):
             raise ValidationError("--context needs each present output to be its past input with the new tokens added")
         return Step(outputs[roles.logits].reshape(batch, -1, outputs[roles.logits].shape[-1]), grown | cross)
+
+    def with_cross_sizes(self, tokens: Array, others: Arrays) -> Roles:
+        """The roles, with fixed sizes for an encoder's keys and values if the encoder's output has them."""
+        roles, sizes = self.roles, [n for port in self.first_inputs for n in (port.shape or ())[1:]]
+        if not (roles.switch and roles.cross and all(isinstance(n, int) for n in sizes)):
+            return roles
+        past = self.run(tokens, others).past
+        ports = [x._replace(shape=past[x.name].shape) if x.name in roles.cross else x for x in roles.others]
+        return replace(roles, others=ports)
 
     def run_in_steps(self, tokens: Array, others: Arrays) -> Step:
         """The same as `run` from the start, but one token at a time."""

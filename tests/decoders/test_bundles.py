@@ -19,7 +19,9 @@ def test_a_bundle_answers_as_its_source_does(tmp_path, template):
     convkit.convert(path, bundle, target="litert-lm", context=96)
     message = {"role": "user", "content": "Is {{ this }} text?"}
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    prompt = Template(template).render(messages=[message], bos_token="<s>", eos_token="</s>")
+    prompt = Template(template).render(
+        messages=[message], bos_token="<s>", eos_token="</s>", add_generation_prompt=True
+    )
     text = tokenizer.encode(prompt, add_special_tokens=False).ids
     known = len(text)
     while len(text) < known + 6 and (token := source_logits(source, np.array(text))[-1].argmax()) != END:

@@ -2,9 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from decoders.tiny import App, decoder, encoder_and_decoder, exported, source_logits, tokens
+from decoders.tiny import App, decoder, encoder_and_decoder, exported, merged_logits, source_logits, tokens
 from support.models import model, noise, pack
 
 import convkit
@@ -42,18 +41,12 @@ def test_a_source_without_a_causal_mask_gets_no_prefill():
 
 def test_an_encoder_and_a_merged_decoder_become_one_file():
     encoder, merged = encoder_and_decoder()
-    conversion = convkit.convert({"encoder": encoder, "decoder": merged}, context=12, dims={"batch": 1})
+    conversion = convkit.convert({"encoder": encoder, "decoder": merged}, context=12, dims={"batch_size": 1})
     assert set(conversion.signatures) == {"encoder", "cross_attention", "decode"}
     app, audio, text = App(conversion.content), noise(1, 5, 8), tokens(12)
-    hidden = app.runners["encoder"](audio=audio)["hidden"]
+    hidden = app.runners["encoder"](input_features=audio)["last_hidden_state"]
     app.state |= app.runners["cross_attention"](encoder_hidden_states=hidden)
-    session = onnxruntime.InferenceSession(merged.SerializeToString())
-    past = {x.name: np.zeros((1, 0, 64), np.float32) for x in merged.graph.input if x.name.startswith("past")}
-    for i, got in enumerate(app.decoded(text)):
-        feeds = {"input_ids": text[None, i : i + 1], "encoder_hidden_states": hidden, "use_cache_branch": [i > 0]}
-        want, *present = session.run(None, feeds | past)
-        past |= dict(zip(past, present[: 2 if i else 4], strict=False))
-        np.testing.assert_allclose(got, want.ravel(), atol=1e-4)
+    np.testing.assert_allclose(app.decoded(text), merged_logits(merged, hidden, text), atol=1e-4)
 
 
 def test_a_wrong_rule_for_the_cache_is_caught(tmp_path):
@@ -69,7 +62,7 @@ def test_a_wrong_rule_for_the_cache_is_caught(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"context": 300}, "more than the 256 positions"),
+        ({"context": 1100}, "more than the 1024 positions"),
         ({"context": 0}, "context"),
         ({"context": 8, "quantize": "int8"}, "use --quantize dynamic or int4"),
         ({"context": 8, "target": "micro"}, "the target `micro`"),

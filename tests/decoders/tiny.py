@@ -9,9 +9,12 @@ from ai_edge_litert.interpreter import Interpreter
 from support.models import model, noise
 from tokenizers import Tokenizer, decoders, models, processors
 
-VOCABULARY, WIDTH, HEADS, SHARED, SIZE, LAYERS, LONGEST = 288, 64, 4, 2, 16, 2, 256
+VOCABULARY, WIDTH, HEADS, SHARED, SIZE, LAYERS, LONGEST = 288, 64, 4, 2, 16, 2, 1024
 START, END = 256, 257
-TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m['role'] + ': ' + m['content'] + eos_token }}{% endfor %}bot:"
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m['role'] + ': ' + m['content'] + eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
 _CACHE = f"float[batch, {SHARED}, %s, {SIZE}]"
 _MASK = """
     total = Shape <start = 1> (attention_mask)
@@ -143,7 +146,9 @@ def decoder(attention="concat", window=0, outlier=1):
 def encoder_and_decoder():
     """As optimum merges a speech model's two decoders: an If on `use_cache_branch`, with one head."""
     encoder = model(
-        "(float[batch, 5, 8] audio) => (float[batch, 5, 64] hidden) { hidden = MatMul(audio, w) }", w=(8, WIDTH)
+        """(float[batch_size, 5, 8] input_features) => (float[batch_size, 5, 64] last_hidden_state)
+        { last_hidden_state = MatMul(input_features, w) }""",
+        w=(8, WIDTH),
     )
     step = """
         x{s} = Gather(table, input_ids)
@@ -175,10 +180,10 @@ def encoder_and_decoder():
         for s, caches, ek, ev in [(0, first, "ek0", "ev0"), (1, later, "past_encoder_key", "past_encoder_value")]
     ]
     caches = [(f"{side}_{kind}", side) for side in ("decoder", "encoder") for kind in ("key", "value")]
-    pasts = ", ".join(f"float[batch, {side}_length, {WIDTH}] past_{x}" for x, side in caches)
-    presents = ", ".join(f"float[batch, ?, {WIDTH}] present_{x}" for x, _ in caches)
-    text = f"""(int64[batch, n] input_ids, float[batch, 5, {WIDTH}] encoder_hidden_states, {pasts},
-        bool[1] use_cache_branch) => (float[batch, n, {VOCABULARY}] logits, {presents}) {{
+    pasts = ", ".join(f"float[batch_size, {side}_length, {WIDTH}] past_{x}" for x, side in caches)
+    presents = ", ".join(f"float[batch_size, ?, {WIDTH}] present_{x}" for x, _ in caches)
+    text = f"""(int64[batch_size, n] input_ids, float[batch_size, frames, {WIDTH}] encoder_hidden_states, {pasts},
+        bool[1] use_cache_branch) => (float[batch_size, n, {VOCABULARY}] logits, {presents}) {{
         logits, {", ".join(f"present_{x}" for x, _ in caches)} =
             If <else_branch = {arms[0]}, then_branch = {arms[1]}> (use_cache_branch)
     }}"""
@@ -223,6 +228,18 @@ def source_logits(proto, tokens, chunk=None):
         feeds = {"input_ids": tokens[None, positions], "attention_mask": mask, "position_ids": positions[None]}
         logits, *past = session.run(None, feeds | dict(zip(names, past, strict=True)))
         rows += list(logits[0])
+    return np.array(rows)
+
+
+def merged_logits(merged, hidden, tokens):
+    """Of every token, by ONNX Runtime."""
+    session, rows = onnxruntime.InferenceSession(merged.SerializeToString()), []
+    past = {x.name: np.zeros((1, 0, WIDTH), np.float32) for x in merged.graph.input if x.name.startswith("past")}
+    for i, token in enumerate(tokens):
+        feeds = {"input_ids": [[token]], "encoder_hidden_states": hidden, "use_cache_branch": [i > 0]}
+        logits, *present = session.run(None, feeds | past)
+        past |= dict(zip(past, present[: 2 if i else 4], strict=False))
+        rows.append(logits.ravel())
     return np.array(rows)
 
 

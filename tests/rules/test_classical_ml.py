@@ -11,9 +11,9 @@ from classical_models import MODES, SPLITS, forest, in_onnx_runtime, ml_model, m
 from onnx import helper, numpy_helper
 from support.litert import run_litert
 from support.models import noise, pack
+from support.recipes import page, run_commands
 
 from convkit import UnsupportedError, ValidationError, convert
-from convkit.cli import main
 from convkit.frontend.class_labels import with_numeric_labels
 from convkit.frontend.reader import Model
 from convkit.verify import verify
@@ -314,13 +314,12 @@ def test_a_median_of_predictions_on_micro():
 
 def test_the_recipe(random, tmp_path, monkeypatch):
     """Its command runs on a pipeline of the same form, and the header has each name that its C++ uses."""
-    page = (Path(__file__).parents[2] / "docs/recipes/scikit-learn-microcontroller.md").read_text("utf-8")
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    recipe = "scikit-learn-microcontroller"
     monkeypatch.chdir(tmp_path)
     proto = pipeline(random)
     proto.graph.input[0].name = proto.graph.node[0].input[0] = "X"
     onnx.save(proto, "wine.onnx")
     np.savez("rows.npz", X=np.where(random.random((8, 3)) < 0.2, np.nan, readings()[:8]))
-    assert main(shlex.split(blocks["sh"])[1:]) == 0
-    names = set(re.findall(r"\b(?:k(?!TfLite)[A-Z]\w+|model_\w+|OpResolver|RegisterOps)\b", page))
+    run_commands(recipe)
+    names = set(re.findall(r"\b(?:k(?!TfLite)[A-Z]\w+|model_\w+|OpResolver|RegisterOps)\b", page(recipe)))
     assert {"kModel", "kOutput0Classes"} < names <= set(re.findall(r"\w+", Path("wine.h").read_text()))
