@@ -19,8 +19,10 @@ MODELS = {"small": (32, [8, 16], 1), "large": (128, [32, 64, 128, 256], 4), "dee
 RUNS = {
     "run": {},
     "run --report": {"report": True},
-    **{mode: {"quantize": mode} for mode in ("float16", "dynamic", "int4", "int8", "int16x8")},
-    **{target: {"target": target} for target in ("gpu", "micro", "neuropilot", "timvx", "ethos-u55", "gna")},
+    **{mode: {"quantize": mode} for mode in ("float16", "dynamic", "int4", "int8", "int16x8", "auto")},
+    **{target: {"target": target} for target in ("xnnpack", "gpu", "micro", "neuropilot", "timvx")},
+    **{target: {"target": target} for target in ("ethos-u55", "edgetpu", "gna")},
+    "micro int8": {"target": "micro", "quantize": "int8"},
     "timvx int8": {"target": "timvx", "quantize": "int8"},
 }
 # Each is given the model, and reads what that run wrote.
