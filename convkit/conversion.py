@@ -80,8 +80,9 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
     main_suffix, kinds = next(iter(files)), Counter(op.kind for op in graph.all_ops())
     validations = [part.driver.validation for part in parts if part.driver.validation]
     worst = merged(lambda part: part.driver.validation.worst if part.driver.validation else None)
+    random = {keyed(x, name) for x in parts if x.driver.validation for name in x.driver.validation.random}
     checked = Validation(
-        sum(x.samples for x in validations), worst, {note: None for x in validations for note in x.notes}
+        sum(x.samples for x in validations), worst, {note: None for x in validations for note in x.notes}, random
     )
     notes = [_notes(part) for part in parts]
     shared = [note for note in notes[0] if all(note in others for others in notes)]

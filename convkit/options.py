@@ -135,7 +135,7 @@ def quantization(target: Target, mode: str | None, min_sqnr: float | None, io_ty
     if mode == "auto" and target.costs is None:
         others = ", ".join(QUANTIZATION_MODES[1:])
         raise UsageError(
-            f"--quantize auto goes by a target's `costs`, and `{target.name}` has none; there are {others}"
+            f"--quantize auto needs a target's `costs`, and `{target.name}` has none; choose from {others}"
         )
     if mode is None:
         return None

@@ -78,7 +78,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         own.set_defaults(command=function)
         if function not in (authoring.init, benchmarks.bench):
             own.add_argument(
-                "rules", nargs="*", metavar="RULES", help="rule packs, in order (default: the packaged one)"
+                "rules", nargs="*", metavar="RULES", help="rule packs to load, in order (default: the built-in rules)"
             )
         return own.add_argument
 
@@ -88,99 +88,104 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--report", type=_report, action="append", metavar="FILE", help="also write a .json or an .html report")
     add("--no-validate", action="store_true", help="write the file without comparing it with the source")
 
-    add = command("exec", commands.execute, "run a converted file on numpy")
-    add("program", metavar="PROGRAM")
+    add = command("exec", commands.execute, "run a converted file on convkit's numpy executor")
+    _program_argument(add)
     _signature_option(add)
-    add("--data", metavar="IN.npz", help="one sample or several")
+    add("--data", metavar="IN.npz", help="the inputs to run on: one sample or several")
     _pixel_options(add)
-    add("--list", action="store_true", help="print a command sequence, and run nothing")
+    add("--list", action="store_true", help="print a command sequence instead of running it")
     add("--reset-every", type=_count, metavar="N", help="zero the state after every N samples")
     add("-o", "--output", metavar="OUT.npz", help="where to save the results")
 
     add = command("verify", commands.verify, "compare any .tflite or a command sequence with its source")
     _source_options(add)
-    add("program", metavar="PROGRAM")
+    _program_argument(add)
     _signature_option(add)
     add("--runtime", choices=["numpy", "litert"], default="numpy", help="what runs the program (default: numpy)")
 
     add = command("bench", benchmarks.bench, "time .tflite files in LiteRT, side by side")
-    add("programs", nargs="+", metavar="PROGRAM")
+    add("programs", nargs="+", metavar="PROGRAM", help="the .tflite files to time")
     _signature_option(add)
-    add("--threads", type=_count, default=1, metavar="N", help="for XNNPACK (default: 1)")
+    add("--threads", type=_count, default=1, metavar="N", help="the number of XNNPACK threads (default: 1)")
     add("--seconds", type=float, default=2.0, metavar="S", help="how long each file runs (default: 2)")
-    add("--shape", type=_shape, action="append", metavar="INPUT=1,128", help="the sizes of an input that has open ones")
-    add("--data", metavar="PATH", help="run on the first of these samples, and not on noise")
+    add("--shape", type=_shape, action="append", metavar="INPUT=1,128", help="the shape to use for a dynamic input")
+    add("--data", metavar="PATH", help="run on the first of these samples instead of random inputs")
 
     add = command("init", authoring.init, "start a rule pack")
-    add("folder", metavar="DIR")
+    add("folder", metavar="DIR", help="the folder for the new pack")
 
     add = command("check", authoring.check, "lint rule packs and run their examples")
-    add("--op", action="append", metavar="NAME", help="only this converter or rewrite")
-    add("--fuzz", type=_count, metavar="N", help="also try up to N random nodes on each rule")
-    add("--seed", type=int, default=0, help="of the random nodes (default: 0)")
+    add("--op", action="append", metavar="NAME", help="check only this converter or rewrite")
+    add("--fuzz", type=_count, metavar="N", help="also test each rule on up to N random nodes")
+    add("--seed", type=int, default=0, help="the random seed for --fuzz (default: 0)")
 
-    add = command("explain", authoring.explain, "show which rule took each node, and what became of its ops")
+    add = command("explain", authoring.explain, "show which rule converted each node, and which ops it became")
     _conversion_options(add)
-    add("--node", action="append", metavar="NAME", help="only the nodes with this name or op, in full")
+    add("--node", action="append", metavar="NAME", help="show only the nodes with this name or op type, in full")
 
     add = command("ops", authoring.ops, "list the ops that the rules convert and can emit")
-    add("--target", metavar="NAME", help="only this target")
+    add("--target", metavar="NAME", help="list only this target's ops")
     add("--op", action="append", metavar="NAME", help="show one ONNX op, TFLite op or macro in full")
 
     chosen = group.choices.get(argv[0]) if argv else None
     return chosen.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
 
 
+def _program_argument(add: Add) -> None:
+    add("program", metavar="PROGRAM", help="a .tflite file, or a command sequence (.npu.json)")
+
+
 def _signature_option(add: Add) -> None:
-    add("--signature", metavar="KEY", help="the one to run, of a file that has several")
+    add("--signature", metavar="KEY", help="the signature to run, if the file has several")
 
 
 def _pixel_options(add: Add) -> None:
-    add("--mean", type=_numbers, default=(), metavar="R,G,B", help="taken from images' 0..1 pixels")
-    add("--std", type=_numbers, default=(), metavar="R,G,B", help="what they are then divided by")
-    add("--bgr", action="store_true", help="the model takes blue first, and so do --mean and --std")
+    add("--mean", type=_numbers, default=(), metavar="R,G,B", help="subtract this from pixels scaled to 0..1")
+    add("--std", type=_numbers, default=(), metavar="R,G,B", help="divide the pixels by this, after --mean")
+    add("--bgr", action="store_true", help="the model expects BGR images; give --mean and --std in that order")
 
 
 def _source_options(add: Add) -> None:
-    add("model", metavar="MODEL.onnx")
-    add("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="pin an input's shape")
+    add("model", metavar="MODEL.onnx", help="the source model")
+    add("--shape", type=_shape, action="append", metavar="INPUT=1,3,224,224", help="fix an input's shape")
     add(
         "--dim",
         type=_dim,
         action="append",
         metavar="NAME=1",
-        help="pin a named size; for run, several give a signature each",
+        help="fix a named dimension; with `run`, NAME=32,128 writes one signature for each size",
     )
-    add("--data", metavar="PATH", help="samples: .npz, .npy, a folder of those or of images, or a text file")
-    add("--pixels", action="store_true", help="images are uint8 RGB, channels-last, and the file normalises them")
+    samples = "samples for calibration and validation: .npz, .npy, a folder of those or of images, or a text file"
+    add("--data", metavar="PATH", help=samples)
+    add("--pixels", action="store_true", help="the file takes uint8 RGB images, channels-last, and normalises them")
     _pixel_options(add)
     add("--softmax", action="store_true", help="the file turns the model's logits into probabilities")
-    add("--softmax-on", type=_names, action="extend", metavar="C,D", help="the same, for these outputs")
-    least = "what a quantized model must keep (12, and 20 for auto)"
+    add("--softmax-on", type=_names, action="extend", metavar="C,D", help="like --softmax, for these outputs only")
+    least = "the lowest SQNR allowed in a quantized model's outputs (default: 12, or 20 for --quantize auto)"
     add("--min-sqnr", type=_decibels, default=argparse.SUPPRESS, metavar="DB|off", help=least)
     add("--tokenizer", metavar="DIR", help="the folder with tokenizer.json (default: the model's)")
-    most = "how far a quantized decoder may diverge from its source (0.25, and 0.05 for auto)"
+    most = "the highest KL divergence allowed for a quantized decoder (default: 0.25, or 0.05 for --quantize auto)"
     add("--max-kl", type=_divergence, default=argparse.SUPPRESS, metavar="KL|off", help=most)
 
 
 def _conversion_options(add: Add) -> None:
     _source_options(add)
-    add("--target", default="tflite", metavar="NAME", help="a target declared in the rules")
+    add("--target", default="tflite", metavar="NAME", help="the runtime or device to convert for (default: tflite)")
     add("--oldest-runtime", metavar="VERSION", help="the oldest runtime that must run the file: 2.14, litert-1.4")
     add("--io-layout", choices=IO_LAYOUTS, help="nhwc makes images channels-last (default: onnx, unless --pixels)")
     add("--labels", metavar="FILE", help="the names of the classes, for the file's metadata")
     add("--trust-data", action="store_true", help="calibrate on samples that seem all alike or on the wrong scale")
     add("--quantize", choices=QUANTIZATION_MODES, help="auto is the fastest on a CPU; int8 and int16x8 are all-integer")
-    add("--io-type", choices=IO_TYPES, help="the type at the boundary; float is float32, also for a float16 model")
-    add("--inputs", type=_names, action="extend", metavar="A,B", help="start from these tensors")
-    add("--outputs", type=_names, action="extend", metavar="C,D", help="end at these tensors")
-    add("--state", type=_pair, action="append", metavar="IN=OUT", help="feed an output back to an input")
+    add("--io-type", choices=IO_TYPES, help="the inputs' and outputs' type; float is float32, even for float16 models")
+    add("--inputs", type=_names, action="extend", metavar="A,B", help="cut the model: use these tensors as inputs")
+    add("--outputs", type=_names, action="extend", metavar="C,D", help="cut the model: use these tensors as outputs")
+    add("--state", type=_pair, action="append", metavar="IN=OUT", help="keep output OUT as the next run's input IN")
     add("--context", type=_count, metavar="N", help="give a decoder a KV cache of N positions, updated in place")
-    add("--no-fallback", action="store_true", help="refuse a model that the device cannot run whole")
-    add("--max-arena", metavar="BYTES", help="run layers in tiles, so that the tensors fit: 800k, 512KiB")
+    add("--no-fallback", action="store_true", help="fail if any op would fall back from the device to the CPU")
+    add("--max-arena", metavar="BYTES", help="tile layers so that the tensor arena fits this size: 800k, 512KiB")
     add("--fixed-nms", action="store_true", help="pad NonMaxSuppression to a fixed size, and add its count")
     add("--int32", action="store_true", help="make int64 inputs and outputs int32, for a device that lacks int64")
     add("--float32", action="store_true", help="compute float64 as float32, even where that changes results")
     add("--compile", action="store_true", help="for Ethos-U: run Vela too, and write MODEL_vela.tflite")
-    add("--vela", default="", metavar="OPTIONS", help="the same, with these options for Vela")
+    add("--vela", default="", metavar="OPTIONS", help="like --compile, and pass these options to Vela")
     add("--c-source", action="store_true", help="for micro: write MODEL.h too, with the resolver and arena size")

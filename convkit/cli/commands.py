@@ -15,7 +15,7 @@ from ..errors import ConvkitError, UsageError, ValidationError
 from ..language import load_rules
 from ..programs import files_of, list_program, run_program
 from ..samples.reading import write_arrays
-from .terminal import counted, fidelity_lines, printable, progress, summary
+from .terminal import RANDOM_OUTPUT, counted, fidelity_lines, printable, progress, summary
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -43,7 +43,7 @@ def _models_and_rules(arguments: argparse.Namespace) -> tuple[str | dict[str, st
     """The models come after the rule packs. Several are named after their files."""
     others = [name for name in arguments.rules if name.lower().endswith(".onnx") and not Path(name).is_dir()]
     if others and not arguments.model.lower().endswith(".onnx"):
-        raise UsageError(f"the model comes last, after any rule packs; to name the output, say -o {arguments.model}")
+        raise UsageError(f"the model comes last, after any rule packs; to name the output, pass -o {arguments.model}")
     models = {Path(name).stem: name for name in (*others, arguments.model)}
     if len(models) <= len(others):
         raise UsageError("each model's signature is named after its file, and two of the files have the same name")
@@ -157,7 +157,7 @@ def verify(arguments: argparse.Namespace) -> int:
     for name, (difference, sqnr, _) in result.outputs.items():
         error = f"worst error {difference.error:.2g} in values up to {difference.scale:.3g}"
         error += "" if result.sqnr or result.decisions else f", SQNR {sqnr:.1f} dB"
-        print(printable(f"  output  {name}: {difference.problem or error}"))
+        print(printable(f"  output  {name}: {RANDOM_OUTPUT if name in result.random else difference.problem or error}"))
     for line in fidelity_lines(result.sqnr, result.decisions, result.kl_divergence):
         print(printable(line))
     for note in result.notes:

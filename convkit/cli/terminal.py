@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 1.0
 _WIDENED_SHOWN, _FIGURES_SHOWN, _FAMILY = 20, 12, 4
+RANDOM_OUTPUT = "depends on random numbers, so it is expected to differ from the source"
 
 
 def printable(text: str) -> str:
@@ -69,13 +70,9 @@ def summary(conversion: Conversion) -> str:
             lines.append(f"  Vela    {costs}, with {counted(vela.cpu_ops, 'op')} on the CPU")
     lines += _tiling_lines(conversion)
     lines += _signature_lines(conversion)
-    lines += [] if conversion.signatures else [f"  input   {text}" for text in _ports(conversion.inputs)]
-    for port in () if conversion.signatures else conversion.outputs:
-        worst = (
-            validation.worst.get(port.name) if validation and not (conversion.sqnr or conversion.decisions) else None
-        )
-        error = f", worst error {worst.error:.2g} in values up to {worst.scale:.3g}" if worst else ""
-        lines.append(f"  output  {_port(port)}{'' if worst and worst.problem else error}")
+    if not conversion.signatures:
+        lines += [f"  input   {text}" for text in _ports(conversion.inputs)]
+        lines += _output_lines(conversion)
     lines += fidelity_lines(conversion.sqnr, conversion.decisions, conversion.kl_divergence)
     lines += [f"  runtime {_runtime(conversion.runtime)}"] if conversion.runtime else []
     lines += [f"  widened {layer}" for layer in conversion.widened[:_WIDENED_SHOWN]]
@@ -115,21 +112,37 @@ def _signature_lines(conversion: Conversion) -> list[str]:
     return lines + [f"  cache   {text}" for text in _ports(list(caches))]
 
 
+def _output_lines(conversion: Conversion) -> Iterator[str]:
+    validation = None if conversion.sqnr or conversion.decisions else conversion.validation
+    worst, random = (validation.worst, validation.random) if validation else ({}, set())
+    for text, ports in _grouped(conversion.outputs, apart=random):
+        found = [worst[port.name] for port in ports if port.name in worst]
+        if ports[0].name in random:
+            text += f", {RANDOM_OUTPUT}"
+        elif found and not any(x.problem for x in found):
+            error, largest = max(x.error for x in found), max(x.scale for x in found)
+            text += f", worst error {error:.2g} in values up to {largest:.3g}"
+        yield f"  output  {text}"
+
+
 def _ports(ports: Sequence[Port]) -> list[str]:
-    """Many ports that differ only in a number, as a decoder's layers do, are given once."""
-    families: dict[tuple[str, *tuple[object, ...]], list[Port]] = {}
-    for port in ports:
-        sizes = str(port.shape)
-        families.setdefault(
-            (re.sub(r"\d+", "*", port.name), port.dtype, sizes, port.scale, port.zero_point), []
-        ).append(port)
-    many = {
-        own[0]: f"{len(own)} x {_port(own[0]._replace(name=key[0]))}"
-        for key, own in families.items()
-        if len(own) >= _FAMILY
-    }
-    hidden = {port for own in families.values() if own[0] in many for port in own[1:]}
-    return [many.get(port) or _port(port) for port in ports if port not in hidden]
+    return [text for text, _ in _grouped(ports)]
+
+
+def _grouped(ports: Sequence[Port], apart: Container[str] = ()) -> Iterator[tuple[str, list[Port]]]:
+    """Many ports that differ only in a number, as a decoder's layers do, are given once.
+
+    Those that are named in `apart` are grouped only with each other.
+    """
+    keys = [(_port(port._replace(name=re.sub(r"\d+", "*", port.name))), port.name in apart) for port in ports]
+    families: dict[tuple[str, bool], list[Port]] = {}
+    for key, port in zip(keys, ports, strict=True):
+        families.setdefault(key, []).append(port)
+    for key, port in zip(keys, ports, strict=True):
+        if len(family := families[key]) < _FAMILY:
+            yield _port(port), [port]
+        elif port is family[0]:
+            yield f"{len(family)} x {key[0]}", family
 
 
 def _usage_lines(usage: "Usage") -> Iterator[str]:
@@ -140,7 +153,7 @@ def _usage_lines(usage: "Usage") -> Iterator[str]:
         yield f"  DMA     {counted(usage.dma_commands, 'command')} for {usage.dma_bytes} bytes"
     if usage.cycles is not None:
         share = f", {usage.dma_cycles:,} of them for DMA" if usage.dma_cycles else ""
-        lacking = f"; the target gives none for {', '.join(usage.without_cycles)}" if usage.without_cycles else ""
+        lacking = f"; the target has no estimate for {', '.join(usage.without_cycles)}" if usage.without_cycles else ""
         yield f"  cycles  about {usage.cycles:,}{share}{lacking}"
 
 

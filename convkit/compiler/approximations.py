@@ -31,7 +31,7 @@ def validate_approximated(compilation: Compilation, checker: Checker, lower: Cal
     except ValidationError as error:
         raise ValidationError(f"{error}\n  it is approximated by: {', '.join(provenance.approximations)}") from None
     if plain.workspace.provenance.approximations != provenance.approximations:
-        compilation.workspace.note("rewrites of the approximated nodes are not validated, and held only to --min-sqnr")
+        compilation.workspace.note("rewrites of the approximated nodes are not validated; only --min-sqnr checks them")
         return
     program, channels_last = runnable(compilation.files[".tflite"], rules), list(compilation.channels_last)
     written, sources = compilation.finalized, compilation.sources

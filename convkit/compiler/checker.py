@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 
 _VALIDATED_OF_CALIBRATION = 4  # samples
 _NEEDS_SAMPLES = (
-    "integer ranges are measured on real inputs, and noise would give a bad model: pass --data with an .npz of "
-    "stacked samples, or a folder of .npz, .npy or image files (with --mean and --std). Some dozens are enough"
+    "integer quantization needs real inputs for calibration: pass --data with an .npz of stacked samples, "
+    "or a folder of .npz, .npy or image files (with --mean and --std). A few dozen are enough"
 )
 
 

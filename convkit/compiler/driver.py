@@ -90,7 +90,7 @@ class Driver:
         elif (approximations := _approximations(floats)) or options.target.in_float16:
             self.fidelity = checker.measurement.of(floats)
             if approximations and (shortfall := next(self.fidelity.shortfalls(options.min_sqnr), None)):
-                advice = [] if self.source.read_samples else ["the inputs were made up, so pass real ones with --data"]
+                advice = [] if self.source.read_samples else ["the inputs were random, so pass real ones with --data"]
                 raise ValidationError("\n".join([shortfall, *approximations, *advice]))
             checker.measurement.check_half(self.fidelity, options.min_sqnr)
         return floats
@@ -249,12 +249,12 @@ class Driver:
         except (UnsupportedError, ValidationError) as error:
             if has_blocks:
                 cause = str(error).partition("\n")[0].removesuffix(". Most at fault:")
-                cause += "" if self.source.read_samples else "; the inputs were made up, so pass real ones with --data"
-                self.notes.append(f"the source's 4-bit blocks do not get LiteRT's kernel for them: with it, {cause}")
+                cause += "" if self.source.read_samples else "; the inputs were random, so pass real ones with --data"
+                self.notes.append(f"LiteRT's blockwise kernel is not used for the 4-bit weights: with it, {cause}")
             return None
         self.fidelity = driver.fidelity
         if nodes:
-            self.notes.append("the source quantizes activations as it runs, which is left to the file's own kernels")
+            self.notes.append("the source's dynamic quantization is left to TFLite's dynamic-range kernels")
         if has_blocks:
             self.notes.append("the source's 4-bit blocks are kept, for a kernel that rounds its input to 8 bits")
         return result

@@ -48,7 +48,7 @@ def for_apps(model: Model, ports: list[Port], read: SampleReader | None, own: De
         originals = app.take_pixels(images, checks_scale=not options.trust_data)
         read = read and partial(as_pixels, read, originals, pixels)
     elif options.pixels and not images and not has_pictures(options.data):
-        raise UsageError(f"{NO_IMAGES}, nor has the model an image input")
+        raise UsageError(f"{NO_IMAGES}; the model has no image input either")
     if softmax := app.add_softmax(options.softmax) if options.softmax else []:
         read = read and partial(without_results, read, softmax)
     labels = app.labelled(options.labels) if options.labels else own.labels or app.own_labels(own.properties)
@@ -185,4 +185,4 @@ def _pixel_notes(port: Port, is_plain: bool) -> Iterator[str]:
         yield f"the model gets the pixels of `{port.name}` as 0 to 1, since there is no --mean or --std"
     if sizes := [size for size in (port.shape or ())[-3:-1] if not isinstance(size, int)]:
         pins = " ".join(dict.fromkeys(flag("--dim", f"{size}=SIZE") for size in sizes))
-        yield f"`{port.name}` has an open size, which MediaPipe does not set; for that, pass {pins}"
+        yield f"`{port.name}` has a dynamic size, which MediaPipe does not set; for MediaPipe, pass {pins}"

@@ -105,7 +105,7 @@ class Measurement:
     def check_half(self, fidelity: Fidelity, least: float | None) -> None:
         """Refuses a float file that the device's float16 spoils."""
         if shortfall := next(fidelity.shortfalls(least), None):
-            advice = "" if self.are_real else "the inputs were made up, so pass real ones with --data, or "
+            advice = "" if self.are_real else "the inputs were random, so pass real ones with --data, or "
             raise ValidationError(
                 f"in the device's float16, {shortfall}\n"
                 f"{advice}make the app compute in float32, and pass --min-sqnr off"

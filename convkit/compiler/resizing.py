@@ -10,7 +10,7 @@ from ..ir import Dim, Graph, Shape
 from ..language import Rules
 from ..lowering import lower
 
-_ADVICE = "export the model again at that size, or with that size open"
+_ADVICE = "export the model again at that size, or with that size dynamic"
 
 
 def changed_inputs(model: Model, shapes: Mapping[str, Sequence[int | str]]) -> dict[str, list[int]]:

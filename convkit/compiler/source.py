@@ -64,7 +64,7 @@ class SourceModel:
             from ..frontend.selections import with_padded_selections
 
             model, counts = with_padded_selections(model)
-            notes += [f"`{name}` counts the selected boxes, and the rows after those only pad" for name in counts]
+            notes += [f"`{name}` counts the selected boxes, and any further rows are padding" for name in counts]
         if options.float32 and has_doubles(model):
             model = with_float32(model)
         # Every classifier of ai.onnx.ml gives int64 labels, so a device without them would refuse them all.

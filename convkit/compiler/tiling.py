@@ -89,7 +89,7 @@ def _for_arena(trials: _Trials) -> tuple[Sequence[Chain], str, int]:
         plan = found if found and found.size < plan.size else plan
     if plan.size > budget:
         least = f"--max-arena {plan.size}" if budget == asked else f"{plan.size} bytes"
-        fault = f"the model does not fit an arena of {budget} bytes; the least that it fits is {least}"
+        fault = f"the model does not fit an arena of {budget} bytes; it needs at least {least}"
         raise UnsupportedError(f"{fault}\n{_why(plan.chains, plan.fullest, ARENA, trials)}")
     return plan.chains, ARENA, plan.size
 
@@ -103,7 +103,7 @@ def _for_local_memories(trials: _Trials) -> tuple[Sequence[Chain], str, int]:
     for name in (name for name, size in capacities.items() if plan.sizes[name] > size):
         fault = f"the model does not fit the {capacities[name]} bytes of {name} that {target.name} has"
         why = _why(plan.chains, plan.fullest.get(name, 0), name, trials)
-        raise UnsupportedError(f"{fault}; the least that it fits is {plan.sizes[name]}\n{why}")
+        raise UnsupportedError(f"{fault}; it needs at least {plan.sizes[name]}\n{why}")
     if plan.sizes[ARENA] > (asked := compilation.options.max_arena or math.inf):
         fault = f"the model does not fit an arena of {asked} bytes"
         raise UnsupportedError(f"{fault}; in the tiles for {target.name}, it needs --max-arena {plan.sizes[ARENA]}")
@@ -145,7 +145,7 @@ def _require_fixed_sizes(graph: Graph) -> None:
             raise UsageError(f"--max-arena needs fixed sizes, and the input `{name}` is {x}: pass --dim or --shape")
     for op in graph.all_ops():
         if any(x.has_open_size for x in op.outputs):
-            fault = f"only the run can tell the size of what {op.kind} gives"
+            fault = f"the output size of {op.kind} is known only at run time"
             raise UnsupportedError(f"--max-arena needs fixed sizes, and {fault}{op.origin.place}")
 
 
@@ -190,5 +190,5 @@ def _why(chains: Sequence[Chain], fullest: int, memory: str, trials: _Trials) ->
     if not chains:
         return trials.obstacle
     tiles, op = sum(math.prod(chain.grid) for chain in chains), trials.halos.ops[fullest]
-    where = f"is fullest around the {op.kind} of {op.origin.node or 'the boundary'}, which gives {op.outputs[0]}"
+    where = f"memory use peaks at the {op.kind} of {op.origin.node or 'the boundary'}, which gives {op.outputs[0]}"
     return f"that takes {tiles} tiles, and {where}; without tiles it needs {trials.untiled[memory]} bytes"

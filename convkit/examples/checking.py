@@ -103,7 +103,7 @@ def _tried(rules: Rules, subject: Subject, also: ExtraCheck | None, warnings: li
     if any(fault for *_, fault in faults):
         return
     for case in (case for case in body.leaves() if not case.was_taken):
-        yield Problem.at(case.at, f"no example of `{name}` reaches this case; add one, or mend the guards")
+        yield Problem.at(case.at, f"no example of `{name}` reaches this case; add one, or fix the guards")
     if converter and not any(_is_compared(converter, entry) for _, entry in examples):
         wanted = f'{converter.newest.outputs[0].name}: "f32[2] = [0.5, 1]"'
         gap = f"nothing else runs `{name}`, and no example states its result"

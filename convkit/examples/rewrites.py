@@ -108,7 +108,7 @@ def check_rewrite(rules: Rules, body: Rewrite, entry: Entry) -> None:
             continue
         if (difference := compare(got, want, END_TO_END)).share_outside:
             others = {event.at: None for event in journal.events if event.kind == "rewritten" and event.at != body.at}
-            also = f"\nthese rewrites also had a hand in it: {', '.join(others)}" if others else ""
+            also = f"\nthese rewrites were also applied: {', '.join(others)}" if others else ""
             raise ValidationError(f"the rewrite changes the result: {difference}{also}")
     _check_rest(body, again, workspace)
     is_approximate = approximates or workspace.integers or rules.target.quantize.implied
@@ -174,5 +174,5 @@ def _check_rest(body: Rewrite, graph: Graph, workspace: Workspace) -> None:
             rewrite(graph, workspace, stage)
         if body.at in workspace.provenance.rules_used:
             raise ValidationError(
-                f"the rewrite loops: it never comes to rest, with {', '.join(workspace.provenance.rules_used)}"
+                f"the rewrite loops: it never stops matching, with {', '.join(workspace.provenance.rules_used)}"
             )

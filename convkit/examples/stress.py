@@ -142,7 +142,7 @@ def _try(pair: Pair, inputs: list[Array], table: OpTable, case: str, claim: Clai
             is_exact = is_whole and not any_has("unary", pair.before.ops, table)
             if is_exact and (spoilt := differs & (want == np.round(want)) & (want != 0)).any():
                 raise ValidationError(
-                    f"the rewrite spoils a whole number {case}: {_instance(got, want, spoilt)}\n{_ADVICE}"
+                    f"the rewrite makes a whole number inexact {case}: {_instance(got, want, spoilt)}\n{_ADVICE}"
                 )
             rounding = f"{case}, {_instance(got, want, differs)}"
     return rounding

@@ -37,7 +37,7 @@ class Decisions:
 
     def __str__(self) -> str:
         if not self.total:
-            return f"the samples give no {self.what}, so nothing tells whether those agree"
+            return f"the samples give no {self.what}, so their agreement is not measured"
         percent = math.floor(1000 * self.share) / 10
         text = f"{self.agreed} of {self.total} {self.what} agree ({percent:g}%)"
         if self.total < _FEWEST:

@@ -24,7 +24,7 @@ from .sqnr import Signal, worst
 Runner: TypeAlias = Callable[[Mapping[str, Array], int], Mapping[str, Array]]
 _MOST_FEATURES = 2**11
 _FEWEST_REAL, _FEWEST_MADE_UP = 8, 16  # samples that tell an offset from a signal
-_MADE_UP = "the figures come from made-up inputs, and real ones may keep far less: pass some dozens with --data"
+_MADE_UP = "accuracy was measured on random inputs, and may be far lower on real ones: pass a few dozen with --data"
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Fidelity:
         if least is not None:
             if worst(binding := self.binding) < least:
                 name = min(binding, key=binding.__getitem__)
-                yield f"`{name}` keeps at best {binding[name]:.1f} dB, and --min-sqnr asks for {least:g}"
+                yield f"`{name}` has an SQNR of at best {binding[name]:.1f} dB, and --min-sqnr asks for {least:g}"
             yield from (f"in `{name}`, only {x}" for name, x in self.decisions.items() if _is_lost(name, x, self.sqnr))
 
 
@@ -117,8 +117,8 @@ class Evaluator:
             yield _MADE_UP
         elif samples < _FEWEST_REAL:
             yield (
-                f"with only {samples} sample{'' if samples == 1 else 's'}, the figures cannot tell what other inputs "
-                f"keep, and the file may be useless: pass --data with at least {_FEWEST_REAL}, and better some dozens"
+                f"with only {samples} sample{'' if samples == 1 else 's'}, the accuracy on other inputs is unknown, "
+                f"and the file may be useless: pass --data with at least {_FEWEST_REAL}, and ideally a few dozen"
             )
 
     def _with_copies(self) -> Iterator[tuple[Sample, bool]]:

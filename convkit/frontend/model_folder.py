@@ -27,7 +27,7 @@ class ModelFolder:
     def named(cls, folder: Path | None) -> "ModelFolder":
         """The one that `--tokenizer` names."""
         if folder and not folder.is_dir():
-            raise UsageError(f"--tokenizer takes the folder that holds {_TOKENIZER}, and {folder} is no folder")
+            raise UsageError(f"--tokenizer takes the folder that holds {_TOKENIZER}, and {folder} is not a folder")
         return cls((folder,) if folder else ())
 
     def or_beside(self, model: Path | None) -> "ModelFolder":
@@ -73,7 +73,7 @@ class ModelFolder:
         try:
             tokenizer: Tokenizer = Tokenizer.from_str(text)
         except Exception as error:  # it raises no narrower kind
-            raise ModelError(f"{self.tokenizer_file} is no tokenizer: {error}") from None
+            raise ModelError(f"{self.tokenizer_file} is not a tokenizer: {error}") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer

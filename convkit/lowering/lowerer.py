@@ -233,7 +233,7 @@ class _Lowering:
         for values in frame.values.maps:
             if name in values:
                 return values[name]
-        raise ModelError(f"nothing gives `{name}`, which is read by {reader}")
+        raise ModelError(f"no node or input gives `{name}`, which is read by {reader}")
 
     def _node(self, builder: Builder, node: onnx.NodeProto, frame: _Frame, read: set[str]) -> list[object]:
         op, opset = signatures.op_of(node, frame.opsets)

@@ -30,28 +30,29 @@ class Device:
         terms = self.accepted.get(op.kind)
         if terms is None:
             return f"{self.name} has no such op"
+        needs = f"on {self.name} the op needs"
         computed = [x for x in (*op.inputs, *op.outputs) if x and not x.is_constant]
         if any(x.has_open_size for x in computed):
-            return "it has a size that only the run can tell"
+            return f"{needs} static shapes, and a size here is known only at run time"
         if dtype := self.missed_type(op, is_final):
-            return f"it needs {' or '.join(terms.types)}, not {dtype}"
+            return f"{needs} {' or '.join(terms.types)}, not {dtype}"
         if self.exceeded_rank(op) is not None:
-            return f"it needs at most {terms.max_rank} axes"
+            return f"{needs} at most {terms.max_rank} axes"
         guards = {**terms.needs, **terms.needs_quantized} if op.is_quantized else terms.needs
         if wanted := self.ask(_first_unmet, guards, op, **({"batch": None} if any_batch else {})):
-            return f"it needs {wanted}"
+            return f"{needs} {wanted}"
         if wanted := op.is_quantized and unmet_number_format(op, self.builder):
-            return f"it needs {wanted}"
+            return f"{needs} {wanted}"
         for name, x in self.table[op.kind].named(op.inputs) if terms.packs else ():
             if name in terms.packs and x and not x.is_constant:
-                return f"it needs a constant {name}"
+                return f"{needs} a constant {name}"
         for inner in (inner for part in op.subgraphs for inner in part.ops):
             if reason := self.refusal(inner):
                 return f"for the {inner.kind} inside it, {reason}"
         if limit := self.exceeded_batch(op):
-            return f"it needs a batch of at most {limit}"
+            return f"{needs} a batch of at most {limit}"
         if multiple := self.missed_multiple(op):
-            return f"it needs inputs in multiples of {multiple}"
+            return f"{needs} inputs in multiples of {multiple}"
         return None
 
     def is_copy(self, op: Op) -> bool:

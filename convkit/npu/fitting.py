@@ -68,7 +68,8 @@ def _batch(graph: Graph, workspace: Workspace) -> int:
     first = next((int(x.shape[0]) for x in graph.inputs if len(x.shape) > 1), 1)
     if first > 1 and (refused := refused_with(first)) and refused_with(1) < refused:
         name = workspace.rules.target.name
-        workspace.note(f"the first axis, of {first}, is no batch to some ops, so {name} runs the model as one sample")
+        cause = f"some ops do not treat the first axis (size {first}) as a batch"
+        workspace.note(f"{cause}, so {name} runs the model as one sample")
         return 1
     return max(first, 1)
 

@@ -30,10 +30,10 @@ def with_fixed_sizes(ports: list[Port], target: str) -> tuple[list[Port], list[s
     flags = {flag("--shape", f"{port.name}=SIZES"): None for port in ports if port.shape is None}
     flags |= {flag("--dim", f"{size}=SIZE"): None for _, _, size in is_open if size not in batches}
     if flags:
-        raise UnsupportedError(f"{target} needs fixed sizes; pin the open ones with {' '.join(flags)}")
+        raise UnsupportedError(f"{target} needs fixed sizes; pin the dynamic ones with {' '.join(flags)}")
     fixed = [port._replace(shape=tuple(1 if size in batches else size for size in port.shape or ())) for port in ports]
     names = ", ".join(sorted({f"`{size}`" for size in batches}))
-    return fixed, [f"the open batch {names} became 1, since {target} needs fixed sizes"] if batches else []
+    return fixed, [f"the dynamic batch {names} became 1, since {target} needs fixed sizes"] if batches else []
 
 
 def with_batch_explained(

@@ -75,4 +75,4 @@ def _int64_hints(graph: Graph, refused: Iterable[Op]) -> list[str]:
     wide = {x for op in refused for x in (*op.inputs, *op.outputs) if x and x.dtype == "i64" and not x.is_constant}
     if wide.intersection([*graph.inputs, *graph.outputs]):
         return ["pass --int32 to make the model's int64 inputs and outputs int32"]
-    return ["int64 is narrowed only where nothing can take a value beyond 32 bits"] if wide else []
+    return ["convkit turns int64 into int32 only where no value can exceed 32 bits"] if wide else []

@@ -41,7 +41,7 @@ def quantize(
         if model and (slowdown := model.of_graph(outcome.graph) / max(in_float, 1)) > _NOTABLY_SLOWER:
             outcome.notes.append(
                 f"on a CPU, this file takes about {slowdown:.2g} times as long as the float one, by the target's "
-                "costs; --quantize auto gives the fastest"
+                "cost model; --quantize auto gives the fastest"
             )
     elif settings.mode:
         return quantize_weights(graph, workspace, settings, dataset, progress)
@@ -53,7 +53,7 @@ def quantize(
             where = " where the target takes them" if policy.symmetric or policy.power_of_two else ""
             outcome.notes.append(f"the model came quantized, and keeps its own scales{where}")
         lacks = [need for _, need in outcome.float_fallbacks]
-        outcome.notes += old_runtime_notes(lacks, "those steps go through float")
+        outcome.notes += old_runtime_notes(lacks, "those steps run in float")
         outcome.notes += _float_op_notes(outcome, workspace.rules.ops, settings)
     return outcome
 
@@ -71,7 +71,7 @@ def _float_op_notes(outcome: Outcome, table: OpTable, settings: Settings) -> Ite
     }
     if left:
         more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
-        yield f"no integer form suits these, so they run in float: {', '.join(list(left)[:_NAMES_SHOWN])}{more}"
+        yield f"no integer kernel suits these, so they run in float: {', '.join(list(left)[:_NAMES_SHOWN])}{more}"
     ports = zip(outcome.graph.output_names, outcome.graph.outputs, strict=True)
     if settings.io_type != "f32" and (names := [name for name, x in ports if x.dtype == "f32"]):
         yield f"no integer op gives these outputs, so they stay float: {', '.join(names)}"

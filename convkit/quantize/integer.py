@@ -39,7 +39,8 @@ def quantize_to_integers(
     progress("calibrating")
     network, calibration = calibrated(Network(graph, workspace), settings, dataset)
     if uneven := [f"`{name}`" for name in dict.fromkeys(uneven_ports(network, calibration.floats))]:
-        notes.append(f"one scale would not fit the offsets or units in {', '.join(uneven)}, so float ops handle those")
+        names = ", ".join(uneven)
+        notes.append(f"one quantization scale would not fit the offsets or units in {names}, so float ops handle those")
     if settings.io_type == "f32":
         calibration = calibration._replace(floats=calibration.floats | only_for_decisions(network))
     notes += _quantize_float_layers(network, calibration, settings)
@@ -52,7 +53,7 @@ def quantize_to_integers(
     is_far = any(np.ptp(span) > _FAR_BEYOND * np.ptp(expected[group]) for group, span in seen.items())
     if is_far and not tuner.keeps(candidate, wanted):  # no widening makes up for that much clipping
         notes.append(
-            f"the SQNR is that of samples that set the ranges. They went far beyond the others, and kept "
+            f"the SQNR is measured on the calibration samples. Some lie far outside the others' ranges, and reached "
             f"{tuner.score(candidate):.1f} dB while they were held out, so pass more samples"
         )
         candidate = replace(candidate, expected=candidate.seen)
@@ -74,7 +75,7 @@ def _legalize(graph: Graph, workspace: Workspace, settings: Settings) -> list[st
         rewrite(part, workspace, SIMPLIFY)
         rewrite(part, workspace, FINISH)
         replace_too_new_ops(part, workspace)
-    return [f"from {x} on, some ranges follow an open size, and so stay in float; --shape avoids that" for x in nodes]
+    return [f"from {x} on, ops whose range depends on a dynamic size stay in float; --shape avoids that" for x in nodes]
 
 
 def _quantize_float_layers(network: Network, calibration: Calibration, settings: Settings) -> list[str]:

@@ -93,7 +93,7 @@ def low_sqnr_error(
 
 def remedies(settings: Settings, target: Target, dataset: Dataset) -> list[str]:
     """What the user could change for a better SQNR, within what the target can run."""
-    found = [] if dataset.are_real else ["the inputs were made up, so pass real ones with --data"]
+    found = [] if dataset.are_real else ["the inputs were random, so pass real ones with --data"]
     if settings.io_type != "f32":
         found.append("pass --io-type float, since an integer input or output has only one scale")
     if not target.is_device and settings.mode != "float16":

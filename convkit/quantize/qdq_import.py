@@ -91,7 +91,7 @@ def _plan(network: Network) -> tuple[QuantizationPlan, list[str]]:
         if filter:
             plan.weights[op], is_as_given = _imported_weights(network, op, filter)
             if not is_as_given:
-                notes.add("weights that are not symmetric by channel were rounded again")
+                notes.add("weights that are not symmetric per channel were requantized")
     return plan, list(notes)
 
 
@@ -157,7 +157,7 @@ def _check_each_op(network: Network, plan: QuantizationPlan, materialized: Mater
             wanted = op.outputs[0].qparams.quantize(network.step(reference, given)[0])
             allowed = _MOST_STEPS_OFF * (1 if op.outputs[0].dtype == "i8" else 2**8)
             if (steps := np.abs(results[0].astype(np.int64) - wanted).max(initial=0)) > allowed:
-                raise ValidationError(f"on integers, {op.origin.node} is {steps} steps away from the source")
+                raise ValidationError(f"on integers, {op.origin.node} is {steps} quantization steps off the source")
         return results
 
     execute(materialized.graph, inputs, network.table, watch)

@@ -53,7 +53,7 @@ def _events(events: list[dict[str, str]], is_full: bool) -> Iterator[tuple[str, 
 def _endings(events: list[dict[str, str]], ops: list[OpFacts], device_name: str) -> Iterator[tuple[str, str]]:
     kinds = {event["kind"] for event in events}
     if not ops:
-        why = "" if "emitted" in kinds else ": its result is known, or at hand already"
+        why = "" if "emitted" in kinds else ": its result is a constant, or is already computed"
         yield "ends as", f"no op of its own{why}"
     for op in ops:
         device = f" on the {device_name}" if op["device"] == "npu" else ""

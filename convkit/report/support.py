@@ -120,7 +120,7 @@ def _call(spec: OpSpec) -> str:
 
 def _types(spec: OpSpec) -> str:
     if spec.is_virtual:
-        return "written as its meaning"
+        return "written as its decomposition"
     return "any" if spec.types is None else " ".join(spec.types) or "quantized"
 
 

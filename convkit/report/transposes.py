@@ -16,7 +16,7 @@ def why_transposes_stay(graph: Graph, rules: Rules) -> dict[Op, str]:
     plan, reasons = LayoutPlan(graph, Builder(Workspace(rules))), {}
     for op in transposes:
         if op.inputs[0] not in plan.views:
-            reasons[op] = "it reorders a constant that is stored small"
+            reasons[op] = "it reorders a constant that is stored compressed"
             continue
         (value, before), (_, after) = plan.views[op.inputs[0]], plan.views[op.outputs[0]]
         earlier, later = _obstacle(value, after), _obstacle(value, before)
@@ -52,5 +52,9 @@ def _described(link: Link, graph: Graph, rules: Rules) -> str:
     elif rule and rule.new_shape:
         why = "merges or splits the axes that would move"
     else:
-        why = "keeps its last axes in place" if rule and rule.keeps_last else "takes this operand only as written"
+        why = (
+            "keeps its last axes in place"
+            if rule and rule.keeps_last
+            else "needs this operand in its original axis order"
+        )
     return f"{op.kind} of {op.origin.node} (which {why})"

@@ -164,5 +164,5 @@ def _in_order(numbered: list[tuple[int, str]]) -> list[str]:
             raise ValueError(f"{count} names have the number {number}")
     first, last = min(names, default=0), max(names, default=-1)
     if first < 0 or last >= len(names) + _MOST_UNNAMED:
-        raise ValueError(f"its {len(names)} names have numbers from {first} to {last}, which are no class indices")
+        raise ValueError(f"its {len(names)} names have numbers from {first} to {last}, which are not class indices")
     return [names.get(i, "") for i in range(first == 1 and last == len(names), last + 1)]

@@ -104,7 +104,7 @@ def _decoded(file: IO[bytes], mode: str, height: int | None, width: int | None) 
     try:
         image = ImageOps.exif_transpose(Image.open(file))
     except UnidentifiedImageError as error:
-        raise ValueError("it is no image that Pillow knows") from error
+        raise ValueError("it is not an image that Pillow can read") from error
     except Image.DecompressionBombError as error:
         raise ModelError(str(error)) from error
     if image.mode[0] in ("I", "F"):  # grey of more than 8 bits, which `convert` would clip to 255

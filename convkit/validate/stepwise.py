@@ -16,6 +16,7 @@ from ..errors import ExecutionError
 from ..execute import execute
 from ..ir import Array, Graph, Op, Source, Tensor
 from ..language import OpTable
+from ..language.specs.ops import any_has
 from .compare import ONE_STEP, Difference, compare
 from .inputs.values import with_floats
 from .oracle.onnx_runtime import NoAnswer, Value
@@ -23,7 +24,7 @@ from .oracle.oracle import Oracle
 
 Counterparts: TypeAlias = Mapping[Tensor, list[Source]]  # the source's tensors that each one of a graph holds
 
-SOURCE_DOES_NOT_RUN = "the source cannot be run, so nothing tells which node diverges first"
+SOURCE_DOES_NOT_RUN = "the source cannot be run, so the first node that diverges is unknown"
 _SHARE_THAT_MAY_JUMP = 0.01
 _NUDGE = 3e-7  # a few roundings' worth, relatively
 _MOST_NOISE = 0.005  # of a tensor's largest value: no source is so unsteady that it excuses more
@@ -130,6 +131,15 @@ class Trace:
         except NoAnswer:
             return 0.0
         return 0.0 if noise.problem else noise.error
+
+
+def random_tensors(graph: Graph, table: OpTable) -> set[Tensor]:
+    """The tensors that depend on a random op, and so need not equal the source's."""
+    random: set[Tensor] = set()
+    for op in graph.ops:
+        if not random.isdisjoint(op.inputs) or any_has("random", Graph(ops=[op]).all_ops(), table):
+            random.update(op.outputs)
+    return random
 
 
 def _doubt_after(op: Op, doubts: Mapping[Tensor | None, _Doubt], table: OpTable) -> _Doubt:

@@ -21,7 +21,7 @@ from .inputs.maker import InputMaker
 from .oracle.onnx_runtime import NoAnswer
 from .oracle.oracle import Oracle
 from .oracle.private_ops import PrivateOps
-from .stepwise import SOURCE_DOES_NOT_RUN, Counterparts, Divergence, Trace
+from .stepwise import SOURCE_DOES_NOT_RUN, Counterparts, Divergence, Trace, random_tensors
 
 _WAYS_OUT = "pass samples with --data (arrays named after outputs are the expected results), or pass --no-validate"
 
@@ -58,6 +58,7 @@ class Validation:
     samples: int = 0
     worst: dict[str, Difference] = field(default_factory=dict)  # by output
     notes: dict[str, None] = field(default_factory=dict)
+    random: set[str] = field(default_factory=set)  # the outputs whose error comes from drawing other random numbers
 
 
 @dataclass
@@ -121,6 +122,8 @@ class Validator:
                 if any(compare(got[name], want[name], ONE_STEP).share_outside for name in wrong):
                     raise self._without_source(problem) from None
         if not sample.is_probe:
+            random = random_tensors(self.program, self.table) if wrong else set()
+            self.result.random.update(name for name in wrong if self.program.named_outputs[name] in random)
             for name, difference in differences.items():
                 self.result.worst[name] = max(difference, self.result.worst.get(name, difference))
 
@@ -187,6 +190,6 @@ class Validator:
     def _without_source(self, problem: str, finding: str = SOURCE_DOES_NOT_RUN) -> ValidationError:
         """The error for when the source cannot run. It names the rules that the user added as suspects."""
         own = {at: None for op in self.written.all_ops() for at in op.origin.rules if not is_packaged(at)}
-        advice = f"try `convkit check` on the added rules that had a hand in it: {', '.join(list(own)[:8])}"
+        advice = f"try `convkit check` on the added rules that were involved: {', '.join(list(own)[:8])}"
         lines = [problem, finding]
         return ValidationError("\n  ".join([*lines, advice] if own else lines))

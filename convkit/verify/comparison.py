@@ -43,7 +43,7 @@ from ..samples.reading import Pixels, Sample
 from ..validate import InputMaker, NoAnswer, Oracle, Reference, answered_samples
 from ..validate.compare import END_TO_END, Difference, compare
 from ..validate.inputs.batches import split_batches
-from ..validate.stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace
+from ..validate.stepwise import SOURCE_DOES_NOT_RUN, Divergence, Trace, random_tensors
 from .matching import matched_by_name, orders, paired, parts_of
 from .programs import Program, decoder_programs, open_program, tflite_of
 
@@ -66,6 +66,7 @@ class Verification:
     kl_divergence: float | None = None  # of a decoder with a fixed cache
     problems: list[str] = field(default_factory=list)  # none if the program agrees with its source
     notes: dict[str, None] = field(default_factory=dict)
+    random: set[str] = field(default_factory=set)  # the outputs whose error comes from drawing other random numbers
 
 
 def verify(
@@ -150,7 +151,7 @@ def _as_converted(
     if takes_pixels:
         mean, std, bgr = pixels or Pixels()
         flags = f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}{' --bgr' * bgr}"
-        notes.insert(0, f"the program takes pixels, and the source gets them as by {flags}")
+        notes.insert(0, f"the program takes pixels, and the source gets them with {flags}")
     return found._replace(notes=notes)
 
 
@@ -259,7 +260,7 @@ class _Comparison:
         """Measures a lossy program's SQNR on all samples together, as a conversion does."""
         result, reference, wanted = self.result, Reference(self.oracle, source, self.rules.ops), dict[str, Array]()
         if not self.program.graph.ops and any_has("random", source.all_ops(), self.rules.ops):
-            raise ValidationError("the source draws random numbers, and only a .tflite on numpy can be given the same")
+            raise ValidationError("the source draws random numbers, so compare a .tflite with --runtime numpy")
 
         def answer(sample: Sample, seed: int) -> Mapping[str, Array]:
             wanted.update(reference(sample, seed))
@@ -286,7 +287,9 @@ class _Comparison:
         result.notes |= reference.notes
         result.notes[f"it is quantized, so each output must reach {self.min_sqnr:g} dB (--min-sqnr)"] = None
         if not are_real:
-            result.notes["the inputs were made up, and it was calibrated on others: pass real ones with --data"] = None
+            result.notes[
+                "the inputs were random, and the file was calibrated on others: pass real ones with --data"
+            ] = None
         self._explain(list(fidelity.shortfalls(None if self.min_sqnr == -np.inf else self.min_sqnr)), samples[-1])
 
     def _joined(self, name: str, results: Mapping[Tensor, Array], want: Array) -> Array:
@@ -314,7 +317,11 @@ class _Comparison:
         if where:
             self.result.problems = [*problems, *where]
         else:
-            self.result.notes["the source amplifies rounding errors, so it was compared node by node"] = None
+            random = random_tensors(self.program.graph, self.rules.ops)
+            differing = (name for name, found in self.result.outputs.items() if found.difference.share_outside)
+            self.result.random.update(name for name in differing if self.outputs[name] in random)
+            cause = "draws random numbers" if self.result.random else "amplifies rounding errors"
+            self.result.notes[f"the source {cause}, so it was compared node by node"] = None
 
     def _locate(self, sample: Sample) -> list[str]:
         """Lines that name the first divergence. None if each step is right on the source's own inputs to it."""
@@ -355,7 +362,7 @@ class _Comparison:
             return [otherwise, compared]
         first = min(wrong, key=lambda divergence: list(names.values()).index(divergence.name))
         given_by = f", which {label(nodes[first.name])} gives" if first.name in nodes else ""
-        return [f"they first part at `{first.name}`{given_by}: {first.problem}", compared]
+        return [f"they first differ at `{first.name}`{given_by}: {first.problem}", compared]
 
     def _described(self, found: Agreement) -> str:
         is_noisy = self.program.is_lossy and not found.difference.problem

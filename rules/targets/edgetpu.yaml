@@ -35,7 +35,7 @@ targets:
         needs: {no fused activation: activation == 'NONE'}
       CONCATENATION:
         needs:
-          computed parts, or one such and zeros: |
+          non-constant inputs, or one such input and zeros: |
             not any([fixed(x) for x in parts]) or (len(parts) == 2 and any([all_equal(x, 0) for x in parts]))
       MEAN, SUM, REDUCE_MAX, REDUCE_MIN:
         needs: {constant axes other than the batch: "fixed(axes) and 0 not in [axis % rank(x) for axis in flat(axes)]"}

@@ -190,7 +190,7 @@ def test_names_may_look_like_something_else(names, tmp_path):
         ("txt", b"cat\n\ndog", "the line after `cat` is empty"),
         ("txt", b"caf\xe9", "not UTF-8"),
         ("txt", b" \n", "no name"),
-        ("json", b'{"0": "a", "999999999": "b"}', "no class indices"),
+        ("json", b'{"0": "a", "999999999": "b"}', "not class indices"),
         ("json", b'["a", ', "neither JSON"),
         ("csv", b"a,b\nc,d", "several columns"),
     ],

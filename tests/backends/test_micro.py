@@ -118,7 +118,7 @@ def test_int64_inside_a_model_is_narrowed_where_it_fits():
 
 def test_int64_that_may_not_fit_is_refused():
     proto = model("(float[3] x) => (y) { a = Cast<to = 7>(x) b = Mul(a, a) y = Cast<to = 1>(b) }")
-    with pytest.raises(UnsupportedError, match=r"(?s)MUL.*not i64.*beyond 32 bits"):
+    with pytest.raises(UnsupportedError, match=r"(?s)MUL.*not i64.*exceed 32 bits"):
         convert(proto, target="micro")
 
 

@@ -76,9 +76,9 @@ def test_widened_layers_stay_on_the_device(tmp_path):
 
 def test_what_the_delegate_lacks_runs_on_the_cpu():
     placement = convert(after_conv("y = Tanh(a)"), target="timvx", quantize="int16x8", data=DATA).placement
-    assert ("CONV_2D", "Conv `a`", "it needs f32 or i8 or u8, not i16") in placement.cpu_ops
+    assert ("CONV_2D", "Conv `a`", "on timvx the op needs f32 or i8 or u8, not i16") in placement.cpu_ops
     placement = convert(model("(float[1, 70000] x) => (y) { y = Relu(x) }"), target="timvx").placement
-    assert placement.cpu_ops == [("RELU", "Relu `y`", "it needs axes of at most 65535 after the first")]
+    assert placement.cpu_ops == [("RELU", "Relu `y`", "on timvx the op needs axes of at most 65535 after the first")]
 
 
 def test_names_stay_text_in_the_source():

@@ -111,3 +111,29 @@ def test_a_long_stage_shows_on_a_terminal(monkeypatch):
             while b"lowering" not in text and select([shown], [], [], 60)[0]:
                 text += shown.read(4096)
     assert b"lowering" in text
+
+
+def test_the_summary_groups_outputs_that_differ_only_in_a_number(convkit):
+    outputs = ", ".join(f"float[4] key_{i}" for i in range(5))
+    nodes = " ".join(f"key_{i} = Mul(x, k{i})" for i in range(5))
+    factors = {f"k{i}": np.float32(i + 1) for i in range(5)}
+    proto = model(f"(float[4] x) => ({outputs}, float[4] y) {{ {nodes} y = Neg(x) }}", **factors)
+    Path("many.onnx").write_bytes(proto.SerializeToString())
+    np.savez("in.npz", x=np.float32([1, -2, 0.5, 0]))
+    status, printed = convkit("run many.onnx --data in.npz")
+    assert status == 0, printed
+    assert [line for line in printed.splitlines() if line.startswith("  output")] == [
+        "  output  5 x key_*: f32[4], worst error 0 in values up to 10",
+        "  output  y: f32[4], worst error 0 in values up to 2",
+    ]
+
+
+def test_a_random_output_is_said_to_be_random_and_given_no_error(convkit):
+    proto = model("(float[64] x) => (float[64] y, float[64] z) { n = RandomNormalLike(x) y = Add(x, n) z = Neg(x) }")
+    Path("noisy.onnx").write_bytes(proto.SerializeToString())
+    for line in ("run noisy.onnx", "verify noisy.onnx noisy.tflite"):
+        status, printed = convkit(line)
+        assert status == 0, printed
+        y, z = (line for line in printed.splitlines() if line.startswith("  output"))
+        assert "depends on random numbers" in y and "worst error" not in y and "worst error 0 " in z
+        assert "the source draws random numbers" in printed

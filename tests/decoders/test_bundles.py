@@ -43,7 +43,7 @@ def test_a_bundle_answers_as_its_source_does(tmp_path, template):
     ("file", "content", "cause"),
     [
         ("tokenizer.json", None, "tokenizer.json is needed"),
-        ("tokenizer.json", "{}", "is no tokenizer"),
+        ("tokenizer.json", "{}", "is not a tokenizer"),
         ("config.json", "{", "config.json is not JSON"),
         ("chat_template.jinja", "{% for %}", "the chat template fails"),
     ],

@@ -67,7 +67,7 @@ def test_a_wrong_rule_for_the_cache_is_caught(tmp_path):
         ({"context": 8, "quantize": "int8"}, "use --quantize dynamic or int4"),
         ({"context": 8, "target": "micro"}, "the target `micro`"),
         ({"context": 8, "state": {"past_0_key": "presnet_0_key"}}, "present_0_key"),
-        ({"context": 8, "tokenizer": "nowhere"}, "no folder"),
+        ({"context": 8, "tokenizer": "nowhere"}, "not a folder"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(tmp_path, options, cause):

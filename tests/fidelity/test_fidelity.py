@@ -305,7 +305,7 @@ def test_made_up_pictures_do_not_count_an_offset_as_signal(size):
         for m in (0, 1000)
     )
     assert shifted.sqnr["y"] == pytest.approx(plain.sqnr["y"], abs=1)
-    assert any("made-up inputs" in note and "--data" in note for note in shifted.notes)
+    assert any("random inputs" in note and "--data" in note for note in shifted.notes)
 
 
 @pytest.mark.parametrize("first", ["q = Gemm(x, w0, c)", "p = MatMul(x, w0) q = Add(p, c)"])
@@ -344,7 +344,7 @@ def test_one_outlier_does_not_flatter_the_signal():
 
 
 def test_few_samples_get_a_note_that_says_how_many_to_pass():
-    assert any("cannot tell" in x and "at least 8" in x for x in quantized(mlp(), "dynamic", data=rows(3)).notes)
+    assert any("is unknown" in x and "at least 8" in x for x in quantized(mlp(), "dynamic", data=rows(3)).notes)
     assert not quantized(mlp(), "dynamic", data=rows(8)).notes
 
 
@@ -357,7 +357,7 @@ def test_regression_targets_and_ranked_values_are_no_classes():
 def test_the_gpu_is_measured_in_float16_under_the_same_floor():
     proto = mlp(head="f = Mul(e, e) y = Log(f)")
     assert 20 < convert(proto, rules=RULES, target="gpu", data=rows(16)).sqnr["y"] < 70
-    with pytest.raises(ValidationError, match=r"float16, `y` keeps.*\n.*--min-sqnr off"):
+    with pytest.raises(ValidationError, match=r"float16, `y` has an SQNR.*\n.*--min-sqnr off"):
         convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE))
     assert convert(proto, rules=RULES, target="gpu", data=rows(16, spreads=1000 * ONE), min_sqnr=None).sqnr["y"] < 0
 

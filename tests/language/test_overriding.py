@@ -175,7 +175,7 @@ def test_an_approximation_keeps_the_shape_without_a_least_sqnr(tmp_path):
 
 
 def test_a_shortfall_on_made_up_inputs_says_so(tmp_path):
-    with pytest.raises(ValidationError, match=r"made up.*--data"):
+    with pytest.raises(ValidationError, match=r"were random.*--data"):
         convert(CUBIC, rules=pack(tmp_path, AS_LINEAR), min_sqnr=40)
 
 
@@ -193,7 +193,7 @@ def test_a_wrong_override_of_a_macro_is_named(tmp_path):
         ("overridden(alpha=[alpha])", "", r"cannot be written.*LeakyRelu `y`.*mine\.yaml:2"),
         ("overridden(alpha=record(a=alpha))", "", "an option cannot be a record"),
         ("onnx.LeakyRelu(X, alpha=alpha)", "", r"without end.*mine\.yaml:2.*`overridden\(\)`"),
-        ("MINE(X)", "ops: {MINE: {traits: [unary]}}", r"no TFLite builtin.*LeakyRelu `y`.*mine\.yaml:2"),
+        ("MINE(X)", "ops: {MINE: {traits: [unary]}}", r"not a TFLite builtin.*LeakyRelu `y`.*mine\.yaml:2"),
         ("X * M['x']", "constants: {M: '{k: k for k in range(5000)}'}", r"^.{1,500}$"),
         ("f(X)", "macros: {f(x): {cases: [{match: NEG(y), emit: y}]}}", "have 1 mistake.*must be a mapping"),
         ("X", "targets: {t: {quantize: {format: gnu, implied: int8}}}", "unknown number format `gnu`"),

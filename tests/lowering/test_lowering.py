@@ -98,7 +98,7 @@ def test_external_data(tmp_path):
         (b"<!DOCTYPE html><html></html>", "not an ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         (LAYERS.SerializeToString()[:60], "cut short"),
-        (model("(float[4] x) => (y) { y = Neg(ghost) }").SerializeToString(), "nothing gives `ghost`"),
+        (model("(float[4] x) => (y) { y = Neg(ghost) }").SerializeToString(), "no node or input gives `ghost`"),
         (model("(float[4] x) => (y) { a = Neg(y) y = Neg(a) }").SerializeToString(), "cycle"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

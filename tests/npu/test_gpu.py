@@ -89,7 +89,7 @@ def test_a_first_axis_that_ops_work_across_is_no_batch():
 def test_an_output_with_another_first_axis_is_named_unless_the_rule_is_lifted(tmp_path):
     proto = model("(float[1, 3, 4] x) => (y) { a = Tanh(x) y = Squeeze(a) }")
     (op,) = converted(proto, target="gpu").placement.cpu_ops
-    assert (op.op, op.reason) == ("RESHAPE", "it needs the batch on the first axis of every tensor")
+    assert (op.op, op.reason) == ("RESHAPE", "on gpu the op needs the batch on the first axis of every tensor")
     converted(proto, target="gpu", rules=[pack(tmp_path, "targets: {gpu: {batch_first: false}}")], fallback=False)
 
 
@@ -147,7 +147,7 @@ def test_it_runs_whole_on_four_axes_and_within_float16(name, tmp_path):
 def test_a_huge_constant_that_is_no_mask_stays_on_the_cpu():
     proto = model("(float[2, 3] x) => (y) { y = Mul(x, huge) }", huge=np.float32(1e9))
     assert [op.reason for op in converted(proto, target="gpu").placement.cpu_ops] == [
-        "it needs constants that float16 can hold"
+        "on gpu the op needs constants that float16 can hold"
     ]
 
 

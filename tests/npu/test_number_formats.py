@@ -89,13 +89,16 @@ def test_no_input_overflows_the_accumulator(tmp_path, numbers):
 def test_a_sum_without_weights_that_could_overflow_is_left_to_the_cpu(tmp_path):
     proto = model("(float[1, 3, 6, 6] x) => (y) { y = GlobalAveragePool(x) }")
     placements = [written(tmp_path, proto, DATA, f"accumulator: {bits}").conversion.placement for bits in (13, 15)]
-    assert [[op.reason for op in x.cpu_ops] for x in placements] == [["it needs sums that cannot overflow 13 bits"], []]
+    assert [[op.reason for op in x.cpu_ops] for x in placements] == [
+        ["on acme the op needs sums that cannot overflow 13 bits"],
+        [],
+    ]
 
 
 def test_a_fixed_scale_of_another_kind_is_refused_until_the_target_changes_it(tmp_path):
     proto, accepts = model("(float[1, 64] x) => (y) { y = Sigmoid(x) }"), "LOGISTIC: {}"
     op, _ = written(tmp_path, proto, ROWS, "symmetric: true", accepts).conversion.placement.cpu_ops
-    assert op.reason == "it needs zero points of 0"
+    assert op.reason == "on acme the op needs zero points of 0"
     more = "    quantization: {LOGISTIC: {types: [i8], scale: {i8: [0.0078125, 0]}}}"
     assert sqnr(written(tmp_path, proto, ROWS, "symmetric: true", accepts, more, fallback=False), proto, ROWS) > 35
 

@@ -18,10 +18,10 @@ def test_a_failed_guard_gives_its_words_as_the_reason(tmp_path):
     text = "accepts: {relu: {}, TANH: {needs: {rows of at most 8: 'shape(x)[1] <= 8'}}}"
     conversion, _ = compiled(tmp_path, proto, text)
     assert conversion.placement.cpu_ops == [
-        ("TANH", "Tanh `b`", "it needs rows of at most 8"),
+        ("TANH", "Tanh `b`", "on acme the op needs rows of at most 8"),
         ("SIN", "Sin `y`", "acme has no such op"),
     ]
-    with pytest.raises(UnsupportedError, match=r"(?s)--no-fallback.*Tanh `b`: it needs rows of at most 8"):
+    with pytest.raises(UnsupportedError, match=r"(?s)--no-fallback.*Tanh `b`: on acme the op needs rows of at most 8"):
         compiled(tmp_path, proto, text, fallback=False)
 
 
@@ -36,7 +36,7 @@ def test_a_target_changes_what_it_inherits(tmp_path):
     )
     proto = model("(float[2, 9] x) => (y) { a = Relu(x) b = Tanh(a) y = Sin(b) }")
     placement = convert(proto, rules=rules, target="two").placement
-    assert [reason for *_, reason in placement.cpu_ops] == ["it needs luck", "two has no such op"]
+    assert [reason for *_, reason in placement.cpu_ops] == ["on two the op needs luck", "two has no such op"]
     with pytest.raises(UsageError, match="only for others to extend"):
         convert(proto, rules=rules, target="one")
 

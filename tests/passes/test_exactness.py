@@ -102,7 +102,7 @@ UNGUARDED = {
 def test_check_finds_a_rewrite_that_is_right_only_for_ordinary_values(tmp_path, name):
     rules = load_rules([pack(tmp_path, f"rewrites:\n      - name: mine{UNGUARDED[name]}")])
     (problem,), _ = check_rules(rules)
-    assert "the rewrite changes the result with" in problem or "spoils a whole number" in problem
+    assert "the rewrite changes the result with" in problem or "makes a whole number inexact" in problem
 
 
 def test_check_asks_for_the_mark_of_a_rewrite_that_rounds_differently(tmp_path):

@@ -380,7 +380,7 @@ def test_a_figure_out_of_reach_fails_with_the_layers_at_fault(mode, tmp_path, ca
     np.savez(tmp_path / "data.npz", x=noise(8, 8, 32))
     flags = ["--quantize", mode, "--min-sqnr", "60", "--data", str(tmp_path / "data.npz")]
     assert main(["run", str(saved(proto, tmp_path)), *flags]) == 1
-    assert re.search(r"`y` keeps at best .*Most at fault:\n.*lossy", capsys.readouterr().err)
+    assert re.search(r"`y` has an SQNR of at best .*Most at fault:\n.*lossy", capsys.readouterr().err)
     assert not list(tmp_path.glob("*.tflite"))
 
 

@@ -95,7 +95,7 @@ def test_a_search_finds_fused_nodes_and_those_that_left_no_op(browser, opened):
 
 def test_cpu_ops_show_their_reasons_grouped_and_searchable(browser, opened):
     opened("on_device", "filter=cpu")
-    reasons = ["small has no such op", "it needs a rank of two"]
+    reasons = ["small has no such op", "on small the op needs a rank of two"]
     assert browser.texts(f"{ROWS} .remarks > .cpu") == [f"CPU {reasons[i]}" for i in (0, 1, 0)]
     assert browser.texts("#on-cpu tr")[1:] == [f"2 {reasons[0]} 2 TANH", f"1 {reasons[1]} 1 LOGISTIC"]
     assert browser.texts("#on-cpu code") == ["rank"] and "`" not in browser.text("body")

@@ -27,7 +27,7 @@ def gated(place="plain"):
 @pytest.mark.parametrize("place", GATES)
 def test_the_rest_is_validated(place, tmp_path):
     conversion = convert(gated(place), rules=[pack(tmp_path, STANDARD)])
-    assert conversion.validation.samples and any("nothing else runs" in note for note in conversion.validation.notes)
+    assert conversion.validation.samples and any("no reference runtime" in x for x in conversion.validation.notes)
     with pytest.raises(ValidationError, match=r"(?s)first node that diverges is Tanh.*mine.yaml:4"):
         convert(gated(place), rules=[pack(tmp_path, STANDARD + WRONG_TANH)])
 

@@ -36,14 +36,14 @@ def test_a_right_file_passes_in_either_layout_though_both_fit_its_shape(tmp_path
 def test_a_wrong_file_is_traced_to_its_node(tmp_path, capsys, runtime, layout):
     path = convert(net("Sigmoid"), tmp_path / "a.tflite", io_layout=layout).path
     assert main(["verify", str(saved(net(), tmp_path)), str(path), "--runtime", runtime]) == 1
-    assert "they first part at `t`, which Tanh `t` gives" in capsys.readouterr().err
+    assert "they first differ at `t`, which Tanh `t` gives" in capsys.readouterr().err
 
 
 @runtimes
 def test_a_small_fault_is_not_taken_for_noise(tmp_path, runtime):
     rules = pack(tmp_path, "converters: [{op: Sin, emit: SIN(input) * 1.01}]")
     path = convert(net(), tmp_path / "a.tflite", rules=rules, validate=False).path
-    assert "first part at `s`" in verify(net(), path, runtime=runtime).problems[1]
+    assert "first differ at `s`" in verify(net(), path, runtime=runtime).problems[1]
 
 
 @runtimes

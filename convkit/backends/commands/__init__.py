@@ -16,9 +16,7 @@ class CommandSequenceBackend(Backend):
         if "commands" in options.target.writes:
             return cls("stream" in options.target.writes)
         if options.state and not (options.context or options.target.default_context):
-            raise UsageError(
-                f"--state is kept by a command sequence, and the target `{options.target.name}` writes none"
-            )
+            raise UsageError(f"--state needs a command sequence, and the target `{options.target.name}` writes none")
         return None
 
     def memory_sizes(self, compilation: Compilation) -> Mapping[str, int]:

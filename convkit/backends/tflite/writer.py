@@ -303,7 +303,7 @@ class _Writer:
         spec = self._table[op.kind]
         if not spec.custom and op.kind not in OPERATORS:
             mend = "say `custom: true` to write it as a custom op"
-            raise RuleError(f"{op.kind} is no TFLite builtin; {mend}{op.origin.place}")
+            raise RuleError(f"{op.kind} is not a TFLite builtin; {mend}{op.origin.place}")
         inputs = [indices[tensor] for tensor in op.inputs]
         if inputs and inputs[-1] == ABSENT and _may_omit_last_operand(spec):
             inputs.pop()

@@ -138,7 +138,7 @@ def _hybrid(spec: OpSpec, op: Op, apart: dict[str, Tensor], floats: list[Tensor]
     ((name, widths),) = form.hybrid.items()
     weights = apart.pop(name)
     if weights.dtype != "i8" or any(tensor.dtype != "f32" for tensor in (*floats, *apart.values())):
-        yield f"needs {name} as i8 and all else as f32 in its hybrid form"
+        yield f"needs {name} as i8 and all else as f32 in its dynamic-range kernel"
     if weights.quantization and weights.quantization.block and form.block_size:
         yield from _blocks(form, name, weights)
         return
@@ -147,9 +147,9 @@ def _hybrid(spec: OpSpec, op: Op, apart: dict[str, Tensor], floats: list[Tensor]
     scale, _, _, bits, _ = _parameters(weights)
     cases = ("always", "grouped") if floats[0].shape[-1] != weights.shape[-1] else ("always",)
     if form.hybrid_per_channel in cases and scale.size != floats[-1].shape[-1]:
-        yield f"needs a scale for each channel of {name} in its hybrid form"
+        yield f"needs a scale for each channel of {name} in its dynamic-range kernel"
     if form.hybrid_max_rank is not None and len(floats[-1].shape) > form.hybrid_max_rank:
-        yield f"takes at most {form.hybrid_max_rank} axes in its hybrid form"
+        yield f"takes at most {form.hybrid_max_rank} axes in its dynamic-range kernel"
     if form.even_int4_rows and bits == 4 and math.prod(weights.shape[1:]) % 2:
         yield f"needs rows of even length in a {name} of 4 bits"
 

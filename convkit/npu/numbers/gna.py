@@ -39,7 +39,7 @@ def quantize(
     if settings.integers != "i16" or settings.io_type not in ("f32", "i16"):
         raise UsageError(f"{device.name} has 16-bit numbers of its own: it takes no --quantize, and no 8-bit --io-type")
     if not dataset.are_real:
-        raise ConvkitError(f"{device.name} measures its ranges on real inputs: pass --data")
+        raise ConvkitError(f"{device.name} needs real inputs for calibration: pass --data")
     progress("calibrating")
     name_boundary_ops(graph)
     for x in (x for op in graph.ops for x in op.inputs if x and x.is_constant):
@@ -50,12 +50,14 @@ def quantize(
     placed = [op for op in graph.ops if not device.refusal(op, is_final=False)]
     for op in placed:
         if not all(np.isfinite(x.data).all() for x in op.inputs if x and x.is_constant):
-            raise UnsupportedError(f"{op.origin.node} has a constant that is not finite; {device.name} has none")
+            raise UnsupportedError(
+                f"{op.origin.node} has a constant that is not finite; {device.name} needs finite ones"
+            )
 
     progress("measuring")
     outcome = measure(_GnaMaterializer(network, placed, observer).run(settings.io_type), evaluator, dataset)
     if not outcome.reaches(settings.min_sqnr):
-        remedy = f"{device.name} has nothing wider, so give more varied --data"
+        remedy = f"{device.name} has no higher precision, so pass more varied --data"
         raise low_sqnr_error(outcome, settings.min_sqnr or 0, {}, [remedy])
     outcome.notes += [
         f"the state `{name}` is zero in every sample, so a stream may outgrow its range; leave it out of --data"
@@ -103,7 +105,7 @@ def _choose_qparams(network: Network, placed: list[Op], observer: MinMaxObserver
                 step[group[op.outputs[0]]] = step[group[x]] * step[group[filter]]
         if is_settled:
             return {x: QParams("i32" if own in sums else "i16", step[own], 0) for x, own in group.items()}
-    raise ValidationError("no scales were found on which the model's sums and products agree")
+    raise ValidationError("found no quantization scales that suit all of the model's sums and products")
 
 
 class _GnaMaterializer(Materializer):

@@ -81,7 +81,7 @@ class Runtime:
         beyond = [(op, need) for op, need in needs if need.release.number > oldest.release.number]
         if beyond and oldest.is_required:
             lines = {f"  {op.origin.node}: {need.what} needs {need.release.name}": None for op, need in beyond}
-            raise UnsupportedError("\n".join([f"these nodes have no form that {oldest.release} runs:", *lines]))
+            raise UnsupportedError("\n".join([f"{oldest.release} is too old for these nodes:", *lines]))
         release = max([self._rules.releases[0], *(need.release for _, need in needs)], key=lambda x: x.number)
         deciding = [need for _, need in needs if need.release is release]
         is_silent = deciding and not any(need.is_declared for need in deciding)

@@ -222,7 +222,7 @@ class Rewriter:
             self._decline(rule, match, "validation found that it changes the result here")
             return None
         if old in self._exact and rule.body.regroups:
-            self._decline(rule, match, "it rounds differently, and the last bit of this result counts")
+            self._decline(rule, match, "it rounds differently, and this result must stay bit-exact")
             return None
         rules = [at for inner in match.ops[::-1] for at in inner.origin.rules]
         origin, nodes = provenance.origin, [x.origin.node for x in match.ops]

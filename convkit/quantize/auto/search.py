@@ -235,7 +235,7 @@ class _Search:
         counts = Counter("on int8" if op in assignment.int8 else _NAMES[formats.get(op)] for op in layers)
         speedup = self.model.of_graph(self.network.graph) / max(self.model.of_graph(outcome.graph), 1)
         mix = ", ".join(f"{count} {words}" for words, count in counts.most_common()) or "none"
-        notes = [f"layers: {mix}. By the target's costs that is {speedup:.1f} times as fast as float"]
+        notes = [f"layers: {mix}. By the target's cost model that is {speedup:.1f} times as fast as float"]
         if formats:
             notes += old_runtime_notes(self.quantizer.lacks, "those weights have 8 bits, or fewer scales")
         parents = unreached(self.network, self.tuner.calibration).values()

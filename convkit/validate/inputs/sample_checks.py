@@ -83,8 +83,8 @@ def _varying(samples: Iterable[Sample], floats: Mapping[str, Normalization]) -> 
     else:
         return
     raise ModelError(
-        f"{cause}, so they cannot show what ranges the model needs\n"
-        f"  pass --data with some dozens of real inputs that differ\n  {_WAY_THROUGH}"
+        f"{cause}, so calibration cannot find the model's ranges\n"
+        f"  pass --data with a few dozen real inputs that differ\n  {_WAY_THROUGH}"
     )
 
 

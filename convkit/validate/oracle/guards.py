@@ -67,7 +67,7 @@ def _guard_loop(node: onnx.NodeProto) -> None:
     for body in (body for body in subgraphs(node) if body.input):
         turn, guard = body.input[0].name, _Guard(body.input[0].name)
         is_late = guard.add("Equal", turn, guard.constant(MOST_ITERATIONS, np.int64))
-        guard.zeros_unless(is_late, np.int64, f"{label(node)} is still running after {MOST_ITERATIONS:,} turns")
+        guard.zeros_unless(is_late, np.int64, f"{label(node)} is still running after {MOST_ITERATIONS:,} iterations")
         body.node.extend(guard.nodes)
 
 

@@ -59,7 +59,7 @@ class PrivateOps:
 
     @property
     def note(self) -> str:
-        return f"nothing else runs {first_few(list(self.unchecked))}, so validation takes the rules' word there"
+        return f"no reference runtime runs {first_few(list(self.unchecked))}, so validation trusts the rules there"
 
     def _require_standard_ops(self, graph: Graph, node: onnx.NodeProto) -> None:
         for op in graph.all_ops():

@@ -118,9 +118,9 @@ def test_a_size_that_cannot_be_met_is_refused_with_the_least_that_can(tmp_path, 
     def convert(size):
         return written(tmp_path, f"memories: {{{memory % size}}}\ndma: {{transposes: true}}", BLOCKED, proto, x)
 
-    with pytest.raises(UnsupportedError, match=r"the least that it fits is \d+") as refusal:
+    with pytest.raises(UnsupportedError, match=r"it needs at least \d+") as refusal:
         convert(10)
-    least = int(re.search(r"fits is (\d+)", str(refusal.value))[1])
+    least = int(re.search(r"needs at least (\d+)", str(refusal.value))[1])
     assert used(convert(least))[memory.partition(":")[0]].used <= least
 
 
@@ -166,13 +166,13 @@ def test_the_summary_adds_up_the_declared_cycles(tmp_path, capsys):
     sequence = written(tmp_path, "memories: {sram: {size: 20000}}\ndma: {transposes: true, cycles: bytes}", accepts)
     usage, moved = sequence.conversion.placement.usage, X.size + 3 * 12 * 10
     products = 24 * 20 * 12 * 45 + 12 * 10 * 12 * 108 + 12 * 10 * 3 * 12
-    assert usage[1:] == (2, moved, products // 10 + 14 + moved, moved, ["MAX_POOL_2D"])
+    assert usage[1:-1] == (2, moved, products // 10 + 14 + moved, moved, ["MAX_POOL_2D"])
     (tmp_path / "net.onnx").write_bytes(NET.SerializeToString())
     np.savez(tmp_path / "x.npz", x=X)
     paths = [str(tmp_path / name) for name in ("pack", "net.onnx", "x.npz")]
     assert main(["run", *paths[:2], "--target", "acme", "--data", paths[2]]) == 0
     printed = capsys.readouterr().out
-    assert f"about {usage.cycles:,}, 2,760 of them for DMA; the target gives none for MAX_POOL_2D" in printed
+    assert f"about {usage.cycles:,}, 2,760 of them for DMA; the target has no estimate for MAX_POOL_2D" in printed
     assert re.search(r"memory  sram: \d+ of 20000 bytes", printed)
 
 

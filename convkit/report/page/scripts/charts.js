@@ -61,7 +61,7 @@ function cyclesChart(signature) {
   const tiles = report.tiling?.chains.length > 0 && " A tiled layer has one bar for all its tiles.";
   const share = `${Math.round((100 * usage.dma_cycles) / usage.cycles)}%`;
   const dma = usage.dma_cycles > 0 && [" ", swatch("olive"), `DMA takes ${share} of all.`];
-  const lacking = usage.without_cycles.length > 0 && ` The target gives none for ${usage.without_cycles.join(", ")}.`;
+  const lacking = usage.without_cycles.length > 0 && ` The target has no estimate for ${usage.without_cycles.join(", ")}.`;
   return points.length > 0 && new Chart(signature, {
     id: "cycles",
     title: "Cycles by layer",
