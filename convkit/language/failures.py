@@ -11,6 +11,16 @@ from .evaluation.values import Refusal
 from .hooks import HOOKS
 from .rules import Rules
 
+_NAME_IN_THE_MODEL = re.compile(r"\b([A-Z][\w.]*|input|output|tensor) `[^`\n]*`")  # as in Conv `blocks.0/conv`
+_CODE = re.compile(r"`[^`\n]*`|\w+\(")
+
+
+def _mentioned(message: str, rules: Rules) -> set[str]:
+    """The ops in a message, their traits, and the words of its code. A macro's name may be a plain word of the rest."""
+    text = _NAME_IN_THE_MODEL.sub(r"\1", message)
+    ops = set(re.findall(r"\w+", text)) & rules.ops.keys()
+    return ops.union(re.findall(r"\w+", " ".join(_CODE.findall(text))), *(rules.ops[op].traits for op in ops))
+
 
 @contextmanager
 def located_failures(rules: Rules) -> Iterator[None]:
@@ -18,9 +28,7 @@ def located_failures(rules: Rules) -> Iterator[None]:
     hooks = {name for name in rules.own_names.keys() & HOOKS.keys() if rules.macros[name].replaced}
 
     def places(message: str, suspects: set[str]) -> str:
-        words = set(re.findall(r"\w+", message))
-        words.update(*(rules.ops[word].traits for word in words & rules.ops.keys()))
-        names = suspects | words & rules.own_names.keys()
+        names = suspects | _mentioned(message, rules) & rules.own_names.keys()
         found = sorted(name for name in names if f"({rules.own_names[name]})" not in message)
         return message + "".join(f"\n`{as_written(name)}` is defined at {rules.own_names[name]}" for name in found)
 
