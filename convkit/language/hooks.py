@@ -40,6 +40,7 @@ _ABOUT = {
     "plus_block_offsets(y, sums, offsets)": "Adds to a layer's result what the offsets of its blocks give.",
     "plus_offsets_of_rows(rows, offsets, indices)": "Adds the offset of each block to rows that were looked up.",
     "restored(x, factors)": "Multiplies each channel by its factor, in one op, after equalization.",
+    "under_ceiling(x, limits)": "Limits each channel of a rescaled layer's result, in one op that saturation replaces.",
     "without_negatives(x)": "Clamps at zero the operand of an integer kernel that fails below it.",
     "kept_above(x, least)": "Keeps above zero the operand of such a kernel if it runs in float instead.",
     "looked_up_by_code(x, table)": "Stands in for an 8-bit kernel that the oldest runtime lacks.",

@@ -112,6 +112,12 @@ class Rules:
         view.oldest = oldest
         return view
 
+    def with_any_scales(self) -> Rules:
+        """These rules for a target whose scales need not be powers of two."""
+        view = copy.copy(self)
+        view.target = replace(self.target, quantize=replace(self.target.quantize, power_of_two=False))
+        return view
+
     def without_approximations(self) -> Rules:
         exact = Rules(copy.deepcopy(self.packs), self.files)
         for _, body in (named for document in exact._documents() for named in named_bodies(document)):

@@ -7,15 +7,16 @@ import numpy as np
 
 from ..builder import Workspace
 from ..errors import ValidationError
-from ..ir import Graph, Range
+from ..ir import Graph, Range, Tensor
 from ..language.specs.stages import FINISH, SIMPLIFY
 from ..passes.legalize import replace_too_new_ops
 from ..passes.rewrite import rewrite
+from .calibrate.alignment import align
 from .calibrate.calibration import Calibration, calibrate, shuffled
 from .calibrate.eligibility import integer_ops, only_for_decisions, unreached
-from .calibrate.equalization import equalize
+from .calibrate.equalization import can_restore, equalize
 from .calibrate.open_sizes import float_for_sizes
-from .calibrate.ranges import choose_clip_ranges
+from .calibrate.ranges import choose_clip_ranges, halved_ranges
 from .calibrate.scale_groups import ScaleGroup
 from .calibrate.standardization import float_sources, standardize_inputs, standardize_outputs, uneven_ports
 from .kernels import with_integer_kernels
@@ -118,7 +119,8 @@ def calibrated(network: Network, settings: Settings, dataset: Dataset) -> tuple[
 def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[Tuner, Candidate]:
     """Chooses ranges and weights. The result is never worse than min/max ranges with nearest rounding."""
     progress("choosing ranges")
-    tuner, candidate = best_ranges(original)
+    is_aligned = original.network.policy.power_of_two and original.width == "i8"
+    tuner, candidate = _best_powers_of_two(original) if is_aligned else best_ranges(original)
     progress("fitting weights")
     best = tuner, tuner.fitted(candidate)
     for rival, its_ranges in dict.fromkeys([(tuner, candidate), (original, original.plain)]):
@@ -127,8 +129,40 @@ def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[T
     return best
 
 
-def best_ranges(tuner: Tuner, may_add_ops: bool = True, most_samples: int | None = None) -> tuple[Tuner, Candidate]:
-    """Tries equalization and range clipping."""
+def _best_powers_of_two(original: Tuner) -> tuple[Tuner, Candidate]:
+    """Chooses the ranges as if any scale would do, and then rescales the tensors until those are powers of two.
+
+    A tensor that cannot be rescaled gets the power above or below its range, whichever gives the smaller error.
+    """
+    workspace, settings, select_ops = original.network.workspace, original.settings, original.select_ops
+    relaxed = Network(original.network.graph, replace(workspace, rules=workspace.rules.with_any_scales()))
+    may_add_ops = can_restore(relaxed)
+    free, ranges = best_ranges(Tuner(relaxed, original.calibration, settings, select_ops), may_add_ops, to_align=True)
+    narrow = [group for group in ranges.groups if group.has_free_range and group not in ranges.wide]
+    scales = {x: ranges.qparams(group).scale for group in narrow for x in group.members}
+    if aligned := align(free.network, free.calibration, scales, workspace):
+        tuner = Tuner(aligned.network, aligned.calibration, settings, select_ops)
+        clips = {x: span for group, span in ranges.clip_ranges.items() for x in group.members}
+        origins = {group: aligned.origins[group.members[0]] for group in tuner.plain.groups}
+        moved = {group: (clips[x][0] / by, clips[x][1] / by) for group, (x, by) in origins.items() if x in clips}
+        candidate = replace(tuner.plain, clip_ranges=moved)
+    else:
+        tuner, candidate = best_ranges(original, may_add_ops)
+    if not tuner.keeps(candidate, _FINE_AS_IT_IS):
+        grids = {group: candidate.qparams(group) for group in candidate.groups if group not in candidate.wide}
+        halved = halved_ranges(tuner.network, grids, _scored(tuner), tuner.calibration.fitting)
+        candidate = _with_clip_ranges(tuner, candidate, list(halved.items()), _MOST_HALVINGS) if halved else candidate
+    return tuner, candidate
+
+
+def _scored(tuner: Tuner) -> set[Tensor]:
+    return {*tuner.evaluator.signals, *(x for op in tuner.joining_ops for x in tuner.network.activations(op))}
+
+
+def best_ranges(
+    tuner: Tuner, may_add_ops: bool = True, most_samples: int | None = None, to_align: bool = False
+) -> tuple[Tuner, Candidate]:
+    """Tries equalization and range clipping. With `to_align`, the scales will be brought to powers of two."""
     # Weights stay float here, since fitting takes most of their error away, unless a filter gets only one scale.
     per_channel = tuner.settings.per_channel
     # Both steps leave less room for what the samples did not show. Where rounding already costs little,
@@ -136,17 +170,17 @@ def best_ranges(tuner: Tuner, may_add_ops: bool = True, most_samples: int | None
     is_coarse = tuner.width == "i8" and not tuner.keeps(tuner.plain, _FINE_AS_IT_IS)
     candidate = tuner.plain if per_channel else tuner.rounded(tuner.plain)
     is_uneven = tuner.settings.fits_weights and (is_coarse or not per_channel)
-    if is_uneven and (evened := equalize(tuner.network, tuner.calibration, may_add_ops)):
+    if is_uneven and (evened := equalize(tuner.network, tuner.calibration, may_add_ops, to_align)):
         rival = Tuner(*evened, tuner.settings, tuner.select_ops)
         other = rival.plain if per_channel else rival.rounded(rival.plain)
         if not tuner.keeps(candidate, rival.score(other)):
             tuner, candidate = rival, other
     if is_coarse:
         narrow = {group: span for group, span in candidate.expected["i8"].items() if group not in candidate.wide}
-        scored = {*tuner.evaluator.signals, *(x for op in tuner.joining_ops for x in tuner.network.activations(op))}
         fitting = tuner.calibration.fitting
         samples = shuffled(fitting)[:most_samples] if most_samples and most_samples < len(fitting) else fitting
-        clips = choose_clip_ranges(tuner.network, narrow, scored, samples)
+        is_symmetric = to_align and tuner.network.policy.symmetric
+        clips = choose_clip_ranges(tuner.network, narrow, _scored(tuner), samples, is_symmetric)
         candidate = _with_clip_ranges(tuner, candidate, list(clips.items()), _MOST_HALVINGS)
     return tuner, candidate
 

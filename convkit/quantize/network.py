@@ -104,10 +104,11 @@ class Network(Dataflow):
     def mixes_channels(self, op: Op) -> bool:
         return self.is_weighted(op) and self.axis(op, "in") != self.axis(op, "out")
 
-    def is_clamp(self, op: Op) -> bool:
-        """Whether `op` only limits one activation to a number."""
-        sizes = [x.count for x in op.inputs if x and x.is_constant]
-        return self.has(op, "broadcasts") and self.form(op).shares_scale and sizes == [1]
+    def is_clamp(self, op: Op, by_channel: bool = False) -> bool:
+        """Whether `op` only limits one activation to a number, or to one for each channel."""
+        limits = [x for x in op.inputs if x and x.is_constant]
+        is_limit = len(limits) == 1 and (limits[0].count == 1 or (by_channel and len(limits[0].shape) == 1))
+        return self.has(op, "broadcasts") and self.form(op).shares_scale and is_limit
 
     def name(self, tensor: Tensor) -> str:
         if op := tensor.producer or self.outermost.get(tensor):

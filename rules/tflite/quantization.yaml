@@ -16,6 +16,7 @@ quantization:
   CONV_2D:
     types: [i8, i16]
     homogeneous: activation in ['NONE', 'RELU']
+    ceiling: &relu6 {when: activation == 'RELU6', at: 6, without: {activation: RELU}}
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -30,6 +31,7 @@ quantization:
     types: [i8, i16]
     unpack_first: true
     homogeneous: activation in ['NONE', 'RELU']
+    ceiling: *relu6
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     hybrid: {filter: [8]}
@@ -39,6 +41,7 @@ quantization:
   TRANSPOSE_CONV:
     types: [i8, i16]
     homogeneous: activation in ['NONE', 'RELU']
+    ceiling: *relu6
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -47,6 +50,7 @@ quantization:
   FULLY_CONNECTED:  # the only op that XNNPACK takes with int4 weights, and only with rows of even length
     types: [i8, i16]
     homogeneous: activation in ['NONE', 'RELU']
+    ceiling: *relu6
     narrow: [filter]
     bias: {i8: i32, i16: i64}
     other_bias: {i16: [i32]}
@@ -248,4 +252,5 @@ macros:
       keeps_shape: surely(shape(x) == broadcast(shape(x), shape(g)))
     emit: are_activations and keeps_shape and (is_smaller or is_squashed or is_affine_in_x)
   restored(x, factors): MUL(x, factors)  # gives equalised channels their sizes back
+  under_ceiling(x, limits): MINIMUM(x, limits)
   without_negatives(x): RELU(x)

@@ -10,7 +10,7 @@ import pytest
 from support.models import decibels, model, noise
 from support.sequences import Written, device
 
-from convkit import ExecutionError, RuleError, load_rules
+from convkit import ExecutionError, RuleError, UnsupportedError, load_rules
 
 ALL = "'CONV_2D, DEPTHWISE_CONV_2D, FULLY_CONNECTED, ADD, MUL, MAX_POOL_2D, MEAN, RESHAPE, TRANSPOSE, QUANTIZE': {}"
 NET = model(
@@ -207,3 +207,32 @@ def test_packing_sees_channels_last_weights_in_any_axis_order(tmp_path, quantize
     stored = sequence.tensors[conv["inputs"][1]]
     values = sequence.array(stored).ravel()
     assert stored["shape"] == [3, 8] and np.rint(values / values.max()).tolist() == [1, 0, -1] * 8
+
+
+@pytest.mark.parametrize(("symmetric", "most_lost"), [(True, 0), (False, 2.5)])  # dB
+def test_powers_of_two_cost_little_between_layers(tmp_path, symmetric, most_lost):
+    """The device has no op for a clamp, so saturation must do the work of each ReLU6 once its tensor is rescaled."""
+    proto = model(
+        """(float[1, 3, 16, 16] x) => (y) { a = Conv(x, w) r = Clip(a, zero, six) d = Conv<group = 16>(r, depthwise)
+           s = Clip(d, zero, six) e = Conv(s, v) t = Clip(e, zero, six) y = Conv(t, u) }""",
+        w=noise(16, 3, 1, 1) * np.float32(2) ** np.linspace(-3, 2, 16, dtype="f").reshape(16, 1, 1, 1),
+        depthwise=noise(16, 1, 3, 3) * np.float32(2) ** np.linspace(2, -2, 16, dtype="f").reshape(16, 1, 1, 1),
+        v=(16, 16, 1, 1), u=(4, 16, 1, 1), zero=np.float32(0), six=np.float32(6),
+    )  # fmt: skip
+    data, kept = [{"x": 1.9 * np.tanh(noise(1, 3, 16, 16, seed=i))} for i in range(16)], {}
+    for power_of_two in (False, True):
+        numbers = f"symmetric: {symmetric}, power_of_two: {power_of_two}, rounding: half_up"
+        sequence = written(tmp_path, proto, data, numbers, fallback=False, min_sqnr=None)
+        kept[power_of_two] = sqnr(sequence, proto, data)
+    layers = [c for c in sequence.commands if c["op"] != "TRANSPOSE"]
+    assert [c["attributes"]["activation"] for c in layers] == ["RELU", "RELU", "RELU", "NONE"]
+    assert all(frexp(sequence.scales(sequence.tensors[c["outputs"][0]])[0])[0] == 0.5 for c in layers)
+    assert kept[True] > kept[False] - most_lost
+
+
+def test_a_refusal_does_not_take_a_name_in_the_model_for_a_macro(tmp_path):
+    proto = model("(float[1, 64] x) => (y) { blocks = Sin(x) y = Tanh(blocks) }")
+    rules = device(tmp_path, "accepts: {TANH: {needs: {wide margins: false}}}", "macros: {blocks(x): x, margins(x): x}")
+    with pytest.raises(UnsupportedError, match=r"(?s)Sin `blocks`.*wide margins") as refusal:
+        Written(tmp_path, proto, rules=rules, target="acme", fallback=False)
+    assert "is defined at" not in str(refusal.value)

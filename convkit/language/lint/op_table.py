@@ -58,6 +58,9 @@ def lint_quantization(lint: Linter, name: Text, form: Entry) -> None:
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "result"})
         for key in ("homogeneous", "gated_by_x", "gated_by_y", "delicate", "wide_when"):
             lint.expression(form.get(key), {*spec.operands, *spec.options, "T", "integers"})
+        if ceiling := form.get("ceiling"):
+            lint.expression(ceiling["when"], {*spec.operands, *spec.options, "T", "integers"})
+            lint.among(ceiling["without"], spec.options, "option")
 
 
 def lint_release(lint: Linter, name: Text, entry: Entry) -> None:

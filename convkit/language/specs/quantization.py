@@ -7,6 +7,13 @@ from typing import Literal
 from .parsing import Entry, Expression, parsed
 
 
+@dataclass(frozen=True)
+class Ceiling:
+    when: Expression
+    at: float
+    without: Mapping[str, object]
+
+
 @dataclass(frozen=True, eq=False)
 class QuantizationSpec:
     has_kernel: bool = False
@@ -45,6 +52,7 @@ class QuantizationSpec:
     fails_below_zero: bool = False
     saturates: Sequence[float | None] = (None, None)
     homogeneous: Expression | None = None
+    ceiling: Ceiling | None = None
     gated_by_x: Expression | None = None
     gated_by_y: Expression | None = None
     delicate: Expression | None = None
@@ -57,4 +65,5 @@ class QuantizationSpec:
             return cls()
         scale = entry.get("scale")
         fixed = {dtype: tuple(pair) for dtype, pair in scale.items()} if isinstance(scale, dict) else {}
-        return parsed(cls, entry, has_kernel=True, shares_scale=scale == "same", fixed_scale=fixed)
+        ceiling = parsed(Ceiling, entry["ceiling"]) if "ceiling" in entry else None
+        return parsed(cls, entry, has_kernel=True, shares_scale=scale == "same", fixed_scale=fixed, ceiling=ceiling)

@@ -29,6 +29,7 @@ class Calibration(NamedTuple):
     full_observer: MinMaxObserver
     signals: dict[Tensor, Signal]  # of the tensors that are scored
     floats: frozenset[Tensor] = frozenset()  # those that no integer op may read or write
+    capped: frozenset[Tensor] = frozenset()  # the results of the clamps that stand for a layer's `ceiling`
 
     @property
     def samples(self) -> list[Inputs]:
@@ -42,6 +43,7 @@ class Calibration(NamedTuple):
                 x: self.signals[old] for x, (old, by) in sources.items() if old in self.signals and not np.ndim(by)
             },
             floats=frozenset(x for x, (old, _) in sources.items() if old in self.floats),
+            capped=frozenset(x for x, (old, _) in sources.items() if old in self.capped),
         )
 
 

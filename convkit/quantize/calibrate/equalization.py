@@ -4,17 +4,20 @@ A reader that needs the true values, such as the gate of `x * sigmoid(x)`, gets 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ...builder import Workspace
 from ...builder.editor import macro_ops
 from ...errors import RuleError
 from ...fidelity import decibels
 from ...ir import Array, Op, Origin, Tensor
+from ...language.specs.quantization import Ceiling
 from ..network import Network
 from .calibration import Calibration, Inputs
-from .observer import MinMaxObserver, Sources
+from .observer import Sources
 
 _SMALLEST_IF_MIXED = 1 / 16  # a channel that the samples left quiet may not stay so
 _STEPS, _FEWEST_STEPS = 255, 3  # factors are whole steps of an 8-bit constant
@@ -24,33 +27,46 @@ _SAME = 60  # dB
 _WORTH_AN_OP = 2  # error saved at a layer's result, in multiples of what rounding that result causes
 
 
-class _Region(NamedTuple):
+class Region(NamedTuple):
     """Tensors that layers give and take, joined by ops that hand a factor for each channel on."""
 
     tensors: list[Tensor]
     exits: list[tuple[Tensor, Op]]  # the readers that need the true values
 
 
-def equalize(original: Network, calibration: Calibration, may_add_ops: bool) -> tuple[Network, Calibration] | None:
+def equalize(
+    original: Network, calibration: Calibration, may_add_ops: bool, opens_ceilings: bool = False
+) -> tuple[Network, Calibration] | None:
     """An equalized copy of the network, which gives the same outputs, or None if there is nothing to even out."""
-    graph, copies = original.graph.copy()
-    calibration = calibration.transferred({new: (old, 1) for old, new in copies.items()})
-    network = Network(graph, original.workspace)
-    for x, end in _shut_gates(network):
-        for observer in (calibration.observer, calibration.full_observer):
+    equalizer = _Equalizer(original, calibration, opens_ceilings)
+    for x, end in _shut_gates(equalizer.network):
+        for observer in (equalizer.calibration.observer, equalizer.calibration.full_observer):
             observer.lows[x] = observer.lows[x].clip(end)
-    equalizer = _Equalizer(network, calibration.observer)
     # A sum ties more tensors to the same factors, so a region first gets the chance to end there.
     for region in [*equalizer.regions(through_sums=False), *equalizer.regions(through_sums=True)]:
         equalizer.try_region(region, may_add_ops)
-    if not equalizer.rescaled:
-        return None
-    graph.ops = [x for op in graph.ops for x in (*equalizer.added.get(op, ()), op)]
-    unchanged: Sources = {x: (x, 1) for x in copies.values()}
-    network = Network(graph, original.workspace)
-    if not _agree(original, network, calibration.fitting[0]):
-        return None
-    return network, calibration.transferred(unchanged | equalizer.rescaled)
+    return equalizer.finished(original.workspace)
+
+
+def can_restore(network: Network) -> bool:
+    """Whether the target runs the op that gives equalized channels their true values again."""
+    target = network.workspace.rules.target
+    return not target.is_device or _scaling_kind(network) in target.accepts
+
+
+def _scaling_kind(network: Network) -> str:
+    return _product(network, Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32), Origin()).kind
+
+
+def _product(network: Network, x: Tensor, factors: Array, origin: Origin) -> Op:
+    return _single_op(network, network.policy.restores, x, Tensor.of(factors), origin)
+
+
+def _single_op(network: Network, macro: str, x: Tensor, constant: Tensor, origin: Origin) -> Op:
+    ops = macro_ops(network.workspace, origin, macro, x, constant)
+    if len(ops) != 1:
+        raise RuleError(f"the macro `{macro}` must emit one op, and emits {len(ops)}")
+    return ops[0]
 
 
 def _agree(original: Network, copy: Network, sample: Inputs) -> bool:
@@ -95,25 +111,59 @@ def _joined(network: Network, op: Op) -> list[Tensor]:
     return []
 
 
-class _Equalizer:
-    def __init__(self, network: Network, observer: MinMaxObserver) -> None:
-        self.network, self.observer = network, observer
-        self.restores = network.workspace.rules.target.quantize.restores
-        self.scaling_kind = self._product(Tensor("f32", (1, 2, 2, 2)), np.array([2, 3], np.float32), Origin()).kind
+class Rescaler:
+    """Divides regions of a copy of the network by factors, and lets the layers around them make up for it.
+
+    With `opens_ceilings`, a layer's `ceiling` becomes a clamp of its own, which can be rescaled too.
+    """
+
+    def __init__(self, original: Network, calibration: Calibration, opens_ceilings: bool) -> None:
+        graph, self.copies = original.graph.copy()
+        self.original, self.network, self.opens_ceilings = original, Network(graph, original.workspace), opens_ceilings
+        self.calibration = calibration.transferred({new: (old, 1) for old, new in self.copies.items()})
         self.rescaled = Sources()
         self.added: dict[Op, list[Op]] = {}  # before each op
+        self.clamps: dict[Op, Op] = {}  # after each layer whose ceiling was opened
 
-    def regions(self, through_sums: bool) -> Iterator[_Region]:
+    def finished(self, workspace: Workspace) -> tuple[Network, Calibration] | None:
+        if not self.rescaled:
+            return None
+        graph = self.network.graph
+        for layer, clamp in self.clamps.items():
+            layer.outputs = [clamp.first_input]
+        graph.ops = [x for op in graph.ops for x in (*self.added.get(op, ()), op, self.clamps.get(op)) if x]
+        network = Network(graph, workspace)
+        if not _agree(self.original, network, self.calibration.fitting[0]):
+            return None
+        unchanged: Sources = {x: (x, 1) for x in self.copies.values()}
+        calibration = self.calibration.transferred(unchanged | self.rescaled)
+        return network, calibration._replace(capped=calibration.capped | {x.outputs[0] for x in self.clamps.values()})
+
+    def joined(self, op: Op) -> list[Tensor]:
+        is_clamp = op.outputs[0] in self.calibration.capped
+        return [op.first_input, *op.outputs] if is_clamp else _joined(self.network, op)
+
+    def ceiling(self, x: Tensor) -> Ceiling | None:
+        """That of the layer which writes `x`, if it is to be opened."""
+        layer = x.producer
+        if not (self.opens_ceilings and layer and self.network.is_weighted(layer)):
+            return None
+        ceiling = self.network.form(layer).ceiling
+        return ceiling if ceiling and self.network.holds(layer, ceiling.when) else None
+
+    def regions(self, through_sums: bool, by_channel: bool = True) -> Iterator[Region]:
         network, seen = self.network, set[Tensor]()
         for start in (op.outputs[0] for op in network.graph.ops if network.is_weighted(op)):
-            region, is_closed = _Region([] if start in seen else [start], []), start not in seen
+            region, is_closed = Region([] if start in seen else [start], []), start not in seen
             for x in region.tensors:
-                is_closed &= x not in network.graph.outputs and x.shape[-1:] == start.shape[-1:]
+                is_closed &= x not in network.graph.outputs and (not by_channel or x.shape[-1:] == start.shape[-1:])
                 is_closed &= x.producer is not None
                 for op in [*([x.producer] if x.producer else []), *network.readers.get(x, ())]:
-                    if network.is_weighted(op):
-                        is_closed &= network.is_homogeneous(op) if x in op.outputs else self._reads_channels(op, x)
-                    elif x in (joined := _joined(network, op)) and (through_sums or len(joined) == 2):
+                    if network.is_weighted(op) and x in op.outputs:
+                        is_closed &= network.is_homogeneous(op) or self.ceiling(x) is not None
+                    elif network.is_weighted(op):
+                        is_closed &= not by_channel or self._reads_channels(op, x)
+                    elif x in (joined := self.joined(op)) and (through_sums or len(joined) == 2):
                         region.tensors.extend(y for y in dict.fromkeys(joined) if y not in region.tensors)
                     elif op is x.producer:
                         is_closed = False
@@ -123,13 +173,52 @@ class _Equalizer:
             if is_closed:
                 yield region
 
+    def layers(self, region: Region) -> list[tuple[Tensor, Op]]:
+        """Those that read the region, each with its operand."""
+        readers = self.network.readers
+        return [(x, op) for x in region.tensors for op in readers.get(x, ()) if self.network.is_weighted(op)]
+
+    def rescale(self, region: Region, factors: Array) -> None:
+        """`factors` has one for each channel, or one in all. The region's exits are left to the caller."""
+        network = self.network
+        for x in region.tensors:
+            self.rescaled[x], writer = (x, factors), x.producer
+            if writer and network.is_weighted(writer):
+                self._scale(writer, "filter", network.axis(writer, "out"), 1 / factors)
+                self._scale(writer, "bias", 0, 1 / factors)
+                if ceiling := self.ceiling(x):
+                    self._open(writer, ceiling, factors)
+            elif writer and x in self.calibration.capped:
+                writer.inputs = [Tensor.of(y.data / factors) if y and y.is_constant else y for y in writer.inputs]
+        for _, op in self.layers(region):
+            self._scale(op, "filter", network.axis(op, "in"), factors)
+
+    def _open(self, layer: Op, ceiling: Ceiling, factors: Array) -> None:
+        [x] = layer.outputs
+        unlimited, limits = replace(x, source=None), Tensor.of(np.atleast_1d(np.float32(ceiling.at) / factors))
+        layer.options = layer.options | dict(ceiling.without)
+        clamp = _single_op(self.network, "under_ceiling", unlimited, limits, layer.origin)
+        self.clamps[layer], self.rescaled[unlimited] = clamp.rewired({clamp.outputs[0]: x}), (x, factors)
+
     def _reads_channels(self, op: Op, x: Tensor) -> bool:
         return self.network.filter(op).shape[self.network.axis(op, "in")] == x.shape[-1]
 
-    def try_region(self, region: _Region, may_add_ops: bool) -> None:
-        network = self.network
-        layers = [(x, op) for x in region.tensors for op in network.readers.get(x, ()) if network.is_weighted(op)]
+    def _scale(self, op: Op, name: str, axis: int, factors: Array) -> None:
+        if (tensor := self.network.operand(op, name)) is not None:
+            scaled = np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis)
+            op.inputs = self.network.with_operands(op, **{name: Tensor.of(scaled)})
+
+
+class _Equalizer(Rescaler):
+    def __init__(self, original: Network, calibration: Calibration, opens_ceilings: bool) -> None:
+        super().__init__(original, calibration, opens_ceilings)
+        self.observer, self.scaling_kind = self.calibration.observer, _scaling_kind(original)
+
+    def try_region(self, region: Region, may_add_ops: bool) -> None:
+        layers = self.layers(region)
         if not layers or not self.rescaled.keys().isdisjoint(region.tensors):
+            return
+        if region.exits and any(map(self.ceiling, region.tensors)):  # its scale could not be brought to the ceiling
             return
         if (factors := self._factors(region, layers)) is None:
             return
@@ -137,17 +226,11 @@ class _Equalizer:
         is_worth_it = may_add_ops and sum(self._error_saved(x, op, factors) for x, op in layers) >= _WORTH_AN_OP
         if adds_an_op and not is_worth_it:
             return
-        for x in region.tensors:
-            self.rescaled[x] = x, factors
-            if x.producer and network.is_weighted(x.producer):
-                self._scale(x.producer, "filter", self.network.axis(x.producer, "out"), 1 / factors)
-                self._scale(x.producer, "bias", 0, 1 / factors)
-        for _, op in layers:
-            self._scale(op, "filter", self.network.axis(op, "in"), factors)
+        self.rescale(region, factors)
         for x, op in region.exits:
             self._restore(x, op, factors)
 
-    def _factors(self, region: _Region, layers: list[tuple[Tensor, Op]]) -> Array | None:
+    def _factors(self, region: Region, layers: list[tuple[Tensor, Op]]) -> Array | None:
         reach = np.max([np.maximum(-self.observer.lows[x], self.observer.highs[x]) for x in region.tensors], 0)
         # With one value a sample, too little is known of a channel.
         if not 0 < reach.max() < np.inf or region.tensors[0].count == len(reach):
@@ -166,17 +249,6 @@ class _Equalizer:
         own = filter.shape[network.axis(layer, "out")] * np.ptp(observer.min_max(*layer.outputs)) ** 2
         return float(saved / (own + 1e-30))
 
-    def _scale(self, op: Op, name: str, axis: int, factors: Array) -> None:
-        if (tensor := self.network.operand(op, name)) is not None:
-            scaled = np.moveaxis(np.moveaxis(tensor.data, axis, -1) * factors, -1, axis)
-            op.inputs = self.network.with_operands(op, **{name: Tensor.of(scaled)})
-
-    def _product(self, x: Tensor, factors: Array, origin: Origin) -> Op:
-        ops = macro_ops(self.network.workspace, origin, self.restores, x, Tensor.of(factors))
-        if len(ops) != 1:
-            raise RuleError(f"the macro `{self.restores}` must emit one op, and emits {len(ops)}")
-        return ops[0]
-
     def _is_scaling(self, op: Op) -> bool:
         return op.kind == self.scaling_kind and _is_pointwise(self.network, op)
 
@@ -184,7 +256,7 @@ class _Equalizer:
         if self._is_scaling(reader):
             reader.inputs = [y if y is None or y is x else Tensor.of(y.data * factors) for y in reader.inputs]
             return
-        product = self._product(x, factors, reader.origin)
+        product = _product(self.network, x, factors, reader.origin)
         [true] = product.outputs
         self.added.setdefault(reader, []).append(product)
         self.rescaled[true] = x, 1

@@ -3,13 +3,13 @@
 That clips a range where its consumer saturates, and weighs each channel as the next layer does.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from ...ir import Array, Op, Range, Tensor
+from ...ir import Array, Op, QParams, Range, Tensor
 from ..network import Network, Perturbation, Values
 from .calibration import Inputs, shuffled
 from .observer import HEADROOM, MASK_MAGNITUDE, MinMaxObserver
@@ -19,6 +19,8 @@ Ranges: TypeAlias = dict[ScaleGroup, Range]
 
 _SHARES = np.array([1, 0.8, 0.62, 0.47, 0.35, 0.25, 0.17, 0.11, 0.06, 0.03])  # of the observed end
 _CLIPPING_WEIGHT = 4  # unseen samples reach further than those at hand
+_SAVED_BY_HALVING = 0.75  # of the rounding error
+_INSIDE_HALF = 0.495  # of a range: what half the scale holds, wherever the zero point is rounded to
 _DEEPEST_REGION = 5
 _FEWEST_VALUES = 2**14  # fewer show too little of a tail to clip it
 _CLIPPING_SAMPLES, _ROUNDING_SAMPLES, _MASK_SAMPLES = 24, 4, 12
@@ -114,21 +116,15 @@ def _is_clamped(network: Network, group: ScaleGroup, tensor: Tensor) -> bool:
     return is_private and network.is_clamp(readers[0]) and readers[0].outputs[0] in group.members
 
 
-def choose_clip_ranges(network: Network, ranges: Ranges, scored: set[Tensor], samples: list[Inputs]) -> Ranges:
+def choose_clip_ranges(
+    network: Network, ranges: Ranges, scored: set[Tensor], samples: list[Inputs], is_symmetric: bool = False
+) -> Ranges:
     """Chooses where to clip each 8-bit range. An end that is not worth clipping is infinite."""
     samples = shuffled(samples)[:_CLIPPING_SAMPLES]
     chosen = {group: unsaturated(network, group) for group in ranges}
-    values = network.run(samples[0])
-    sizes = {group: sum(values[x].size for x in group.entries if x in values) * len(samples) for group in ranges}
-    regions = {
-        group: _FanOut(network, group, scored)
-        for group in ranges
-        if group.has_free_range and group.entries[0] not in network.outermost and sizes[group] >= _FEWEST_VALUES
-    }
-    meter = _ErrorMeter(
-        regions.values(), map(network.run, samples[:_ROUNDING_SAMPLES]), min(len(samples), _ROUNDING_SAMPLES)
-    )
-    searches = {group: _ClipSearch(np.clip(ranges[group], *chosen[group])) for group in regions}
+    regions = _clippable(network, ranges, scored, samples)
+    meter = _meter(network, regions, samples)
+    searches = {group: _ClipSearch(np.clip(ranges[group], *chosen[group]), is_symmetric) for group in regions}
     for number, sample in enumerate(samples):
         values = network.run(sample)
         for group, search in searches.items():
@@ -145,17 +141,52 @@ def choose_clip_ranges(network: Network, ranges: Ranges, scored: set[Tensor], sa
     return chosen
 
 
+def halved_ranges(
+    network: Network, grids: Mapping[ScaleGroup, QParams], scored: set[Tensor], samples: list[Inputs]
+) -> Ranges:
+    """For scales that are powers of two: the ranges of those that had better take the next finer one, and clip."""
+    samples = shuffled(samples)[:_CLIPPING_SAMPLES]
+    regions = _clippable(network, grids, scored, samples)
+    meter = _meter(network, regions, samples)
+    gains = dict.fromkeys(regions, 0.0)
+    for values in map(network.run, samples):
+        for group, region in regions.items():
+            low, high = np.divide(grids[group].range, 2, dtype=np.float32)
+            gains[group] += _SAVED_BY_HALVING * meter(region, values, _rounding(grids[group].scale))
+            gains[group] -= _CLIPPING_WEIGHT * meter(region, values, partial(np.clip, a_min=low, a_max=high))
+    ends = {group: _INSIDE_HALF * np.array(grids[group].range) for group, gain in gains.items() if gain > 0}
+    return {group: (float(low), float(high)) for group, (low, high) in ends.items()}
+
+
+def _clippable(
+    network: Network, groups: Iterable[ScaleGroup], scored: set[Tensor], samples: list[Inputs]
+) -> dict[ScaleGroup, _FanOut]:
+    values = network.run(samples[0])
+    sizes = {group: sum(values[x].size for x in group.entries if x in values) * len(samples) for group in groups}
+    return {
+        group: _FanOut(network, group, scored)
+        for group, size in sizes.items()
+        if group.has_free_range and group.entries[0] not in network.outermost and size >= _FEWEST_VALUES
+    }
+
+
+def _meter(network: Network, regions: Mapping[ScaleGroup, _FanOut], samples: list[Inputs]) -> _ErrorMeter:
+    few = samples[:_ROUNDING_SAMPLES]
+    return _ErrorMeter(regions.values(), map(network.run, few), len(few))
+
+
 class _ClipSearch:
     """Searches for the share of each end of a range to keep. Rounding error grows with the square of the range.
 
     Clipping error is measured, on each sample only for the shares that look best by then.
     """
 
-    def __init__(self, ends: Array) -> None:
+    def __init__(self, ends: Array, is_symmetric: bool) -> None:
         self.ends, self.rounding = ends, list[float]()
         self._clipping, self._trials = np.zeros((2, 2, len(_SHARES)))
         self._clipping[np.abs(ends) <= 0.05 * np.ptp(ends), 1:] = np.inf
-        self._widths = (ends[1] * _SHARES - ends[0] * _SHARES[:, None]) / max(np.ptp(ends), 1e-30)
+        below, above = -ends[0] * _SHARES[:, None], ends[1] * _SHARES
+        self._widths = (2 * np.maximum(below, above) if is_symmetric else below + above) / max(np.ptp(ends), 1e-30)
 
     def best(self) -> tuple[int, int]:
         # Two more trials without error keep one hard sample from ruling a share out.

@@ -1,5 +1,6 @@
 """Finds the activations that must, or had better, share a scale and a zero point."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -18,8 +19,10 @@ class ScaleGroup:
     fixed: Mapping[str, tuple[float, int]] | None = None  # scale and zero point by type, if the runtime sets them
     constants: list[Tensor] = field(default_factory=list)  # tables that members are picked from, whatever the sample
     entries: list[Tensor] = field(default_factory=list)  # the members that are rounded, and not just copied
+    without_bias: list[Tensor] = field(default_factory=list)  # the entries from integer ops other than layers
     is_whole: bool = False  # it holds a few whole numbers, which must stay exact: 1 - mask has to give 0
     is_delicate: bool = False  # its smallest values count as much as its largest, so it can spare no steps
+    ceiling: float = math.inf  # its range ends there at the latest, so that saturation does the work of a clamp
 
     @property
     def has_free_range(self) -> bool:
@@ -65,12 +68,13 @@ def scale_groups(
             is_free = not group_of[tensor].fixed or (len(inputs) == 1 and own_low <= low and high <= own_high)
             if is_alone or (is_free and (len(inputs) == 1 or is_near or is_private)):
                 join(group_of[tensor], group_of[outputs[0]])
-    found = list(dict.fromkeys(group_of.values()))
+    found, computing = list(dict.fromkeys(group_of.values())), {op for op in ordered if not network.is_weighted(op)}
     for group in found:
         low, high = observer.min_max(*group.members)
         is_free = not group.fixed and not group.constants
         group.is_whole = is_free and 0 < high - low < _MOST_WHOLE and observer.fractional.isdisjoint(group.members)
         group.entries = [tensor for tensor in group.members if not _is_copied(network, tensor, group_of, ops)]
+        group.without_bias = [x for x in group.entries if x.producer and x.producer in computing]
     return found
 
 

@@ -134,11 +134,12 @@ class _TFLiteMaterializer(Materializer):
 
     def _is_needless_clamp(self, op: Op, qparams: QParams) -> bool:
         """Whether `op` is a clamp that saturation makes needless."""
-        if not self.network.is_clamp(op) or op.outputs[0] in self.network.results:
+        by_channel = self.network.policy.power_of_two  # only then are the layers' ceilings opened
+        if not self.network.is_clamp(op, by_channel) or op.outputs[0] in self.network.results:
             return False
-        [x], ends = self.network.activations(op), np.array(qparams.range, np.float32)
-        clamped = self.network.step(op, {x: ends})[0].ravel()
-        return x.shape == op.outputs[0].shape and np.array_equal(qparams.quantize(clamped), qparams.quantize(ends))
+        [x], ends = self.network.activations(op), np.array(qparams.range, np.float32)[:, None]
+        clamped = self.network.step(op, {x: ends})[0].reshape(2, -1)
+        return x.shape == op.outputs[0].shape and bool((qparams.quantize(clamped) == qparams.quantize(ends)).all())
 
     def _op_qparams(self, op: Op, width: str) -> tuple[dict[Tensor, QParams], QParams]:
         """The parameters of the activations that the op reads, and those of its results."""

@@ -1,10 +1,13 @@
 """A candidate: one choice of ranges, bit widths and weights for an all-integer network."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from ...ir import Op, QParams, Tensor
+import numpy as np
+
+from ...ir import Array, Op, QParams, Tensor
 from ...language.specs.targets import QuantizationPolicy
 from ..calibrate.ranges import Ranges
 from ..calibrate.scale_groups import ScaleGroup
@@ -12,6 +15,10 @@ from ..materialize.weight_formats import Operands
 from ..materialize.weights import QuantizedWeights
 from ..network import Hooks, Network, Perturbation
 from .headroom import Headroom
+
+# In steps: what turns rounding to nearest into a rounding that errs to one side. With scales that are powers of two,
+# half of a sum's results are ties. The next layer's bias makes up for that only if the simulation shows it.
+_NUDGES: dict[str | None, float] = {"half_up": 2**-10, "floor": 2**-10 - 0.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +61,27 @@ class Candidate:
         if group in self.clip_ranges and group not in self.wide:
             low, high = max(low, self.clip_ranges[group][0]), min(high, self.clip_ranges[group][1])
         if self.headroom and group in self._stretch:
-            low, high = self.headroom.stretched(group, (low, high), self._stretch[group])
+            factor = self._stretch[group]
+            if self.policy.power_of_two:  # a little more would double the step
+                factor = 2 ** math.floor(math.log2(factor))
+            low, high = self.headroom.stretched(group, (low, high), factor)
+        ceiling = group.ceiling if dtype == "i8" else math.inf
+        high = min(high, ceiling)
         if group in self.symmetric and dtype == "i8":
             return self.policy.conformed(QParams.symmetric_int8(max(-low, high)))
-        return self.policy.conformed((QParams.power_of_two if group.is_whole else QParams.from_range)(low, high, dtype))
+        own = self.policy.conformed((QParams.power_of_two if group.is_whole else QParams.from_range)(low, high, dtype))
+        is_beyond = self.policy.power_of_two and own.range[1] > ceiling + own.scale / 2
+        return own._replace(scale=own.scale / 2) if is_beyond else own
 
     def perturbation(self, group: ScaleGroup) -> Perturbation:
         """Fake-quantizes a group. It clips at the range without the held-out samples, which stand for unseen ones."""
-        hook = partial(self.qparams(group).fake_quantize, clip=self._qparams(group, self.expected).range)
-        return Perturbation(dict.fromkeys(group.entries, hook), {})
+        qparams = self.qparams(group)
+        hook = partial(qparams.fake_quantize, clip=self._qparams(group, self.expected).range)
+        hooks: dict[Tensor, Callable[[Array], Array]] = dict.fromkeys(group.entries, hook)
+        if self.policy.power_of_two and self.policy.rounding in _NUDGES:
+            nudge = np.float32(_NUDGES[self.policy.rounding] * qparams.scale)
+            hooks |= dict.fromkeys(group.without_bias, lambda real: hook(real + nudge))
+        return Perturbation(hooks, {})
 
     @property
     def hooks(self) -> Hooks:

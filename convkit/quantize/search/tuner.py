@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from ...fidelity import worst
 from ...fidelity.inputs import with_altered_copies
 from ...fidelity.softmax import final_logits
-from ...ir import Op
+from ...ir import Op, Tensor
 from ..calibrate.calibration import Calibration, Inputs, shuffled
 from ..calibrate.eligibility import integer_ops
 from ..calibrate.observer import MASK_MAGNITUDE, MinMaxObserver
@@ -63,6 +63,7 @@ class Tuner:
         fragile = fragile.union(filter(None, poles))
         for group in found:
             group.is_delicate = not fragile.isdisjoint(group.members)
+            group.ceiling = _lowest_limit(calibration.capped.intersection(group.members))
         wide = (group for group in found if self.width == "i16" or not unsafe.isdisjoint(group.members))
         spans = observed_ranges(network, found, calibration.full_observer, "i8")
         depths = mask_depths(network, spans, calibration.samples)
@@ -194,3 +195,8 @@ class Tuner:
                     "others, so its SQNR allows for the clipping of unseen inputs; more samples would help"
                 )
                 sqnr[name] = own
+
+
+def _lowest_limit(capped: frozenset[Tensor]) -> float:
+    operands = (x for result in capped if result.producer for x in result.producer.inputs)
+    return min((float(x.data.min()) for x in operands if x and x.is_constant), default=math.inf)
