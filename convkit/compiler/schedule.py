@@ -51,7 +51,7 @@ SCHEDULE = (
     Pass(steps.fit_subgraphs_and_edges, when=_has_device),
     Pass(steps.quantize, when=lambda c: c.quantization),
     Pass(steps.restore_byte_inputs, when=lambda c: c.byte_inputs),
-    Pass(_tile, when=lambda c: c.options.limits_memory and c.purpose is Purpose.RESULT),
+    Pass(_tile, when=lambda c: c.options.limits_memory and c.purpose is Purpose.RESULT and c.backends),
     *_PLANNING,
     Pass(steps.write_files),
 )
