@@ -1,4 +1,4 @@
-# The Kestrel, a made-up NPU. docs/new-npu.md walks through this file.
+# The Kestrel, a made-up NPU. docs/recipes/new-npu.md walks through this file.
 extends: builtin
 
 targets:

@@ -226,8 +226,8 @@ def test_the_summary_and_the_listing_give_the_reason(tmp_path, capsys):
 
 
 def test_the_guide_to_a_new_npu(tmp_path, monkeypatch, capsys):
-    guide = (Path(__file__).parents[2] / "docs" / "new-npu.md").read_text()
-    (rules,), (script,) = (re.findall(rf"```{kind}\n(.*?)```", guide, re.S) for kind in ("yaml", "sh"))
+    guide = (Path(__file__).parents[2] / "docs/recipes/new-npu.md").read_text("utf-8")
+    rules, script = (re.findall(rf"```{kind}\n(.*?)```", guide, re.S)[0] for kind in ("yaml", "sh"))
     assert len(rules.splitlines()) < 60
     monkeypatch.chdir(tmp_path)
     Path("wren").mkdir()
