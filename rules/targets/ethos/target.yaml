@@ -32,10 +32,10 @@ targets:
       ADD, SUB, MUL, NEG, SUM, RESHAPE, SQUEEZE, EXPAND_DIMS, TRANSPOSE, MIRROR_PAD: {types: [i8, u8, i16, i32]}
       ELU, GELU: {types: [i8]}
       QUANTIZE:
-        needs: {an integer input: not is_float(x)}
+        needs: {integers to start from: not is_float(x)}
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs: {constant weights: fixed(filter) and (bias is None or fixed(bias))}
-        needs_quantized: {quantized weights that sum to at most 8323072 per filter: "_ethos_sums_fit(op, filter, 16)"}
+        needs_quantized: {codes that sum to at most 8323072 in each filter: "_ethos_sums_fit(op, filter, 16)"}
       TRANSPOSE_CONV:
         needs:
           a result that its windows just fill: |
@@ -144,8 +144,7 @@ targets:
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {}
       CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED:
         needs_quantized:
-          quantized weights that sum to at most 8323072 per filter: |
-            _ethos_sums_fit(op, filter, 24 if dtype(x) == 'i16' else 16)
+          codes that sum to at most 8323072 in each filter: _ethos_sums_fit(op, filter, 24 if dtype(x) == 'i16' else 16)
       RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR:
         needs:
           factors of at most 1024: |

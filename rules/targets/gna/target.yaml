@@ -20,7 +20,7 @@ targets:
     quantize: {implied: int16x8, format: gna}
     types: [f32, i16, i32]
     needs:
-      float or quantized results: all([is_float(x) or scales(x) for x in outputs])
+      real numbers: all([is_float(x) or scales(x) for x in outputs])
       tensors that are not empty: all([count(x) > 0 for x in operands + outputs])
     traits:
       activation: [GNA_PWL]
@@ -63,7 +63,7 @@ targets:
       CONCATENATION:
         as: Concat
         needs:
-          non-constant inputs that follow each other at 64-byte boundaries: |
+          computed parts that follow each other at 64-byte boundaries: |
             prod(shape(result)[:axis]) == 1 and not any([fixed(x) for x in parts]) and
             all([count(x) % GNA_BOUNDARY == 0 for x in parts[:-1]])
         attributes: {}

@@ -27,7 +27,7 @@ targets:
     computes_in: f16
     finite_math: true
     needs:
-      a non-constant operand: not all([fixed(x) for x in operands]) or op == 'DEQUANTIZE'
+      something to compute on: not all([fixed(x) for x in operands]) or op == 'DEQUANTIZE'
       the batch on the first axis of every tensor: |
         batch is None or all([shape(x)[:1] == [batch] for x in operands + outputs if not gpu_stored(x)])
       tensors that are not scalars: all([rank(x) > 0 for x in operands + outputs if not fixed(x)])
@@ -77,21 +77,20 @@ targets:
           operands whose axes line up: gpu_lines_up(x, y)
           constants that all samples share: batch is None or not (gpu_per_sample(x) or gpu_per_sample(y))
           two different operands: x is not y or op in ['ADD', 'MUL']
-          operands that are not bool: dtype(x) != 'bool'
+          numbers as operands: dtype(x) != 'bool'
       EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL: {types: [f32, i32, bool], needs: *broadcast}
       ADD, SUB, MUL, DIV, MAXIMUM, MINIMUM, FLOOR_DIV, FLOOR_MOD, ABS, NEG, SUM, REDUCE_MAX, REDUCE_MIN, TILE:
         types: [f32, i8, u8, i32]
       LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT:
         types: [bool]
-        needs:
-          non-constant operands of one shape: all([not fixed(x) and shape(x) == shape(result) for x in operands])
+        needs: {computed operands of one shape: "all([not fixed(x) and shape(x) == shape(result) for x in operands])"}
       SELECT_V2:
         types: [f32, i32, bool]
         needs:
-          values that are not bool: dtype(x) != 'bool'
-          a non-constant condition: not fixed(condition)
+          numbers to choose from: dtype(x) != 'bool'
+          a computed condition: not fixed(condition)
           four axes: rank(condition) == 4
-          values of the result's shape, or constant scalars with a batch of 1: |
+          choices of the result's shape, or numbers for one sample: |
             all([shape(z) == shape(result) or (fixed(z) and rank(z) == 0 and shape(result)[0] == 1) for z in [x, y]])
       CAST:
         types: [f32, i32, bool]
@@ -104,8 +103,7 @@ targets:
       CONV_2D, DEPTHWISE_CONV_2D, MAX_POOL_2D, AVERAGE_POOL_2D:  # a few images that one sample stacks go one by one
         traits: {max_batch: "1 if batch == 1 and shape(result)[0] <= 8 else None"}
       DEPTHWISE_CONV_2D:
-        needs:
-          a kernel larger than 1x1 if it multiplies channels: depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]
+        needs: {a window to multiply channels: "depth_multiplier == 1 or shape(filter)[1:3] != [1, 1]"}
       TRANSPOSE_CONV:
         needs:
           no fused activation: activation == 'NONE'
@@ -115,7 +113,7 @@ targets:
       BATCH_MATMUL:
         needs:
           operands with the same leading axes: shape(x)[:-2] == shape(y)[:-2]
-          non-constant operands: not gpu_stored(x) and not gpu_stored(y)
+          computed operands: not gpu_stored(x) and not gpu_stored(y)
           operands that are not transposed: not adj_x and not adj_y  # the classic delegate ignores both options
           three axes or four: rank(x) > 2
       SOFTMAX:
@@ -126,10 +124,10 @@ targets:
         types: [f32, i32]
         needs:
           floats: is_float(x)
-          a constant axis other than the channels: fixed(axis) and scalar(axis) % rank(x) < rank(x) - 1
+          another axis than the channels: fixed(axis) and scalar(axis) % rank(x) < rank(x) - 1
       CUMSUM:
         needs:
-          a sum that is neither exclusive nor reversed: not exclusive and not reverse
+          a plain sum: not exclusive and not reverse
           one of the last two of four axes: rank(x) == 4 and fixed(axis) and scalar(axis) in [2, 3]
 
       CONCATENATION:

@@ -12,7 +12,7 @@ targets:
     narrow: {i64: i32, i32: f32, bool: f32}
     max_rank: 5
     needs:
-      int32 for int64 values that fit it: |  # since it cannot cast to or from int64
+      int32 where that will do: |  # since it cannot cast to or from int64
         op in ['IF', 'WHILE'] or not any([dtype(x) == 'i64' and fits_int32(x) for x in operands if not fixed(x)])
       8-bit and 16-bit tensors to be quantized: |
         all([scales(x) for x in operands + outputs if dtype(x) in ['i8', 'i16'] and not fixed(x)])
@@ -51,13 +51,13 @@ targets:
       RESHAPE: {max_rank: 6, needs: {tensors that are not empty: count(x) > 0}}  # the shape of a scalar is empty
       CAST:
         types: [f32, i32, bool]
-        needs: {a result that is not bool: to != 'bool'}
+        needs: {a number as its result: to != 'bool'}
       QUANTIZE, DEQUANTIZE:
         types: [f32, i8, u8, i16]
-        needs: {one scale: not per_channel(x), an input that is not float16: dtype(x) != 'f16'}
+        needs: {one scale: not per_channel(x), integers to start from: dtype(x) != 'f16'}
       SELECT_V2:
         types: [f32, i8, i16, bool]
-        needs: {values that are not bool: dtype(x) != 'bool'}
+        needs: {numbers to choose from: dtype(x) != 'bool'}
       CONCATENATION:
         needs: {at most 10 parts: len(parts) <= 10}
       PAD, PADV2, MIRROR_PAD:

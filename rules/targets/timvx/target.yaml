@@ -189,7 +189,7 @@ targets:
         as: Gather
         types: [f32, i8, u8, i32]
         needs:
-          a table that is not int32: T != 'i32'
+          a table of real numbers: T != 'i32'
           a list or table of 32-bit indices: dtype(indices) == 'i32' and rank(indices) > 0 and batch_dims == 0
         attributes: {axis: "_vx_axis(x, axis)"}
 
