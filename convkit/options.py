@@ -84,7 +84,11 @@ def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, 
         None if quantize is None else arguments.text("quantize", quantize),
     )
     if target not in rules.targets:
-        hint = nearest(target, rules.targets) or "; a pack that adds to the packaged rules says `extends: builtin`"
+        names = sorted(name for name, other in rules.targets.items() if not other.abstract)
+        hint = f", only {', '.join(names)}"
+        if len(names) < 2:
+            hint = "; a pack that adds to the packaged rules says `extends: builtin`"
+        hint = nearest(target, names) or hint
         raise UsageError(f"the rules declare no target `{target}`{hint}")
     if variant := rules.targets[target].quantize.variants.get(quantize or ""):
         target, quantize = variant, None

@@ -204,7 +204,8 @@ def _keep_record(journal: Journal, job: Job, part: Part, is_alone: bool) -> None
     """The next job starts the journal's events and graph anew."""
     _, driver, result = part
     options, outcome, file = driver.options, result.outcome, job.model.own_file
-    worst = driver.validation.worst if driver.validation and not driver.fidelity else {}
+    floats = None if driver.fidelity else driver.validation
+    worst = {name: x for name, x in floats.worst.items() if name not in floats.random} if floats else {}
     record = Record(
         model=file.name if file else None,
         source_ops=part.source_ops,

@@ -82,7 +82,7 @@ class DecoderDriver(Driver):
         texts = maker.texts(options.data, _JUDGED_TOKENS, _CALIBRATION_TOKENS.get(mode or "", 0))
         self.longest = self.context if judge.takes_chunks(texts.judged[0]) else 1
         if self.longest == 1:
-            problem = "the source is right only for one token at a time once it has a past"
+            problem = "with a filled KV cache, the source model is right only for one token at a time"
             if options.target.default_context:
                 raise UnsupportedError(f"{problem}, so it cannot prefill; export it again with a newer exporter")
             self.notes.append(f"{problem}, so there is no prefill signature")
@@ -152,20 +152,23 @@ class DecoderDriver(Driver):
                 continue
             if references:
                 self.fidelity = Fidelity({}, {LOGITS: agreement.top1}, agreement.kl)
-                self.notes.append(f"the figures are over {agreement.top1.total} tokens {texts.kind}")
+                self.notes.append(f"accuracy was measured on {agreement.top1.total} tokens {texts.kind}")
             if settings.keeps_blocks:
                 self.notes.append("the source's 4-bit blocks are kept, for a kernel that rounds its input to 8 bits")
             widened = list(dict.fromkeys(op.origin.main_node for op in quantizer.widened))
             compilation.graph, compilation.outcome = candidate, Outcome(candidate, widened=widened)
             return measured
-        raise ValidationError(f"{shortfall}, even with every layer widened\nleave out --quantize, or ask for less")
+        advice = "leave out --quantize, or loosen that limit"
+        if self.options.quantization is None:
+            advice = "the source's own quantization is this noisy; convert its float model, or loosen that limit"
+        raise ValidationError(f"{shortfall}, even with every layer widened\n{advice}")
 
     def _shortfall(self, agreement: TokenAgreement) -> str:
         most, least = self.options.max_kl, self.options.min_sqnr
         if most is not None and not agreement.kl <= most:
             return f"the KL divergence from the source is {agreement.kl:.3g}, and --max-kl allows {most:g}"
         if least is not None and not agreement.sqnr >= least:
-            return f"the logits keep {agreement.sqnr:.1f} dB, and --min-sqnr asks for {least:g}"
+            return f"the logits have an SQNR of {agreement.sqnr:.1f} dB, and --min-sqnr asks for {least:g}"
         return ""
 
     def _measure(self, graph: Graph, references: list[Reference]) -> tuple[TokenAgreement, Step | None]:

@@ -158,7 +158,7 @@ def _check(key: str, name: str, got: Array, measured: Array, want: Array, positi
     if not errors.max() <= allowed:
         raise ValidationError(
             f"the signature `{key}` is wrong: `{name}` at position {position + np.argmax(errors)} is off by "
-            f"{np.sqrt(errors.max()):.3g}, where {np.sqrt(allowed):.3g} would be rounding"
+            f"{np.sqrt(errors.max()):.3g}, and the tolerance is {np.sqrt(allowed):.3g}"
         )
 
 

@@ -58,7 +58,7 @@ class TextMaker:
             if is_text_file(data):
                 name = self.source.first_inputs[0].name
                 raise ModelError(f"the decoder also takes `{name}`, so --data needs arrays for that, and not text")
-            kind = "that the source generated" + (", from made-up inputs" if data is None else "")
+            kind = "that the source generated" + (", from random inputs" if data is None else "")
             return _split(list(self._answers(data, total)), judged / total, kind)
         if data is None:
             tokens, kind = (

@@ -1,4 +1,4 @@
-"""What an op does on quantized tensors. docs/op-table.md explains each field, under the same name."""
+"""What an op does on quantized tensors. schemas/rules.schema.json explains each field."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -191,8 +191,8 @@ class Tuner:
             own = figure(clipped, name)
             if own < sqnr[name] - _NOTABLE and own < figure(self._simulated(unclipped), name) - _NOTABLE:
                 outcome.notes.append(
-                    f"`{name}` keeps {sqnr[name]:.1f} dB on these samples. Some went beyond the ranges of the "
-                    "others, so its SQNR allows for the clipping of unseen inputs; more samples would help"
+                    f"`{name}` has {sqnr[name]:.1f} dB on these samples, but some exceed the calibration ranges of the "
+                    "others. The SQNR above allows for the clipping of unseen inputs; more samples would help"
                 )
                 sqnr[name] = own
 
