@@ -127,8 +127,7 @@ class DecoderDriver(Driver):
     def _validate(self, graph: Graph, checker: Checker, samples: list[Sample]) -> None:
         if samples:
             self.progress("validating")
-            sources = {x.source.name: x.source for op in graph.ops for x in op.outputs if x.source}
-            validator = Validator(graph, graph, sources, [], self.options.rules.ops, checker.oracle, checker.lower)
+            validator = Validator(graph, graph, None, [], self.options.rules.ops, checker.oracle, checker.lower)
             self.validation = validator.validate(
                 x._replace(
                     feeds={name: x.feeds[name] for name in graph.input_names},

@@ -150,9 +150,9 @@ class DecoderQuantizer:
         self.quantizer = WeightQuantizer(self.network)
 
     def _noisiest_first(self) -> list[Op]:
-        """The layers, by the share of noise in their own results."""
+        """The layers, by the share of noise in their own results. Without samples, they stay in running order."""
         noise = dict.fromkeys(self.plan, 0.0)
-        for op, rows, weights in self._layer_inputs():
+        for op, rows, weights in self._layer_inputs() if self.samples else ():
             rows, operands = rows[:: len(rows) // _TRIED_ROWS + 1], self.plan[op]
             [want] = run_op(op, [rows, weights, *(x.data if x else None for x in op.inputs[2:])])
             [got] = run_op(with_inputs(op, operands), [rows, *(x.data if x else None for x in operands[1:])])

@@ -120,7 +120,9 @@ def _best_candidate(original: Tuner, progress: Callable[[str], None]) -> tuple[T
     """Chooses ranges and weights. The result is never worse than min/max ranges with nearest rounding."""
     progress("choosing ranges")
     is_aligned = original.network.policy.power_of_two and original.width == "i8"
-    tuner, candidate = _best_powers_of_two(original) if is_aligned else best_ranges(original)
+    tuner, candidate = (
+        _best_powers_of_two(original) if is_aligned else best_ranges(original, can_restore(original.network))
+    )
     progress("fitting weights")
     best = tuner, tuner.fitted(candidate)
     for rival, its_ranges in dict.fromkeys([(tuner, candidate), (original, original.plain)]):

@@ -67,7 +67,7 @@ class Validator:
 
     program: Graph  # as read back from the written bytes
     written: Graph  # what those were written from, which still knows each op's origin
-    sources: Mapping[str, Source]  # by the name that a tensor has in the file
+    sources: Mapping[str, Source] | None  # by the name that a tensor has in the file; None if it was never written
     channels_last: list[str]
     table: OpTable
     oracle: Oracle
@@ -135,8 +135,10 @@ class Validator:
         return array.transpose(CHANNELS_LAST) if name in self.channels_last and array.ndim == 4 else array
 
     def _counterparts(self) -> Counterparts:
-        inner = (tensor for op in self.program.ops for tensor in op.outputs)
-        sources = {x: [self.sources[x.source.name]] for x in inner if x.source and x.source.name in self.sources}
+        own = {x: x.source for op in self.program.ops for x in op.outputs if x.source}
+        if self.sources is not None:
+            own = {x: self.sources[source.name] for x, source in own.items() if source.name in self.sources}
+        sources = {x: [source] for x, source in own.items()}
         for name, tensor in zip(self.program.output_names, self.program.outputs, strict=True):
             sources.setdefault(tensor, []).append(Source(name, CHANNELS_LAST if name in self.channels_last else None))
         return sources

@@ -103,8 +103,8 @@ def test_the_plan_covers_loops_and_branches(sign, capfd):
 
 
 def test_an_op_without_a_kernel_refuses_the_model():
-    with pytest.raises(UnsupportedError, match=r"(?s)micro cannot run.*REDUCE_PROD"):
-        convert(model("(float[2, 3] x) => (y) { y = ReduceProd(x) }"), target="micro")
+    with pytest.raises(UnsupportedError, match=r"(?s)micro cannot run.*POW"):
+        convert(model("(float[2, 3] x) => (y) { y = Pow(x, x) }"), target="micro")
 
 
 def test_int64_inside_a_model_is_narrowed_where_it_fits():

@@ -36,6 +36,8 @@ def test_layers_are_widened_to_meet_the_limit():
     assert in_litert(source, conversion) < 0.004
     with pytest.raises(ConvkitError, match="--max-kl allows 1e-09"):
         convkit.convert(source, context=8, quantize="dynamic", max_kl=1e-9)
+    with pytest.raises(ConvkitError, match="even with every layer widened"):  # float16 has no samples to rank them by
+        convkit.convert(source, context=8, quantize="float16", max_kl=1e-15)
 
 
 def test_samples_may_be_a_text_file(tmp_path):

@@ -79,7 +79,7 @@ def test_what_does_not_fit_a_file_is_refused():
     for case in CASES.values():
         if not fits_a_file(case.model):
             with pytest.raises(
-                ConvkitError, match=r"cannot take or give|not a tensor|of a TFLite file are tensors|not supported"
+                ConvkitError, match=r"cannot take or give|not a tensor|a TFLite file (are|takes) tensors|not supported"
             ):
                 convert(case.model, rules=RULES, validate=False)
 
