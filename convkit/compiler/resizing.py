@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..builder import Workspace
-from ..errors import ConvkitError, UnsupportedError, UsageError
+from ..errors import ConvkitError, UnsupportedError, UsageError, flag
 from ..frontend.graphs import Port, all_nodes, constant_names, subgraphs, with_graph
 from ..frontend.reader import Model
 from ..ir import Dim, Graph, Shape
@@ -55,6 +55,10 @@ def check_resized(
     try:
         after: Graph = lower(model, ports, Workspace(rules)).graph
     except UnsupportedError as error:
+        if len(old) == 4 and old[1] == new[3] != new[1]:
+            example = flag("--shape", f"{name}={new[0]},{new[3]},{new[1]},{new[2]}")
+            advice = "--shape takes the ONNX model's layout, also with --pixels or --io-layout"
+            raise UsageError(f"{problem}; {advice}, as in {example}") from None
         raise UsageError(f"{problem}; {_ADVICE}\n{error}") from None
     for output, was, now in zip(after.output_names, before.outputs, after.outputs, strict=True):
         if len(old) > 1 and not _keeps_batch(was.shape, now.shape, old[0], new[0]):

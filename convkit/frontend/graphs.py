@@ -203,9 +203,8 @@ def input_ports(model: Model, shapes: Mapping[str, Sequence[int | str]], dims: M
     for name in shapes.keys() - values.keys():
         raise UsageError(f"the model has no input `{name}`{nearest(name, values) or f'; it has {list(values)}'}")
     for name in (name for name in dims if name not in dim_names and not name.startswith(shapeless)):
-        raise UsageError(
-            f"no input has a size `{name}`{nearest(name, dim_names) or f'; there are {sorted(dim_names)}'}"
-        )
+        others = f"; there are {sorted(dim_names)}" if dim_names else "; all sizes are fixed, so leave out --dim"
+        raise UsageError(f"no input has a size `{name}`{nearest(name, dim_names) or others}")
     found: dict[str, set[int]] = {}
     for name, shape in shapes.items():
         tensor = values[name].type.tensor_type

@@ -8,8 +8,10 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -17,7 +19,11 @@ from ..errors import ModelError
 
 _KEYS = ("id2label", "names", "labels", "class_names", "classes", "categories")
 _COLUMNS = ("displayname", "classname", "labelname", "name", "label", "class", "category")  # the likeliest first
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;.\t]\s*|\s+)(\S.*)")
+_ID = re.compile("(class|label|category|target)?(id|idx|index|number|no)?(?<=.)")  # as a heading
+_NUMBER, _WHOLE = re.compile(r"-?\d+(\.\d*)?"), re.compile(r"-?\d+(\.0*)?")
+# Punctuation between two digits is part of a name, as in `1.5 mm`, `1:30` and `0 - 2`.
+_NUMBER_FIRST = re.compile(r"(?P<number>\d+)(?:(?P<mark> *(?:[:,;.)](?!\d)|\t|- (?!\d)))\s*| +(?!-))(?P<name>\S.*)")
+_NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])(?:(?P<mark> *(?:(?<!\d)[:,;=]|[:,;=] |\t))\s*| +)(?P<number>\d+)")
 _MOST_TITLES = 10  # rows above a table's headings
 _LARGEST_FILE = 2**26  # bytes
 _MOST_UNNAMED = 1000  # classes that numbered labels skip, as COCO's do
@@ -60,7 +66,7 @@ def labels_among(properties: Mapping[str, str]) -> Iterator[tuple[list[str], boo
 
 def _parsed(text: str, suffix: str) -> list[str]:
     if suffix in (".yaml", ".yml"):
-        return _listed(yaml.load(text, yaml.BaseLoader))  # which leaves a class that is called `no` as text
+        return _listed(yaml.load(text, _Loader))
     if suffix == ".json" or re.fullmatch(r"""[{[]\s*["'{[].*|\{\s*\d+\s*:.*""", text, re.DOTALL):
         return _listed(_literal(text))
     if suffix in (".csv", ".tsv"):
@@ -68,16 +74,38 @@ def _parsed(text: str, suffix: str) -> list[str]:
     return _of_lines([line.strip() for line in text.splitlines()])
 
 
+class _Loader(yaml.BaseLoader):
+    """Its base leaves a class that is called `no` as text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        _check_keys(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        return super().construct_mapping(node, deep)
+
+
+def _check_keys(keys: Iterable[object]) -> None:
+    for key, count in Counter(keys).most_common(1):
+        if count > 1:
+            raise ValueError(f"the key `{str(key)[:80]}` occurs {count} times")
+
+
+def _json_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    _check_keys(key for key, _ in pairs)
+    return dict(pairs)
+
+
 def _literal(text: str) -> object:
     """JSON, or what Python prints."""
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_json_object)
     except json.JSONDecodeError as error:
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.literal_eval(text)
+                value = ast.literal_eval(tree := ast.parse(text, mode="eval"))
         except (ValueError, SyntaxError, TypeError, MemoryError):
             raise ValueError(f"it is neither JSON nor a Python list or dict: {error}") from None
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Dict)):
+        _check_keys(key.value for key in node.keys if isinstance(key, ast.Constant))
+    return value
 
 
 def _listed(value: object) -> list[str]:
@@ -106,12 +134,8 @@ def _name(value: object) -> str:
 
 
 def _of_lines(lines: list[str]) -> list[str]:
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    numbered = [(int(match[1]), match[2]) for match in matches if match]
-    numbers = sorted(number for number, _ in numbered)
-    # Names such as `20 mph` start with a number too, but do not count from 0 or 1 with few gaps.
-    if len(numbers) == len(matches) > 1 and numbers[:2] in ([0, 1], [1, 2]) and numbers[-1] < 1.25 * len(numbers) + 1:
-        return _in_order(numbered)
+    if (numbered := _of_numbered_lines(list(filter(None, lines)))) is not None:
+        return numbered
     if "" in lines:
         raise ValueError(
             f"the line after `{lines[lines.index('') - 1][:80]}` is empty, which may or may not be a class; "
@@ -120,39 +144,105 @@ def _of_lines(lines: list[str]) -> list[str]:
     return lines
 
 
+def _of_numbered_lines(lines: list[str]) -> list[str] | None:
+    """None if the lines have no numbers, or if those are part of the names."""
+    for form in (_NUMBER_FIRST, _NUMBER_LAST):
+        matches = list(filter(None, map(form.fullmatch, lines)))
+        numbers = [int(x["number"]) for x in matches]
+        if 2 * len(matches) <= len(lines) or not _look_like_indices(numbers):
+            continue
+        if not any(x["mark"] for x in matches):
+            # The words repeat in `1 star`, `2 stars` and in `level 1`, `level 2`, and hardly ever in numbered names.
+            variety = len({x["name"].removesuffix("s") for x in matches}) / len(matches)
+            if variety <= 0.5 or (form is _NUMBER_LAST and numbers == sorted(numbers)):
+                continue
+            if variety < 0.75 or form is _NUMBER_LAST:
+                raise ValueError(
+                    f"the number in `{matches[0][0][:80]}` may be the class's index or part of its name; "
+                    "start each line with the index and a colon, as in `0: cat`"
+                )
+        for line in (line for line in lines if not form.fullmatch(line)):
+            raise ValueError(f"most lines have a class's number, and `{line[:80]}` has none; write it as in `0: cat`")
+        return _in_order([(number, x["name"]) for number, x in zip(numbers, matches, strict=True)])
+    return None
+
+
+def _look_like_indices(numbers: list[int]) -> bool:
+    """Whether they count from 0 or 1 with few gaps, as those of `20 mph` and `30 mph` do not."""
+    return sorted(set(numbers))[:2] in ([0, 1], [1, 2]) and max(numbers) < 1.25 * len(numbers) + 1
+
+
 def _of_table(text: str) -> list[str]:
     text = re.sub(r"\Asep=.\s+", "", text)  # a line for Excel
     tables = (
         [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, None), delimiter=x)] for x in "\t;,"
     )
     rows = max(([row for row in table if any(row)] for table in tables), key=_usual_width)
-    width = _usual_width(rows)
-    for start, row in enumerate(rows[: _MOST_TITLES if width > 1 else 1]):
-        headings, body = [re.sub(r"[\W_]", "", cell.lower()) for cell in row], rows[start + 1 :]
-        columns = (headings.index(name) for name in _COLUMNS if name in headings)
-        found = [i for i in columns if not all(x[i].isdecimal() for x in body if i < len(x))]
-        if found and len(row) >= width and not any(map(str.isdecimal, row)):  # or else a class is called so
-            return _of_column(body, found[0])
-    if len(rows) == 1:
-        return rows[0]
-    texts = {i for row in rows for i, cell in enumerate(row) if cell and not cell.isdecimal()}
-    if len(texts) > 1:
+    if len(rows) < 2:
+        return rows[0] if rows else []
+    start = _first_class_row(rows)
+    titles, rows = rows[start - 1] if start else [], rows[start:]
+    columns = list(zip_longest(*rows, fillvalue=""))
+    titles = [*titles, *[""] * len(columns)][: len(columns)]
+    numeric = [i for i, cells in enumerate(columns) if _is_numeric(cells)]
+    texts = [i for i, cells in enumerate(columns) if any(cells) and i not in numeric]
+    headed = [i for name in _COLUMNS for i in texts or numeric if _heading(titles[i]) == name]
+    if not headed and len(texts) > 1:
         raise ValueError("it has several columns of text; put the heading `name` above the one with the names")
-    return _of_column(rows, min(texts, default=0))
+    column = (headed or texts or [len(columns) - 1])[0]
+    if "" in (names := list(columns[column])):
+        raise ValueError(f"the row `{','.join(rows[names.index('')])[:80]}` has no name")
+    others = {f"`{titles[i]}`" if titles[i] else str(i + 1): i for i in numeric if i != column}
+    is_alone = not start and len(others) == 1
+    ids = {title: columns[i] for title, i in others.items() if is_alone or _ID.fullmatch(_heading(titles[i]))}
+    return _by_ids(names, ids) if ids else _by_rows(names, {title: columns[i] for title, i in others.items()})
+
+
+def _first_class_row(rows: list[list[str]]) -> int:
+    """That after the headings, if there are any."""
+    width = _usual_width(rows)
+    for start, row in enumerate(rows[: min(_MOST_TITLES if width > 1 else 1, len(rows) - 1)], 1):
+        if len(row) >= width and not any(map(_WHOLE.fullmatch, row)):  # or else a class is called so
+            below = zip(row, zip_longest(*rows[start:], fillvalue=""), strict=False)
+            if any(_heading(x) in _COLUMNS or (x and start == 1 and _is_numeric(cells)) for x, cells in below):
+                return start
+    return int(rows[0] == ["", "0"])  # as pandas writes a list
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
+def _is_numeric(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(_NUMBER.fullmatch(x)) for x in cells) > sum(map(bool, cells))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
     return next((width for width, _ in Counter(map(len, rows)).most_common(1)), 0)
 
 
-def _of_column(rows: list[list[str]], column: int) -> list[str]:
-    """The names in one column. The first other column that numbers the rows from 0 or 1 gives their order."""
-    if short := next((row for row in rows if len(row) <= column or not row[column]), None):
-        raise ValueError(f"the row `{','.join(short)[:80]}` has no name")
-    names = [row[column] for row in rows]
-    for i, cells in enumerate(zip(*rows, strict=False)):
-        if i != column and all(map(str.isdecimal, cells)) and min(map(int, cells)) < 2:
-            return _in_order(list(zip(map(int, cells), names, strict=True)))
+def _by_ids(names: list[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
+    orders = set[tuple[str, ...]]()
+    for title, cells in columns.items():
+        for name in (name for name, cell in zip(names, cells, strict=True) if not _WHOLE.fullmatch(cell)):
+            raise ValueError(f"`{name[:80]}` has no whole number in column {title}")
+        ids = [int(x.partition(".")[0]) for x in cells]
+        if min(ids) not in (0, 1) and ids != sorted(ids):
+            raise ValueError(f"the ids in column {title} start at {min(ids)} and are not sorted, so they give no order")
+        orders.add(tuple(_in_order(list(zip(ids, names, strict=True))) if min(ids) in (0, 1) else names))
+    if len(orders) > 1:
+        raise ValueError(f"the columns {' and '.join(columns)} number the classes differently; remove all but one")
+    return list(orders.pop())
+
+
+def _by_rows(names: list[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
+    """The rows give the order, unless one of these columns of numbers may give another."""
+    for title, cells in columns.items():
+        numbers = [int(x.partition(".")[0]) for x in cells if _WHOLE.fullmatch(x)]
+        if len(set(numbers)) == len(numbers) and _look_like_indices(numbers) and numbers != sorted(numbers):
+            raise ValueError(
+                f"column {title} may or may not hold the classes' indices; give it the heading `id`, or remove it"
+            )
     return names
 
 

@@ -42,6 +42,8 @@ class Pixels(NamedTuple):
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise UsageError(
                 f"--mean and --std need 1 or {channels} numbers each, for an image with {channels} channels"
+                if channels > 1
+                else "--mean and --std need one number each, for an image with one channel"
             )
         if self.bgr and channels < 3:
             raise UsageError("--bgr is for colour images, and the model takes grey ones")

@@ -213,7 +213,7 @@ quantization:
   SPACE_TO_DEPTH: {types: [i8], scale: same, version: 2}
   GATHER: {types: [i8, i16], scale: same, rows_by: looked_up}
   GATHER_ND: {types: [i8, i16], scale: same}
-  SHAPE: {types: [i8, i16], scale: same}
+  SHAPE: {types: [i8, u8, i16], scale: same}
 
 macros:
   sum_may_wrap(terms, T):

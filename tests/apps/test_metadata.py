@@ -135,7 +135,7 @@ def test_string_labels_name_the_indices_and_the_columns():
 
 
 def test_labels_must_fit_the_classes(tmp_path):
-    with pytest.raises(UsageError, match="there are 6 labels, and `scores` has 5 classes; a list with a background"):
+    with pytest.raises(UsageError, match="there are 6 labels, and `scores` has 5 classes; if the first, `backgr"):
         convert(network("maps"), labels=["background", *NAMES])
     detector = convert(model("(float[1, 9, 20] x) => (float[1, 9, 20] y) { y = Relu(x) }"), labels=NAMES)
     assert described(detector.content)[0].associatedFiles[0].name == b"labels.txt"

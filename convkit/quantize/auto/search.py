@@ -236,6 +236,14 @@ class _Search:
         speedup = self.model.of_graph(self.network.graph) / max(self.model.of_graph(outcome.graph), 1)
         mix = ", ".join(f"{count} {words}" for words, count in counts.most_common()) or "none"
         notes = [f"layers: {mix}. By the target's cost model that is {speedup:.1f} times as fast as float"]
+        if not assignment.int8 and not formats:
+            fastest = self._assignment(0)
+            notes.append(
+                f"no layer is quantized, since no faster mix was found that keeps {self.wanted:g} dB; "
+                "a lower --min-sqnr allows more"
+                if fastest.int8 or any(format in _NAMES for _, format in fastest.formats)
+                else f"no layer is quantized, since none gains enough time for its noise at --min-sqnr {self.wanted:g}"
+            )
         if formats:
             notes += old_runtime_notes(self.quantizer.lacks, "those weights have 8 bits, or fewer scales")
         parents = unreached(self.network, self.tuner.calibration).values()
