@@ -101,7 +101,7 @@ def best(tail):
     ids=range(7),
 )
 def test_only_an_index_gets_the_labels(proto, is_index):
-    conversion = convert(proto, target="micro", c_source=True, labels=PETS)
+    conversion = convert(proto, target="micro", c_source=True, int32=True, labels=PETS)
     header = conversion.contents[".h"].decode()
     assert 'kOutput1Classes[] = {"cat", "dog", "fox", nullptr}' in header
     assert ("kOutput0Classes" in header) == ('kOutput0Classes[] = {"cat", "dog", "fox"' in header) == is_index
