@@ -124,7 +124,7 @@ def test_verify_and_exec_need_no_flags(tmp_path, monkeypatch, capsys):
         np.testing.assert_allclose(got, want, atol=1e-5)
         assert main(["verify", "model.onnx", "model.tflite", "--data", "photos"]) == 0
     assert not (found := verify("model.onnx", "model.tflite", runtime="litert")).problems and not found.sqnr
-    assert "as by --mean 0.485,0.456,0.406" in capsys.readouterr().out
+    assert "gets them with --mean 0.485,0.456,0.406" in capsys.readouterr().out
     assert verify("model.onnx", "model.tflite", **IMAGENET).problems  # without BGR
 
 
