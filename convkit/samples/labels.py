@@ -202,9 +202,9 @@ def _first_class_row(rows: list[list[str]]) -> int:
     """That after the headings, if there are any."""
     width = _usual_width(rows)
     for start, row in enumerate(rows[: min(_MOST_TITLES if width > 1 else 1, len(rows) - 1)], 1):
-        if len(row) >= width and not any(map(_WHOLE.fullmatch, row)):  # or else a class is called so
-            if any(_heading(x) in _COLUMNS for x in row):
-                return start
+        has_heading = len(row) >= width and any(_heading(x) in _COLUMNS for x in row)
+        if has_heading and not any(map(_WHOLE.fullmatch, row)):  # or else a class is called so
+            return start
     below = zip(rows[0], zip_longest(*rows[1:], fillvalue=""), strict=False)
     has_words_over_numbers = any(x and not _NUMBER.fullmatch(x) and _is_numeric(cells) for x, cells in below)
     return int((width > 1 and has_words_over_numbers) or rows[0] == ["", "0"])  # the latter is a list from pandas
