@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..ir import Tensor
-from ..language import OpSpec, Rules
+from ..language import Rules
 from ..language.converters import OUTPUT_COUNT, OVERRIDDEN, Choice, Converter, Dropped, Node
 from ..language.definitions import Macro
 from ..language.evaluation.bodies import Failures, definition_of, evaluate, function_of, unmet
@@ -20,6 +20,12 @@ from .base import AbstractBuilder
 
 
 def function_table(rules: Rules) -> dict[str, Function]:
+    """For one workspace, since constants and macros keep what they have worked out."""
+    constants = {name: Constant(partial(evaluate, value)) for name, value in rules.constants.items()}
+    return rules.derived(_ops_and_converters) | constants | rules.derived(_macros)
+
+
+def _ops_and_converters(rules: Rules) -> dict[str, Function]:
     functions = FUNCTIONS | control_flow.FUNCTIONS | declared_sizes.FUNCTIONS | exactness.FUNCTIONS
     functions["precomputed"] = folding.precomputed
     functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
@@ -28,10 +34,12 @@ def function_table(rules: Rules) -> dict[str, Function]:
     functions["target_lists"] = lambda builder, op: op in (builder.workspace.rules.target.accepts or ())
     functions["will_be_quantized"] = lambda builder: builder.workspace.will_be_quantized
     functions["left_to_hybrid_kernels"] = _left_to_hybrid_kernels
-    functions |= {name: partial(_emit, spec) for name, spec in rules.ops.items()}
-    functions |= {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
-    functions |= {name: Constant(partial(evaluate, value)) for name, value in rules.constants.items()}
-    return functions | {name: _macro(name, macro) for name, macro in rules.macros.items()}
+    functions |= {name: partial(_emit, name) for name in rules.ops}
+    return functions | {op if "." in op else f"onnx.{op}": partial(_convert, op) for op in rules.converters}
+
+
+def _macros(rules: Rules) -> dict[str, Function]:
+    return {name: _macro(name, macro) for name, macro in rules.macros.items()}
 
 
 def _left_to_hybrid_kernels(builder: AbstractBuilder) -> bool:
@@ -68,8 +76,8 @@ def _compiled(name: str, macro: Macro, builder: AbstractBuilder) -> Function:
     return checked if (gives_tensor or macro.replaced) and not is_packaged(macro.at) else function
 
 
-def _emit(spec: OpSpec, builder: AbstractBuilder, /, *operands: Any, **options: Any) -> Any:
-    return builder.emit(spec, operands, options)
+def _emit(kind: str, builder: AbstractBuilder, /, *operands: Any, **options: Any) -> Any:
+    return builder.emit(builder.table[kind], operands, options)
 
 
 def _convert(op: str, builder: AbstractBuilder, /, *operands: Any, **keywords: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .converters import Converter
 from .definitions import Macro, Rewrite
@@ -20,6 +20,7 @@ from .specs.releases import Oldest, Release, in_order
 from .specs.targets import Target
 
 Document = dict[str, Any]
+Derived = TypeVar("Derived")
 _LISTS = ("converters", "rewrites")
 
 
@@ -42,6 +43,14 @@ class Rules:
         self.target = Target()  # the one that `for_target` chose
         self.oldest: Oldest | None = None  # for a target that runs in the stock runtime
         self._by_opset: dict[tuple[str, int], list[Converter]] = {}
+        self._derived: dict[object, Any] = {}
+
+    def derived(self, make: Callable[[Rules], Derived]) -> Derived:
+        """What `make` gives for these rules, worked out once for all conversions. It must not depend on the target."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        result: Derived = self._derived[make]
+        return result
 
     def _documents(self) -> Iterator[Document]:
         return (document for pack in self.packs for document in pack)

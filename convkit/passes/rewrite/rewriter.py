@@ -1,5 +1,7 @@
 """Applies the rewrites of one stage until none fits. The matcher, not the rule, sees to safety."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from ...builder.builder import Builder
@@ -8,6 +10,7 @@ from ...builder.provenance import Applied
 from ...builder.workspace import Workspace
 from ...errors import RuleError
 from ...ir import Graph, Op, Origin, Size, Tensor, Undecided
+from ...language import Rules
 from ...language.definitions import Rewrite
 from ...language.evaluation.bodies import Failures, as_list, evaluate, unmet
 from ...language.evaluation.patterns import Match, Pattern, Patterns
@@ -30,18 +33,26 @@ class Alternative(NamedTuple):
     unbound: dict[str, None]  # a name that only another alternative has reads as None
 
 
+def _alternatives_of(rules: Rules) -> Callable[[Rewrite], list[Alternative]]:
+    patterns = Patterns(Builder(Workspace(rules)))
+
+    @cache
+    def alternatives(body: Rewrite) -> list[Alternative]:
+        own = [patterns.compile(text) for text in body.patterns]
+        unbound = dict.fromkeys(name for pattern in own for name in pattern.names)
+        return [Alternative(pattern, body, unbound) for pattern in own]
+
+    return alternatives
+
+
 def _rewrites_by_root(workspace: Workspace, stage: Stage) -> dict[str, list[Alternative]]:
     index: dict[str, list[Alternative]] | None = workspace.cache.answers.get(stage)
     if index is None:
-        patterns, index = Patterns(Builder(workspace)), {}
-        for body in workspace.rules.active_rewrites:
-            if stage not in body.stages:
-                continue
-            alternatives = [patterns.compile(text) for text in body.patterns]
-            unbound = dict.fromkeys(name for pattern in alternatives for name in pattern.names)
-            for pattern in alternatives:
-                for kind in pattern.kinds:
-                    index.setdefault(kind, []).append(Alternative(pattern, body, unbound))
+        alternatives_of, index = workspace.rules.derived(_alternatives_of), {}
+        for body in (body for body in workspace.rules.active_rewrites if stage in body.stages):
+            for alternative in alternatives_of(body):
+                for kind in alternative.pattern.kinds:
+                    index.setdefault(kind, []).append(alternative)
         workspace.cache.answers[stage] = index
     return index
 
