@@ -118,7 +118,9 @@ class Checker:
             if self.has_doubles and not self.options.float32 and self._answers:
                 from ..validate.doubles import check_doubles
 
-                check_doubles(self.source.model, self.lower(), self._answers, self.options.rules.ops)
+                at_splits = self.maker.right_at_splits(self.oracle)
+                self.oracle.release()
+                check_doubles(self.source.model, self.lower(), self._answers, at_splits, self.options.rules.ops)
         return self._answers
 
     def _users_rows(self) -> Iterator[Sample]:

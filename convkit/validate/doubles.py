@@ -1,13 +1,15 @@
 """Refuses a model that needs its float64, by running it beside a float32 copy on values with many digits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import product
 
 import numpy as np
 
-from ..errors import UnsupportedError
+from ..errors import ExecutionError, UnsupportedError
+from ..execute import execute
+from ..frontend.class_labels import is_classical
 from ..frontend.doubles import double_constants, with_float32
 from ..frontend.graphs import reads
 from ..frontend.reader import Model
@@ -31,15 +33,22 @@ _VARIATION_LOST = 1e-2  # the share of an output's variation that float32 may tu
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32  # to measure that on
 _DRAWS, _MOST_INPUTS, _MOST_CONSTANTS = 4, 8, 4
 _SMALL_SIZES, _LARGE_SIZES = 500, 1500
+_AT_SPLITS = "for inputs at the splits of its trees"
 
 Trial = tuple[str, Mapping[str, Array]]  # a description, and the inputs
+Excuse = Callable[[Mapping[str, Array], str, Array], bool]  # given the inputs, an output's name and the source's value
 
 
-def check_doubles(model: Model, lowered: Lowered, samples: list[Sample], table: OpTable) -> None:
+def check_doubles(
+    model: Model, lowered: Lowered, samples: list[Sample], at_splits: list[Sample], table: OpTable
+) -> None:
     if not any_has("random", lowered.graph.all_ops(), table):  # or else the two would differ by their draws
         oracles = _both_widths(model)
-        _compare(*oracles, (("on the samples", sample.feeds) for sample in samples), is_strict=True)
-        _compare(*oracles, _with_many_digits(model, lowered.graph, samples[0].feeds, table))
+        # Converted trees compare doubles exactly, so they may be right where the float32 copy is not.
+        excuse = partial(_is_kept, lowered.graph, table) if is_classical(model) else None
+        _compare(*oracles, (("on the samples", sample.feeds) for sample in samples), excuse, is_strict=True)
+        _compare(*oracles, ((_AT_SPLITS, sample.feeds) for sample in at_splits), excuse)
+        _compare(*oracles, _with_many_digits(model, lowered.graph, samples[0].feeds, table), excuse)
         _check_variation(*oracles, [sample.feeds for sample in samples[:_MOST_SAMPLES]])
     _check_sizes(model, lowered)
 
@@ -48,7 +57,18 @@ def _both_widths(model: Model) -> tuple[Oracle, Oracle]:
     return Oracle(model), Oracle(with_float32(model))
 
 
-def _compare(wide: Oracle, narrow: Oracle, trials: Iterator[Trial], is_strict: bool = False) -> None:
+def _is_kept(graph: Graph, table: OpTable, feeds: Mapping[str, Array], name: str, want: Array) -> bool:
+    """Whether the converted graph gives the source's output."""
+    try:
+        got = execute(graph, [feeds[x] for x in graph.input_names], table)[graph.output_names.index(name)]
+    except ExecutionError:
+        return False
+    return not (compare(got, want, END_TO_END).share_outside or (np.isinf(got) & np.isfinite(want)).any())
+
+
+def _compare(
+    wide: Oracle, narrow: Oracle, trials: Iterator[Trial], excuse: Excuse | None = None, is_strict: bool = False
+) -> None:
     """Refuses a model whose two widths differ on a trial. An overflow counts only if `is_strict`."""
     for case, feeds in trials:
         with suppress(NoAnswer):
@@ -58,7 +78,7 @@ def _compare(wide: Oracle, narrow: Oracle, trials: Iterator[Trial], is_strict: b
                 problem = str(difference) if difference.share_outside > _CLOSE_CALLS else ""
                 if is_strict and not problem and (np.isinf(got[name]) & np.isfinite(want)).any():
                     problem = "it overflows"
-                if problem:
+                if problem and not (excuse and excuse(feeds, name, want)):
                     raise _refusal(name, case, problem)
 
 
@@ -84,9 +104,10 @@ def _check_variation(wide: Oracle, narrow: Oracle, samples: list[dict[str, Array
 
 
 def _refusal(name: str, case: str, problem: str) -> UnsupportedError:
+    remedy = "train and export it with float32 inputs" if case == _AT_SPLITS else "do this part of the model outside it"
     return UnsupportedError(
         f"the model computes in float64, and TFLite in float32, which changes `{name}` {case}: {problem}\n"
-        "  pass --float32 to accept that, or do this part of the model outside it"
+        f"  pass --float32 to accept that, or {remedy}"
     )
 
 

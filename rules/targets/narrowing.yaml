@@ -73,6 +73,14 @@ rewrites:
     when: dtype(x) == 'i32' and max(-bounds(result)[0], bounds(result)[1]) > 2 ** 24  # else it is done in float
     emit: x * tensor(condition, 'i32') + y * tensor(~condition, 'i32')
     examples: [{condition: "bool[2, 1]", x: "i32[3] in -99..99", y: "i32[2, 3] in -99..99"}]
+  - name: whole-lookups  # Micro gathers floats, which hold each half of a 32-bit integer exactly
+    targets: [micro]
+    stage: refused
+    match: GATHER(x, indices, **options)
+    when: [dtype(x) == 'i32', fixed(x), "max(-bounds(x)[0], bounds(x)[1]) > FLOAT_INTEGERS"]
+    emit: GATHER(x // 2 ** 16, indices, **options) * 2 ** 16 + GATHER(x % 2 ** 16, indices, **options)
+    examples:
+      - {x: "const i32[3] = [-2147483648, 16777217, 2147483647]", indices: "i32[9] in 0..2", options: {}}
   - name: cast-to-truth
     targets: [micro]
     stage: refused

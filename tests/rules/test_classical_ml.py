@@ -59,6 +59,63 @@ def test_float64_inputs_compare_with_all_their_digits(random):
     assert_agrees(widened, near_splits(random))
 
 
+SHIFT, FACTOR = np.array([5.843, -3.057, 0.1]), np.array([0.825, 0.434, 1.759])
+
+
+def scalers(form):
+    """Nodes from `x` to `scaled`, as skl2onnx exports them for float64."""
+    node = helper.make_node
+    standard = [node("Sub", ["x", "shift"], ["a"]), node("Div", ["a", "factor"], ["b"])]
+    return {
+        "standard": [*standard, node("Identity", ["b"], ["scaled"])],
+        "cast": [*standard, node("Cast", ["b"], ["scaled"], to=onnx.TensorProto.FLOAT)],
+        "scaler": [ml_node("Scaler", "x", "scaled", offset=SHIFT, scale=[1.0] * 3)],
+        "columns": [
+            node("Mul", ["factor", "x"], ["a"]),
+            node("Add", ["a", "shift"], ["b"]),
+            ml_node("ArrayFeatureExtractor", "b picked", "c"),
+            ml_node("ArrayFeatureExtractor", "x passed", "d"),
+            node("Concat", ["d", "c"], ["scaled"], axis=1),
+        ],
+        "reflected": [node("Sub", ["shift", "x"], ["scaled"])],
+    }[form]
+
+
+def scaled_trees(random, form):
+    """A model whose splits are scaled readings, and rows of those readings and the doubles next to them."""
+    weights = {"shift": SHIFT, "factor": FACTOR, "picked": [2, 0], "passed": [1]}
+    readings = np.round(random.uniform(-9, 9, (4, 3)), 1)
+    scaler = ml_model(scalers(form), "double[n, 3] x", "", **weights)
+    scaler.graph.output.add(name="scaled")
+    splits = [*in_onnx_runtime(scaler, x=readings)[0].ravel(), np.inf, -np.inf, np.nan]
+    trees = forest(random, "target", lambda _: [(0, random.integers(99))], 30, 3, modes=MODES[:4], splits=splits)
+    for name in ("nodes_values", "target_weights") if form not in ("cast", "scaler") else ():
+        trees[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(trees.pop(name)))
+    nodes = [*scalers(form), ml_node("TreeEnsembleRegressor", "scaled", "y", n_targets=1, **trees)]
+    steps = [*range(-4, 5), *(2**27 * np.arange(-16, 17))]
+    rows = [readings + np.spacing(readings) * step for step in steps] + [[[np.nan, np.inf, -np.inf]]]
+    return ml_model(nodes, "double[n, 3] x", "float[n, 1] y", **weights), np.concatenate(rows)
+
+
+@pytest.mark.parametrize("form", ["standard", "cast", "scaler", "columns"])
+def test_float64_scalers_are_folded_into_the_splits(random, form):
+    proto, x = scaled_trees(random, form)
+    assert_agrees(proto, x, validate=form == "standard")
+
+
+def test_float64_scalers_on_micro(random):
+    proto, x = scaled_trees(random, "standard")
+    x = x.astype(np.float32)
+    [want] = in_onnx_runtime(proto, x=x.astype(np.float64))
+    np.testing.assert_array_equal(in_micro(convert(proto, target="micro", validate=False), x)[0], want)
+
+
+def test_float64_that_moves_a_row_across_a_split_is_refused(random):
+    proto, _ = scaled_trees(random, "reflected")
+    with pytest.raises(UnsupportedError, match=r"(?s)at the splits of its trees.*--float32.*with float32 inputs"):
+        convert(proto)
+
+
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
 @pytest.mark.parametrize("targets", [1, 3])
 def test_aggregates_of_leaves_with_any_votes(random, aggregate, targets):
@@ -299,6 +356,12 @@ def test_float64_trees_on_micro(random):
     proto, x = regressor(trees, "double[n, 3] x"), near_splits(random)
     [want] = in_onnx_runtime(proto, x=x.astype(np.float64))
     np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], want)
+
+
+def test_labels_that_float32_cannot_hold_on_micro(random):
+    trees = forest(random, "class", lambda _: enumerate(random.random(3)), depth=2)
+    proto, x = classifier(trees, classlabels_int64s=[-(2**31), 2**24 + 1, 2**31 - 1]), near_splits(random)
+    np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], in_onnx_runtime(proto, x=x)[0])
 
 
 def test_a_median_of_predictions_on_micro():

@@ -67,8 +67,12 @@ class InputMaker:
         if (splits := Splits(oracle.model, self.first_feeds())).columns:
             self._splits, self._latest = splits, (None, {})
         samples = oracle.with_fallback(lambda: self._accepted(oracle))
-        # The check of a float64 model compares it with a float32 copy, which would differ right at a split.
+        # A file with float32 inputs cannot be given a double right at a split. `right_at_splits` is for those.
         return samples + self._at_splits(oracle, "between" if self._splits and has_doubles(oracle.model) else "at")
+
+    def right_at_splits(self, oracle: Oracle) -> list[Sample]:
+        """Samples at the trees' splits and next to them, in all the digits of each input. Call `samples` first."""
+        return self._at_splits(oracle, "at")
 
     def with_missing_values(self, oracle: Oracle) -> list[Sample]:
         """Samples with NaN where a tree or an imputer takes it. Call `samples` first."""

@@ -19,7 +19,11 @@ macros:
 
 converters:
   - op: ai.onnx.ml.Scaler
-    emit: "_by_rows(lambda x: (x - vector(offset, 'f32')) * vector(scale, 'f32'), tensor(X, 'f32'))"
+    let:
+      centred(x): x - vector(offset, 'f32')
+      # ONNX Runtime rounds a double only at the end, which a tree that reads the result must know.
+      unrounded(x): standing_for(x, 'f64') if declared_type(X) == 'f64' else x
+    emit: "_by_rows(lambda x: unrounded(centred(x)) * vector(scale, 'f32'), tensor(X, 'f32'))"
     examples:
       - {X: "f32[n=3, 2]", offset: [1, -2], scale: [0.5, 3]}
       - {X: "i64[2, 3, 2]", offset: [1, -2, 0], scale: [0.5, 3, 1]}

@@ -106,7 +106,8 @@ converters:
       - name: probabilities
         when: prob_a
         let:
-          shares: MINIMUM(MAXIMUM(LOGISTIC(-(margins * prob_a + prob_b)), 1e-7), 1 - 1e-7)
+          # In this order of operands, TFLite Micro too passes NaN on, and the classes stay equally likely.
+          shares: MINIMUM(1 - 1e-7, MAXIMUM(1e-7, LOGISTIC(-(margins * prob_a + prob_b))))
         emit: {Y: label, Z: "post_transformed(_coupled(_duels(shares, classes), classes), post_transform)"}
       - when: classes == 2
         emit: {Y: label, Z: "two_class_scores(margins, post_transform, post_transform != 'NONE')"}

@@ -17,12 +17,12 @@ macros:
   leaves_reached(X, nodes):
     about: Walks the trees. Gives a record of `slots`, one for each row and tree, and the `nodes` that slots stand for.
     let:
-      rows: feature_rows(X)
-      is_wide: made_by(X, 'CAST') and dtype(operand(X, 'x')) == 'f64'
-      tables: "precomputed(lambda: _tables(nodes, is_wide))"
+      inputs: tree_inputs(X, nodes)
+      rows: feature_rows(inputs.values)
+      tables: "precomputed(lambda: _tables(inputs.nodes, inputs.is_wide))"
       steps: tables.steps
       used(x): part(RESHAPE(x, shape(rows)), 1, 0, tables.width)
-      features: used(_ordered(operand(X, 'x')) if is_wide else rows)
+      features: used(inputs.words() if inputs.is_wide else rows)
       columns: _columns(features, onnx.IsNaN(used(rows)), tables)
       descended(slots, picked):
         emit: GATHER(steps.children, slots) + tensor(picked > GATHER(steps.thresholds, slots), 'i32')
@@ -56,12 +56,6 @@ macros:
       - {when: is_float(features) and len(blocks) == 1, emit: both}
       - emit: SELECT_V2(lacks, -inf if is_float(features) else -2 ** 63, both)
 
-  # Doubles as int64 in the same order, so that they compare exactly where the runtime has no float64.
-  _ordered(x):
-    let:
-      word: BITCAST(x, to='i64')
-      negative: MINIMUM(word, 0)
-    emit: SELECT_V2(word < 0, SUB(-2 ** 63, negative), word)
   # The threshold that a float32 exceeds just if it exceeds the double `limit`, or where `inclusive`, reaches it.
   _float_threshold(limit, inclusive):
     let:
@@ -88,9 +82,9 @@ macros:
       limits: SELECT_V2(has_split, signed, like(SELECT_V2(nan_is_true, -inf, inf), splits))
       # No threshold lies below -inf, so a test that only NaN fails reads a column of 1 and -1.
       takes_all: inclusive & (limits == -inf) & ~is_set
-      exact: _ordered(limits) - tensor(inclusive, 'i64') if is_wide else _float_threshold(limits, inclusive)
+      exact: in_order(limits) - tensor(inclusive, 'i64') if is_wide else _float_threshold(limits, inclusive)
       thresholds: SELECT_V2(is_set, 0, SELECT_V2(takes_all, -2, exact))
-      comparable(x): _ordered(x) if is_wide else SELECT_V2(CAST(tensor(x, 'f32'), to='f64') == x, tensor(x, 'f32'), nan)
+      comparable(x): in_order(x) if is_wide else SELECT_V2(CAST(tensor(x, 'f32'), to='f64') == x, tensor(x, 'f32'), nan)
 
       # Branches that test one feature for one value share a column.
       width: bounds(features)[1] + 1
