@@ -120,7 +120,8 @@ class Checker:
 
                 at_splits = self.maker.right_at_splits(self.oracle)
                 self.oracle.release()
-                check_doubles(self.source.model, self.lower(), self._answers, at_splits, self.options.rules.ops)
+                table, rounds_inputs = self.options.rules.ops, self.options.float32_ports
+                check_doubles(self.source.model, self.lower(), self._answers, at_splits, table, rounds_inputs)
         return self._answers
 
     def _users_rows(self) -> Iterator[Sample]:

@@ -40,13 +40,15 @@ Excuse = Callable[[Mapping[str, Array], str, Array], bool]  # given the inputs, 
 
 
 def check_doubles(
-    model: Model, lowered: Lowered, samples: list[Sample], at_splits: list[Sample], table: OpTable
+    model: Model, lowered: Lowered, samples: list[Sample], at_splits: list[Sample], table: OpTable, rounds_inputs: bool
 ) -> None:
+    """`rounds_inputs` says that the file will take the samples as float32."""
     if not any_has("random", lowered.graph.all_ops(), table):  # or else the two would differ by their draws
         oracles = _both_widths(model)
         # Converted trees compare doubles exactly, so they may be right where the float32 copy is not.
         excuse = partial(_is_kept, lowered.graph, table) if is_classical(model) else None
-        _compare(*oracles, (("on the samples", sample.feeds) for sample in samples), excuse, is_strict=True)
+        trials = (("on the samples", sample.feeds) for sample in samples)
+        _compare(*oracles, trials, None if rounds_inputs else excuse, is_strict=True)
         _compare(*oracles, ((_AT_SPLITS, sample.feeds) for sample in at_splits), excuse)
         _compare(*oracles, _with_many_digits(model, lowered.graph, samples[0].feeds, table), excuse)
         _check_variation(*oracles, [sample.feeds for sample in samples[:_MOST_SAMPLES]])

@@ -364,6 +364,15 @@ def test_labels_that_float32_cannot_hold_on_micro(random):
     np.testing.assert_array_equal(in_micro(convert(proto, target="micro"), x)[0], in_onnx_runtime(proto, x=x)[0])
 
 
+def test_probabilities_of_an_svm_for_nan_on_micro():
+    machine = {"coefficients": [1.0, -1], "support_vectors": np.eye(3)[:2].ravel(), "rho": [0.0], "prob_a": [-2.0]}
+    classes = {"classlabels_ints": range(2), "vectors_per_class": [1, 1], "prob_b": [0.0]}
+    node = ml_node("SVMClassifier", "x", "label scores", kernel_params=[0.0] * 3, **machine, **classes)
+    proto, x = ml_model([node], ROWS, CLASSIFIED), np.float32([[np.nan, 0, 1]])
+    conversion = convert(proto, target="micro", validate=False)
+    np.testing.assert_array_equal(in_micro(conversion, x)[1], in_onnx_runtime(proto, x=x)[1])
+
+
 def test_a_median_of_predictions_on_micro():
     """As AdaBoostRegressor is exported. Micro gathers indices only as floats, so they must be known to be small."""
     nodes = [
