@@ -69,6 +69,8 @@ def _parsed(text: str, suffix: str) -> list[str]:
         return _listed(yaml.load(text, _Loader))
     if suffix == ".json" or re.fullmatch(r"""[{[]\s*["'{[].*|\{\s*\d+\s*:.*""", text, re.DOTALL):
         return _listed(_literal(text))
+    if suffix == ".pbtxt":
+        raise ValueError("a label map in protobuf's text format is not read; write `id: name` on each line of a .txt")
     if suffix in (".csv", ".tsv"):
         return _of_table(text)
     return _of_lines([line.strip() for line in text.splitlines()])

@@ -9,9 +9,9 @@ import onnx
 import pytest
 from classical_models import MODES, SPLITS, forest, in_onnx_runtime, ml_model, ml_node, near_splits
 from onnx import helper, numpy_helper
+from recipes.pages import page, run_commands
 from support.litert import run_litert
 from support.models import noise, pack
-from support.recipes import page, run_commands
 
 from convkit import UnsupportedError, ValidationError, convert
 from convkit.frontend.class_labels import with_numeric_labels

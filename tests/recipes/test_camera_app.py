@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from camera import IMAGENET, NAMES, network, photos, saved_photos, softmax, source_results, with_mediapipe
+from apps.camera import IMAGENET, NAMES, network, photos, saved_photos, softmax, source_results, with_mediapipe
 from PIL import Image
+from recipes.pages import blocks, run_commands
 from support.models import saved
-from support.recipes import blocks, run_commands
 
 
 def test_the_recipe(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import onnx
 import onnxruntime
 import pytest
 from decoders.tiny import END, START, decoder, encoder_and_decoder, exported, merged_logits
+from recipes.pages import blocks, run_commands
 from support.models import noise
-from support.recipes import blocks, run_commands
 from tokenizers import Tokenizer
 
 PROMPT = {"<s>": "startoftranscript", "<unused258>": "en", "<unused259>": "transcribe", "<unused260>": "notimestamps"}
