@@ -30,6 +30,7 @@ def _ops_and_converters(rules: Rules) -> dict[str, Function]:
     functions["precomputed"] = folding.precomputed
     functions["integer_weights"] = lambda builder: builder.workspace.integer_weights
     functions["integer_activations"] = lambda builder: bool(builder.workspace.integers or builder.workspace.mixes_types)
+    functions["device_is_channels_first"] = lambda builder: builder.workspace.rules.target.is_channels_first
     functions["will_be_tiled"] = lambda builder: builder.workspace.will_be_tiled
     functions["target_lists"] = lambda builder, op: op in (builder.workspace.rules.target.accepts or ())
     functions["will_be_quantized"] = lambda builder: builder.workspace.will_be_quantized

@@ -85,7 +85,7 @@ rewrites:
       down, across: upsampling(result)
       width, channels: shape(x)[2:]
       wide: repeated_runs(x, channels, across) if across > 1 else x
-    when: [down * across > 1, "fixed(shape(x)[1:])"]
+    when: [down * across > 1, "fixed(shape(x)[1:])", not will_be_tiled()]  # a reshape ends a chain of tiles
     emit: RESHAPE(repeated_runs(wide, width * across * channels, down) if down > 1 else wide, shape(result))
     examples:
       - {x: "f32[2, 3, 4, 5]", graph: "RESIZE_NEAREST_NEIGHBOR(x, [6, 16])"}

@@ -139,7 +139,7 @@ rewrites:
       batch, height, width, channels: shape(source)
       summed(blocks, coarse): RESHAPE(ADD(RESHAPE(x, blocks), coarse, activation=activation), shape(result))
     when: &is_in_blocks
-      - down * across > 1 and fixed(shape(x)[1:])
+      - down * across > 1 and fixed(shape(x)[1:]) and not will_be_tiled()  # a reshape ends a chain of tiles
       - shape(x) == [batch, height * down, width * across, channels] and channels >= 16
     emit: |
       summed([batch * height, down, width, across, channels], RESHAPE(source, [batch * height, 1, width, 1, channels]))

@@ -259,7 +259,9 @@ rewrites:
       kept: "[i for i in range(first + 1) if surely(prod(seen[i:]) == shape(w)[1])][-1:]"
       reordered: |
         TRANSPOSE(RESHAPE(w, [shape(w)[0], *seen[kept[0]:]]), [0, *[i - kept[0] + 1 for i in inverse(order)[kept[0]:]]])
-    when: [adjustable(w), "uses(operand(result, 'x')) == 1", kept]
+      # A channels-first device stores what it computes in that order already, so the transpose is free there.
+      is_free: device_is_channels_first() and order == [0, 3, 1, 2] and not is_input(x)
+    when: [adjustable(w), "uses(operand(result, 'x')) == 1", kept, not is_free]
     emit: FULLY_CONNECTED(RESHAPE(x, shape(operand(result, 'x'))), RESHAPE(reordered, shape(w)), b, **options)
     examples:
       - x: f32[n=2, 3, 4, 5]

@@ -34,6 +34,7 @@ _FUNCTIONS_OF_PASSES = {
     "target_lists": ["op"],
     "will_be_quantized": [],
     "will_be_tiled": [],
+    "device_is_channels_first": [],
 }
 
 

@@ -147,6 +147,10 @@ class Target:
         return self.computes_in == "f16"
 
     @property
+    def is_channels_first(self) -> bool:
+        return "commands" in self.writes and self.axis_order in ("NCHW", "WHCN")
+
+    @property
     def activation_memory(self) -> str:
         """Where commands read and write."""
         return holder(self.memories, "activations") or ARENA
