@@ -78,6 +78,10 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
     contents = {} if paths else {suffix: file.read_bytes() for suffix, file in files.items()}
     graph = result.written if result.writes_tflite or result.signatures else result.graph
     main_suffix, kinds = next(iter(files)), Counter(op.kind for op in graph.all_ops())
+    # A channels-first device needs other transposes than the channels-last graph has.
+    stored = (
+        result.placed.graph if result.placed and graph is result.graph and rules.target.is_channels_first else graph
+    )
     validations = [part.driver.validation for part in parts if part.driver.validation]
     worst = merged(lambda part: part.driver.validation.worst if part.driver.validation else None)
     random = {keyed(x, name) for x in parts if x.driver.validation for name in x.driver.validation.random}
@@ -96,7 +100,7 @@ def described(parts: Sequence[Part], files: dict[str, Path], paths: list[Path], 
         signatures={key: Signature.of(own) for key, own in result.signatures.items()},
         source_ops=len(source_ops),
         ops=kinds,
-        transposes=sum(count for kind, count in kinds.items() if rules.ops[kind].layout.permutation),
+        transposes=sum(bool(rules.ops[op.kind].layout.permutation) for op in stored.all_ops()),
         validation=checked if validations else None,
         notes=shared + [keyed(part, x) for part, own in zip(parts, notes, strict=True) for x in own if x not in shared],
         sqnr=merged(lambda part: part.driver.fidelity.sqnr if part.driver.fidelity else None),

@@ -62,6 +62,9 @@ def summary(conversion: Conversion) -> str:
         on_device = f"{counted(placed.device_ops, 'op')} in {counted(placed.partitions, 'partition')}"
         lines.append(f"  device  {on_device}, and {counted(len(placed.cpu_ops), 'op')} on the CPU")
         lines += [f"  CPU     {line}" for line in placed.reasons()]
+        if (total := placed.device_ops + len(placed.cpu_ops)) != conversion.ops.total():
+            counts = f"{counted(total, 'op')} in all, not {conversion.ops.total()}"
+            lines.append(f"  placed  {counts}, since they are counted in the device's own ops and axis order")
         if placed.arena:
             lines.append(f"  arena   {placed.arena} bytes, of which at most {placed.live_peak} are live at once")
         lines += _usage_lines(placed.usage) if placed.usage else []

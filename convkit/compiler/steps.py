@@ -151,7 +151,8 @@ def quantize(compilation: Compilation) -> None:
 
     graph, workspace, settings = compilation.graph, compilation.workspace, compilation.quantization
     assert settings is not None and compilation.dataset is not None
-    settings = replace(settings, byte_inputs=compilation.byte_inputs)
+    may_fall_back = compilation.options.fallback and compilation.options.target.fallback
+    settings = replace(settings, byte_inputs=compilation.byte_inputs, may_fall_back=may_fall_back)
     run = quantizer(compilation.options.target.quantize.format)
     with decompositions_as_kernels(workspace):
         outcome = run(graph, workspace, settings, compilation.dataset(compilation), compilation.progress)
@@ -177,7 +178,8 @@ def use_device_arithmetic(compilation: Compilation) -> None:
 def place(compilation: Compilation) -> None:
     from ..npu.placement import place
 
-    compilation.placed = place(compilation.graph, compilation.workspace, compilation.options.fallback)
+    shortfall = compilation.outcome.before_widening if compilation.outcome else None
+    compilation.placed = place(compilation.graph, compilation.workspace, compilation.options.fallback, shortfall)
 
 
 def finalize_for_tflite(compilation: Compilation) -> None:

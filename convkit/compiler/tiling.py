@@ -102,13 +102,22 @@ def _for_local_memories(trials: _Trials) -> tuple[Sequence[Chain], str, int]:
         plan = _local_search(compilation).best(trials.sizes) or plan
     for name in (name for name, size in capacities.items() if plan.sizes[name] > size):
         fault = f"the model does not fit the {capacities[name]} bytes of {name} that {target.name} has"
-        why = _why(plan.chains, plan.fullest.get(name, 0), name, trials)
+        fullest = plan.fullest.get(name, 0)
+        if name != target.activation_memory and plan.chains:
+            fullest = _with_most_weights(plan.chains, fullest, trials.halos)
+        why = _why(plan.chains, fullest, name, trials)
         raise UnsupportedError(f"{fault}; it needs at least {plan.sizes[name]}\n{why}")
     if plan.sizes[ARENA] > (asked := compilation.options.max_arena or math.inf):
         fault = f"the model does not fit an arena of {asked} bytes"
         raise UnsupportedError(f"{fault}; in the tiles for {target.name}, it needs --max-arena {plan.sizes[ARENA]}")
     memory = target.activation_memory if target.activation_memory in capacities else target.weight_memory
     return plan.chains, memory, plan.sizes[memory]
+
+
+def _with_most_weights(chains: Sequence[Chain], last: int, halos: Halos) -> int:
+    """Of the chain that ends at an op, the op that reads the most constant bytes."""
+    ops = range(next((chain.first for chain in chains if chain.last == last), last), last + 1)
+    return max(ops, key=lambda i: sum(x.nbytes for x in halos.ops[i].inputs if x and x.is_constant))
 
 
 def _local_search(compilation: Compilation) -> LocalSearch:

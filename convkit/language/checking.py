@@ -132,6 +132,12 @@ def _conform(document: Any, file: str, validator: Any, problems: list[Problem], 
     return True
 
 
+def _as_decimal(text: str) -> str:
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", text):
+        return f"; write it in decimal, as {int(text, 16)}"
+    return "; write it in decimal digits, without a unit" if re.fullmatch(r"[\d.]+ ?[kKMG]i?B?", text) else ""
+
+
 def _explain(error: Any) -> str:
     key = next((f"`{step}`" for step in reversed(error.absolute_path) if isinstance(step, str)), "the file")
     if error.absolute_path and isinstance(error.absolute_path[-1], int):
@@ -145,7 +151,8 @@ def _explain(error: Any) -> str:
         kinds = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number"}
         kinds["boolean"] = "true or false"
         wanted = [error.validator_value] if isinstance(error.validator_value, str) else error.validator_value
-        return f"{key} must be {' or '.join(kinds.get(kind, kind) for kind in wanted)}"
+        advice = _as_decimal(str(error.instance)) if "integer" in wanted else ""
+        return f"{key} must be {' or '.join(kinds.get(kind, kind) for kind in wanted)}{advice}"
     return f"in {key}: {error.message[:200]}"
 
 

@@ -22,7 +22,8 @@ class PlacedGraph(NamedTuple):
     summary: Placement
 
 
-def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGraph:
+def place(graph: Graph, workspace: Workspace, allows_fallback: bool, shortfall: str | None = None) -> PlacedGraph:
+    """`shortfall` is the reason why layers were widened, if any were."""
     device = Device(workspace)
     stored, originals = _as_device_gets_it(graph, device)
     on_cpu = {op: reason for op in stored.ops if (reason := device.refusal(originals.get(op, op)))}
@@ -31,10 +32,13 @@ def place(graph: Graph, workspace: Workspace, allows_fallback: bool) -> PlacedGr
     summary = Placement(len(stored.ops) - len(on_cpu), sum(part.is_npu for part in partition(stored, on_cpu)), cpu_ops)
     if workspace.journal:
         workspace.journal.graph, workspace.journal.on_cpu = stored, on_cpu
+    widening = _widening_hints(on_cpu, device, shortfall) if shortfall else []
     if on_cpu and not (device.target.fallback and allows_fallback):
         fault = "leaves these to the CPU, which --no-fallback forbids" if device.target.fallback else "cannot run these"
         hints = _int64_hints(stored, on_cpu) if "i64" in device.target.narrow else []
-        raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *summary.reasons(), *hints]))
+        raise UnsupportedError("\n  ".join([f"{device.name} {fault}:", *summary.reasons(), *hints, *widening]))
+    for hint in widening:
+        workspace.note(hint)
     return PlacedGraph(stored, on_cpu, originals, summary)
 
 
@@ -64,11 +68,21 @@ def _as_device_gets_it(graph: Graph, device: Device) -> tuple[Graph, dict[Op, Op
     """The graph as the command sequence holds it, or as the .tflite does if the target writes none."""
     if "commands" in device.target.writes:
         stored = with_state_requantized(graph, device.workspace)
-        return channels_first(stored, device) if device.target.axis_order in ("NCHW", "WHCN") else (stored, {})
+        return channels_first(stored, device) if device.target.is_channels_first else (stored, {})
     stored = without_virtual_ops(graph, device.workspace)
     prepare_storage(stored, device.workspace)
     separate_outputs(stored, device.workspace)
     return stored, {}
+
+
+def _widening_hints(refused: Iterable[Op], device: Device, shortfall: str) -> list[str]:
+    wide = device.target.quantize.widens_to
+    if not any(device.missed_type(op, is_final=True) == wide for op in refused):
+        return []
+    return [
+        f"layers were widened to {wide}, which {device.name} does not run, since without that {shortfall}",
+        "to keep those layers on the device, lower --min-sqnr, or calibrate with more typical --data",
+    ]
 
 
 def _int64_hints(graph: Graph, refused: Iterable[Op]) -> list[str]:

@@ -61,7 +61,9 @@ def quantize_to_integers(
     progress("measuring")
     if not (outcome := tuner.outcome(candidate, dataset)).reaches(wanted):
         progress("finding the layers to widen")
+        shortfall = next(outcome.fidelity.shortfalls(wanted))
         outcome = _widened(tuner, candidate, sensitivity, outcome, dataset)
+        outcome.before_widening = shortfall
     outcome.notes += notes
     return outcome
 

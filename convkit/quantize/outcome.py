@@ -28,6 +28,7 @@ class Settings:
     fits_weights: bool = True  # False if they must not depend on the samples, since other signatures share them
     keeps_blocks: bool = False  # whether weights that came in 4-bit blocks get the kernels for those
     byte_inputs: Collection[str] = ()  # float inputs that the file will take as uint8
+    may_fall_back: bool = True  # whether a CPU may run what the device does not
 
     def quantizes(self, op: Op) -> bool:
         return self.nodes is None or op.origin.main_node.partition(" in ")[0] in self.nodes
@@ -51,6 +52,7 @@ class Outcome:
     fidelity: Fidelity = field(default_factory=Fidelity)
     layers: dict[str, float] = field(default_factory=dict)  # each node's own SQNR, in running order
     widened: list[str] = field(default_factory=list)
+    before_widening: str | None = None  # how the model fell short then
     notes: list[str] = field(default_factory=list)
     float_fallbacks: list[tuple[str, Need]] = field(default_factory=list)  # nodes whose kernel is too new
 
@@ -94,11 +96,12 @@ def low_sqnr_error(
 def remedies(settings: Settings, target: Target, dataset: Dataset) -> list[str]:
     """What the user could change for a better SQNR, within what the target can run."""
     found = [] if dataset.are_real else ["the inputs were random, so pass real ones with --data"]
-    if settings.io_type != "f32":
+    has_floats = "f32" in (target.every_op.types or ["f32"])
+    if settings.io_type != "f32" and (has_floats or settings.may_fall_back):
         found.append("pass --io-type float, since an integer input or output has only one scale")
     if not target.is_device and settings.mode != "float16":
         found.append("try --quantize float16")
-    elif "f32" in (target.every_op.types or ["f32"]) and not target.quantize.implied:
+    elif has_floats and not target.quantize.implied:
         found.append("leave out --quantize")
     return found
 

@@ -10,6 +10,7 @@ from .expressions import Expressions
 from .sequence import Command, CommandSequence, Partition
 
 _FLOAT_FORMATS = {16: ">e", 32: ">f", 64: ">d"}
+_MOST_ROUNDING = 1e-3  # relative; twice that of a normal f16, so only a subnormal can exceed it
 
 
 class Encoder:
@@ -70,9 +71,14 @@ def _bits(field: Field, value: object, subject: str) -> int:
         raise RuleError(f"{name} must be a {'whole ' * (field.kind != 'f')}number, not {value!r:.80}{place}")
     if field.kind == "f":
         try:
-            return int.from_bytes(struct.pack(_FLOAT_FORMATS[field.bits], value), "big")
+            packed = struct.pack(_FLOAT_FORMATS[field.bits], value)
         except OverflowError:
             raise UnsupportedError(f"{name} overflows: it is {value}, which no f{field.bits} holds{place}") from None
+        [stored] = struct.unpack(_FLOAT_FORMATS[field.bits], packed)
+        if abs(stored - value) > _MOST_ROUNDING * abs(value):
+            rounded = f"f{field.bits} rounds to {stored:.4g}"
+            raise UnsupportedError(f"{name} underflows: it is {value:.4g}, which {rounded}{place}")
+        return int.from_bytes(packed, "big")
     least = -(1 << field.bits - 1) if field.kind == "i" else 0
     most = least + (1 << field.bits) - 1
     if not least <= value <= most:

@@ -93,5 +93,7 @@ def _contradictions(target: Target) -> Iterator[str]:
             yield f"needs a `size` for its {name}"
         if name in (ARENA, CONSTANTS) and memory.holds:
             yield f"cannot say what its {name} `holds`"
+        if memory.base % (alignment := memory.alignment or target.alignment):
+            yield f"has its {name} at the `base` {memory.base}, which is no multiple of its `alignment`, {alignment}"
     if "stream" in target.writes and target.dma and target.dma.encoding is None:
         yield "writes a stream, and so needs an `encoding` for its `dma`"

@@ -42,17 +42,20 @@ class MemorySpec:
     alignment: int | None = None
     base: int = 0
     holds: Sequence[str] = ()
+    space: str | None = None  # None if it shares its addresses with no other memory
 
     @classmethod
     def of(cls, name: str, entry: Entry) -> "MemorySpec":
         usual = None if name in (ARENA, CONSTANTS) else "activations"
-        return parsed(cls, entry, holds=one_or_many(entry.get("holds", usual)))
+        space = entry.get("space", "" if "base" in entry else None)
+        return parsed(cls, entry, holds=one_or_many(entry.get("holds", usual)), space=space)
 
 
 @dataclass(frozen=True)
 class Dma:
     name: str = "dma"
     loops: int = 3
+    max_count: int | None = None
     transposes: bool = False
     cycles: Expression | None = None
     encoding: Sequence[Field] | None = None

@@ -61,7 +61,9 @@ class _Axis(NamedTuple):
         return self.stride.offset(self.start + index)
 
 
-def descriptors(source: Box, target: Box, sizes: Sequence[int], loops: int) -> list[Descriptor]:
+def descriptors(
+    source: Box, target: Box, sizes: Sequence[int], loops: int, max_count: int | None = None
+) -> list[Descriptor]:
     """Each has just that many `loops`. Where the copy has more, those with the fewest turns are unrolled."""
     if not all(sizes):
         return []
@@ -79,7 +81,22 @@ def descriptors(source: Box, target: Box, sizes: Sequence[int], loops: int) -> l
             first = width * sum(part.source for part in parts) + sum(map(mul, turns, (x.source for x in unrolled)))
             second = width * sum(part.target for part in parts) + sum(map(mul, turns, (x.target for x in unrolled)))
             found.append(Descriptor(first, second, run.turns, counts, source_strides, target_strides))
-    return found
+    if max_count is None:
+        return found
+    if (count := sum(math.prod(-(-n // max_count) for n in own.counts) for own in found)) > _MOST_DESCRIPTORS:
+        raise UnsupportedError(
+            f"a copy of {list(sizes)} would take {count} DMA commands, at a `max_count` of {max_count}"
+        )
+    return [piece for own in found for piece in _in_shorter_loops(own, max_count)]
+
+
+def _in_shorter_loops(whole: Descriptor, most: int) -> Iterator[Descriptor]:
+    for starts in product(*(range(0, count, most) for count in whole.counts)):
+        yield whole._replace(
+            source_offset=whole.source_offset + sum(map(mul, starts, whole.source_strides)),
+            target_offset=whole.target_offset + sum(map(mul, starts, whole.target_strides)),
+            counts=tuple(min(most, count - start) for count, start in zip(whole.counts, starts, strict=True)),
+        )
 
 
 def _axes(box: Box) -> list[_Axis]:

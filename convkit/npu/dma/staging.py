@@ -93,7 +93,7 @@ class Staging:
         held = self._buffers(own.tensor)
         source = held[min(held, key=lambda place: (place.memory in (ARENA, CONSTANTS), place.layout != target.layout))]
         try:
-            found = descriptors(own._replace(tensor=source), box, x.fixed_shape, dma.loops)
+            found = descriptors(own._replace(tensor=source), box, x.fixed_shape, dma.loops, dma.max_count)
         except UnsupportedError as error:
             raise UnsupportedError(f"{error}{origin.place}") from None
         self.actions.append(Transfer(source, target, found, origin))

@@ -61,8 +61,9 @@ def test_descriptors_copy_their_box_and_no_other_element(seed):
     before, after = np.arange(source.tensor.nbytes // 2, dtype=np.int16), np.full(target.tensor.nbytes // 2, -1, "i2")
     want = after[filled]
     want[place] = before[read][cut].transpose(source.order)
-    for own in descriptors(source, target, sizes.tolist(), loops):
-        assert len(own.counts) == loops
+    max_count = None if seed % 3 else 4
+    for own in descriptors(source, target, sizes.tolist(), loops, max_count):
+        assert len(own.counts) == loops and max(own.counts) <= (max_count or np.inf)
         shape = (*own.counts, own.length)
         copied = np.ndarray(shape, np.uint8, before, own.source_offset, (*own.source_strides, 1))
         np.ndarray(shape, np.uint8, after, own.target_offset, (*own.target_strides, 1))[...] = copied
@@ -129,6 +130,29 @@ def test_too_many_constants_are_refused(tmp_path):
         written(tmp_path, "memories: {constants: {size: 1000}}", PLAIN)
 
 
+def test_memories_overlap_only_within_an_address_space(tmp_path):
+    def convert(constants):
+        rules = device(tmp_path, f"accepts: {PLAIN}\nmemories: {{arena: {{base: 0}}, constants: {constants}}}")
+        proto = model("(float[1, 2, 4, 4] x) => (y) { y = Conv(x, w) }", w=(2, 2, 1, 1))
+        return Written(tmp_path, proto, rules=rules, target="acme", validate=False)
+
+    end = used(convert("{base: 0, space: flash}"))["arena"].used
+    convert(f"{{base: {end}}}")
+    with pytest.raises(UnsupportedError, match="the memories arena and constants of acme overlap"):
+        convert(f"{{base: {end - 16}}}")
+
+
+def test_a_dma_count_stays_within_its_limit(tmp_path, wanted):
+    sequence = written(tmp_path, "dma: {transposes: true, max_count: 15}")
+    assert max(n for x in sequence.commands if "dma" in x for n in x["dma"]["counts"]) == 15
+    np.testing.assert_array_equal(sequence.run_on_reals(X), wanted)
+
+
+def test_a_full_weight_memory_blames_an_op_with_weights(tmp_path):
+    with pytest.raises(UnsupportedError, match="memory use peaks at the CONV_2D"):
+        written(tmp_path, "memories: {sram: {size: 5000}, wram: {size: 50, holds: weights}}\ndma: {}", PLAIN)
+
+
 def test_exec_runs_the_written_dmas_and_layouts(tmp_path, wanted):
     sequence = written(tmp_path, "memories: {sram: {size: 20000}}\ndma: {transposes: true}")
     load, conv = sequence.commands[:2]
@@ -185,6 +209,9 @@ def test_the_summary_adds_up_the_declared_cycles(tmp_path, capsys):
         ("memories: {sram: {alignment: 4}}\ndma: {}", "needs a `size` for its sram"),
         ("memories: {a: {size: 9}, b: {size: 9}}\ndma: {}", "has its activations in both a and b"),
         ("memories: {host: {size: 9}}\ndma: {}", "a memory cannot be called `host`"),
+        ("memories: {arena: {base: 4100}}", "no multiple of its `alignment`, 16"),
+        ("memories: {arena: {base: 0x1000}}", "write it in decimal, as 4096"),
+        ("memories: {arena: {size: 6k}}", "without a unit"),
         ("dma: {cycles: byte}", "unknown name `byte`"),
     ],
 )

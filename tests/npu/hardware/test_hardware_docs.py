@@ -54,9 +54,8 @@ def test_the_recipes_firmware_gives_the_simulators_bits(tmp_path, monkeypatch):
     subprocess.run([tmp_path / "board", "model.npu.stream", "model.npu.bin", "image", "logits"], check=True)
 
     sequence = json.loads(Path("model.npu.json").read_text())
-    ends = (sequence["tensors"][sequence[side][0]["tensor"]] for side in ("inputs", "outputs"))
-    [input_scale], [output_scale] = (x["quantization"]["scale"] for x in ends)
-    np.savez("input.npz", image=np.rint(images[0] / input_scale).clip(-128, 127).astype(np.int8))
+    [output_scale] = sequence["tensors"][sequence["outputs"][0]["tensor"]]["quantization"]["scale"]
+    exec(*blocks(RECIPE, "python"), {})
     assert main(shlex.split(simulating)[1:]) == 0
     expected = np.load("expected.npz")["logits"].ravel()
     np.testing.assert_array_equal(np.fromfile("logits", np.float32), expected * output_scale)

@@ -65,6 +65,8 @@ def test_addresses_lead_to_the_tensors_and_the_tables(tmp_path):
         ("{u8 n: -1}", UnsupportedError, "u8 holds 0 to 255"),
         ("{i4 n: 8}", UnsupportedError, "i4 holds -8 to 7"),
         ("{f16 n: 1e9}", UnsupportedError, "which no f16 holds"),
+        ("{f16 n: 1e-9}", UnsupportedError, "underflows: it is 1e-09, which f16 rounds to 0"),
+        ("{f16 n: -1e-7}", UnsupportedError, "which f16 rounds to -1.192e-07"),
         ("{u8 n: 1.5}", RuleError, "must be a whole number, not 1.5"),
         ("{u8 n: activation}", RuleError, "must be a whole number, not 'NONE'"),
         ("{'u16[3] n': shape(x)}", RuleError, "must be a list of 3, not [1, 300]"),
@@ -76,6 +78,11 @@ def test_addresses_lead_to_the_tensors_and_the_tables(tmp_path):
 def test_a_field_that_does_not_fit_is_an_error(tmp_path, encoding, error, message):
     with pytest.raises(error, match=re.escape(message)):
         converted(tmp_path, encoding)
+
+
+def test_zero_and_exact_subnormals_fit_a_float_field(tmp_path):
+    stream = converted(tmp_path, "{f16 zero: 0, f16 least: 2.0 ** -24}")[".npu.stream"]
+    assert stream == bytes.fromhex("0000 0100")
 
 
 def test_a_command_without_an_encoding_is_named(tmp_path):
