@@ -16,7 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the tests already have a process on each core
+# The tests already have a process on each core. Those that they start would each compile their imports anew.
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 TASKS = {
     "example": ["examples/make_model.py build/example.onnx", "-m convkit run build/example.onnx"],
     "test": ["-m pytest -n auto --dist worksteal"],

@@ -267,7 +267,7 @@ def loop_while(condition):
 def test_a_source_that_loops_for_ever(refused, monkeypatch):
     monkeypatch.setattr(guards, "MOST_ITERATIONS", 1000)
     onnx.save(loop_while("Identity(c)"), "m.onnx")
-    assert "Loop `y` is still running after 1,000 turns" in refused("run m.onnx")
+    assert "Loop `y` is still running after 1,000 iterations" in refused("run m.onnx")
     onnx.save(loop_while("Less(w, top)"), "m.onnx")  # it ends only for a positive input
     np.save("negative.npy", np.float32([-1]))
     assert "is still running" in refused("run m.onnx --data negative.npy")

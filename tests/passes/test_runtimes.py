@@ -289,7 +289,7 @@ def test_the_newest_runtime_takes_every_marker_and_the_old_one_none(old, tmp_pat
 
 def test_an_op_without_an_older_form_is_refused_by_name(tmp_path):
     rules = pack(tmp_path, 'releases: {"2.17": {gains: {at all: {ops: [NEG]}}}}')
-    with pytest.raises(UnsupportedError, match=r"TensorFlow Lite 2\.16 runs:\n.*Neg.*: NEG at all needs 2\.17"):
+    with pytest.raises(UnsupportedError, match=r"TensorFlow Lite 2\.16 is too old.*\n.*Neg.*: NEG at all needs 2\.17"):
         convert(model("(float[3] x) => (float[3] y) { y = Neg(x) }"), rules=rules, oldest_runtime="2.16")
 
 

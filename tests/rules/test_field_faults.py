@@ -237,7 +237,7 @@ def test_a_stored_constant_keeps_its_type_whatever_the_output_declares():
 
 def test_the_advice_for_a_text_input_works():
     proto = model("(string[1] s, float[2] x) => (string[1] t, y) { t = Identity(s) y = Relu(x) }")
-    with pytest.raises(UnsupportedError, match=r"pass --outputs y$"):
+    with pytest.raises(UnsupportedError, match=r"with --outputs y$"):
         convert(proto)
     assert [port.name for port in convert(proto, outputs=["y"]).inputs] == ["x"]
 

@@ -27,7 +27,6 @@ NO_RULE, NEEDS_DOUBLES = "no rule converts it", "computes in float64"
 REFUSALS = {
     "ada[gm]*": NO_RULE,  # training
     "*momentum*": NO_RULE,
-    "ai_onnx_ml_tree_*": NO_RULE,  # classical machine learning
     "image_decoder_*": NO_RULE,
     "bitcast_*float64*": "in native",  # float64 is computed as float32, which has other bits
     "log1p_near_negative_one_float64": NEEDS_DOUBLES,  # and in which this input is -1
