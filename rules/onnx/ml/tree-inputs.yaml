@@ -80,11 +80,11 @@ macros:
           idle(y): BROADCAST_TO(RESHAPE(vector([1, 1, 0, 0], 'f64'), [4, 1]), [4, shape(y.values)[-1]])
           step(i): joined([y.steps[i] if i < len(y.steps) else idle(y) for y in each], 1)
           words(): joined([y.words() for y in each], axis)
+          steps: "precomputed(lambda: [step(i) for i in range(max([len(y.steps) for y in each]))])"
         emit: |
           record(
             values=joined([y.values for y in each], axis), words=words, is_wide=any([y.is_wide for y in each]),
-            has_doubles=any([y.has_doubles for y in each]),
-            steps=precomputed(lambda: [step(i) for i in range(max([len(y.steps) for y in each]))]))
+            has_doubles=any([y.has_doubles for y in each]), steps=steps)
       - emit: _untraced(x)
 
   # The splits at which the inputs of `steps` take the branches that their results take at the given ones.
