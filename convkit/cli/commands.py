@@ -39,9 +39,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _models_among(rules: list[str]) -> list[str]:
+    return [name for name in rules if name.lower().endswith(".onnx") and not Path(name).is_dir()]
+
+
 def _models_and_rules(arguments: argparse.Namespace) -> tuple[str | dict[str, str], list[str]]:
     """The models come after the rule packs. Several are named after their files."""
-    others = [name for name in arguments.rules if name.lower().endswith(".onnx") and not Path(name).is_dir()]
+    others = _models_among(arguments.rules)
     if others and not arguments.model.lower().endswith(".onnx"):
         raise UsageError(f"the model comes last, after any rule packs; to name the output, pass -o {arguments.model}")
     models = {Path(name).stem: name for name in (*others, arguments.model)}
@@ -136,6 +140,12 @@ def execute(arguments: argparse.Namespace) -> int:
 def verify(arguments: argparse.Namespace) -> int:
     from ..verify import verify
 
+    if others := _models_among(arguments.rules):
+        raise UsageError(
+            "verify takes one model at a time; name its signature with --signature, as in "
+            f"`convkit verify {others[0]} {arguments.program} --signature {Path(others[0]).stem}`. "
+            "A decoder that was converted with --context needs no --signature"
+        )
     result = verify(
         arguments.model,
         arguments.program,

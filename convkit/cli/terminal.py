@@ -112,7 +112,9 @@ def _signature_lines(conversion: Conversion) -> list[str]:
     for key, (inputs, outputs) in conversion.signatures.items():
         takes, gives = (", ".join(_ports([x for x in side if x not in caches])) for side in (inputs, outputs))
         lines.append(f"  {key}({takes})" + (f" -> {gives}" if gives else ""))
-    return lines + [f"  cache   {text}" for text in _ports(list(caches))]
+    updated = decode.outputs if decode else ()  # the others are an encoder's keys and values, which it only reads
+    lines += [f"  cache   {text}" for text in _ports([x for x in caches if x in updated])]
+    return lines + [f"  encoder {text}" for text in _ports([x for x in caches if x not in updated])]
 
 
 def _output_lines(conversion: Conversion) -> Iterator[str]:

@@ -30,7 +30,7 @@ from ..quantize.decoders import DecoderQuantizer
 from ..samples.reading import Sample
 from ..validate import RewriteFault, Validator
 from .fixed_cache import LOGITS, cross_attention, for_one_sequence, with_fixed_cache
-from .judge import CROSS_ATTENTION, DECODE, MASK, Judge, Reference, fed
+from .judge import CROSS_ATTENTION, DECODE, MASK, TRIED_TOKENS, Judge, Reference, fed
 from .roles import Roles
 from .source import Arrays, SourceDecoder, Step
 from .texts import TextMaker, Texts
@@ -71,7 +71,13 @@ class DecoderDriver(Driver):
         if target.default_context and self.roles.others:
             name = self.roles.others[0].name
             raise UnsupportedError(f"the target `{target.name}` gives a model only tokens, and this one needs `{name}`")
-        return asked or min(filter(None, [target.default_context, limit]))
+        context = asked or min(filter(None, [target.default_context, limit]))
+        if target.default_context:  # LiteRT-LM pads a prompt to whole chunks, which must fit
+            chunk = min((n for n in target.prefill_lengths if n > 1), default=1)
+            if context < (rounded := -(-context // chunk) * chunk) <= (limit or rounded):
+                self.notes.append(f"the context is rounded up to {rounded}, since prefill takes {chunk} tokens at once")
+                return rounded
+        return context
 
     def _run_source(self) -> tuple[Texts, list[Reference], list[Sample]]:
         """All that ONNX Runtime is needed for, so that its memory is free afterwards. Also wraps the source."""
@@ -79,10 +85,14 @@ class DecoderDriver(Driver):
         options, judge = self.options, self.judge
         mode = options.quantization and options.quantization.mode
         maker = TextMaker(judge.source, self.options.folder, self.context)
+        if options.target.default_context:
+            maker.check_tokenizer()
         texts = maker.texts(options.data, _JUDGED_TOKENS, _CALIBRATION_TOKENS.get(mode or "", 0))
         self.longest = self.context if judge.takes_chunks(texts.judged[0]) else 1
         if self.longest == 1:
             problem = "with a filled KV cache, the source model is right only for one token at a time"
+            if self.context < TRIED_TOKENS:
+                problem = f"the context is shorter than {TRIED_TOKENS} tokens"
             if options.target.default_context:
                 raise UnsupportedError(f"{problem}, so it cannot prefill; export it again with a newer exporter")
             self.notes.append(f"{problem}, so there is no prefill signature")

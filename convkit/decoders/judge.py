@@ -17,7 +17,7 @@ DECODE, CROSS_ATTENTION, MASK = "decode", "cross_attention", "mask"
 Run: TypeAlias = Callable[[Arrays], Arrays]  # a signature, from its inputs to its outputs by name
 _SAME_KL, _SAME_CACHE = 0.1, 1 / 300  # between two runs of a source; without a causal mask they differ far more
 _MOST_NOISE = 4  # times what a source's own quantization changes
-_TRIED_TOKENS, _VALIDATED_TOKENS, _DECODED_TOKENS = 4, 48, 2
+TRIED_TOKENS, _VALIDATED_TOKENS, _DECODED_TOKENS = 4, 48, 2
 _MOST_EXCESS, _ROUNDING = 4, 1e-7  # as powers: of the measured graph's error, and of the source's values
 
 
@@ -39,8 +39,8 @@ class Judge:
 
     def takes_chunks(self, text: Text) -> bool:
         """Whether the source is right for several tokens after a past. Some exports have no causal mask there."""
-        tokens = text.tokens[None, :_TRIED_TOKENS]
-        if isinstance((self.source.roles.tokens.shape or ())[1], int) or self.context < _TRIED_TOKENS:
+        tokens = text.tokens[None, :TRIED_TOKENS]
+        if isinstance((self.source.roles.tokens.shape or ())[1], int) or self.context < TRIED_TOKENS:
             return False
         want = self.source.run_in_steps(tokens, text.others)
         try:
@@ -57,14 +57,14 @@ class Judge:
             return False
         # A source that quantizes as it runs picks one scale for all the tokens of a call. Other rows in the batch
         # move that scale as a chunk does, with no help from attention.
-        rows = np.concatenate([np.c_[tokens[:, :1], np.roll(tokens[:, 1:], i)] for i in range(_TRIED_TOKENS - 1)])
+        rows = np.concatenate([np.c_[tokens[:, :1], np.roll(tokens[:, 1:], i)] for i in range(TRIED_TOKENS - 1)])
         noise = self._differences(self.source.run_in_steps(rows, text.others), want)
         return bool((differences < allowed + _MOST_NOISE * noise).all())
 
     def _differences(self, got: Step, want: Step) -> Array:
         """Of the first row: the KL divergence after the first token, and each cache's relative error as a power."""
         agreement = TokenAgreement()
-        agreement.add(got.logits[0, 1 - _TRIED_TOKENS :], want.logits[0, 1:])
+        agreement.add(got.logits[0, 1 - TRIED_TOKENS :], want.logits[0, 1:])
         pasts = ((got.past[x.past.name][:1], want.past[x.past.name]) for x in self.caches)
         return np.array([agreement.kl, *(_power(ours - theirs) / (_power(theirs) or 1) for ours, theirs in pasts)])
 

@@ -70,6 +70,16 @@ class TextMaker:
         border = len(tokens) * judged // total
         return Texts(self._cut(tokens[:border]), self._cut(tokens[border:]), kind)
 
+    def check_tokenizer(self) -> None:
+        """Added tokens may lie beyond the vocabulary, as a text model's image token does."""
+        tokenizer = self.folder.tokenizer
+        vocabulary = self.source.run(np.zeros((1, 1), np.int64), {}).logits.shape[-1]
+        if tokenizer.get_vocab_size(with_added_tokens=False) > vocabulary:
+            raise ModelError(
+                f"{self.folder.tokenizer_file} has {tokenizer.get_vocab_size()} tokens, and the model's vocabulary has "
+                f"only {vocabulary}; pass --tokenizer with the folder of this model's own tokenizer"
+            )
+
     def _cut(self, tokens: Array) -> list[Text]:
         parts = np.array_split(tokens, -(-len(tokens) // self.longest)) if len(tokens) else []
         # A model that was trained with a start token does badly without it.
@@ -85,6 +95,7 @@ class TextMaker:
 
     def _read(self, data: Samples, total: int) -> Array:
         if isinstance(data, Path) and is_text_file(data):
+            self.check_tokenizer()
             text, tokenizer = read_text(data), self.folder.tokenizer
             self._first = np.array(tokenizer.encode("").ids[:1], np.int64)
             tokens = np.array(tokenizer.encode(_spread(text, total), add_special_tokens=False).ids, np.int64)

@@ -8,6 +8,7 @@ from support.models import model, noise, pack
 
 import convkit
 from convkit.cli import main
+from convkit.cli.terminal import summary
 from convkit.errors import ConvkitError, ValidationError
 
 CONTEXT = 100  # no multiple of attention's blocks
@@ -43,6 +44,8 @@ def test_an_encoder_and_a_merged_decoder_become_one_file():
     encoder, merged = encoder_and_decoder()
     conversion = convkit.convert({"encoder": encoder, "decoder": merged}, context=12, dims={"batch_size": 1})
     assert set(conversion.signatures) == {"encoder", "cross_attention", "decode"}
+    labels = [line.split()[0] for line in summary(conversion).splitlines()]
+    assert labels.count("cache") == labels.count("encoder") == 2
     app, audio, text = App(conversion.content), noise(1, 5, 8), tokens(12)
     hidden = app.runners["encoder"](input_features=audio)["last_hidden_state"]
     app.state |= app.runners["cross_attention"](encoder_hidden_states=hidden)

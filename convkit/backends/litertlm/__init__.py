@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...compilation import Backend, Compilation
 from ...errors import ConvkitError, ModelError
-from ...frontend.model_folder import EXTRA, ModelFolder, read_text
+from ...frontend.model_folder import EXTRA, ModelFolder
 from ...options import Options
 from ..tflite import TFLiteBackend
 
@@ -20,7 +20,7 @@ class LiteRtLmBackend(Backend):
         from .chat import Chat
 
         _require_builder()
-        self.folder, self.chat = folder, Chat.of(folder)
+        self.chat = Chat.of(folder)
 
     @classmethod
     def chosen(cls, options: Options, flags: Mapping[str, object]) -> Backend | None:
@@ -46,7 +46,7 @@ class LiteRtLmBackend(Backend):
         with tempfile.TemporaryDirectory() as folder, file.open("wb") as stream:  # the builder takes only paths
             settings, tokenizer = Path(folder, "metadata.pb"), Path(folder, "tokenizer.json")
             settings.write_bytes(metadata.SerializeToString())
-            tokenizer.write_bytes(read_text(self.folder.tokenizer_file).encode())
+            tokenizer.write_bytes(self.chat.tokenizer.encode())
             builder = LitertLmFileBuilder().add_llm_metadata(str(settings)).add_hf_tokenizer(str(tokenizer))
             builder.add_tflite_model(str(model), TfLiteModelType.PREFILL_DECODE).build(stream)
 
