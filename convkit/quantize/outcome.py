@@ -99,7 +99,7 @@ def remedies(settings: Settings, target: Target, dataset: Dataset) -> list[str]:
     has_floats = "f32" in (target.every_op.types or ["f32"])
     if settings.io_type != "f32" and (has_floats or settings.may_fall_back):
         found.append("pass --io-type float, since an integer input or output has only one scale")
-    if not target.is_device and settings.mode != "float16":
+    if not target.is_device and settings.integers:  # the other modes have widened to float16 already
         found.append("try --quantize float16")
     elif has_floats and not target.quantize.implied:
         found.append("leave out --quantize")

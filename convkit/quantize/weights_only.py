@@ -24,12 +24,13 @@ from .search.sensitivity import fewest, sensitivities
 from .source_blocks import has_source_blocks, keep_source_blocks
 
 _SCORED_SAMPLES = 8
+_WORTH_WIDENING_ALL = 1  # dB; for less, the next format starts from the layers as they were
 _WIDENED_SHARES = 1 / 16, 1 / 4  # of the layers that came in blocks; each try takes a whole measurement
 # By mode, the format that each op starts with, and those that it gets when it is widened.
 _FORMATS = {
     "float16": (WeightFormat.FLOAT16, WeightFormat.FLOAT),
-    "dynamic": (WeightFormat.DYNAMIC_INT8, WeightFormat.INT8),
-    "int4": (WeightFormat.DYNAMIC_INT4, WeightFormat.DYNAMIC_INT8, WeightFormat.INT8),
+    "dynamic": (WeightFormat.DYNAMIC_INT8, WeightFormat.INT8, WeightFormat.FLOAT16),
+    "int4": (WeightFormat.DYNAMIC_INT4, WeightFormat.DYNAMIC_INT8, WeightFormat.INT8, WeightFormat.FLOAT16),
 }
 
 
@@ -73,13 +74,18 @@ def quantize_weights(
                 notes.append(unreached_note(parent))
     progress("measuring")
     outcome = measured(plan)
+    wanted = settings.min_sqnr or 0
     widened: dict[Op, float] = {}  # with the SQNR that each alone keeps
+    sensitivity: dict[Op, float] = {}  # under the present plan
     for format in wider:
         if plan and not outcome.reaches(settings.min_sqnr):
             progress("finding the layers to widen")
+            sensitivity = sensitivity or _sensitivities(evaluator, plan)
             widen = cache(partial(quantizer.operands, format=format))
-            outcome, more = _widened(evaluator, plan, widen, outcome, settings, measured)
-            plan, widened = plan | {op: widen(op) for op in more}, widened | more
+            after, more = _widened(evaluator, plan, sensitivity, widen, outcome, wanted, measured)
+            if after.reaches(wanted) or after.shortfall(wanted) < outcome.shortfall(wanted) - _WORTH_WIDENING_ALL:
+                outcome, plan, widened = after, plan | {op: widen(op) for op in more}, widened | more
+                sensitivity = {}
     # Their noise comes from rounding their inputs, so those with the worst results of their own go first.
     nodes = {op.origin.node for op in kept if network.is_weighted(op)}
     noisiest = sorted(filter(nodes.__contains__, outcome.layers), key=outcome.layers.__getitem__)
@@ -89,10 +95,9 @@ def quantize_weights(
             exact[:] = noisiest[:count]
             outcome = measured(plan)
     if not outcome.reaches(settings.min_sqnr):
-        blamed = {op.origin.main_node: widened[op] for op in sorted(widened, key=widened.__getitem__)}
-        raise low_sqnr_error(
-            outcome, settings.min_sqnr or 0, blamed, remedies(settings, workspace.rules.target, dataset)
-        )
+        noisy = sensitivity | widened
+        blamed = {op.origin.main_node: noisy[op] for op in sorted(noisy, key=noisy.__getitem__)}
+        raise low_sqnr_error(outcome, wanted, blamed, remedies(settings, workspace.rules.target, dataset))
     outcome.widened = list(dict.fromkeys([*(op.origin.main_node for op in widened), *exact]))
     outcome.notes += notes
     return outcome
@@ -119,22 +124,25 @@ def _fitted(
     return fitted if best > _score(evaluator, plan, best) else plan
 
 
+def _sensitivities(evaluator: SqnrEvaluator, plan: dict[Op, Operands]) -> dict[Op, float]:
+    samples = evaluator.samples[: _SCORED_SAMPLES if evaluator.network.outermost else evaluator.enough_samples]
+    return sensitivities(evaluator, {op: simulated({op: operands}) for op, operands in plan.items()}, samples)
+
+
 def _widened(
     evaluator: SqnrEvaluator,
     plan: dict[Op, Operands],
+    sensitivity: dict[Op, float],
     widen: Callable[[Op], Operands],
     outcome: Outcome,
-    settings: Settings,
+    wanted: float,
     measured: Callable[[dict[Op, Operands]], Outcome],
 ) -> tuple[Outcome, dict[Op, float]]:
     """Widens the fewest of the most sensitive layers that take `outcome` to the least SQNR, or else all of them.
 
     Returns the new outcome, and the sensitivity of each widened layer.
     """
-    network, wanted, count = evaluator.network, settings.min_sqnr or 0, 0
-    samples = evaluator.samples[: _SCORED_SAMPLES if network.outermost else evaluator.enough_samples]
-    sensitivity = sensitivities(evaluator, {op: simulated({op: operands}) for op, operands in plan.items()}, samples)
-    ranked = list(sensitivity)
+    ranked, count = list(sensitivity), 0
 
     def widened(count: int) -> dict[Op, Operands]:
         return plan | {op: widen(op) for op in ranked[:count]}

@@ -378,10 +378,18 @@ def test_a_figure_out_of_reach_fails_with_the_layers_at_fault(mode, tmp_path, ca
     proto = model(text, eye=np.eye(32, dtype=np.float32)[::-1], w=weights(32, 32))
     proto.graph.output.append(onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [8, 32]))
     np.savez(tmp_path / "data.npz", x=noise(8, 8, 32))
-    flags = ["--quantize", mode, "--min-sqnr", "60", "--data", str(tmp_path / "data.npz")]
+    flags = ["--quantize", mode, "--min-sqnr", "90", "--data", str(tmp_path / "data.npz")]
     assert main(["run", str(saved(proto, tmp_path)), *flags]) == 1
     assert re.search(r"`y` has an SQNR of at best .*Most at fault:\n.*lossy", capsys.readouterr().err)
     assert not list(tmp_path.glob("*.tflite"))
+
+
+@pytest.mark.parametrize("mode", ["dynamic", "int4"])
+def test_a_layer_that_8_bits_cannot_hold_gets_float16_weights(mode):
+    proto = model("(float[8, 32] x) => (float[8, 32] y) { [lossy] y = MatMul(x, w) }", w=weights(32, 32))
+    conversion = quantized(proto, mode, min_sqnr=60)
+    assert conversion.widened == ["MatMul `lossy`"]
+    assert sqnr(conversion, proto) > 60
 
 
 def test_an_activation_can_be_at_fault():
