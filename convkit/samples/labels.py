@@ -13,8 +13,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..errors import ModelError
 
 _KEYS = ("id2label", "names", "labels", "class_names", "classes", "categories")
@@ -43,7 +41,7 @@ def read_labels(path: Path) -> list[str]:
         raise ModelError(f"cannot read the labels {path}: {error.strerror}") from None
     except UnicodeError:
         raise ModelError(f"the labels {path} are not UTF-8 text; save them as that") from None
-    except (ValueError, RecursionError, csv.Error, yaml.YAMLError) as error:
+    except (ValueError, RecursionError, csv.Error) as error:
         raise ModelError(f"cannot read the labels {path}: {error}") from None
 
 
@@ -66,7 +64,7 @@ def labels_among(properties: Mapping[str, str]) -> Iterator[tuple[list[str], boo
 
 def _parsed(text: str, suffix: str) -> list[str]:
     if suffix in (".yaml", ".yml"):
-        return _listed(yaml.load(text, _Loader))
+        return _listed(_from_yaml(text))
     if suffix == ".json" or re.fullmatch(r"""[{[]\s*["'{[].*|\{\s*\d+\s*:.*""", text, re.DOTALL):
         return _listed(_literal(text))
     if suffix == ".pbtxt":
@@ -76,12 +74,20 @@ def _parsed(text: str, suffix: str) -> list[str]:
     return _of_lines([line.strip() for line in text.splitlines()])
 
 
-class _Loader(yaml.BaseLoader):
-    """Its base leaves a class that is called `no` as text."""
+def _from_yaml(text: str) -> object:
+    import yaml  # which a conversion needs for nothing else, once its rules are cached
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        _check_keys(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        return super().construct_mapping(node, deep)
+    class Loader(yaml.BaseLoader):
+        """Its base leaves a class that is called `no` as text."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+            _check_keys(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+            return super().construct_mapping(node, deep)
+
+    try:
+        return yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(str(error)) from None
 
 
 def _check_keys(keys: Iterable[object]) -> None:

@@ -97,7 +97,7 @@ class InputMaker:
         trials = []
         if self._apart:
             wish = {s: size + i * (1 if size < 32 else 32) for i, (s, size) in enumerate(self._first.items())}
-            values = self._apart.near(wish) if self._apart.is_affordable(wish) else self._first
+            values = self._apart.near(wish, tries_all=False) if self._apart.is_affordable(wish) else self._first
             if values != self.search.completed(values):
                 trials.append((values, "varied"))
         if self._is_cheap(self._first) and not self._has_small_floats:

@@ -41,7 +41,9 @@ class SizeSearch:
         batches = [x.shape[0] for x in self.inputs if len(x.shape) > 1]
         return all(sizes.from_atom(other) in batches for other, first in self.first_of.items() if first is symbol)
 
-    def near(self, wish: Mapping[Atom, int], avoiding: Mapping[Atom, int] | None = None) -> dict[Atom, int]:
+    def near(
+        self, wish: Mapping[Atom, int], avoiding: Mapping[Atom, int] | None = None, tries_all: bool = True
+    ) -> dict[Atom, int]:
         """Sizes near `wish` that meet the most conditions, found by changing one at a time."""
         values = dict(wish)
         for symbol in self.symbols * 2:
@@ -49,7 +51,9 @@ class SizeSearch:
                 continue
             unwanted = (avoiding or {}).get(symbol)
             nearby = range(values[symbol] + 1, values[symbol] + 33)
-            candidates = chain(values.copy().values(), nearby, _ROUND_SIZES, range(1, _LARGEST_TRIED))
+            candidates = chain(
+                values.copy().values(), nearby, _ROUND_SIZES, range(1, _LARGEST_TRIED if tries_all else 33)
+            )
             for candidate in sorted(dict.fromkeys(candidates), key=lambda x: x == unwanted):
                 trial = values | {symbol: candidate}
                 if (failures := self._failures(symbol, trial, best)) < best and self.is_affordable(trial):
