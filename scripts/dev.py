@@ -39,7 +39,7 @@ def set_up(requirement):
         return
     print(f"installing into {VENV}", file=sys.stderr, flush=True)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    run("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", requirement)
+    run("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--editable", requirement)
     stamp.touch()
 
 

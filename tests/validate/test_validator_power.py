@@ -2,6 +2,7 @@
 
 A fault matters if it changes the result on an example's data. CONVKIT_FAULTS sets how many to plant of each kind
 in each converter or graph, CONVKIT_GRAPHS how many random graphs to use, and CONVKIT_SEED draws other faults.
+The run through every converter takes a minute, so it is made only if CONVKIT_FAULTS is set.
 """
 
 import ast
@@ -167,7 +168,10 @@ def in_graphs(file):
             yield from ((f"graph {number}, {name}", *x) for x in trials(example, folder, {}, file, random))
 
 
-@pytest.mark.parametrize(("plant", "least"), [(in_converters, 100), (in_graphs, 10)])
+ON_REQUEST = pytest.mark.skipif("CONVKIT_FAULTS" not in os.environ, reason="it takes a minute; set CONVKIT_FAULTS=1")
+
+
+@pytest.mark.parametrize(("plant", "least"), [pytest.param(in_converters, 100, marks=ON_REQUEST), (in_graphs, 10)])
 def test_validation_catches_planted_faults(plant, least, tmp_path, monkeypatch):
     monkeypatch.setattr(control, "MOST_ITERATIONS", 1000)  # a fault may make a loop endless
     planted, missed = Counter(), []
