@@ -85,10 +85,8 @@ def for_target(rules: Rules, target: str, quantize: str | None) -> tuple[Rules, 
     )
     if target not in rules.targets:
         names = sorted(name for name, other in rules.targets.items() if not other.abstract)
-        hint = f", only {', '.join(names)}"
-        if len(names) < 2:
-            hint = "; a pack that adds to the packaged rules says `extends: builtin`"
-        hint = nearest(target, names) or hint
+        standalone = "; a pack that adds to the packaged rules says `extends: builtin`"
+        hint = nearest(target, names) or (f", only {', '.join(names)}" if len(names) > 1 else standalone)
         raise UsageError(f"the rules declare no target `{target}`{hint}")
     if variant := rules.targets[target].quantize.variants.get(quantize or ""):
         target, quantize = variant, None

@@ -62,7 +62,7 @@ class Judge:
         return bool((differences < allowed + _MOST_NOISE * noise).all())
 
     def _differences(self, got: Step, want: Step) -> Array:
-        """Of the first row: the KL divergence after the first token, and each cache's relative error as a power."""
+        """For the first row: the KL divergence after the first token, and each cache's relative squared error."""
         agreement = TokenAgreement()
         agreement.add(got.logits[0, 1 - TRIED_TOKENS :], want.logits[0, 1:])
         pasts = ((got.past[x.past.name][:1], want.past[x.past.name]) for x in self.caches)

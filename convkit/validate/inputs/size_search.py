@@ -8,6 +8,7 @@ from ...ir.sizes import Atom
 
 _ROUND_SIZES = [32, 64, 128, 256, 224, 512, 96, 160, 320, 384, 640, 1024, 2048, 4096, 16000]
 _LARGEST_TRIED = 3000
+_NEARBY = 33  # how far a short scan of sizes goes
 _MOST_ELEMENTS = 2**24  # in one input
 
 
@@ -50,10 +51,9 @@ class SizeSearch:
             if not (best := self._failures(symbol, values)):
                 continue
             unwanted = (avoiding or {}).get(symbol)
-            nearby = range(values[symbol] + 1, values[symbol] + 33)
-            candidates = chain(
-                values.copy().values(), nearby, _ROUND_SIZES, range(1, _LARGEST_TRIED if tries_all else 33)
-            )
+            nearby = range(values[symbol] + 1, values[symbol] + _NEARBY)
+            from_one = range(1, _LARGEST_TRIED if tries_all else _NEARBY)
+            candidates = chain(values.copy().values(), nearby, _ROUND_SIZES, from_one)
             for candidate in sorted(dict.fromkeys(candidates), key=lambda x: x == unwanted):
                 trial = values | {symbol: candidate}
                 if (failures := self._failures(symbol, trial, best)) < best and self.is_affordable(trial):
